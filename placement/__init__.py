@@ -1,0 +1,1 @@
+"""A scheduler for Proxmox VE. Only `placement.client` and `placement.wsgi` are public."""
