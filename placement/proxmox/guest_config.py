@@ -1,0 +1,242 @@
+"""A guest's config, as what it takes from its node."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
+from typing import Literal
+
+from placement.proxmox import values
+
+GuestKind = Literal["qemu", "lxc"]
+DiskKind = Literal["disk", "efi", "tpm", "state", "cloudinit", "unused", "cdrom", "host_path"]
+
+PLACEHOLDER_LOCKS = frozenset({"create", "clone", "import", "destroyed"})
+"""Under these a config is little more than its lock, and every size is a default."""
+
+_DISK_KINDS: dict[str, DiskKind] = {
+    **dict.fromkeys(("ide", "sata", "scsi", "virtio", "rootfs", "mp"), "disk"),
+    "efidisk": "efi",
+    "tpmstate": "tpm",
+    "vmstate": "state",
+    "unused": "unused",
+}
+_NUMBERED = re.compile(r"([a-z]+)([0-9]{1,3})|(rootfs|vmstate)")
+
+
+@dataclass(frozen=True, slots=True)
+class Disk:
+    key: str
+    kind: DiskKind
+    volume: str
+    """`storage:name`, a host path, or for a CD drive `none` or `cdrom`."""
+    storage: str | None
+    size_bytes: int | None
+
+    @property
+    def takes_space(self) -> bool:
+        """Whether this is the guest's own volume on a storage; an ISO is not."""
+        return self.storage is not None and self.kind != "cdrom"
+
+    @property
+    def linked_clone(self) -> bool:
+        """Its name is then that of the template's volume, followed by its own."""
+        return bool(re.search(r"[:/]base(vol)?-[0-9]+-[^/]*/", self.volume))
+
+
+@dataclass(frozen=True, slots=True)
+class NumaPin:
+    key: str
+    host_nodes: frozenset[int]
+    """Empty for a virtual cell that floats."""
+    cpus: int
+    memory_mb: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class GuestConfig:
+    """Where changes are pending, each amount is the larger and each list holds both."""
+
+    name: str | None
+    cpus: float | None
+    """None for an unlimited container. Without `cores`, a container's may be fractional."""
+    memory_mb: int
+    disks: tuple[Disk, ...]
+    boot_disk: str | None
+    """The key of the disk to resize after a clone."""
+    addresses: tuple[IPv4Interface | IPv6Interface, ...]
+    bridges: frozenset[str]
+    pci_mappings: tuple[str, ...]
+    """A mapping's id, once for each device taken from it."""
+    numa_pins: tuple[NumaPin, ...]
+    tags: tuple[str, ...]
+    description: str = field(repr=False)
+    lock: str | None
+    protected: bool
+    template: bool
+    digest: str | None
+    host_ties: tuple[str, ...]
+    """What binds the guest to this host and so stops any migration, in words."""
+    networks: tuple[tuple[str, str], ...]
+    """Each `netN` and `ipconfigN` as written, for changing one part of it."""
+    pending: frozenset[str] = frozenset()
+    """The keys that change at the next start."""
+
+    @property
+    def placeholder(self) -> bool:
+        """Being built or destroyed: the sizes are not the guest's real ones."""
+        return self.lock in PLACEHOLDER_LOCKS
+
+
+def parse_pending(kind: GuestKind, data: object) -> GuestConfig:
+    """From `GET .../pending`, the one call that gives both the current and the next values."""
+    current: dict[str, object] = {}
+    upcoming: dict[str, object] = {}
+    for row in values.records(data, "the config"):
+        key = values.text(row.get("key"), "a config key")
+        if row.get("value") is not None:
+            current[key] = upcoming[key] = row["value"]
+        if row.get("pending") is not None:
+            upcoming[key] = row["pending"]
+        elif row.get("delete") in (1, 2, "1", "2"):
+            upcoming.pop(key, None)
+    now = parse_config(kind, current)
+    if current == upcoming:
+        return now
+    changed = frozenset(key for key in current | upcoming if current.get(key) != upcoming.get(key))
+    return replace(_larger(now, parse_config(kind, upcoming)), pending=changed)
+
+
+def parse_config(kind: GuestKind, data: object) -> GuestConfig:
+    """From one set of keys and values, as `GET .../config` gives."""
+    config = values.record(data, "the config")
+    devices = list(_devices(config))
+    disks = tuple(_disk(device) for device in devices if device.family in _DISK_KINDS)
+    networks = [device for device in devices if device.family in ("net", "ipconfig")]
+    memory = values.properties(config.get("memory", 512), "memory", "current")
+    return GuestConfig(
+        name=values.optional_text(config.get("name" if kind == "qemu" else "hostname"), "name"),
+        cpus=_cpus(kind, config),
+        memory_mb=values.integer(memory.get("current", 512), "memory"),
+        disks=disks,
+        boot_disk=_boot_disk(config, disks),
+        addresses=tuple(address for device in networks for address in _addresses(device)),
+        bridges=frozenset(net.options["bridge"] for net in networks if "bridge" in net.options),
+        pci_mappings=tuple(
+            device.options["mapping"]
+            for device in devices
+            if device.family == "hostpci" and "mapping" in device.options
+        ),
+        numa_pins=tuple(
+            _numa_pin(device)
+            for device in devices
+            if device.family == "numa" and values.flag(config.get("numa"))
+        ),
+        tags=values.words(config.get("tags"), "tags"),
+        description=values.text(config.get("description", ""), "description").rstrip(),
+        lock=values.optional_text(config.get("lock"), "lock"),
+        protected=values.flag(config.get("protection")),
+        template=values.flag(config.get("template")),
+        digest=values.optional_text(config.get("digest"), "digest"),
+        host_ties=tuple(filter(None, map(_host_tie, devices))),
+        networks=tuple((device.key, str(config[device.key])) for device in networks),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Device:
+    family: str
+    key: str
+    options: dict[str, str]
+
+    @property
+    def source(self) -> str:
+        """The first item, under any of the names it may be given."""
+        names = ("", "file", "volume", "host", "path")
+        return next((self.options[name] for name in names if name in self.options), "")
+
+
+def _devices(config: Mapping[str, object]) -> Iterator[_Device]:
+    matches = filter(None, map(_NUMBERED.fullmatch, config))
+    for match in sorted(matches, key=lambda found: (found[1] or "", int(found[2] or 0), found[0])):
+        key = match[0]
+        yield _Device(match[1] or key, key, values.properties(config[key], key))
+
+
+def _cpus(kind: GuestKind, config: Mapping[str, object]) -> float | None:
+    def amount(key: str) -> float:
+        return values.number(config.get(key) or 0, key)
+
+    if kind == "qemu":
+        return amount("vcpus") or (amount("sockets") or 1.0) * (amount("cores") or 1.0)
+    return amount("cores") or amount("cpulimit") or None
+
+
+def _disk(device: _Device) -> Disk:
+    volume, kind = device.source, _DISK_KINDS[device.family]
+    on_host = volume.startswith("/")
+    if device.options.get("media") == "cdrom" or volume in ("none", "cdrom"):
+        own = re.search(r"[:/]vm-[0-9]+-cloudinit(\.\w+)?$", volume)
+        kind = "cloudinit" if own else "cdrom"
+    elif on_host:
+        kind = "host_path"
+    storage = volume.partition(":")[0] if ":" in volume and not on_host else None
+    size = values.size(device.options.get("size", "0"), f"the size of {device.key}")
+    return Disk(device.key, kind, volume, storage, size or None)
+
+
+def _boot_disk(config: Mapping[str, object], disks: tuple[Disk, ...]) -> str | None:
+    order = values.properties(config.get("boot", ""), "boot").get("order", "").split(";")
+    keys = [disk.key for disk in disks if disk.kind == "disk"]
+    preferred = (*order, config.get("bootdisk"), "rootfs", *keys)
+    return next((str(key) for key in preferred if key in keys), None)
+
+
+def _addresses(device: _Device) -> Iterator[IPv4Interface | IPv6Interface]:
+    for option in ("ip", "ip6"):
+        if option in device.options:
+            with suppress(ValueError):  # dhcp, manual or auto
+                yield ip_interface(device.options[option])
+
+
+def _numa_pin(device: _Device) -> NumaPin:
+    return NumaPin(
+        key=device.key,
+        host_nodes=values.id_ranges(device.options.get("hostnodes", ""), device.key),
+        cpus=len(values.id_ranges(device.options.get("cpus", ""), device.key)),
+        memory_mb=values.positive(device.options.get("memory"), device.key),
+    )
+
+
+def _host_tie(device: _Device) -> str | None:
+    key, source = device.key, device.source
+    if device.family in _DISK_KINDS:
+        if source == "cdrom":
+            return f"{key} is the host's CD drive"
+        if source.startswith("/") and not values.flag(device.options.get("shared")):
+            return f"{key} is the host path {source}"
+    portable = "mapping" in device.options or source in ("socket", "spice")
+    if device.family in ("hostpci", "usb", "serial", "parallel", "dev") and not portable:
+        return f"{key} is the host device {source}"
+    return None
+
+
+def _larger(now: GuestConfig, then: GuestConfig) -> GuestConfig:
+    def pinned(pins: tuple[NumaPin, ...]) -> tuple[int, int]:
+        bound = [pin for pin in pins if pin.host_nodes]
+        return sum(pin.memory_mb or 0 for pin in bound), sum(pin.cpus for pin in bound)
+
+    volumes = {disk.volume for disk in now.disks}
+    return replace(
+        now,
+        cpus=None if now.cpus is None or then.cpus is None else max(now.cpus, then.cpus),
+        memory_mb=max(now.memory_mb, then.memory_mb),
+        disks=now.disks + tuple(disk for disk in then.disks if disk.volume not in volumes),
+        addresses=tuple(dict.fromkeys(now.addresses + then.addresses)),
+        bridges=now.bridges | then.bridges,
+        pci_mappings=tuple((Counter(now.pci_mappings) | Counter(then.pci_mappings)).elements()),
+        numa_pins=max(now.numa_pins, then.numa_pins, key=pinned),
+        host_ties=tuple(dict.fromkeys(now.host_ties + then.host_ties)),
+    )

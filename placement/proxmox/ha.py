@@ -1,0 +1,97 @@
+"""HA groups (Proxmox 8) and rules (Proxmox 9) in one form, and the HA manager's state."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Literal
+
+from placement.proxmox import values
+from placement.proxmox.errors import ProxmoxError, Unsupported
+
+
+@dataclass(frozen=True, slots=True)
+class HaRule:
+    """Keep `vmids` on `nodes`, together, or apart. Disabled rules are left out."""
+
+    name: str
+    kind: Literal["nodes", "together", "apart"]
+    vmids: frozenset[int]
+    nodes: Mapping[str, int]
+    """Each node's priority; the higher wins."""
+    strict: bool
+    """A must, not a preference. Together and apart always are."""
+
+
+@dataclass(frozen=True, slots=True)
+class HaStatus:
+    maintenance: frozenset[str]
+    targets: Mapping[int, str]
+    """Where HA is moving each guest that it is moving."""
+
+
+def read_ha_rules(read: Callable[[str], object]) -> tuple[HaRule, ...]:
+    """Asks for both forms: a cluster keeps its groups until its last node is upgraded."""
+    resources = values.records(read("/cluster/ha/resources"), "the HA resources")
+    rules: tuple[HaRule, ...] = ()
+    try:
+        if resources:
+            rules = parse_ha_rules(read("/cluster/ha/rules"))
+    except Unsupported:
+        pass
+    try:
+        if any(resource.get("group") for resource in resources):
+            rules += parse_ha_groups(read("/cluster/ha/groups"), resources)
+    except ProxmoxError as error:
+        if "migrated to rules" not in error.detail:
+            raise
+    return tuple(sorted(rules, key=lambda rule: rule.name))
+
+
+def parse_ha_rules(data: object) -> tuple[HaRule, ...]:
+    rules = []
+    for row in values.records(data, "the HA rules"):
+        if values.flag(row.get("disable")):
+            continue
+        name = values.text(row.get("rule"), "a rule's name")
+        vmids = frozenset(map(_vmid, values.words(row.get("resources"), "resources")))
+        if row.get("type") == "node-affinity":
+            rules.append(HaRule(name, "nodes", vmids, _nodes(row), values.flag(row.get("strict"))))
+        elif row.get("type") == "resource-affinity":
+            together = row.get("affinity") == "positive"
+            rules.append(HaRule(name, "together" if together else "apart", vmids, _nodes({}), True))
+    return tuple(rules)
+
+
+def parse_ha_groups(groups: object, resources: object) -> tuple[HaRule, ...]:
+    members = values.records(resources, "the HA resources")
+    rules = []
+    for row in values.records(groups, "the HA groups"):
+        name = values.text(row.get("group"), "a group's name")
+        vmids = frozenset(_vmid(each.get("sid")) for each in members if each.get("group") == name)
+        if vmids:
+            strict = values.flag(row.get("restricted"))
+            rules.append(HaRule(name, "nodes", vmids, _nodes(row), strict))
+    return tuple(rules)
+
+
+def parse_ha_status(data: object) -> HaStatus:
+    reply = values.record(data, "the HA status")
+    manager = values.record(reply.get("manager_status") or reply, "manager_status")
+    nodes = values.record(manager.get("node_status") or {}, "node_status")
+    targets = {}
+    for sid, each in values.record(manager.get("service_status") or {}, "service_status").items():
+        service = values.record(each, "an HA service")
+        if service.get("state") in ("migrate", "relocate") and service.get("target"):
+            targets[_vmid(sid)] = values.text(service["target"], "target")
+    return HaStatus(frozenset(name for name in nodes if nodes[name] == "maintenance"), targets)
+
+
+def _vmid(sid: object) -> int:
+    return values.integer(values.text(sid, "an HA resource").rpartition(":")[2], "an HA resource")
+
+
+def _nodes(row: Mapping[str, object]) -> Mapping[str, int]:
+    pairs = (word.partition(":") for word in values.words(row.get("nodes"), "nodes"))
+    return MappingProxyType(
+        {node: values.integer(rank or 0, "priority") for node, _, rank in pairs}
+    )

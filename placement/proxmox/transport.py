@@ -1,0 +1,174 @@
+"""One call to one URL through proxmoxer, with every failure turned into a typed error."""
+
+import logging
+import os
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import orjson
+import requests
+from proxmoxer import AuthenticationError, ProxmoxAPI, ResourceException
+from urllib3.exceptions import ConnectTimeoutError
+
+from placement.proxmox import errors
+from placement.proxmox.endpoint import Endpoint
+
+# proxmoxer logs the data of requests and replies, passwords included. Unlike a level, a filter
+# survives an application that turns every logger up.
+logging.getLogger("proxmoxer.core").addFilter(lambda record: record.levelno > logging.INFO)
+
+_CONNECT_TIMEOUT = 5.0
+# proxmoxer renews a ticket after an hour, in the middle of a call, and cannot once it has
+# expired. Signing in afresh before that keeps sign-in failures apart from a write's outcome.
+_SIGN_IN_LIFE = 3000.0
+
+
+class Failure(Exception):
+    """A failed attempt. `undecided` says that the server may have acted on the request."""
+
+    def __init__(
+        self,
+        error: type[errors.ProxmoxError],
+        detail: str,
+        *,
+        undecided: bool = False,
+        timed_out: bool = False,
+    ) -> None:
+        self.error, self.detail = error, detail
+        self.undecided, self.timed_out = undecided, timed_out
+
+
+class _StrictJson:
+    """Stands in for proxmoxer's serializer, which passes a page of HTML off as data."""
+
+    def loads(self, response: requests.Response) -> object:
+        body = self._object(response)
+        if "data" not in body:
+            raise Failure(errors.BadReply, "a success that is not the API's JSON", undecided=True)
+        return body["data"]
+
+    def loads_errors(self, response: requests.Response) -> str:
+        body = self._object(response)
+        message = str(body.get("message") or response.reason or response.status_code).strip()
+        fields = body.get("errors")
+        if isinstance(fields, dict):
+            message += " " + "; ".join(f"{key}: {str(why).strip()}" for key, why in fields.items())
+        return message
+
+    @staticmethod
+    def _object(response: requests.Response) -> dict[str, object]:
+        try:
+            body = orjson.loads(response.content)
+        except orjson.JSONDecodeError:
+            return {}
+        return body if isinstance(body, dict) else {}
+
+
+class Transport:
+    """A proxmoxer client for one URL. Not for sharing between threads."""
+
+    def __init__(self, endpoint: Endpoint, url: str) -> None:
+        self._endpoint, self._url = endpoint, url
+        self._api: Any = None
+        self._signed_in_at = 0.0
+
+    def send(self, method: str, path: str, params: Mapping[str, object], timeout: float) -> object:
+        """The reply's `data`. Raises Failure."""
+        has_ticket = self._api is not None and not self._endpoint.token
+        if has_ticket and time.monotonic() - self._signed_in_at < _SIGN_IN_LIFE:
+            try:
+                return self._call(method, path, params, timeout)
+            except Failure as failure:
+                # An expired ticket is turned away before anything is done, so a write may repeat.
+                if failure.error is not errors.BadCredentials:
+                    raise
+        if has_ticket or self._api is None:
+            self.close()
+            self._api = self._sign_in(timeout)
+            self._signed_in_at = time.monotonic()
+        return self._call(method, path, params, timeout)
+
+    def close(self) -> None:
+        if self._api is not None:
+            self._api._store["session"].close()
+            self._api = None
+
+    def _sign_in(self, timeout: float) -> Any:
+        url = urlsplit(self._url)
+        try:
+            api = ProxmoxAPI(
+                url.netloc,
+                path_prefix=url.path.strip("/") or None,
+                verify_ssl=self._trust(),
+                timeout=(min(timeout, _CONNECT_TIMEOUT), timeout),
+                proxies={"https": "", "all": ""},  # Empty, so the environment cannot fill them.
+                **self._endpoint.credentials(),
+            )
+        except AuthenticationError as error:
+            # proxmoxer raises this for any status, also that of a proxy whose node is down.
+            down = "code: 5" in str(error)
+            raise Failure(
+                errors.Unreachable if down else errors.BadCredentials, str(error)
+            ) from None
+        except (ValueError, KeyError, TypeError):
+            raise Failure(errors.BadReply, "the sign-in did not return a ticket") from None
+        except OSError as error:
+            failure = _network_failure(error)
+            failure.undecided = False
+            raise failure from None
+        api._store["serializer"] = _StrictJson()
+        api._store["session"].trust_env = False
+        api._store["session"].max_redirects = 0
+        return api
+
+    def _trust(self) -> str | bool:
+        if not self._endpoint.verify_tls:
+            return False
+        named = self._endpoint.ca_file or os.environ.get("REQUESTS_CA_BUNDLE")
+        if named and not os.path.exists(named):
+            raise Failure(errors.TlsError, f"the CA file {named} does not exist")
+        return str(named) if named else True
+
+    def _call(self, method: str, path: str, params: Mapping[str, object], timeout: float) -> object:
+        session = self._api._store["session"]
+        session.auth.timeout = (min(timeout, _CONNECT_TIMEOUT), timeout)
+        if method != "GET":
+            # Proxmox drops idle connections; a write that raced with that would be left in doubt.
+            session.close()
+        try:
+            return getattr(self._api(path.lstrip("/")), method.lower())(**params)
+        except ResourceException as error:
+            status = error.status_code
+            # 595 is a connection to the node that never opened; the other gateway errors are not.
+            undecided = status > 501 and status != 595
+            kind = errors.classify(error.errors, status)
+            raise Failure(kind, error.errors, undecided=undecided) from None
+        except OSError as error:
+            raise _network_failure(error) from None
+
+
+def _network_failure(error: OSError) -> Failure:
+    causes = list(_causes(error))
+    root = str(causes[-1]) or type(causes[-1]).__name__
+    if isinstance(error, requests.exceptions.SSLError):
+        distrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
+        return Failure(errors.TlsError, root, undecided=not distrusted)
+    if isinstance(error, requests.TooManyRedirects):
+        return Failure(errors.BadReply, "a redirect", undecided=True)
+    # urllib3 files a refused connection and an unknown host under this class too.
+    if any(isinstance(cause, ConnectTimeoutError) for cause in causes):
+        return Failure(errors.Unreachable, root)
+    timed_out = any(isinstance(cause, TimeoutError) for cause in causes)
+    return Failure(errors.Unreachable, root, undecided=True, timed_out=timed_out)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """The error and those it wraps; not `__context__`, which can hold a caller's earlier error."""
+    yield error
+    wrapped = (error.__cause__, *error.args)
+    inner = next((cause for cause in wrapped if isinstance(cause, BaseException)), None)
+    if inner is not None:
+        yield from _causes(inner)

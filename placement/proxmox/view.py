@@ -1,0 +1,135 @@
+"""What one survey saw."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+from placement.proxmox.guest_config import Disk, GuestConfig
+from placement.proxmox.ha import HaRule
+from placement.proxmox.resources import GuestRef, GuestRow, PciMapping, Storage
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """`code` is that of the matching error class, such as `no_quorum`."""
+
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """None means not known, never "has none". A silent node keeps its last known values."""
+
+    name: str
+    online: bool
+    maintenance: bool
+    trouble: str | None
+    """Why the node did not answer in this round."""
+    cpus: int | None
+    memory_mb: int | None
+    load: tuple[float, float, float] | None
+    """Over 1, 5 and 15 minutes; only from a node that answered."""
+    cpu_flags: frozenset[str] | None
+    bridges: frozenset[str] | None
+    pci_devices: Mapping[str, int] | None
+    """How many devices each mapping has here."""
+    storages: Mapping[str, Storage]
+
+    @property
+    def responsive(self) -> bool:
+        return self.trouble is None
+
+
+@dataclass(frozen=True, slots=True)
+class Guest:
+    """Charge `config`, unless it is None or a `placeholder`; the row's sizes are only a hint."""
+
+    row: GuestRow
+    config: GuestConfig | None
+    """The last one read, in this round or before."""
+    config_read_at: float | None
+    config_fresh: bool
+    """Read in this round."""
+    config_error: str | None
+    """Why the config is missing or may be outdated."""
+    volumes: tuple[Disk, ...]
+    """The disks that take space, with a size from the storage where the config has none."""
+    migrating_to: str | None
+
+    @property
+    def ref(self) -> GuestRef:
+        return self.row.ref
+
+    @property
+    def name(self) -> str | None:
+        """Never the cached row's, which can be that of the VMID's previous owner."""
+        return self.config.name if self.config else None
+
+    @property
+    def template(self) -> bool:
+        return self.config.template if self.config else bool(self.row.template)
+
+
+def _empty() -> Mapping[Any, Any]:
+    return MappingProxyType({})
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterView:
+    started_at: float
+    """By the surveyor's clock, before the first read."""
+    problems: tuple[Problem, ...]
+    """With any of these, what is absent from the view may well exist."""
+    warnings: tuple[str, ...] = ()
+    version: str | None = None
+    cluster_name: str | None = None
+    standalone: bool = False
+    quorate: bool | None = None
+    nodes: Mapping[str, Node] = field(default_factory=_empty)
+    """Only those that the surveyor is limited to."""
+    guests: Mapping[int, Guest] = field(default_factory=_empty)
+    """By VMID, on every node."""
+    pci_mappings: Mapping[str, PciMapping] = field(default_factory=_empty)
+    ha_rules: tuple[HaRule, ...] | None = None
+    """None if they could never be read."""
+
+    @property
+    def fit(self) -> bool:
+        """Whether the view is whole enough to release anything."""
+        return not self.problems
+
+    def migration_blockers(self, vmid: int, target: str | None = None) -> tuple[str, ...]:
+        """Why a guest cannot leave its node, or cannot take its devices to `target`.
+
+        Capacity, storages and bridges on the target, and HA rules are the caller's to judge.
+        """
+        return tuple(self._blockers(self.guests[vmid], target))
+
+    def _blockers(self, guest: Guest, target: str | None) -> Iterator[str]:
+        node = self.nodes.get(guest.ref.node)
+        if node and node.trouble:
+            yield f"its node does not answer: {node.trouble}"
+        if guest.row.lock:
+            yield f"it is locked ({guest.row.lock})"
+        if guest.config is None:
+            yield f"its config is not known: {guest.config_error}"
+            return
+        yield from guest.config.host_ties
+        for disk in guest.config.disks:
+            storage = node.storages.get(disk.storage or "") if node else None
+            if storage and not storage.shared:
+                if disk.kind == "cdrom":
+                    yield f"{disk.key} is the local ISO {disk.volume}"
+                elif disk.linked_clone:
+                    yield f"{disk.key} is a linked clone on the local storage {storage.name}"
+        for name in dict.fromkeys(guest.config.pci_mappings):
+            mapping = self.pci_mappings.get(name)
+            if target and not (mapping and target in mapping.devices):
+                yield f"the PCI mapping {name} has no device on {target}"
+            elif guest.row.running and not (mapping and mapping.live_migration):
+                yield f"the PCI mapping {name} cannot move while the guest runs"
