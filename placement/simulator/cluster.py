@@ -1,0 +1,246 @@
+"""The cluster as a test drives it: what exists, and what happens to it from outside."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .configs import normalised, write_config
+from .migration import Move, relocate, start_migration
+from .model import Guest, Node, Storage
+from .state import State
+from .tasks import Plan, Task
+from .volumes import Json
+
+
+class Cluster(State):
+    """Every method is safe to call from any thread, hooks included."""
+
+    def add_node(
+        self,
+        name: str,
+        cpus: int = 16,
+        memory_gb: float = 64,
+        disk_gb: float | None = 1000,
+        **fields: Any,
+    ) -> Node:
+        """Add a node with `local` and, unless `disk_gb` is None, a `local-lvm` of that size."""
+        with self._event():
+            if name in self.nodes or (self.standalone and self.nodes):
+                raise ValueError(f"cannot add node {name}: {self.name} has {list(self.nodes)}")
+            if "local" not in self.storages:
+                self.add_storage("local", 94, type="dir", content="iso,vztmpl,backup")
+            if disk_gb is not None and "local-lvm" not in self.storages:
+                self.add_storage("local-lvm", disk_gb, nodes=[])
+            node = self.nodes[name] = Node(name, cpus, memory_gb, **fields)
+            if disk_gb is not None:
+                self.storages["local-lvm"].size_gb_on[name] = disk_gb
+            if thin := self.storages.get("local-lvm"):
+                everywhere = self.nodes.keys() <= thin.size_gb_on.keys()
+                thin.nodes = None if everywhere else set(thin.size_gb_on)
+            return node
+
+    def add_storage(
+        self,
+        name: str,
+        size_gb: float = 1000,
+        shared: bool = False,
+        nodes: Iterable[str] | None = None,
+        type: str | None = None,
+        content: str = "rootdir,images",
+        **fields: Any,
+    ) -> Storage:
+        """Define a storage on `nodes` (None: all). Unless shared, each has `size_gb` of its own."""
+        with self._event():
+            type = type or ("rbd" if shared else "lvmthin")
+            limit = None if nodes is None else set(nodes)
+            self.storages[name] = Storage(name, type, content, shared, size_gb, limit, **fields)
+            return self.storages[name]
+
+    def add_file(self, volid: str, nodes: Iterable[str] | None = None) -> str:
+        """Upload an ostemplate or ISO, such as `local:vztmpl/debian.tar.zst` (None: everywhere)."""
+        with self._event():
+            storage = self.storages[volid.partition(":")[0]]
+            storage.files[volid] = None if nodes is None else set(nodes)
+            return volid
+
+    def add_guest(
+        self,
+        vmid: int,
+        node: str,
+        type: str = "qemu",
+        name: str | None = None,
+        cores: int | None = 1,
+        memory_mb: int | None = 1024,
+        disk_gb: float | None = 8,
+        storage: str = "local-lvm",
+        running: bool = True,
+        template: bool = False,
+        config: Json | None = None,
+        pool: str | None = None,
+    ) -> Guest:
+        """Make a guest by hand. A size of None is left out of its config.
+
+        `config` holds raw keys and wins; there, None omits a key and `"ceph:100"` is a new disk.
+        """
+        with self._event():
+            if vmid in self.guests:
+                raise ValueError(f"guest {vmid} already exists")
+            if node not in self.nodes or type not in ("qemu", "lxc"):
+                raise ValueError(f"cannot put a guest of type {type!r} on node {node!r}")
+            guest = Guest(vmid, node, type, {}, running and not template, pool)
+            disk = f"{storage}:{disk_gb}" if disk_gb else None
+            keys: Json = {"template": 1 if template else None, guest.name_key: name, "cores": cores}
+            if guest.is_vm:
+                keys |= {"memory": memory_mb and str(memory_mb), "ostype": "l26", "scsi0": disk}
+                keys |= {"boot": "order=scsi0;net0", "scsihw": "virtio-scsi-single"}
+                keys |= normalised(guest, {"net0": "virtio,bridge=vmbr0"})
+            else:
+                keys |= {"memory": memory_mb, "ostype": "debian", "rootfs": disk, "swap": 512}
+                keys |= {"arch": "amd64", "unprivileged": 1}
+                keys |= normalised(guest, {"net0": "name=eth0,bridge=vmbr0,ip=dhcp"})
+            write_config(self, guest, keys | (config or {}))
+            self.guests[vmid] = guest
+            if pool:
+                self.pools.add(pool)
+            return guest
+
+    def configure_guest(self, vmid: int, pending: bool = False, **keys: Any) -> None:
+        """Set raw config keys (`cores=4`, `lock="backup"`, `protection=1`); None deletes one."""
+        with self._event():
+            if pending:
+                self.guests[vmid].pending.update(keys)
+            else:
+                write_config(self, self.guests[vmid], keys)
+
+    def start_guest(self, vmid: int) -> None:
+        with self._event():
+            self.guests[vmid].set_running(True)
+
+    def stop_guest(self, vmid: int) -> None:
+        with self._event():
+            self.guests[vmid].set_running(False)
+
+    def move_guest(self, vmid: int, node: str, storage: str | None = None) -> None:
+        """Put a guest on another node at once, with its local disks on `storage` if given."""
+        with self._event():
+            relocate(self, self.guests[vmid], Move(self.nodes[node].name, storage))
+
+    def migrate_guest(self, vmid: int, node: str, storage: str | None = None) -> Task:
+        """Start the migration task that an admin or HA would, with its lock and its log."""
+        with self._event():
+            move = Move(node, storage, local_disks=True, restart=True)
+            return start_migration(self, self.guests[vmid], move, "root@pam")
+
+    def remove_guest(self, vmid: int) -> Guest:
+        with self._event():
+            self.ha.resources.pop(vmid, None)
+            return self.guests.pop(vmid)
+
+    def kill_node(self, name: str) -> None:
+        """Cut a node's power. Quorum is not counted from this: assign `quorate` to lose it."""
+        with self._silencing(name) as node:
+            node.online = False
+            self.tasks.kill_on(name)
+
+    def hang_node(self, name: str) -> None:
+        """Keep a node in the cluster while it answers no call and publishes nothing."""
+        with self._silencing(name) as node:
+            node.hanging = True
+
+    def stall_statistics(self, name: str) -> None:
+        """Stop a node's pvestatd. The node still answers."""
+        with self._silencing(name) as node:
+            node.publishing = False
+
+    def revive_node(self, name: str) -> None:
+        with self._event():
+            node = self.nodes[name]
+            node.online, node.hanging, node.publishing = True, False, True
+
+    def cache_statistics(self, every: float = 10) -> None:
+        """Publish now and then only every so many seconds; with `math.inf`, on `publish()`."""
+        with self._event():
+            self.publish_every = every
+            self.publish()
+
+    def grant(self, path: str, *privileges: str) -> None:
+        with self._event():
+            self.access.set_privileges(path, privileges, True)
+
+    def revoke(self, path: str, *privileges: str) -> None:
+        """Take privileges (all, if none is named) away on a path and everything below it."""
+        with self._event():
+            self.access.set_privileges(path, privileges, False)
+
+    def add_pci_mapping(self, name: str, devices: dict[str, int], live: bool = False) -> None:
+        """Map so many devices on each node; `live` ones survive a live migration."""
+        with self._event():
+            entries = [
+                f"id=10de:20b5,iommugroup={n + 1},node={node},path=0000:{n + 1:02x}:00.0"
+                for node, number in devices.items()
+                for n in range(number)
+            ]
+            flags = {"live-migration-capable": 1} if live else {}
+            self.pci_mappings[name] = {"id": name, "description": "", "map": entries, **flags}
+
+    def add_ha_resource(self, vmid: int, group: str | None = None) -> None:
+        with self._event():
+            self.ha.resources[self.guests[vmid].vmid] = group
+
+    def add_ha_group(self, name: str, nodes: str, **options: Any) -> None:
+        """Proxmox 8: `add_ha_group("db", "pve1:2,pve2", restricted=1)`."""
+        with self._event():
+            self.ha.groups[name] = {"group": name, "type": "group", "nodes": nodes, **options}
+
+    def add_ha_rule(self, name: str, vmids: Iterable[int], **options: Any) -> None:
+        """Proxmox 9: `nodes="pve1:2,pve2", strict=1`, or `affinity="negative"`."""
+        with self._event():
+            guests = [self.guests[vmid] for vmid in vmids]
+            for guest in guests:
+                self.ha.resources.setdefault(guest.vmid, None)
+            type = "node-affinity" if "nodes" in options else "resource-affinity"
+            resources = ",".join(guest.sid for guest in guests)
+            self.ha.rules[name] = {"rule": name, "type": type, "resources": resources, **options}
+
+    def plan_task(
+        self,
+        type: str,
+        error: str | None = None,
+        warnings: int = 0,
+        before: Callable[[], object] | None = None,
+        times: int | None = 1,
+    ) -> None:
+        """Have the next tasks of a type (`qmclone`, `vzcreate`, ...) fail, or end with warnings.
+
+        `before` is called once the API has accepted the call, ahead of the task's first step.
+        """
+        with self._event():
+            self.tasks.plans.append(Plan(type, error, warnings, before, times))
+
+    def step_tasks(self) -> None:
+        """Take every running task one step further."""
+        with self._event():
+            for task in list(self.tasks.running):
+                self.tasks.step(task)
+
+    def finish_tasks(self) -> None:
+        """Run all tasks to their end, and all requests queued with the HA manager."""
+        with self._event():
+            self.tasks.run_due(0)
+            self.tasks.run_ha_manager(math.inf)
+            self.tasks.run_due(0)
+
+    @contextmanager
+    def _event(self) -> Iterator[None]:
+        with self.lock:
+            self.catch_up()
+            yield
+            self.tasks.run_due(self.task_seconds)
+
+    @contextmanager
+    def _silencing(self, name: str) -> Iterator[Node]:
+        with self._event():
+            if not self.publish_every:
+                self.publish(name)  # the last figures that the others will remember
+            yield self.nodes[name]

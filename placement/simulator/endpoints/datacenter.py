@@ -1,0 +1,99 @@
+"""Version, sign-in, membership and cluster-wide settings."""
+
+from copy import deepcopy
+
+from ..errors import ApiError, BadParameters
+from ..parameters import each, flag, text, vmid
+from ..routing import Call, route
+from ..volumes import Json
+
+RELEASES = {8: "8.2.2", 9: "9.1.1"}
+REPOID = "0123456789abcdef"
+_STANDARD_PATHS = ("/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/storage", "/vms")
+
+
+@route("GET", "/version")
+@route("GET", "/nodes/{node}/version")
+def version(call: Call) -> Json:
+    number = RELEASES[call.state.version]
+    return {"version": number, "release": number.rpartition(".")[0], "repoid": REPOID}
+
+
+@route(
+    "POST",
+    "/access/ticket",
+    each(text, "username password realm otp") | {"new-format": flag},
+    required=("username", "password"),
+)
+def sign_in(call: Call) -> Json:
+    user = call.params["username"]
+    if "@" not in user:
+        user += "@" + call.params.get("realm", "pam")
+    ticket, csrf = call.state.access.sign_in(user, call.params["password"])
+    cluster = {} if call.state.standalone else {"clustername": call.state.name}
+    return {"username": user, "ticket": ticket, "CSRFPreventionToken": csrf, **cluster}
+
+
+@route("GET", "/access/permissions", each(text, "path userid"))
+def permissions(call: Call) -> Json:
+    access = call.state.access
+    if "path" in call.params:
+        return {call.params["path"]: dict.fromkeys(access.privileges(call.params["path"]), 1)}
+    held = {path: access.privileges(path) for path in (*_STANDARD_PATHS, *access.paths)}
+    return {path: dict.fromkeys(privileges, 1) for path, privileges in held.items() if privileges}
+
+
+@route("GET", "/cluster/status")
+def status(call: Call) -> list[Json]:
+    state = call.state
+    state.access.require("/", "Sys.Audit")
+    rows: list[Json] = [
+        {
+            "type": "node",
+            "id": f"node/{node.name}",
+            "name": node.name,
+            "nodeid": 0 if state.standalone else number,
+            "ip": f"192.0.2.{number}",
+            "level": "",
+            "online": int(node.online),
+            "local": int(node.name == call.answering_node),
+        }
+        for number, node in enumerate(state.nodes.values(), 1)
+    ]
+    if state.standalone:
+        return rows
+    cluster = {"type": "cluster", "id": "cluster", "name": state.name, "nodes": len(rows)}
+    return [cluster | {"version": len(rows), "quorate": int(state.quorate)}, *rows]
+
+
+@route("GET", "/cluster/options")
+def options(call: Call) -> Json:
+    settings: Json = {"keyboard": "en-us", "mac_prefix": "BC:24:11"}
+    if call.state.next_id_range:
+        lower, upper = call.state.next_id_range
+        settings["next-id"] = {"lower": str(lower), "upper": str(upper)}
+    return settings if call.state.access.allows("/", "Sys.Audit") else {}
+
+
+@route("GET", "/cluster/nextid", {"vmid": vmid})
+def next_id(call: Call) -> str:
+    guests = call.state.guests
+    if wanted := call.params.get("vmid"):
+        if wanted in guests:
+            raise BadParameters(vmid=f"VM {wanted} already exists")
+        return str(wanted)
+    lower, upper = call.state.next_id_range or (100, 1_000_000)
+    for candidate in range(lower, upper):
+        if candidate not in guests:
+            return str(candidate)
+    raise ApiError(f"unable to get any free VMID in range [{lower}, {upper}]")
+
+
+@route("GET", "/cluster/mapping/pci", {"check-node": text})
+def pci_mappings(call: Call) -> list[Json]:
+    any_of = ("Mapping.Audit", "Mapping.Use", "Mapping.Modify")
+    return [
+        deepcopy(mapping)
+        for name, mapping in call.state.pci_mappings.items()
+        if call.state.access.allows(f"/mapping/pci/{name}", *any_of)
+    ]

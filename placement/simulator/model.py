@@ -1,0 +1,143 @@
+"""The things in a cluster. Tests may read and assign their fields."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from .errors import ApiError
+from .volumes import DISK_KEY, GIB, Disk, Json, parse_disk, properties
+
+CPU_FLAGS = "fpu mmx sse sse2 ssse3 sse4_1 sse4_2 aes avx avx2 vmx"
+
+
+@dataclass
+class Node:
+    name: str
+    cpus: int
+    memory_gb: float
+    sockets: int = 1
+    cpu_model: str = "Intel(R) Xeon(R) Silver 4314 CPU @ 2.40GHz"
+    cpu_flags: str = CPU_FLAGS
+    bridges: list[str] = field(default_factory=lambda: ["vmbr0"])
+    vnets: dict[str, str] = field(default_factory=dict)  # SDN vnet -> its zone
+    loadavg: tuple[float, float, float] = (0.2, 0.2, 0.2)
+    maintenance: bool = False
+    online: bool = True
+    hanging: bool = False
+    publishing: bool = True  # whether its pvestatd works
+
+    @property
+    def memory(self) -> int:
+        return int(self.memory_gb * GIB)
+
+
+@dataclass
+class Storage:
+    name: str
+    type: str
+    content: str
+    shared: bool
+    size_gb: float
+    nodes: set[str] | None = None
+    used_gb: float = 0  # written, not promised: it does not follow the guests' disks
+    size_gb_on: dict[str, float] = field(default_factory=dict)  # nodes whose store differs
+    drift_mb: int = 0  # each reading of the total is off by up to this much
+    disabled: bool = False
+    inactive_on: set[str] = field(default_factory=set)
+    files: dict[str, set[str] | None] = field(default_factory=dict)  # volid -> nodes, or all
+
+    def enabled_on(self, node: str) -> bool:
+        return not self.disabled and (self.nodes is None or node in self.nodes)
+
+    def active_on(self, node: str) -> bool:
+        return self.enabled_on(node) and node not in self.inactive_on
+
+    def holds(self, content: str) -> bool:
+        return content in self.content.split(",")
+
+    def files_on(self, node: str) -> list[str]:
+        return [volid for volid, nodes in self.files.items() if nodes is None or node in nodes]
+
+
+@dataclass(eq=False)
+class Guest:
+    vmid: int
+    node: str
+    type: str
+    config: Json
+    running: bool = False
+    pool: str | None = None
+    pending: Json = field(default_factory=dict)  # None marks a pending deletion
+    unused_sizes: dict[str, int] = field(default_factory=dict)  # by volid: configs omit them
+    ignores_shutdown: bool = False
+
+    @property
+    def is_vm(self) -> bool:
+        return self.type == "qemu"
+
+    @property
+    def noun(self) -> str:
+        return "VM" if self.is_vm else "CT"
+
+    @property
+    def sid(self) -> str:
+        return f"{self.noun.lower()}:{self.vmid}"
+
+    @property
+    def name_key(self) -> str:
+        return "name" if self.is_vm else "hostname"
+
+    @property
+    def name(self) -> str:
+        unnamed = f"VM {self.vmid}" if self.is_vm else f"CT{self.vmid}"
+        return str(self.config.get(self.name_key, unnamed))
+
+    @property
+    def template(self) -> bool:
+        return bool(self.config.get("template"))
+
+    @property
+    def content(self) -> str:
+        """The content type that a storage needs to hold its disks."""
+        return "images" if self.is_vm else "rootdir"
+
+    @property
+    def memory_mb(self) -> int:
+        return int(properties(self.config.get("memory", 512), "current")["current"])
+
+    @property
+    def topology_cpus(self) -> int:
+        return int(self.config.get("sockets", 1)) * int(self.config.get("cores", 1))
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha1(repr((self.config, self.pending)).encode()).hexdigest()
+
+    @property
+    def disks(self) -> dict[str, Disk]:
+        return {k: parse_disk(v) for k, v in self.config.items() if DISK_KEY.fullmatch(k)}
+
+    def size_of(self, disk: Disk) -> int:
+        return self.unused_sizes.get(disk.volid, GIB) if disk.size is None else disk.size
+
+    def task_type(self, action: str) -> str:
+        return ("qm" if self.is_vm else "vz") + action
+
+    def check_unlocked(self) -> None:
+        if "lock" in self.config:
+            raise ApiError(f"{self.noun} is locked ({self.config['lock']})")
+
+    def set_running(self, running: bool) -> None:
+        """A change of power state is when pending changes take effect."""
+        self.config = self.config_with_pending()
+        self.pending = {}
+        self.running = running
+
+    def config_with_pending(self) -> Json:
+        return {k: v for k, v in (self.config | self.pending).items() if v is not None}
+
+
+@dataclass
+class HighAvailability:
+    resources: dict[int, str | None] = field(default_factory=dict)  # vmid -> its group
+    groups: dict[str, Json] = field(default_factory=dict)
+    rules: dict[str, Json] = field(default_factory=dict)

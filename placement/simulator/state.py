@@ -1,0 +1,129 @@
+"""Everything a cluster knows, and the look-ups that endpoints and tasks share."""
+
+import random
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from .access import Access
+from .errors import ApiError
+from .measures import measure_guest, measure_node
+from .model import Guest, HighAvailability, Node, Storage
+from .tasks import Tasks
+from .volumes import GIB, MIB, Json
+
+CACHE_SECONDS = 300
+
+
+class State:
+    def __init__(
+        self,
+        name: str = "lab",
+        version: int = 9,
+        standalone: bool = False,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        if version not in (8, 9):
+            raise ValueError(f"version must be 8 or 9, not {version!r}")
+        self.name = name
+        self.version = version
+        self.standalone = standalone
+        self.clock = clock
+        self.lock = threading.RLock()
+        self.quorate = True
+        self.task_seconds: float = 0
+        self.next_id_range: tuple[int, int] | None = None  # the upper end is excluded
+        self.nodes: dict[str, Node] = {}
+        self.storages: dict[str, Storage] = {}
+        self.guests: dict[int, Guest] = {}
+        self.pools: set[str] = set()
+        self.pci_mappings: dict[str, Json] = {}
+        self.ha = HighAvailability()
+        self.access = Access(clock)
+        self.tasks = Tasks(clock)
+        self.publish_every: float = 0
+        self._published_at = clock()
+        self._cache: dict[str | int, tuple[float, Json]] = {}
+        self._drift = random.Random(0)
+
+    def catch_up(self) -> None:
+        """Let happen what is due by the clock. Every API call and outside event does this."""
+        with self.lock:
+            now = self.clock()
+            self.tasks.run_ha_manager(now)
+            self.tasks.run_due(self.task_seconds)
+            if 0 < self.publish_every <= now - self._published_at:
+                self.publish()
+
+    def publish(self, *nodes: str) -> None:
+        """One round of pvestatd, on the named nodes or on all where it works."""
+        with self.lock:
+            now = self.clock()
+            if not nodes:
+                self._published_at = now
+            guests = defaultdict(list)
+            for guest in self.guests.values():
+                guests[guest.node].append(guest)
+            for node in (self.nodes[name] for name in nodes or self.nodes):
+                if node.online and node.publishing and not node.hanging:
+                    self._publish_node(node, guests[node.name], now)
+
+    def cached(self, key: str | int) -> Json:
+        """The last published figures of a VMID or a resource id; empty once they expire."""
+        published, figures = self._cache.get(key, (0, {}))
+        return figures if self.clock() - published < CACHE_SECONDS else {}
+
+    def storage_space(self, storage: Storage, node: str) -> tuple[int, int]:
+        """Total and used bytes."""
+        drift = self._drift.randint(-storage.drift_mb * MIB, storage.drift_mb * MIB)
+        total = int(storage.size_gb_on.get(node, storage.size_gb) * GIB) + drift
+        return total, min(int(storage.used_gb * GIB), total)
+
+    def guests_on(self, node: str) -> list[Guest]:
+        with self.lock:
+            return [guest for guest in self.guests.values() if guest.node == node]
+
+    def guest_at(self, node: str, type: str, vmid: int) -> Guest:
+        guest = self.guests.get(vmid)
+        if guest is None or (guest.node, guest.type) != (node, type):
+            folder = "qemu-server" if type == "qemu" else "lxc"
+            raise ApiError(f"Configuration file 'nodes/{node}/{folder}/{vmid}.conf' does not exist")
+        return guest
+
+    def storage_at(self, node: str, name: str, content: str | None = None) -> Storage:
+        storage = self.storages.get(name)
+        if storage is None:
+            raise ApiError(f"storage '{name}' does not exist")
+        if storage.disabled:
+            raise ApiError(f"storage '{name}' is disabled")
+        if not storage.enabled_on(node):
+            raise ApiError(f"storage '{name}' is not available on node '{node}'")
+        if not storage.active_on(node):
+            raise ApiError(f"storage '{name}' is not online")
+        if content and not storage.holds(content):
+            raise ApiError(f"storage '{name}' does not support content-type '{content}'")
+        return storage
+
+    def is_local(self, storage: str | None) -> bool:
+        return storage in self.storages and not self.storages[storage].shared
+
+    def check_quorum(self) -> None:
+        if not self.quorate:
+            raise ApiError("cluster not ready - no quorum?")
+
+    def check_online(self, node: str) -> None:
+        if node not in self.nodes:
+            raise ApiError(f"no such cluster node '{node}'")
+        if not self.nodes[node].online:
+            raise ApiError(f"target node '{node}' is not online")
+
+    def _publish_node(self, node: Node, guests: list[Guest], now: float) -> None:
+        self._cache[f"node/{node.name}"] = (now, measure_node(node, guests))
+        for guest in guests:
+            self._cache[guest.vmid] = (now, measure_guest(guest, node, self.version))
+        for storage in self.storages.values():
+            if storage.active_on(node.name):
+                total, used = self.storage_space(storage, node.name)
+                figures = {"maxdisk": total, "disk": used}
+                self._cache[f"storage/{node.name}/{storage.name}"] = (now, figures)
