@@ -134,8 +134,9 @@ class Cluster(State):
 
     def remove_guest(self, vmid: int) -> Guest:
         with self._event():
-            self.ha.resources.pop(vmid, None)
-            return self.guests.pop(vmid)
+            guest = self.guests[vmid]
+            self.discard(guest)
+            return guest
 
     def kill_node(self, name: str) -> None:
         """Cut a node's power. Quorum is not counted from this: assign `quorate` to lose it."""

@@ -46,7 +46,11 @@ def new_volume(state: State, guest: Guest, storage: str, disk: Disk) -> Disk:
     return replace(disk, volid=next(volid for volid in volids if volid not in taken))
 
 
-def mac_address(guest: Guest, key: str) -> str:
+def without_mac_address(nic: str) -> str:
+    return re.sub(r"(,hwaddr|,macaddr)?=(\w\w:){5}\w\w", "", nic)
+
+
+def _mac_address(guest: Guest, key: str) -> str:
     number = (guest.vmid * 32 + int(key.removeprefix("net"))) % 2**24
     return "BC:24:11:" + number.to_bytes(3, "big").hex(":").upper()
 
@@ -81,8 +85,8 @@ def _normalised(guest: Guest, key: str, value: Any) -> Any:
 def _with_mac_address(guest: Guest, key: str, text: str) -> str:
     nic = properties(text, "model")
     if not guest.is_vm:
-        nic = {**nic, "hwaddr": nic.get("hwaddr", mac_address(guest, key)), "type": "veth"}
+        nic = {**nic, "hwaddr": nic.get("hwaddr", _mac_address(guest, key)), "type": "veth"}
     elif not any(model in nic for model in _VM_NIC_MODELS):
         model = nic.pop("model", "virtio")
-        nic = {model: nic.pop("macaddr", mac_address(guest, key)), **nic}
+        nic = {model: nic.pop("macaddr", _mac_address(guest, key)), **nic}
     return ",".join(f"{name}={value}" for name, value in nic.items())

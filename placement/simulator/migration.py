@@ -17,10 +17,14 @@ class Move:
     local_disks: bool = False
     restart: bool = False
 
-    def storage_for(self, source: str) -> str:
+    @property
+    def storage_map(self) -> dict[str, str]:
+        """By source storage; the empty key stands for all others."""
         pairs = (entry.rpartition(":") for entry in (self.storages or "").split(","))
-        mapping = {old: new for old, _, new in pairs if new and new != "1"}
-        return mapping.get(source, mapping.get("", source))
+        return {old: new for old, _, new in pairs if new and new != "1"}
+
+    def storage_for(self, source: str) -> str:
+        return self.storage_map.get(source) or self.storage_map.get("", source)
 
 
 def local_disks(state: State, guest: Guest) -> dict[str, Disk]:
@@ -59,17 +63,6 @@ def start_migration(state: State, guest: Guest, move: Move, user: str) -> Task:
         user,
         lambda task: _migrate(state, guest, move, task),
     )
-
-
-def queue_migration(state: State, guest: Guest, target: str) -> None:
-    """What the HA manager makes of a request: storage options do not reach it."""
-
-    def migrate() -> None:
-        if state.guests.get(guest.vmid) is guest and guest.node != target:
-            move = Move(target, local_disks=True, restart=True)
-            start_migration(state, guest, move, "root@pam")
-
-    state.tasks.ask_ha_manager(migrate)
 
 
 def _migrate(state: State, guest: Guest, move: Move, task: Task) -> Steps:

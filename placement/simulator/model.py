@@ -29,6 +29,10 @@ class Node:
     def memory(self) -> int:
         return int(self.memory_gb * GIB)
 
+    def bridge_path(self, bridge: str) -> str:
+        """Where the privileges on a bridge or vnet are kept."""
+        return f"/sdn/zones/{self.vnets.get(bridge, 'localnetwork')}/{bridge}"
+
 
 @dataclass
 class Storage:

@@ -91,6 +91,12 @@ class State:
             raise ApiError(f"Configuration file 'nodes/{node}/{folder}/{vmid}.conf' does not exist")
         return guest
 
+    def discard(self, guest: Guest) -> None:
+        """Remove this very guest, and not a later one that has its VMID."""
+        if self.guests.get(guest.vmid) is guest:
+            del self.guests[guest.vmid]
+            self.ha.resources.pop(guest.vmid, None)
+
     def storage_at(self, node: str, name: str, content: str | None = None) -> Storage:
         storage = self.storages.get(name)
         if storage is None:

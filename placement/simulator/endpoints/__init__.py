@@ -1,5 +1,17 @@
 """The API's endpoints. Handlers run under the cluster's lock and return data of their own."""
 
-from . import datacenter, guests, ha, nodes, resources, storage, tasks
-
-__all__ = ["datacenter", "guests", "ha", "nodes", "resources", "storage", "tasks"]
+from . import (  # noqa: F401  (importing a module puts its routes in the table)
+    clone,
+    create,
+    datacenter,
+    destroy,
+    edit,
+    guests,
+    ha,
+    migrate,
+    nodes,
+    resources,
+    status,
+    storage,
+    tasks,
+)

@@ -1,7 +1,6 @@
 """A node's live status and its network."""
 
 from ..measures import measure_node
-from ..model import Node
 from ..parameters import one_of
 from ..routing import Call, route
 from ..volumes import Json
@@ -17,10 +16,6 @@ _LISTED_BY = {
 _INTERFACE_TYPE = one_of(
     *filter(None, _LISTED_BY), "bridge", "bond", "eth", "alias", "vlan", "vnet", "OVSBridge"
 )
-
-
-def bridge_path(node: Node, bridge: str) -> str:
-    return f"/sdn/zones/{node.vnets.get(bridge, 'localnetwork')}/{bridge}"
 
 
 @route("GET", "/nodes/{node}/status")
@@ -59,7 +54,7 @@ def network(call: Call) -> list[Json]:
     node = call.node
     types = {"eno1": "eth"}
     for name in (*node.bridges, *node.vnets):
-        if call.state.access.allows(bridge_path(node, name), "SDN.Audit", "SDN.Use"):
+        if call.state.access.allows(node.bridge_path(name), "SDN.Audit", "SDN.Use"):
             types[name] = "vnet" if name in node.vnets else "bridge"
     wanted = call.params.get("type")
     return [
