@@ -31,7 +31,8 @@ Tasks end at once by default. With `cluster.task_seconds = 60` they follow the c
 What is due happens on the next call or event, or on `cluster.catch_up()`.
 
 Faults: `sim.hook(method, path, action, after=False, times=1)` matches by globs and returns a hook
-with `hits` and `remove()`; `sim.fail`, `sim.hang` and `sim.drop` are ready-made ones.
+with `hits` and `remove()`; `sim.fail`, `sim.hang` and `sim.drop` are ready-made ones. An action
+may raise `ApiError`; any other exception is raised again when the `with` block ends.
 `sim.latency`, `sim.auth_delay` and `sim.forward_timeout` are real seconds, and
 `sim.peak_in_flight` is the most calls that were served at once.
 

@@ -29,6 +29,7 @@ class Gateway:
         self.auth_delay: float = 0  # Proxmox waits 3 s before a 401
         self.forward_timeout: float = 30
         self.peak_in_flight = 0
+        self.crashes: list[BaseException] = []  # raised by a hook, or by a bug of ours
         self._state = cluster
         self._record = record
         self._hooks: list[Hook] = []
@@ -50,8 +51,7 @@ class Gateway:
         already succeeded and `exchange.reply` can be replaced.
         """
         hook = Hook(method, path, action, after, times)
-        with self._lock:
-            self._hooks.append(hook)
+        self._hooks.append(hook)
         return hook
 
     def fail(
@@ -87,9 +87,12 @@ class Gateway:
         times: int | None = 1,
     ) -> Hook:
         """Hold calls for real seconds, or until the hook is removed; then they go on."""
-        hook: Hook = self.hook(
-            method, path, lambda _: self._wait(seconds, lambda: hook.removed), after, times
-        )
+
+        def hold(exchange: Exchange) -> None:
+            self._wait(seconds, lambda: hook.removed)
+
+        hook = Hook(method, path, hold, after, times)
+        self._hooks.append(hook)
         return hook
 
     def serve(self, exchange: Exchange, credentials: Credentials) -> None:

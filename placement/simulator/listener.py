@@ -63,7 +63,8 @@ class Listener(ThreadingTCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # Clients that time out or distrust the certificate are part of the job.
-        if not isinstance(sys.exception(), OSError):
+        if (error := sys.exception()) and not isinstance(error, OSError):
+            self.gateway.crashes.append(error)
             super().handle_error(request, client_address)
 
     def _accept(self) -> None:

@@ -67,6 +67,10 @@ def start_migration(state: State, guest: Guest, move: Move, user: str) -> Task:
 
 def _migrate(state: State, guest: Guest, move: Move, task: Task) -> Steps:
     guest.check_unlocked()
+    # A container has no lock yet while it shuts down for an earlier migration.
+    others = state.tasks.running.keys() - {task}
+    if any((other.type, other.id) == (task.type, task.id) for other in others):
+        raise ApiError(f"can't lock file '/var/lock/pve-manager/pve-migrate-{guest.vmid}'")
     state.check_online(move.target)
     _check_disks(state, guest, move)
     _check_devices(state, guest, move)

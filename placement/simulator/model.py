@@ -124,7 +124,9 @@ class Guest:
         return self.unused_sizes.get(disk.volid, GIB) if disk.size is None else disk.size
 
     def task_type(self, action: str) -> str:
-        return ("qm" if self.is_vm else "vz") + action
+        if not self.is_vm:
+            return f"vz{action}"
+        return "qmigrate" if action == "migrate" else f"qm{action}"
 
     def check_unlocked(self) -> None:
         if "lock" in self.config:

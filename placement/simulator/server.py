@@ -1,5 +1,6 @@
 """A cluster's API on loopback, with a certificate authority of its own."""
 
+import os
 import shutil
 import ssl
 import tempfile
@@ -29,6 +30,7 @@ class Simulator(Gateway):
         self.urls: list[str] = []
         self.ca_file = ""
         self._per_node = per_node
+        self._pid = os.getpid()
         self._listeners: list[Listener] = []
 
     @property
@@ -46,6 +48,7 @@ class Simulator(Gateway):
         self.ca_file = str(Path(tempfile.mkdtemp(prefix="pve-simulator-"), "ca.pem"))
         authority.cert_pem.write_to_path(self.ca_file)
         self._stopping.clear()
+        self._pid = os.getpid()
         names = list(self.cluster.nodes) if self._per_node else [None]
         self._listeners = [
             Listener(self, tls, partial(self._answering_node, name), self.cluster.version)
@@ -55,6 +58,8 @@ class Simulator(Gateway):
         return self
 
     def stop(self) -> None:
+        if os.getpid() != self._pid:
+            return  # a forked child that exits must leave its parent's sockets and CA file alone
         self._stopping.set()
         if self._listeners:
             shutil.rmtree(Path(self.ca_file).parent, ignore_errors=True)
@@ -74,6 +79,8 @@ class Simulator(Gateway):
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+        if self.crashes:
+            raise self.crashes[0]
 
     def _answering_node(self, name: str | None) -> str:
         nodes = list(self.cluster.nodes.values())
