@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 from .errors import ApiError
-from .volumes import DISK_KEY, GIB, Disk, Json, parse_disk, properties
+from .volumes import DISK_KEY, GIB, Disk, Json, parse_disk
 
 CPU_FLAGS = "fpu mmx sse sse2 ssse3 sse4_1 sse4_2 aes avx avx2 vmx"
 
@@ -106,7 +106,7 @@ class Guest:
 
     @property
     def memory_mb(self) -> int:
-        return int(properties(self.config.get("memory", 512), "current")["current"])
+        return int(str(self.config.get("memory", 512)).removeprefix("current="))
 
     @property
     def topology_cpus(self) -> int:
