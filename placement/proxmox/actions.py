@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from placement.proxmox import errors, tasks
 from placement.proxmox.connection import Connection, Params
-from placement.proxmox.guest_config import GuestConfig, parse_pending
+from placement.proxmox.guest_config import GuestConfig, parse_both
 from placement.proxmox.node_replies import MigrationCheck, parse_migration_check
 from placement.proxmox.paths import guest_path, node_path, task_path
 from placement.proxmox.permissions import Permissions, read_permissions
@@ -47,7 +47,11 @@ class Actions:
         return None
 
     def config(self, guest: GuestRef) -> GuestConfig:
-        return parse_pending(guest.kind, self._read(f"{guest_path(guest)}/pending"))
+        path = f"{guest_path(guest)}/config"
+        upcoming = self._read(path)
+        # Read last: the description, lock and digest come from it, and should be the newest.
+        current = self._read(path, {"current": True})
+        return parse_both(guest.kind, current, upcoming)
 
     def status(self, guest: GuestRef) -> GuestRow:
         """Live from the guest's node, unlike the row that `locate` gives."""
@@ -73,7 +77,6 @@ class Actions:
         storage: str | None = None,
         full: bool | None = None,
         pool: str | None = None,
-        snapshot: str | None = None,
     ) -> Upid:
         """Naming a `storage` makes a full clone. Another `target` needs shared storage."""
         form: Params = {
@@ -84,7 +87,6 @@ class Actions:
             "storage": storage,
             "full": True if full is None and storage else full,
             "pool": pool,
-            "snapname": snapshot,
         }
         return self._start_task("POST", f"{guest_path(source)}/clone", form)
 

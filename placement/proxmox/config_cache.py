@@ -70,7 +70,7 @@ class ConfigCache:
         entries = [self._entries[row.ref.vmid] for row in rows if row.ref.node in nodes]
         rest = [entry for entry in entries if not entry.outdated]
         doubtful = [entry for entry in rest if _doubtful(entry)]
-        old = [entry for entry in rest if entry.fact.due(now, self._max_age)]
+        old = [entry for entry in rest if entry.fact.older_than(self._max_age, now)]
         due = {entry.row.ref.vmid: entry for entry in entries if entry.outdated}
         for group in (doubtful, old):
             group.sort(key=lambda entry: entry.asked_in_round)

@@ -10,6 +10,9 @@ T = TypeVar("T")
 
 Get = Callable[[str], object]
 
+# What was read together ages together; renewing it in portions keeps the rounds even.
+_RENEWALS_PER_FETCH = 32
+
 
 class Facts:
     """`want` queues a read if one is due; the fact that it returns is filled by `fetch`."""
@@ -20,13 +23,15 @@ class Facts:
         self._wanted: set[str] = set()
         self._asked: list[str] = []
         self._jobs: list[Job] = []
+        self._renewals: list[Job] = []
         self._now = 0.0
 
     def begin_round(self, now: float, *, forget_unwanted: bool) -> None:
+        self._reader.begin_round()
         if forget_unwanted:
             self._facts = {name: self._facts[name] for name in self._wanted}
             self._wanted = set()
-        self._asked, self._jobs, self._now = [], [], now
+        self._asked, self._jobs, self._renewals, self._now = [], [], [], now
 
     def want(
         self,
@@ -42,26 +47,23 @@ class Facts:
         """Without a `lane` it has its own. What is not `reachable` is only recalled."""
         fact = self._facts.setdefault(name, Fact())
         self._wanted.add(name)
-        if reachable and (always or fact.due(self._now, self._max_age, stamp)):
+        if reachable:
             self._asked.append(name)
-            self.queue(fact, lane or name, read, params, stamp)
+            job = Job(fact, lane or name, self._by_deadline(read, params), stamp)
+            if always or fact.read_at is None or fact.error or stamp != fact.stamp:
+                self._jobs.append(job)
+            elif fact.older_than(self._max_age, self._now):
+                self._renewals.append(job)
         return fact
 
-    def queue(
-        self,
-        fact: Fact[T],
-        lane: str,
-        read: Callable[[Get], T],
-        params: Params | None = None,
-        stamp: object = None,
-    ) -> None:
-        def by(deadline: float) -> T:
-            return read(lambda path: self._connection.read_by(deadline, path, params))
-
-        self._jobs.append(Job(fact, lane, by, stamp))
+    def queue(self, fact: Fact[T], lane: str, read: Callable[[Get], T]) -> None:
+        """Read into a fact that the caller keeps."""
+        self._jobs.append(Job(fact, lane, self._by_deadline(read, None)))
 
     def fetch(self) -> None:
-        jobs, self._jobs = self._jobs, []
+        oldest = sorted(self._renewals, key=lambda job: job.fact.read_at or 0)
+        jobs = self._jobs + oldest[:_RENEWALS_PER_FETCH]
+        self._jobs, self._renewals = [], []
         self._reader.run(jobs, self._now)
 
     def stalled(self, lane: str) -> bool:
@@ -71,3 +73,6 @@ class Facts:
         for name in self._asked:
             if error := self._facts[name].error:
                 yield f"Cannot read {name}. {error}"
+
+    def _by_deadline(self, read: Callable[[Get], T], params: Params | None) -> Callable[[float], T]:
+        return lambda deadline: read(lambda path: self._connection.read_by(deadline, path, params))

@@ -77,6 +77,7 @@ class GuestConfig:
     protected: bool
     template: bool
     digest: str | None
+    """For an update, take it from `Actions.config`: a survey may not have it."""
     host_ties: tuple[str, ...]
     """What binds the guest to this host and so stops any migration, in words."""
     networks: tuple[tuple[str, str], ...]
@@ -102,11 +103,16 @@ def parse_pending(kind: GuestKind, data: object) -> GuestConfig:
             upcoming[key] = row["pending"]
         elif row.get("delete") in (1, 2, "1", "2"):
             upcoming.pop(key, None)
-    now = parse_config(kind, current)
-    if current == upcoming:
-        return now
-    changed = frozenset(key for key in current | upcoming if current.get(key) != upcoming.get(key))
-    return replace(_larger(now, parse_config(kind, upcoming)), pending=changed)
+    return parse_both(kind, current, upcoming)
+
+
+def parse_both(kind: GuestKind, current: object, upcoming: object) -> GuestConfig:
+    """From `GET .../config` with `current=1`, and without."""
+    now, then = values.record(current, "the config"), values.record(upcoming, "the config")
+    if now == then:
+        return parse_config(kind, now)
+    changed = frozenset(key for key in {*now, *then} if now.get(key) != then.get(key))
+    return replace(_larger(parse_config(kind, now), parse_config(kind, then)), pending=changed)
 
 
 def parse_config(kind: GuestKind, data: object) -> GuestConfig:

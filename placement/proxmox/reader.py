@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -25,10 +25,9 @@ class Fact(Generic[T]):
     stamp: object = None
     """What the asker knew when the answer was read; another stamp makes the answer outdated."""
 
-    def due(self, now: float, max_age: float, stamp: object = None) -> bool:
-        if self.read_at is None or self.error is not None or stamp != self.stamp:
-            return True
-        return not 0 <= now - self.read_at < max_age
+    def older_than(self, max_age: float, now: float) -> bool:
+        """Also after the clock was set back."""
+        return self.read_at is None or not 0 <= now - self.read_at < max_age
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,13 +66,16 @@ class Reader:
         self._stalled: set[str] = set()
         self._probes: dict[str, Future[_Outcome]] = {}
 
+    def begin_round(self) -> None:
+        """Late answers count only now: a node must not come back halfway through a round."""
+        self._collect_probes(list(self._probes))
+
     def run(self, jobs: Sequence[Job], now: float) -> None:
-        """Update each job's fact. Facts change only here, on the caller's thread."""
-        self._collect_probes()
+        """Update each job's fact. Facts change only on the caller's thread."""
         waiting = self._stalled - self._probes.keys()
         to_probe = {job.lane: job for job in jobs if job.lane in waiting}
         wait([self._probe(job, now) for job in to_probe.values()], _PROBE_GRACE)
-        self._collect_probes()
+        self._collect_probes(to_probe)
         for outcome in self._pool.map(lambda job: self._in_pool(job, now), jobs):
             outcome.store()
 
@@ -105,8 +107,8 @@ class Reader:
         self._probes[job.lane] = future
         return future
 
-    def _collect_probes(self) -> None:
-        for lane in [lane for lane, future in self._probes.items() if future.done()]:
+    def _collect_probes(self, lanes: Iterable[str]) -> None:
+        for lane in [lane for lane in lanes if self._probes[lane].done()]:
             outcome = self._probes.pop(lane).result()
             outcome.store()
             if outcome.seconds < self._deadline and not isinstance(outcome.error, NodeHanging):

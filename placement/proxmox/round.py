@@ -10,7 +10,7 @@ from typing import TypeVar
 from placement.proxmox import ha, node_replies, tasks
 from placement.proxmox.config_cache import ConfigCache
 from placement.proxmox.facts import Facts, Get
-from placement.proxmox.guest_config import Disk, parse_pending
+from placement.proxmox.guest_config import Disk, GuestConfig, parse_pending
 from placement.proxmox.listing import Listing
 from placement.proxmox.paths import guest_path, node_path, storage_path, task_path
 from placement.proxmox.reader import Fact
@@ -69,12 +69,13 @@ class Round:
         # First, who answers. Nothing more is asked of a node that does not.
         self._status = {row.name: self._want_status(row.name) for row in self._node_rows}
         version = facts.want("the version", _at("/version", parse_version))
-        mappings = facts.want("the PCI mappings", _at("/cluster/mapping/pci", parse_pci_mappings))
-        managed = {row.ref.vmid for row in self._rows if row.ha_state}
-        rules = facts.want("the HA rules", ha.read_ha_rules, stamp=managed)
-        read_ha = _at("/cluster/ha/status/manager_status", ha.parse_ha_status)
-        ha_status = facts.want("the HA status", read_ha, always=True)
-        recent = facts.want("the tasks", _at("/cluster/tasks", tasks.parse_task_list), always=True)
+        ask = partial(facts.want, always=True)
+        mappings = ask("the PCI mappings", _at("/cluster/mapping/pci", parse_pci_mappings))
+        rules = ask("the HA rules", ha.read_ha_rules)
+        ha_status = ask(
+            "the HA status", _at("/cluster/ha/status/manager_status", ha.parse_ha_status)
+        )
+        recent = ask("the tasks", _at("/cluster/tasks", tasks.parse_task_list))
         facts.fetch()
 
         details = {row.name: self._want_details(row.name) for row in self._in_scope}
@@ -179,14 +180,13 @@ class Round:
         return {place: self._want_content("templates", place, content="vztmpl") for place in places}
 
     def _want_volume_sizes(self) -> dict[_Place, Fact[dict[str, int]]]:
-        unsized: dict[_Place, set[tuple[str, str | None]]] = defaultdict(set)
+        unsized: dict[_Place, set[GuestConfig]] = defaultdict(set)
         for row in self._rows:
             if config := self._configs[row.ref.vmid].fact.value:
                 for disk in config.disks:
                     if disk.takes_space and disk.size_bytes is None:
-                        # With the digest, since a name comes back when a VMID is reused.
-                        place = self._place(row.ref.node, disk.storage or "")
-                        unsized[place].add((disk.volume, config.digest))
+                        # The whole config, since a volume's name comes back with a reused VMID.
+                        unsized[self._place(row.ref.node, disk.storage or "")].add(config)
         return {
             place: self._want_content("volumes", place, each) for place, each in unsized.items()
         }

@@ -18,7 +18,7 @@ class Surveyor:
 
     `nodes` limits the nodes in the view; the guests of all nodes stay in it. At most `parallel`
     calls run at once, and a node that is silent for `deadline` seconds counts as hanging. What
-    gives no sign of a change (bridges, templates, HA rules, configs) is read again once it is
+    gives no sign of a change (bridges, templates, storages, configs) is read again once it is
     `max_age` seconds old by `clock`, configs at no more than `rotation` a round.
     """
 
