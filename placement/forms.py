@@ -1,0 +1,172 @@
+"""Forgiving marshmallow parts for input that people write: the config file and native routes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from marshmallow import Schema, ValidationError, fields, pre_load, validate
+
+from placement.errors import did_you_mean, listing
+from placement.units import GIB, MIB, parse_duration, parse_size
+
+MAX_INT = 2**31 - 1
+_UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
+
+
+class Form(Schema):
+    """A schema whose keys may come in any case, and which names what a wrong key may mean."""
+
+    @pre_load
+    def _match_keys(self, data: Any, **_: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        known = [field.data_key or name for name, field in self.load_fields.items()]
+        matched, problems = {}, {}
+        for typed, value in data.items():
+            key = typed.strip().lower()
+            if key not in known:
+                hint = did_you_mean(key, known) or f" Known: {listing(known, 60)}."
+                problems[typed] = [f"Unknown key.{hint}"]
+            elif key in matched:
+                problems[typed] = ["Given twice."]
+            matched[key] = value
+            if len(problems) >= 5:
+                break
+        if problems:
+            raise ValidationError(problems)
+        return matched
+
+
+class Text(fields.String):
+    """A short string, trimmed. A number counts as its digits."""
+
+    def __init__(self, longest: int = 255, **options: Any) -> None:
+        super().__init__(**options)
+        self.validators.insert(0, validate.Length(1, longest))
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> str:
+        text = str(value) if type(value) is int else super()._deserialize(value, *args, **kwargs)
+        return text.strip()
+
+
+class Name(Text):
+    """A trait or resource class, in any case."""
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> str:
+        return super()._deserialize(value, *args, **kwargs).upper()
+
+
+class Choice(Text):
+    """One of a few words, in any case, with `-` and `_` alike."""
+
+    def __init__(self, choices: Iterable[str], **options: Any) -> None:
+        self.choices = list(choices)
+        super().__init__(validate=validate.OneOf(self.choices), **options)
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> str:
+        word = super()._deserialize(value, *args, **kwargs)
+        for choice in self.choices:
+            if word.lower().replace("-", "_") == choice.replace("-", "_"):
+                return choice
+        hint = did_you_mean(word, self.choices)
+        raise ValidationError(f"Must be one of {', '.join(self.choices)}.{hint}")
+
+
+class Count(fields.Integer):
+    """A whole number, also as a string. 2.5 is refused, never cut to 2."""
+
+    def __init__(self, least: int = 0, most: int = MAX_INT, **options: Any) -> None:
+        super().__init__(validate=validate.Range(least, most), **options)
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> int:
+        number = fields.Float().deserialize(value)
+        if not number.is_integer():
+            raise ValidationError("Must be a whole number.")
+        return value if isinstance(value, int) else int(number)
+
+
+class Size(Count):
+    """A count of `unit` bytes, or a size such as `8G`."""
+
+    def __init__(self, unit: int, least: int = 0, **options: Any) -> None:
+        super().__init__(least, **options)
+        self.unit = unit
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> int:
+        if not isinstance(value, str):
+            return super()._deserialize(value, *args, **kwargs)
+        try:
+            return parse_size(value, self.unit)
+        except ValueError as error:
+            raise ValidationError(f"{error}.") from None
+
+
+class Flag(fields.Boolean):
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> bool:
+        word = value.strip().lower() if isinstance(value, str) else value
+        return super()._deserialize(word, *args, **kwargs)
+
+
+class Duration(fields.Field[float]):
+    """Seconds, from a number or from text such as `90m`."""
+
+    def __init__(self, least: float = 0, **options: Any) -> None:
+        error = "Must be at least {min} seconds."
+        super().__init__(validate=validate.Range(least, error=error), **options)
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> float:
+        try:
+            return parse_duration(str(value))
+        except ValueError as error:
+            raise ValidationError(f"{error}.") from None
+
+
+class Several(fields.List[Any]):
+    """A list, or one string with commas between its items."""
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(value, str):
+            value = [item for item in value.split(",") if item.strip()]
+        return tuple(super()._deserialize(value, *args, **kwargs))
+
+
+class Amounts(fields.Dict):
+    """Resource classes with their amounts. Those measured in MB or GB also take sizes."""
+
+    def __init__(self, least: int = 1, **options: Any) -> None:
+        super().__init__(keys=Name(), values=Count(least), **options)
+        self._name: fields.Field[Any] = Name()
+        self._count: fields.Field[Any] = Count(least)
+        self._sizes = {suffix: Size(unit, least) for suffix, unit in _UNIT_BY_SUFFIX.items()}
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> dict[str, int]:
+        if not isinstance(value, Mapping):
+            raise ValidationError('Must map resource classes to amounts, as in {"VCPU": 2}.')
+        amounts: dict[Any, Any] = {}
+        for typed, amount in value.items():
+            try:
+                name = self._name.deserialize(typed)
+                if name in amounts:
+                    raise ValidationError("Given twice.")
+                amounts[name] = self._sizes.get(str(name)[-3:], self._count).deserialize(amount)
+            except ValidationError as error:
+                raise ValidationError({typed: error.messages}) from None
+        return amounts
+
+
+def problems(messages: Any, path: str = "") -> Iterator[str]:
+    """Marshmallow's nested messages as sentences, each led by where it applies."""
+    if isinstance(messages, Mapping):
+        # Marshmallow wraps the errors of a mapping's entry in "key" and "value".
+        wrapper = bool(path) and set(messages) <= {"key", "value"}
+        for key, inner in messages.items():
+            if wrapper or key == "_schema":
+                yield from problems(inner, path)
+            elif isinstance(key, int):
+                yield from problems(inner, f"{path}[{key}]")
+            else:
+                yield from problems(inner, f"{path}.{key[:80]}" if path else key[:80])
+    elif isinstance(messages, list):
+        for inner in messages:
+            yield from problems(inner, path)
+    else:
+        yield f"{path}: {messages}" if path else str(messages)

@@ -1,0 +1,71 @@
+"""Sizes, durations and times, read as people type them. Bad text raises `ValueError`."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from fractions import Fraction
+
+Clock = Callable[[], float]
+"""Seconds since the epoch. Code asks a clock, never `time.time`, so that tests can steer it."""
+
+MIB = 1024**2
+GIB = 1024**3
+LONGEST_DURATION = 100 * 365 * 86400
+
+_NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
+_SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b|i)?)?")
+_DURATION_PART = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
+_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+
+
+def parse_size(text: str, unit: int) -> int:
+    """`8G` or `512MiB` as a count of `unit` bytes, rounded up. A bare number is that count.
+
+    Prefixes are powers of 1024 however they are spelled, as in Proxmox.
+    """
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a size such as 512M, 8G or 1.5TiB")
+    number, prefix = match.groups()
+    scale = 1024 ** ("kmgtp".index(prefix) + 1) if prefix else unit
+    return math.ceil(Fraction(number) * scale / unit)
+
+
+def parse_duration(text: str) -> float:
+    """`90m`, `1h 30m` or `2 days` in seconds. A bare number is seconds."""
+    spelled = text.strip().lower()
+    if re.fullmatch(_NUMBER, spelled):
+        spelled += "s"
+    parts = _DURATION_PART.findall(spelled) if len(spelled) <= 100 else []
+    if not parts or _DURATION_PART.sub("", spelled) or any(u not in _SECONDS for _, u in parts):
+        raise ValueError(f"{text[:40]!r} is not a duration such as 30s, 90m, 1h30m or 2d")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if seconds > LONGEST_DURATION:
+        raise ValueError(f"{text[:40]!r} is longer than 100 years")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units: `1h30m`, `45s`."""
+    left, parts = round(seconds), []
+    for unit in "dhms":
+        count, left = divmod(left, int(_SECONDS[unit]))
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts[:2]) or "0s"
+
+
+def format_time(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
