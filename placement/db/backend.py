@@ -1,0 +1,44 @@
+"""What a kind of database must supply."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from sqlalchemy import URL, Connection, create_engine, event
+
+WRITER_PATIENCE = 20
+"""Seconds that a writer waits for its turn before its request gets 503."""
+
+
+class Backend(ABC):
+    begin_read: str
+    begin_write: str
+
+    def __init__(self, url: URL, **connect_args: Any) -> None:
+        self.url = url
+        self.engine = create_engine(
+            url,
+            connect_args=connect_args,
+            isolation_level="AUTOCOMMIT",
+            pool_reset_on_return=None,  # `Database` ends every transaction that it begins.
+            pool_size=8,
+            max_overflow=24,
+            pool_timeout=5,
+            pool_use_lifo=True,
+            hide_parameters=True,  # Errors are logged, and parameters may be secrets.
+        )
+        event.listen(self.engine, "connect", lambda raw, _: self.prepare_connection(raw))
+
+    @abstractmethod
+    def prepare_connection(self, raw: Any) -> None:
+        """Apply our settings to a new driver connection."""
+
+    def writer_turn(self) -> AbstractContextManager[object]:
+        """Queue behind the writers of other processes, where a row lock does not."""
+        return nullcontext()
+
+    def prepare_storage(self) -> None:  # noqa: B027
+        """Do what must precede the first transaction on a new database."""
+
+    def lock_schema(self, connection: Connection) -> None:  # noqa: B027
+        """Keep other starting processes out until this write transaction ends."""

@@ -1,0 +1,124 @@
+"""Connections and transactions, alike on SQLite and PostgreSQL."""
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import Connection, Executable, Row, exc, make_url
+
+from placement.db.backend import WRITER_PATIENCE, Backend
+from placement.db.postgresql import PostgreSQL
+from placement.db.sqlite import SQLite
+from placement.errors import SetupError, Unavailable
+
+Record = Row[*tuple[Any, ...]]
+
+log = logging.getLogger(__name__)
+_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+
+
+class DatabaseUnavailable(Unavailable):
+    code = "placement.database_unavailable"
+
+
+class Database:
+    """The driver runs in autocommit, so a lone statement costs one round trip.
+
+    Transactions are therefore begun and ended by hand, in `read` and `write`.
+    """
+
+    def __init__(self, url: str) -> None:
+        self.backend = _backend(url)
+        self._writer = threading.Lock()
+
+    def __str__(self) -> str:
+        return self.backend.url.set(query={}).render_as_string(hide_password=True)
+
+    def close(self) -> None:
+        """Drop pooled connections, as before a fork. The object stays usable."""
+        self.backend.engine.dispose()
+
+    def fetch(self, query: Executable, values: Mapping[str, Any] | None = None) -> Sequence[Record]:
+        """Run one query on its own: the cheapest consistent read."""
+        with self._connection() as connection:
+            try:
+                return connection.execute(query, values).all()
+            except exc.DBAPIError as error:
+                _reconnect_or_raise(connection, error)
+                return connection.execute(query, values).all()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """Several queries that all see one committed state."""
+        with self._transaction(self.backend.begin_read) as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A durable transaction. The writers of one process queue here."""
+        if not self._writer.acquire(timeout=WRITER_PATIENCE):
+            raise DatabaseUnavailable("Other writers have kept the database busy for too long.")
+        try:
+            with self.backend.writer_turn(), self._transaction(self.backend.begin_write) as opened:
+                yield opened
+        finally:
+            self._writer.release()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Connection]:
+        with self._connection() as connection:
+            try:
+                connection.exec_driver_sql(begin)
+            except exc.DBAPIError as error:
+                _reconnect_or_raise(connection, error)
+                connection.exec_driver_sql(begin)
+            try:
+                yield connection
+                connection.exec_driver_sql("COMMIT")
+            except BaseException:
+                _roll_back(connection)
+                raise
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        try:
+            with self.backend.engine.connect() as connection:
+                yield connection
+        except _OUTAGES as error:
+            cause = " ".join(str(getattr(error, "orig", None) or error).split())
+            log.warning("The database is unavailable: %s", cause)
+            raise DatabaseUnavailable(f"The database is unavailable: {cause}") from error
+
+
+def _reconnect_or_raise(connection: Connection, error: exc.DBAPIError) -> None:
+    """A pooled connection dies with a server restart. Its first statement is safe to repeat."""
+    if not error.connection_invalidated:
+        raise error
+    connection.rollback()
+
+
+def _roll_back(connection: Connection) -> None:
+    if connection.invalidated:
+        return
+    try:
+        connection.exec_driver_sql("ROLLBACK")
+    except exc.DBAPIError:
+        # Its state is unknown, so it must not serve another request.
+        with suppress(exc.SQLAlchemyError):
+            connection.invalidate()
+
+
+def _backend(text: str) -> Backend:
+    examples = "Use sqlite:////path/to/placement.db or postgresql://user:password@host/name."
+    try:
+        url = make_url(text.strip())
+    except (exc.ArgumentError, ValueError):
+        raise SetupError(f"The database setting is not a URL. {examples}") from None
+    name = url.get_backend_name().lower()
+    if name == "sqlite":
+        return SQLite(url)
+    if name in ("postgresql", "postgres"):
+        return PostgreSQL(url)
+    raise SetupError(f"The database cannot be {name}. {examples}")

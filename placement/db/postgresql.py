@@ -1,0 +1,44 @@
+"""PostgreSQL, through psycopg 3: for several replicas."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from sqlalchemy import URL, Connection, func, select
+
+from placement.db.backend import WRITER_PATIENCE, Backend
+from placement.errors import SetupError
+
+_SCHEMA_LOCK = 0x7076_6570  # Any number will do, so long as every release uses the same.
+_NOTICE_OUTAGES = {
+    "connect_timeout": 3,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 10_000,
+}
+
+
+class PostgreSQL(Backend):
+    begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    # After waiting for the revision row, a writer must see what its predecessor committed.
+    begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED"
+
+    def __init__(self, url: URL) -> None:
+        if find_spec("psycopg") is None:
+            raise SetupError("PostgreSQL needs the postgres extra: pip install '.[postgres]'.")
+        defaults = {key: value for key, value in _NOTICE_OUTAGES.items() if key not in url.query}
+        super().__init__(url.set(drivername="postgresql+psycopg"), **defaults)
+
+    def prepare_connection(self, raw: Any) -> None:
+        raw.execute(
+            f"SET lock_timeout = '{WRITER_PATIENCE}s';"
+            # A frozen process must not hold the revision row, and so every writer, for ever.
+            "SET idle_in_transaction_session_timeout = '10s';"
+            "SET client_encoding = 'UTF8';"
+            "SELECT set_config('synchronous_commit', 'on', false)"
+            " WHERE current_setting('synchronous_commit') = 'off'"
+        )
+        raw.commit()
+
+    def lock_schema(self, connection: Connection) -> None:
+        connection.execute(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))

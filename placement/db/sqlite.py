@@ -1,0 +1,53 @@
+"""SQLite: one file, in WAL mode, with synchronous commits."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL
+
+from placement.db.backend import WRITER_PATIENCE, Backend
+from placement.errors import SetupError, Unavailable
+
+
+class SQLite(Backend):
+    begin_read = "BEGIN"
+    begin_write = "BEGIN IMMEDIATE"
+
+    def __init__(self, url: URL) -> None:
+        if url.database in (None, "", ":memory:") or url.query.get("mode") == "memory":
+            raise SetupError("An in-memory database cannot be shared by workers. Name a file.")
+        self.path = Path(str(url.database)).expanduser().resolve()
+        super().__init__(URL.create("sqlite", database=str(self.path)), timeout=WRITER_PATIENCE)
+
+    def prepare_connection(self, raw: Any) -> None:
+        raw.execute("PRAGMA synchronous = FULL")
+        raw.execute("PRAGMA foreign_keys = ON")
+        raw.execute("PRAGMA secure_delete = ON")  # Erased secrets must leave the file too.
+
+    @contextmanager
+    def writer_turn(self) -> Iterator[None]:
+        # SQLite's own busy handler polls with growing sleeps, which starves unlucky writers.
+        try:
+            descriptor = os.open(f"{self.path}-turn", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise Unavailable(f"The database cannot be written: {error}") from error
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def prepare_storage(self) -> None:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            # Not `touch`: closing a descriptor would drop this process's SQLite locks.
+            if not self.path.exists():
+                os.close(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600))
+        except OSError as error:
+            raise SetupError(f"Cannot create the database {self.path}: {error.strerror}.") from None
+        with self.writer_turn(), self.engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")

@@ -1,0 +1,24 @@
+"""Tables of the service itself: who may call it, and which process leads."""
+
+from sqlalchemy import Column, Integer, Table, Text
+
+from placement.db.tables.base import Moment, metadata
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    Column("role", Text, nullable=False),
+    Column("project", Text, nullable=False),
+    Column("created_at", Moment, nullable=False),
+    Column("revoked_at", Moment),
+)
+
+leader = Table(
+    "leader",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("holder", Text),
+    Column("expires_at", Moment, nullable=False),
+)
