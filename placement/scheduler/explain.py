@@ -1,0 +1,146 @@
+"""Why nodes were ruled out. A second pass over the filters, made only when someone asks."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from placement.scheduler import filters
+from placement.scheduler.arrange import Arranger, slots_interact
+from placement.scheduler.frames import build_frames
+from placement.scheduler.layout import Mask
+from placement.scheduler.names import DISABLED_BECAUSE
+from placement.scheduler.query import Preference, Query
+from placement.scheduler.search import Candidates, search
+from placement.scheduler.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Removal:
+    rule: str
+    reason: str
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Miss:
+    node: str
+    resource_class: str
+    asked: int
+    free: int
+    capacity: int
+    used: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    nodes: int
+    fit: int
+    removed: list[Removal]
+    """Each node counts once, under the first rule that it failed."""
+    nearest: Miss | None
+    """Of the nodes that lack only room, the one that lacks least."""
+
+    @property
+    def summary(self) -> str:
+        if not self.nodes:
+            return "There are no nodes"
+        counts = [f"{removal.nodes:,} {removal.reason}" for removal in self.removed]
+        if self.fit:
+            counts.append(f"{self.fit:,} with room")
+        text = f"{self.nodes:,} node{'s' * (self.nodes != 1)}: {', '.join(counts)}"
+        if miss := self.nearest:
+            text += f"; nearest is {miss.node} with {miss.free:,} of {miss.asked:,} free"
+            if sum(removal.rule == "capacity" for removal in self.removed) > 1:
+                text += f" ({miss.resource_class})"
+        return text
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"summary": self.summary, **asdict(self)}
+
+
+def explain(snapshot: Snapshot, query: Query) -> Explanation:
+    layout = snapshot.layout
+    options = [np.ones(len(layout.link_root), np.bool_) for _ in query.slots]
+    room_aside = [links.copy() for links in options]
+    alive, short = layout.nodes.copy(), np.zeros(layout.size, np.bool_)
+    tally: Counter[tuple[str, str]] = Counter()
+    for rule in filters.rules(snapshot, query, options):
+        before = alive.copy()
+        for slot in rule.slots:
+            options[slot] &= rule.passes
+            alive &= layout.roots_with(options[slot])
+            if rule.name != "capacity":
+                room_aside[slot] &= rule.passes
+        removed = before & ~alive
+        if rule.name == "capacity":
+            short |= removed
+        if rule.name == "disabled":
+            labels = [snapshot.at(row).labels for row in removed.nonzero()[0]]
+            tally.update((rule.name, own.get(DISABLED_BECAUSE, rule.reason)) for own in labels)
+        else:
+            tally[rule.name, rule.reason] += int(removed.sum())
+    fit = int((alive & _roots_that_fit(snapshot, query)).sum())
+    tally["arrangement", "unable to meet all conditions at once"] = int(alive.sum()) - fit
+    removals = [Removal(rule, reason, count) for (rule, reason), count in tally.items() if count]
+    nearest = _nearest_miss(snapshot, query, room_aside, short)
+    return Explanation(int(layout.nodes.sum()), fit, removals, nearest)
+
+
+def explain_choice(found: Candidates, preference: Preference) -> dict[str, Any]:
+    """What was ruled out, and how each of the rest came by its score."""
+    removals = explain(found.snapshot, found.query).as_dict()
+    return removals | {"strategy": preference.strategy, "scores": found.score_parts()}
+
+
+def could_ever_fit(snapshot: Snapshot, query: Query) -> bool:
+    """Whether it would fit if every node were empty and working."""
+    lasting = tuple(each for each in query.restrictions if not each.passing)
+    patient = replace(query, restrictions=lasting, skip_disabled="none")
+    return len(search(snapshot.emptied(), patient, Preference(), limit=1)) > 0
+
+
+def _roots_that_fit(snapshot: Snapshot, query: Query) -> Mask:
+    frames = build_frames(snapshot, query)
+    fits = np.zeros(snapshot.layout.size, np.bool_)
+    whole = len(frames.fixed) == len(query.slots)
+    if whole and not slots_interact(query) and not query.one_provider_per_tree:
+        fits[frames.roots] = True
+        return fits
+    arranger = Arranger(snapshot, query)
+    for frame, root in enumerate(frames.roots):
+        fits[root] = fits[root] or any(arranger.arrangements(frames.options_in(frame)))
+    return fits
+
+
+def _nearest_miss(
+    snapshot: Snapshot, query: Query, options: list[Mask], short: Mask
+) -> Miss | None:
+    """The node whose worst shortfall, as a share of what was asked, is the smallest."""
+    if not short.any():
+        return None
+    layout = snapshot.layout
+    needs = []  # Class, amount, usable links, and whether they add up or the best one counts.
+    for links, slot in zip(options, query.slots, strict=True):
+        needs += [(name, amount, links, False) for name, amount in slot.resources.items()]
+    for name in sorted(query.contested):
+        askers = [links for each, _, links, _ in needs if each == name]
+        needs.append((name, query.totals[name], np.logical_or.reduce(askers), True))
+    shares = np.zeros((len(needs), layout.size))
+    for share, (name, amount, links, adds_up) in zip(shares, needs, strict=True):
+        free = snapshot.free(name)[layout.link_provider[links]].clip(min=0)
+        (np.add if adds_up else np.maximum).at(share, layout.link_root[links], free / amount)
+    worst = np.where(short, shares.min(axis=0), np.inf)
+    root = int(np.where(worst < 1, worst, -1).argmax())
+    if worst[root] >= 1:
+        return None
+    name, amount, links, adds_up = needs[shares[:, root].argmin()]
+    rows = layout.link_provider[links & (layout.link_root == root)]
+    if not adds_up and len(rows):
+        held = layout.stock(name).capacity[rows] > 0
+        rows = rows[[np.where(held, snapshot.free(name)[rows], -np.inf).argmax()]]
+    capacity, used = layout.stock(name).capacity[rows], snapshot.used(name)[rows]
+    free_there = int((capacity - used).clip(min=0).sum())
+    node = snapshot.at(root).name
+    return Miss(node, name, amount, free_there, int(capacity.sum()), int(used.sum()))

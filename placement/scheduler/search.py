@@ -1,0 +1,166 @@
+"""The search for candidates, from a query to an ordered result."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from placement.scheduler.arrange import Arrangement, Arranger, slots_interact
+from placement.scheduler.frames import Frames, build_frames
+from placement.scheduler.layout import Layout, Rows, Vector
+from placement.scheduler.outlook import Outlook, Rating
+from placement.scheduler.query import DEFAULT_CAP, Preference, Query, SearchTooLarge
+from placement.scheduler.ranking import best_first
+from placement.scheduler.snapshot import Snapshot
+from placement.scheduler.strategies import STRATEGIES
+
+SCORE_DIGITS = 9  # Scores that differ by rounding noise alone must tie.
+MAX_CHOICES = 2_000_000
+"""Candidates times slots: what bounds the memory of one reply."""
+
+Found = tuple[int, Arrangement]
+"""A frame, and one way to fill it."""
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Best first. Candidates are rows of arrays, so that a thousand cost little more than one."""
+
+    snapshot: Snapshot
+    query: Query
+    roots: Rows
+    choices: Rows
+    """A line for each candidate, with a provider's row for each slot."""
+    scores: Vector
+    rating: Rating
+    frames: Rows
+    """Each candidate's position in `rating`."""
+    truncated: bool = False
+    """The cap left some out."""
+
+    def __len__(self) -> int:
+        return len(self.roots)
+
+    def root_uuid(self, index: int) -> str:
+        return self.snapshot.layout.uuids[int(self.roots[index])]
+
+    def providers(self, index: int) -> list[str]:
+        """The UUID that serves each of the query's slots."""
+        return [self.snapshot.layout.uuids[row] for row in self.choices[index].tolist()]
+
+    def allocations(self, index: int) -> dict[str, dict[str, int]]:
+        return allocate(self.query, self.providers(index))
+
+    def score_parts(self) -> list[dict[str, Any]]:
+        """For each candidate: its node, its score, and the figures behind that."""
+        parts = {n: part[self.frames].round(6).tolist() for n, part in self.rating.parts.items()}
+        return [
+            {
+                "node": self.snapshot.at(root).name,
+                "score": float(self.scores[index]),
+                "parts": {name: values[index] for name, values in parts.items()},
+            }
+            for index, root in enumerate(self.roots)
+        ]
+
+
+def allocate(query: Query, providers: Iterable[str]) -> dict[str, dict[str, int]]:
+    """What each provider gives, if these serve the query's slots."""
+    allocations: dict[str, dict[str, int]] = {}
+    for slot, provider in zip(query.slots, providers, strict=True):
+        for name, amount in slot.resources.items():
+            given = allocations.setdefault(provider, {})
+            given[name] = given.get(name, 0) + amount
+    return allocations
+
+
+def search(
+    snapshot: Snapshot,
+    query: Query,
+    preference: Preference,
+    limit: int | None = None,
+    cap: int = DEFAULT_CAP,
+) -> Candidates:
+    layout = snapshot.layout
+    frames = build_frames(snapshot, query)
+    rating = Rating(np.zeros(0), {})
+    if len(frames.roots):
+        rating = STRATEGIES[preference.strategy](Outlook(snapshot, query, frames, preference))
+    scores = rating.scores.clip(0, 1).round(SCORE_DIGITS)
+    bounded = limit is not None and limit <= cap
+    truncated = False
+    if _are_candidates(layout, frames, query) and (bounded or len(scores) <= cap):
+        order = best_first(layout, frames.roots, scores, preference, limit)
+        choices = np.stack([frames.fixed[slot][order] for slot in range(len(query.slots))], axis=1)
+    else:
+        filler = _Filler(snapshot, query, frames, preference)
+        ranked = best_first(layout, frames.roots, scores, preference).tolist()
+        if bounded and preference.randomize.kind != "true":
+            found = list(islice(filler.depth_first(ranked), limit))
+        else:
+            # A uniform sample, too, needs the whole to draw from.
+            found = list(islice(filler.root_by_root(ranked), cap + 1))
+            truncated = len(found) > cap
+            found = sorted(found[:cap], key=lambda entry: entry[0])
+            kept = np.array([frame for frame, _ in found], np.intp)
+            final = best_first(layout, frames.roots[kept], scores[kept], preference, limit)
+            found = [found[position] for position in final.tolist()]
+        order = np.array([frame for frame, _ in found], np.intp)
+        choices = np.array([rows for _, rows in found], np.intp).reshape(-1, len(query.slots))
+    roots = frames.roots[order]
+    return Candidates(snapshot, query, roots, choices, scores[order], rating, order, truncated)
+
+
+def _are_candidates(layout: Layout, frames: Frames, query: Query) -> bool:
+    """Whether every frame is already one whole, valid and distinct candidate: the usual case."""
+    if len(frames.fixed) < len(query.slots) or slots_interact(query):
+        return False
+    if query.one_provider_per_tree and layout.parents != {None}:
+        return False
+    # Sharing providers alone are the same candidate for every root that reaches them.
+    return not all(layout.sharing[providers].any() for providers in frames.fixed.values())
+
+
+class _Filler:
+    """Streams of candidates from frames, each candidate once."""
+
+    def __init__(
+        self, snapshot: Snapshot, query: Query, frames: Frames, preference: Preference
+    ) -> None:
+        self._frames, self._arranger = frames, Arranger(snapshot, query)
+        self._sharing = frozenset(snapshot.layout.sharing.nonzero()[0].tolist())
+        self._shared_only: set[Arrangement] = set()
+        self._choices = 0
+        shuffles = preference.randomize.kind != "false"
+        self._chance = np.random.default_rng(preference.seed) if shuffles else None
+
+    def depth_first(self, frames: Iterable[int]) -> Iterator[Found]:
+        for frame in frames:
+            options = self._frames.options_in(frame)
+            if self._chance:
+                for rows in options:
+                    self._chance.shuffle(rows)
+            for arrangement in self._arranger.arrangements(options):
+                self._choices += len(arrangement)
+                if self._choices > MAX_CHOICES:
+                    raise SearchTooLarge
+                if self._sharing.issuperset(arrangement):
+                    if arrangement in self._shared_only:
+                        continue
+                    self._shared_only.add(arrangement)
+                yield frame, arrangement
+
+    def root_by_root(self, frames: Iterable[int]) -> Iterator[Found]:
+        """The roots take turns, so that wherever the stream is cut, each had its share."""
+        by_root: dict[int, list[int]] = {}
+        for frame in frames:
+            by_root.setdefault(self._frames.roots[frame], []).append(frame)
+        turns = deque(map(self.depth_first, by_root.values()))
+        while turns:
+            stream = turns.popleft()
+            if found := next(stream, None):
+                yield found
+                turns.append(stream)
