@@ -1,0 +1,139 @@
+"""The way into the ledger: current state for readers, one transaction at a time for writers."""
+
+import copy
+import itertools
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from sqlalchemy import Connection, bindparam, delete, insert, update
+
+from placement.db.database import Database
+from placement.db.tables.ledger import providers, revision
+from placement.ledger.provider_rows import all_columns, usage_columns
+from placement.ledger.replica import Replica, State
+from placement.ledger.vocabulary import Vocabulary, read_vocabulary
+from placement.scheduler.model import Provider
+from placement.scheduler.snapshot import Snapshot
+from placement.units import Clock
+
+_SET_HEAD = update(revision).where(revision.c.id == 1)
+_RAISE_REVISION = _SET_HEAD.values(number=revision.c.number + 1).returning(revision)
+_INSERT_PROVIDER = insert(providers)
+_UPDATE_PROVIDER = update(providers).where(providers.c.uuid == bindparam("key"))
+
+
+class Reading:
+    """One consistent view: the tables through `connection`, the providers in memory."""
+
+    def __init__(self, connection: Connection, state: State, now: float) -> None:
+        self.connection, self.state, self.now = connection, state, now
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.state.snapshot
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.state.vocabulary
+
+    @property
+    def revision(self) -> int:
+        return self.state.revision
+
+
+class Transaction(Reading):
+    """The only writer anywhere, until it ends. Its snapshot shows its own writes."""
+
+    def __init__(self, connection: Connection, state: State, now: float) -> None:
+        super().__init__(connection, state, now)
+        self._stamp = secrets.randbits(61)
+        self.positions = itertools.count()
+        """With `revision`, numbers things in the order of their commits."""
+
+    def put(self, provider: Provider) -> Provider:
+        """Store a provider as given. The rules are in `ledger.providers` and `.allocations`."""
+        provider = replace(provider, stamp=self._stamp, updated_at=self.now)
+        before = self.snapshot.providers.get(provider.uuid)
+        alike = before and (before.shape(), before.labels) == (provider.shape(), provider.labels)
+        columns = usage_columns(provider) if alike else all_columns(provider)
+        columns["revision"] = self.revision
+        if before:
+            self.connection.execute(_UPDATE_PROVIDER, columns | {"key": provider.uuid})
+        else:
+            self.connection.execute(_INSERT_PROVIDER, columns | {"uuid": provider.uuid})
+        self.state = self.state.updated(self.revision, [provider])
+        return provider
+
+    def remove(self, uuid: str) -> None:
+        self.connection.execute(delete(providers).where(providers.c.uuid == uuid))
+        self.state = self.state.updated(self.revision, (), [uuid])
+
+    def reread_vocabulary(self) -> None:
+        self.state = replace(self.state, vocabulary=read_vocabulary(self.connection, self._stamp))
+
+    @contextmanager
+    def attempt(self, *, keep: bool = True) -> Iterator[None]:
+        """A part that is undone alone if it raises, or in any case with `keep` off."""
+        before, kept = self.state, False
+        self.connection.exec_driver_sql("SAVEPOINT attempt")
+        try:
+            yield
+            kept = keep
+        finally:
+            if not self.connection.invalidated:
+                if not kept:
+                    self.state = before
+                    self.connection.exec_driver_sql("ROLLBACK TO SAVEPOINT attempt")
+                self.connection.exec_driver_sql("RELEASE SAVEPOINT attempt")
+
+
+class _Discard(Exception):
+    pass
+
+
+class Books:
+    def __init__(self, database: Database, clock: Clock = time.time) -> None:
+        self.database, self.clock = database, clock
+        self._replica = Replica(database)
+        self._fence: Callable[[Transaction], None] | None = None
+
+    def fenced(self, check: Callable[[Transaction], None]) -> "Books":
+        """The same books, where every write must first pass `check`."""
+        books = copy.copy(self)
+        books._fence = check
+        return books
+
+    def current(self) -> State:
+        """The providers and vocabulary, with every write that was acknowledged before now."""
+        return self._replica.current()
+
+    @contextmanager
+    def read(self) -> Iterator[Reading]:
+        with self.database.read() as connection:
+            state = self._replica.state = self._replica.seen_by(connection)
+            yield Reading(connection, state, self.clock())
+
+    @contextmanager
+    def write(self, *, dry_run: bool = False) -> Iterator[Transaction]:
+        """Commit on leaving, unless there was an exception or this is a dry run."""
+        with suppress(_Discard):
+            with self.database.write() as connection:
+                # One locked row, not a sequence: those commit out of order.
+                head = connection.execute(_RAISE_REVISION).one()
+                state = self._replica.state
+                if not state.matches(head):
+                    state = replace(self._replica.seen_by(connection), revision=head.number - 1)
+                    self._replica.state = state
+                tx = Transaction(connection, state.updated(head.number, ()), self.clock())
+                if self._fence:
+                    self._fence(tx)
+                yield tx
+                if dry_run:
+                    raise _Discard
+                if not tx.state.matches(head):
+                    sums = {"checksum": tx.state.checksum, "vocabulary_stamp": tx.vocabulary.stamp}
+                    connection.execute(_SET_HEAD, sums)
+            self._replica.state = tx.state

@@ -1,0 +1,83 @@
+"""Reading consumers, and what they hold."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from placement.db.database import Record
+from placement.db.tables.ledger import allocations, consumers
+
+_HOLDINGS = select(
+    consumers, allocations.c.provider_uuid, allocations.c.resource_class, allocations.c.amount
+).join_from(consumers, allocations)
+_ONE = _HOLDINGS.where(consumers.c.uuid == bindparam("uuid"))
+_SEVERAL = _HOLDINGS.where(consumers.c.uuid.in_(bindparam("uuids", expanding=True)))
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """A consumer exists only while it holds something."""
+
+    uuid: str
+    project: str
+    user: str
+    type: str | None
+    owner: str | None
+    """Who manages it; None for a consumer made through the Placement API."""
+    generation: int
+    updated_at: float
+    revision: int
+    """The revision that last wrote it."""
+    allocations: dict[str, dict[str, int]] = field(default_factory=dict)
+
+
+@dataclass
+class Usage:
+    consumers: int = 0
+    resources: dict[str, int] = field(default_factory=dict)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        names = self.resources | other.resources
+        summed = {n: self.resources.get(n, 0) + other.resources.get(n, 0) for n in names}
+        return Usage(self.consumers + other.consumers, summed)
+
+
+def get(connection: Connection, uuid: str) -> Consumer | None:
+    return _assemble(connection.execute(_ONE, {"uuid": uuid})).get(uuid)
+
+
+def get_many(connection: Connection, uuids: Collection[str]) -> dict[str, Consumer]:
+    if len(uuids) == 1:
+        return _assemble(connection.execute(_ONE, {"uuid": next(iter(uuids))}))
+    return _assemble(connection.execute(_SEVERAL, {"uuids": list(uuids)}))
+
+
+def on_providers(connection: Connection, uuids: Collection[str]) -> dict[str, Consumer]:
+    """Whoever holds anything on these providers, with all that they hold anywhere."""
+    there = select(allocations.c.consumer_uuid).where(allocations.c.provider_uuid.in_(uuids))
+    return _assemble(
+        connection.execute(_HOLDINGS.where(consumers.c.uuid.in_(there.correlate(None))))
+    )
+
+
+def usage_by_type(
+    connection: Connection, project: str, user: str | None = None
+) -> dict[str | None, Usage]:
+    whose = [consumers.c.project == project, *([consumers.c.user == user] if user else [])]
+    kind, name = consumers.c.type, allocations.c.resource_class
+    counts = select(kind, func.count()).where(*whose).group_by(kind)
+    usages = {row[0]: Usage(row[1]) for row in connection.execute(counts)}
+    sums = select(kind, name, func.sum(allocations.c.amount)).join_from(consumers, allocations)
+    for row in connection.execute(sums.where(*whose).group_by(kind, name)):
+        usages[row[0]].resources[row[1]] = int(row[2])
+    return usages
+
+
+def _assemble(rows: Iterable[Record]) -> dict[str, Consumer]:
+    found: dict[str, Consumer] = {}
+    for *head, provider, resource_class, amount in rows:
+        if head[0] not in found:
+            found[head[0]] = Consumer(*head)
+        found[head[0]].allocations.setdefault(provider, {})[resource_class] = amount
+    return found
