@@ -1,0 +1,1 @@
+"""The config file. `settings` says what it holds, and `load` reads it."""

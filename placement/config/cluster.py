@@ -1,0 +1,162 @@
+"""The settings of one Proxmox cluster."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from dataclasses import fields as dataclass_fields
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from marshmallow import ValidationError, fields
+from marshmallow.validate import Length, Range, Regexp
+
+from placement.config.section import Location, setting, table, tables_by_name
+from placement.forms import Count, Duration, Flag, Several, Size, Text
+from placement.scheduler.names import custom_name
+from placement.units import GIB, MIB
+
+_TOKEN = re.compile(r"[^\s!]+@[^\s@!]+![^\s=]+=\S+")
+_PLAIN_NAME = Regexp(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}\Z", error="Use letters, digits, . _ and -.")
+
+
+class ProxmoxUrl(Text):
+    """`https://host:port`, from a bare host name or an address copied out of a browser."""
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> str:
+        text = super()._deserialize(value, *args, **kwargs)
+        try:
+            url = urlsplit(text if "://" in text else f"https://{text}")
+            port = url.port or 8006
+        except ValueError:
+            raise ValidationError("Not a URL such as https://pve1.example.org:8006.") from None
+        if url.scheme != "https" or not url.hostname or url.username or " " in url.hostname:
+            raise ValidationError("Must be an https URL such as https://pve1.example.org:8006.")
+        return f"https://{f'[{url.hostname}]' if ':' in url.hostname else url.hostname}:{port}"
+
+
+def _ratio() -> fields.Float:
+    return fields.Float(validate=Range(0, 1000, min_inclusive=False))
+
+
+def _percent() -> fields.Float:
+    return fields.Float(validate=Range(0, 100, min_inclusive=False))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capacity:
+    """How much of a node is offered. None leaves it to the cluster, then to `DEFAULT_CAPACITY`."""
+
+    cpu_ratio: float | None = setting(_ratio(), None)
+    memory_ratio: float | None = setting(_ratio(), None)
+    disk_ratio: float | None = setting(_ratio(), None)
+    reserved_cpus: int | None = setting(Count(), None)
+    reserved_memory_mb: int | None = setting(Size(MIB), None)
+    reserved_disk_gb: int | None = setting(Size(GIB), None)
+    max_cpu_percent: float | None = setting(_percent(), None)
+    max_memory_percent: float | None = setting(_percent(), None)
+    max_disk_percent: float | None = setting(_percent(), None)
+    max_load: tuple[float, ...] | None = setting(
+        Several(fields.Float(validate=Range(0)), validate=Length(equal=3)), None
+    )
+    main_storage: str | None = setting(Text(), None)
+
+    def overlaid(self, other: "Capacity") -> "Capacity":
+        values = {field.name: getattr(other, field.name) for field in dataclass_fields(Capacity)}
+        return replace(self, **{name: value for name, value in values.items() if value is not None})
+
+
+DEFAULT_CAPACITY = Capacity(
+    cpu_ratio=4.0,
+    memory_ratio=1.0,
+    disk_ratio=1.0,
+    reserved_cpus=0,
+    reserved_memory_mb=0,
+    reserved_disk_gb=0,
+    max_cpu_percent=100.0,
+    max_memory_percent=100.0,
+    max_disk_percent=100.0,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumaCell:
+    cpus: int = setting(Count(1))
+    memory_mb: int = setting(Size(MIB, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeSettings(Capacity):
+    numa: tuple[NumaCell, ...] = setting(Several(table(NumaCell)), ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSettings(Capacity):
+    name: str = setting(Text(validate=_PLAIN_NAME))
+    urls: tuple[str, ...] = setting(Several(ProxmoxUrl(), validate=Length(1)))
+    token: str | None = setting(Text(1000), None, secret=True)
+    token_file: str | None = setting(Location(), None)
+    user: str | None = setting(Text(), None)
+    realm: str = setting(Text(), "pam")
+    password: str | None = setting(fields.String(), None, secret=True)
+    ca_file: str | None = setting(Location(), None)
+    verify_tls: bool = setting(Flag(), True)
+    timeout: float = setting(Duration(0.1), 35.0)
+    retries: int = setting(Count(0, 100), 2)
+    retry_wait: float = setting(Duration(), 1.0)
+
+    nodes: tuple[str, ...] | None = setting(Several(Text(), validate=Length(1)), None)
+    node: Mapping[str, NodeSettings] = setting(tables_by_name(NodeSettings), {})
+    pools: Mapping[str, tuple[str, ...]] = setting(
+        fields.Dict(keys=Text(200), values=Several(Text())), {}
+    )
+    vmid_range: tuple[int, ...] = setting(
+        Several(Count(100, 999_999_999), validate=Length(equal=2)), (10000, 19999)
+    )
+    vmid_cooldown: float = setting(Duration(), 600.0)
+    max_guests: int | None = setting(Count(), None)
+
+    sync_interval: float = setting(Duration(0.1), 10.0)
+    stale_after: float | None = setting(Duration(0.1), None)
+    vanish_grace: float = setting(Duration(), 300.0)
+    follow_after: float = setting(Duration(), 300.0)
+    count_stopped_guests: bool = setting(Flag(), True)
+    unlimited_container_cpus: int = setting(Count(), 1)
+
+    allow_create: bool = setting(Flag(), False)
+    allow_destroy: bool = setting(Flag(), False)
+    allow_migrate: bool = setting(Flag(), False)
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.token, self.token_file, self.user or self.password))) != 1:
+            raise ValueError("Give exactly one of token, token_file, or user with password.")
+        if bool(self.user) != bool(self.password):
+            raise ValueError("user and password go together.")
+        token = self.api_token()
+        if token is not None and not _TOKEN.fullmatch(token):
+            key = "token" if self.token else "The text in token_file"
+            raise ValueError(f"{key} must look like user@realm!name=secret.")
+        if self.vmid_range[0] > self.vmid_range[1]:
+            raise ValueError("vmid_range must be [lowest, highest].")
+        if self.staleness <= self.sync_interval:
+            raise ValueError("stale_after must be longer than sync_interval.")
+        if len({custom_name("POOL", name) for name in self.pools}) < len(self.pools):
+            raise ValueError("pools has two names that differ only in case or punctuation.")
+
+    @property
+    def staleness(self) -> float:
+        """How old the last healthy round may be before claims are refused."""
+        return self.stale_after or max(120.0, 3 * self.sync_interval)
+
+    def api_token(self) -> str | None:
+        text = self.token
+        if self.token_file:
+            text = Path(self.token_file).read_text("utf-8-sig", "replace")
+        return text and text.strip().removeprefix("PVEAPIToken=")
+
+    def capacity_of(self, node: str) -> Capacity:
+        return DEFAULT_CAPACITY.overlaid(self).overlaid(self.settings_of(node))
+
+    def settings_of(self, node: str) -> NodeSettings:
+        own = (each for name, each in self.node.items() if name.lower() == node.lower())
+        return next(own, NodeSettings())

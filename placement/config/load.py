@@ -1,0 +1,80 @@
+"""Reads the config file, and notices when it changes."""
+
+import codecs
+import logging
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from marshmallow import ValidationError
+
+from placement.config.section import config_folder, schema_of
+from placement.config.settings import Settings
+from placement.errors import SetupError
+from placement.forms import problems
+
+log = logging.getLogger(__name__)
+
+
+def parse_settings(values: Mapping[str, Any], source: str = "The settings") -> Settings:
+    try:
+        settings: Settings = schema_of(Settings)().load(values)
+    except ValidationError as error:
+        raise SetupError(f"{source}: {' '.join(problems(error.messages))}") from None
+    return settings
+
+
+class Config:
+    """The settings in force: a file's, under those given on the command line."""
+
+    def __init__(self, path: Path | None = None, **overrides: Any) -> None:
+        self.path = path.resolve() if path else None
+        self._overrides = {key: value for key, value in overrides.items() if value is not None}
+        self._version = self._file_version()
+        self._settings = self._read()
+
+    @property
+    def settings(self) -> Settings:
+        """Follows edits of the file. A bad edit is logged, and the last good settings stay."""
+        version = self._file_version()
+        if version != self._version:
+            self._version = version
+            try:
+                self._settings = self._read()
+                log.info("Read %s again.", self.path)
+            except SetupError as error:
+                log.error("Keeping the last good settings. %s", error)
+        return self._settings
+
+    def _file_version(self) -> object:
+        try:
+            status = self.path.stat() if self.path else None
+        except OSError:
+            return None
+        return status and (status.st_ino, status.st_mtime_ns, status.st_size)
+
+    def _read(self) -> Settings:
+        if self.path is None:
+            return parse_settings(self._overrides)
+        values = _read_toml(self.path)
+        kept = {key: value for key, value in values.items() if key.lower() not in self._overrides}
+        reset = config_folder.set(self.path.parent)
+        try:
+            return parse_settings(kept | self._overrides, str(self.path))
+        finally:
+            config_folder.reset(reset)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{path} is not UTF-8 text, at line {line}. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{path} is not valid TOML: {error}.") from None
