@@ -1,0 +1,61 @@
+"""Arithmetic on allocations."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from placement.scheduler.model import Allocations
+from placement.scheduler.names import DISK_GB
+from placement.scheduler.snapshot import Snapshot
+
+Relocation = Mapping[str, Mapping[str, str]]
+"""By provider and class, the provider that takes it over."""
+
+
+def total(several: Iterable[Allocations]) -> dict[str, dict[str, int]]:
+    summed: dict[str, dict[str, int]] = {}
+    for allocations in several:
+        for provider, name, amount in entries(allocations):
+            held = summed.setdefault(provider, {})
+            held[name] = held.get(name, 0) + amount
+    return summed
+
+
+def entries(allocations: Allocations) -> list[tuple[str, str, int]]:
+    return [(p, name, n) for p, held in allocations.items() for name, n in held.items() if n > 0]
+
+
+def relocate(allocations: Allocations, relocation: Relocation) -> Allocations:
+    moved = ((relocation.get(p, {}).get(name, p), name, n) for p, name, n in entries(allocations))
+    return total({provider: {name: amount}} for provider, name, amount in moved)
+
+
+def covering(reserved: Allocations, actual: Allocations | None) -> Allocations:
+    """What a claim with a guest is charged: all that the guest takes, and no less than was claimed.
+
+    Only the shortfall of each class is added, so a disk that was built on another storage than
+    the claimed one is not counted twice.
+    """
+    actual = actual or {}
+    elsewhere: dict[str, int] = {}
+    for provider, name, amount in entries(actual):
+        beyond = amount - reserved.get(provider, {}).get(name, 0)
+        # Beyond the claim on its own storage is a larger disk, not the claimed one gone astray.
+        if beyond > 0 and not (name == DISK_GB and name in reserved.get(provider, {})):
+            elsewhere[name] = elsewhere.get(name, 0) + beyond
+    charged: list[Allocations] = [actual]
+    for provider, name, amount in entries(reserved):
+        shortfall = max(0, amount - actual.get(provider, {}).get(name, 0))
+        met = min(shortfall, elsewhere.get(name, 0))
+        elsewhere[name] = elsewhere.get(name, 0) - met
+        charged.append({provider: {name: shortfall - met}})
+    return total(charged)
+
+
+def without(snapshot: Snapshot, allocations: Allocations) -> Snapshot:
+    """For searches only: the snapshot as if these were released."""
+    lighter = []
+    for uuid, held in allocations.items():
+        provider = snapshot.providers[uuid]
+        used = {name: amount - held.get(name, 0) for name, amount in provider.used.items()}
+        lighter.append(replace(provider, used=used))
+    return snapshot.updated(lighter)

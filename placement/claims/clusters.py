@@ -1,0 +1,95 @@
+"""How well sync sees each cluster. Staleness is judged when asked, so a dead leader shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from placement.claims import places
+from placement.config.settings import Settings
+from placement.db.records import Records
+from placement.db.tables.claims import clusters
+from placement.errors import Unavailable
+from placement.ledger.books import Books
+from placement.scheduler.query import Restriction
+from placement.scheduler.snapshot import Snapshot
+from placement.units import format_duration
+
+_EVERY_CLUSTER = select(clusters)
+
+
+class ClusterStale(Unavailable):
+    code = "placement.cluster_stale"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    checked_at: float | None = None
+    """When the last round began."""
+    healthy_at: float | None = None
+    """When the last round with a fit view began."""
+    stale_at: float | None = None
+    """From when claims are refused, unless a healthy round comes first."""
+    problem: str | None = None
+    """Why the last round's view was unfit."""
+    warnings: Sequence[str] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def state(self, now: float) -> str:
+        return "stale" if self.staleness(now) else "failing" if self.problem else "ok"
+
+    def staleness(self, now: float) -> str | None:
+        """Why its books cannot be trusted now, if they cannot."""
+        if self.stale_at is not None and now < self.stale_at:
+            return None
+        if self.healthy_at is None:
+            cause = self.problem or "Its first round has not finished."
+            return f"The cluster {self.name} has had no healthy sync yet. {cause}"
+        cause = self.problem or "No round has finished since; is the service's leader running?"
+        age = format_duration(max(0, now - self.healthy_at))
+        return f"The last healthy sync of the cluster {self.name} was {age} ago. {cause}"
+
+
+CLUSTERS = Records(clusters, Cluster)
+
+
+def known(connection: Connection, settings: Settings) -> dict[str, Cluster]:
+    """Those in the config, synced or not, and those that only the books remember."""
+    stored = {cluster.name: cluster for cluster in CLUSTERS.all(connection)}
+    return {name: Cluster(name) for name in settings.cluster} | stored
+
+
+def closed_to_claims(
+    connection: Connection, snapshot: Snapshot, settings: Settings, now: float
+) -> dict[str, str]:
+    """The clusters that take no claims now, each with the cause."""
+    if not settings.clusters and not _has_managed_providers(snapshot):
+        return {}
+    causes = {
+        name: cluster.staleness(now)
+        if name in settings.cluster
+        else f"The cluster {name} is not in the config."
+        for name, cluster in known(connection, settings).items()
+    }
+    return {name: cause for name, cause in causes.items() if cause}
+
+
+def stale_restrictions(books: Books, snapshot: Snapshot) -> tuple[Restriction, ...]:
+    """Keeps candidates off the clusters that have not been seen for too long."""
+    if not _has_managed_providers(snapshot):
+        return ()
+    stored = [Cluster(*row) for row in books.database.fetch(_EVERY_CLUSTER)]
+    return tuple(unseen(snapshot, each.name) for each in stored if each.staleness(books.clock()))
+
+
+def unseen(snapshot: Snapshot, cluster: str) -> Restriction:
+    reason = f"in {cluster}, which has not been seen for too long"
+    return Restriction(
+        "stale", reason, places.of_cluster(snapshot, cluster), keep=False, passing=True
+    )
+
+
+def _has_managed_providers(snapshot: Snapshot) -> bool:
+    return any(snapshot.layout.by_owner)

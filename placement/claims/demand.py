@@ -1,0 +1,145 @@
+"""A claim's request, as a query for the scheduler."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from placement.claims import groups, places
+from placement.claims.record import Claim, Part, make_part
+from placement.claims.request import ClaimRequest
+from placement.config.scheduling import overridden
+from placement.config.settings import Settings, look_up
+from placement.errors import Invalid
+from placement.ledger.books import Reading
+from placement.ledger.vocabulary import Kind
+from placement.scheduler.names import CELL_CLASSES, DISK_GB, NUMA_MEMORY_MB, NUMA_VCPU
+from placement.scheduler.query import Clauses, Group, Preference, Query, Restriction, Slot
+from placement.scheduler.search import Candidates
+from placement.scheduler.snapshot import Snapshot
+
+CELL_KEY = "_cell"
+DISK_KEY = "_disk"
+_STORAGE_PREFIX = "CUSTOM_STORAGE_"
+
+Limits = tuple[tuple[str, Restriction], ...]
+
+
+def slot_key(slot: Slot) -> str:
+    """Names a part of a claim: by its class, or as `_cell`, `_disk0`, `_disk1` and so on."""
+    return slot.group.suffix or next(iter(slot.resources))
+
+
+def parts_of(found: Candidates) -> dict[str, Part]:
+    """Those of the best candidate."""
+    served = zip(found.query.slots, found.providers(0), strict=True)
+    return {
+        slot_key(slot): make_part(found.snapshot, uuid, slot.resources) for slot, uuid in served
+    }
+
+
+def sized(tx: Reading, request: ClaimRequest) -> Query:
+    """What the claim takes, wherever it stands."""
+    tx.vocabulary.check(Kind.CLASS, request.resources)
+    wanted = [Group("", request.resources, only=on_storage(tx.snapshot, request.storage))]
+    for index, disk in enumerate(request.disks):
+        only = on_storage(tx.snapshot, disk.storage)
+        wanted.append(Group(f"{DISK_KEY}{index}", {DISK_GB: disk.size}, only=only))
+    if request.numa:
+        pinned = {CELL_CLASSES[c]: n for c, n in request.resources.items() if c in CELL_CLASSES}
+        wanted.append(Group(CELL_KEY, pinned))
+    return Query(tuple(wanted), nodes_only=True)
+
+
+def constrained(
+    tx: Reading, settings: Settings, claim: Claim, request: ClaimRequest, query: Query
+) -> tuple[Query, Preference]:
+    """The query, under the claim's limits on where it may stand, and how it likes to choose."""
+    required, forbidden = _traits(tx, request.required)
+    main, *rest = query.groups
+    # A node has its main storage's trait, and must not pass for it while the disk goes elsewhere.
+    only = main.only + tuple(_storage_traits(tx.snapshot, required))
+    main = replace(main, required=required, forbidden=forbidden, only=only)
+    restrictions = (*query.restrictions, *_named_places(tx.snapshot, settings, request))
+    query = replace(query, groups=(main, *rest), restrictions=restrictions)
+    tx.vocabulary.check(Kind.CLASS, [*(request.weights or ()), *(request.keep_room_for or ())])
+    preference = overridden(settings.scheduler.preference, vars(request))
+    return groups.applied(tx, claim, request.group, query, preference)
+
+
+def open_nodes_only(query: Query) -> Query:
+    """For a claim that arrives on a node, as opposed to one that is there already."""
+    return replace(query, skip_disabled="all", skip_set_aside=True)
+
+
+def in_place(query: Query, claim: Claim) -> Query:
+    """The query, held to the claim's node, and each part that it has to its provider."""
+
+    def pinned(group: Group) -> Group:
+        keys = {name: group.suffix or name for name in group.resources}
+        pins = [
+            (name, _staying(claim.parts[key])) for name, key in keys.items() if key in claim.parts
+        ]
+        return replace(group, only=(*group.only, *pins))
+
+    here = Restriction("in_place", f"other than {claim.node}", frozenset([claim.root_uuid or ""]))
+    restrictions = (here, *query.restrictions)
+    return replace(query, groups=tuple(map(pinned, query.groups)), restrictions=restrictions)
+
+
+def on_storage(snapshot: Snapshot, name: str | None) -> Limits:
+    if name is None:
+        return ()
+    uuids = places.storages_named(snapshot, name)
+    return ((DISK_GB, Restriction("storage", f"without the storage {name}", uuids)),)
+
+
+def _staying(part: Part) -> Restriction:
+    reason = f"unable to keep its {', '.join(part['resources'])} where it is"
+    return Restriction("in_place", reason, frozenset([part["provider"]]))
+
+
+def _named_places(
+    snapshot: Snapshot, settings: Settings, request: ClaimRequest
+) -> Iterator[Restriction]:
+    if request.cluster:
+        name, _ = look_up("cluster", request.cluster, settings.cluster)
+        yield Restriction(
+            "cluster", f"outside the cluster {name}", places.of_cluster(snapshot, name)
+        )
+    if request.nodes:
+        uuids = places.nodes_named(snapshot, request.nodes)
+        yield Restriction("nodes", "not among those named", uuids)
+
+
+def _traits(tx: Reading, terms: tuple[str, ...]) -> tuple[Clauses, frozenset[str]]:
+    required, forbidden = [], set()
+    for term in map(str.upper, terms):
+        names = [name.strip() for name in term.removeprefix("IN:").split(",")]
+        if term.startswith("IN:"):
+            required.append(frozenset(names))
+        else:
+            forbidden |= {name[1:].strip() for name in names if name.startswith("!")}
+            required += [frozenset([name]) for name in names if not name.startswith("!")]
+    tx.vocabulary.check(Kind.TRAIT, sorted(forbidden.union(*required)))
+    if any(clause <= forbidden for clause in required):
+        raise Invalid("required both requires and forbids a trait.")
+    return tuple(required), frozenset(forbidden)
+
+
+def _storage_traits(snapshot: Snapshot, required: Clauses) -> Iterator[tuple[str, Restriction]]:
+    layout = snapshot.layout
+    for clause in required:
+        if all(trait.startswith(_STORAGE_PREFIX) for trait in clause):
+            uuids = frozenset(layout.uuid_objects[layout.with_any_trait(clause)])
+            yield DISK_GB, Restriction("required", f"without {' or '.join(sorted(clause))}", uuids)
+
+
+def disks_of(parts: Mapping[str, Part]) -> list[Part]:
+    return [part for key, part in parts.items() if key.startswith(DISK_KEY)]
+
+
+def numa_option(cell: Part) -> str:
+    """Proxmox's `numaN` value that binds a VM to the cell of this part."""
+    cpus, memory = cell["resources"].get(NUMA_VCPU, 1), cell["resources"].get(NUMA_MEMORY_MB)
+    span = f"0-{cpus - 1}" if cpus > 1 else "0"
+    size = f",memory={memory}" if memory else ""
+    return f"cpus={span},hostnodes={cell['cell']}{size},policy=bind"

@@ -1,0 +1,50 @@
+"""What was done, by whom and why. An event commits with the deed, or not at all."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, select, tuple_
+
+from placement.db.records import Records
+from placement.db.tables.claims import events
+from placement.ledger.books import Transaction
+
+
+@dataclass(frozen=True)
+class Event:
+    revision: int
+    position: int
+    at: float
+    who: str
+    action: str
+    subject: str
+    """A claim's name, `cluster/vmid`, or a node's name."""
+    project: str | None
+    why: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.revision}.{self.position}"
+
+
+EVENTS = Records(events, Event)
+
+
+def record(
+    tx: Transaction, who: str, action: str, subject: str, why: str, project: str | None = None
+) -> None:
+    event = Event(tx.revision, next(tx.positions), tx.now, who, action, subject, project, why)
+    EVENTS.add(tx.connection, event)
+
+
+def newest(
+    connection: Connection, limit: int, before: tuple[int, int] | None = None, **equal: str
+) -> list[Event]:
+    order = (events.c.revision, events.c.position)
+    query = select(events).filter_by(**equal).order_by(*(each.desc() for each in order))
+    if before:
+        query = query.where(tuple_(*order) < before)
+    return [Event(*row) for row in connection.execute(query.limit(limit))]
+
+
+def prune(tx: Transaction, retention: float) -> None:
+    tx.connection.execute(delete(events).where(events.c.at < tx.now - retention))

@@ -1,0 +1,54 @@
+"""Affinity groups. Members are read inside the claim's transaction, so a policy cannot race."""
+
+from collections import Counter
+from dataclasses import replace
+
+from sqlalchemy import select
+
+from placement.claims.record import HOLDING, Claim
+from placement.claims.request import GroupRequest, parse
+from placement.db.tables.claims import claims, moves
+from placement.errors import Conflict
+from placement.ledger.books import Reading
+from placement.scheduler.query import Preference, Query, Restriction
+
+
+def applied(
+    tx: Reading, claim: Claim, group: GroupRequest | None, query: Query, preference: Preference
+) -> tuple[Query, Preference]:
+    """The query and preference, with the group's policy added."""
+    if group is None or not (taken := _members_by_node(tx, claim, group)):
+        return query, preference
+    together = "anti" not in group.policy
+    if group.policy.startswith("soft"):
+        demerits = {node: -count if together else count for node, count in taken.items()}
+        return query, replace(preference, demerits=demerits)
+    where = "away from" if together else "already holding a member of"
+    reason = f"{where} the {group.policy} group {group.name}"
+    rule = Restriction("group", reason, frozenset(taken), keep=together, passing=True)
+    return replace(query, restrictions=(*query.restrictions, rule)), preference
+
+
+def _members_by_node(tx: Reading, claim: Claim, group: GroupRequest) -> Counter[str]:
+    """The other members. One that is moving is on both its nodes."""
+    others = (
+        claims.c.project == claim.project,
+        claims.c.group == group.name,
+        claims.c.uuid != claim.uuid,
+        claims.c.state.in_(HOLDING),
+    )
+    sample = tx.connection.scalar(select(claims.c.request).where(*others).limit(1))
+    if sample is None:
+        return Counter()
+    if (theirs := parse(sample).group) and theirs.policy != group.policy:
+        raise Conflict(
+            f"The group {group.name} has the policy {theirs.policy}, not {group.policy}.",
+            code="placement.group_policy_differs",
+        )
+    moving = (moves.c.consumer_uuid == claims.c.uuid) & (moves.c.state == "moving")
+    where = select(claims.c.root_uuid, moves.c.target_uuid).select_from(
+        claims.outerjoin(moves, moving)
+    )
+    return Counter(
+        node for row in tx.connection.execute(where.where(*others)) for node in row if node
+    )

@@ -1,0 +1,198 @@
+"""Making a claim, repeating it, changing it, and giving it up."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+from uuid import uuid4
+
+from placement.claims import charges, choosing, demand, guests, identifiers, moves, quotas, record
+from placement.claims.choosing import NoRoom
+from placement.claims.guests import GUESTS
+from placement.claims.record import CLAIMS, Claim, State
+from placement.claims.request import ClaimRequest, to_keep
+from placement.config.settings import Settings, look_up
+from placement.errors import Conflict, Invalid
+from placement.ledger import allocations, consumers
+from placement.ledger.books import Transaction
+from placement.scheduler.explain import explain_choice
+from placement.scheduler.query import Preference, Query
+from placement.scheduler.search import search
+
+MARKER_PREFIX = "pve-placement:"
+
+
+@dataclass(frozen=True)
+class Order:
+    """One PUT of a claim."""
+
+    project: str
+    name: str
+    user: str
+    request: ClaimRequest
+    sent: Mapping[str, Any]
+    explain: bool = False
+
+    def __post_init__(self) -> None:
+        name = self.name
+        if not (0 < len(name) <= 200 and name.isprintable()) or "/" in name or not name.strip(". "):
+            raise Invalid("A claim's name has 1 to 200 printable characters, and no slash.")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    claim: Claim
+    is_new: bool = False
+    explanation: Mapping[str, Any] | None = None
+
+
+class CannotChange(Conflict):
+    code = "placement.claim_cannot_change"
+
+
+def put(tx: Transaction, settings: Settings, order: Order) -> Outcome:
+    """A refusal is an exception, which undoes the transaction, so it holds nothing."""
+    existing = CLAIMS.one(tx.connection, project=order.project, name=order.name)
+    with quotas.enforced(tx, settings, [order.project]):
+        if existing is None:
+            return _create(tx, settings, order)
+        return Outcome(_repeat(tx, settings, existing, order))
+
+
+def release(tx: Transaction, claim: Claim, who: str, why: str) -> None:
+    """Forget a claim. If its guest exists, all that the guest uses passes to sync."""
+    moves.forget(tx, claim.uuid)
+    writes = [claim.write({})]
+    guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)
+    if guest and guest.missing_since is not None:
+        guests.forget(tx, guest)
+    elif guest:
+        writes.append(guest.own_write(claim.reserved if guest.charge is None else guest.charge))
+        guests.save(tx, replace(guest, consumer_uuid=guest.own_consumer))
+        guests.inherit_identifiers(tx, guest, identifiers.held_by(tx.connection, claim.uuid))
+        why += f" The guest {guest.label} still exists, and stays counted."
+    allocations.write(tx, writes, facts=True)
+    identifiers.hold_exactly(tx, claim.uuid)
+    CLAIMS.remove(tx.connection, claim)
+    record.note(tx, claim, who, "released", why)
+
+
+def _create(tx: Transaction, settings: Settings, order: Order) -> Outcome:
+    request = order.request
+    claim = Claim(
+        uuid=str(uuid4()),
+        project=order.project,
+        name=order.name,
+        user=order.user,
+        request=to_keep(order.sent),
+        state=State.HELD,
+        marker=MARKER_PREFIX + secrets.token_hex(16),
+        group=request.group.name if request.group else None,
+        created_at=tx.now,
+    )
+    if request.cluster:
+        choosing.check_open(tx, settings, look_up("cluster", request.cluster, settings.cluster)[0])
+    query, preference = demand.constrained(tx, settings, claim, request, demand.sized(tx, request))
+    choice = choosing.choose(tx, settings, demand.open_nodes_only(query), preference)
+    claim = claim.standing_on(tx.snapshot, choice.found.root_uuid(0), demand.parts_of(choice.found))
+    claim = replace(claim, vmid=choice.vmid, deadline=_deadline(tx, settings, claim, request))
+    if claim.cluster and claim.vmid:
+        identifiers.hold(tx, claim.uuid, [(identifiers.vmid_space(claim.cluster), claim.vmid)])
+    claim = _with_address(tx, settings, claim, request)
+    allocations.write(tx, [claim.write(claim.reserved)])
+    claim = record.save(tx, claim, is_new=True)
+    record.note(
+        tx, claim, order.user, "claimed", f"Placed on {claim.node} by {preference.strategy}."
+    )
+    return Outcome(claim, True, explain_choice(choice.found, preference) if order.explain else None)
+
+
+def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) -> Claim:
+    request, sent = order.request, to_keep(order.sent)
+    if before.held and sent == before.request:
+        return before
+    old = before.asked
+    if old.ip_pool and old.ip_pool.lower() != (request.ip_pool or "").lower():
+        raise CannotChange(
+            f"The claim {before.name} has an address from {old.ip_pool}, which its guest may be "
+            "using. To change its ip_pool, delete it and claim again."
+        )
+    claim = replace(before, request=sent, group=request.group.name if request.group else None)
+    if not before.held or (old.shape, old.constraints) != (request.shape, request.constraints):
+        claim = _refit(tx, settings, claim, old, request)
+        action = "changed" if before.held else "retaken"
+        record.note(tx, claim, order.user, action, f"Holds its room on {claim.node}.")
+    if claim.state == State.HELD and (not before.held or old.hold != request.hold):
+        claim = replace(claim, deadline=_deadline(tx, settings, claim, request))
+    return record.save(tx, _with_address(tx, settings, claim, request))
+
+
+def _refit(
+    tx: Transaction, settings: Settings, claim: Claim, old: ClaimRequest, request: ClaimRequest
+) -> Claim:
+    """Hold what is asked for now, where the claim already stands."""
+    if moves.under_way(tx.connection, claim.uuid):
+        raise CannotChange(f"The claim {claim.name} is moving. Confirm or revert the move first.")
+    choosing.check_open(tx, settings, claim.cluster)
+    query, preference = _query_in_place(tx, settings, claim, old, request)
+    consumer = consumers.get(tx.connection, claim.uuid)
+    lifted = charges.without(tx.snapshot, consumer.allocations if consumer else {})
+    lead = f"The claim {claim.name} stays on {claim.node}, where this does not fit."
+    # Room is the ledger's to judge: on an overfull node, a claim may still shrink.
+    found = search(lifted, query, preference, limit=1) or search(
+        lifted.emptied(), query, preference, 1
+    )
+    if not found:
+        raise NoRoom(lead, lifted, query)
+    claim = replace(claim, parts=demand.parts_of(found))
+    guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)
+    actual = guest.charge if guest and guest.node == claim.node else None
+    try:
+        allocations.write(tx, [claim.write(charges.covering(claim.reserved, actual))])
+    except allocations.DoesNotFit:
+        raise NoRoom(lead, lifted, query) from None
+    return claim if claim.held else replace(claim, state=State.HELD, message=None)
+
+
+def _query_in_place(
+    tx: Transaction, settings: Settings, claim: Claim, old: ClaimRequest, request: ClaimRequest
+) -> tuple[Query, Preference]:
+    query, preference = demand.sized(tx, request), settings.scheduler.preference
+    if claim.held and (old.storage, old.disks) == (request.storage, request.disks):
+        query = replace(query, groups=tuple(replace(group, only=()) for group in query.groups))
+    # Limits that have not changed are not judged again: HA may have moved the guest past them.
+    if not claim.held or old.constraints != request.constraints:
+        query, preference = demand.constrained(tx, settings, claim, request, query)
+    if not claim.held:
+        query = demand.open_nodes_only(query)
+        if claim.cluster:
+            choosing.check_guest_cap(tx, settings.cluster[claim.cluster])
+        _check_address_is_still_ours(tx, claim)
+    return demand.in_place(query, claim), preference
+
+
+def _check_address_is_still_ours(tx: Transaction, claim: Claim) -> None:
+    users = identifiers.holders(tx.connection, identifiers.of_address(claim.ip)) if claim.ip else []
+    if others := sorted(set(users) - {claim.uuid, f"{claim.cluster}/{claim.vmid}"}):
+        raise choosing.NoAddress(
+            f"Since the claim {claim.name} lapsed, the guest {others[0]} has taken its address "
+            f"{claim.ip}. Delete the claim and claim again."
+        )
+
+
+def _with_address(
+    tx: Transaction, settings: Settings, claim: Claim, request: ClaimRequest
+) -> Claim:
+    if claim.ip or not request.ip_pool:
+        return claim
+    address, details = choosing.next_address(tx, settings, request.ip_pool)
+    identifiers.hold(tx, claim.uuid, [identifiers.of_address(address)])
+    return replace(claim, ip=address, details={**claim.details, **details})
+
+
+def _deadline(
+    tx: Transaction, settings: Settings, claim: Claim, request: ClaimRequest
+) -> float | None:
+    # Where sync sees no guests, none can appear, so only a hold that was asked for runs out.
+    hold = request.hold or (settings.default_hold if claim.cluster else None)
+    return tx.now + hold if hold else None

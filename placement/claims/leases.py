@@ -1,0 +1,41 @@
+"""Claims whose guest never came, or went away."""
+
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from placement.claims import holding, moves, record
+from placement.claims.record import CLAIMS, Claim, State
+from placement.ledger import allocations
+from placement.ledger.books import Books, Transaction
+
+BATCH = 50
+NO_GUEST = "Its hold ran out before a guest appeared."
+
+
+def overdue(connection: Connection, cluster: str | None, moment: float) -> list[Claim]:
+    """A batch of the claims that still wait for a guest, with a deadline before `moment`."""
+    late = (CLAIMS.c.state == State.HELD, CLAIMS.c.deadline < moment, CLAIMS.c.cluster == cluster)
+    return CLAIMS.where(connection, *late, order_by=[CLAIMS.c.deadline], limit=BATCH)
+
+
+def lapse(tx: Transaction, claim: Claim, who: str, why: str) -> None:
+    """Free the claim's room. It keeps its record, VMID and IP, unless it asked to be forgotten."""
+    moves.fail(tx, claim.uuid, who, why)
+    if claim.asked.on_lapse == "forget":
+        holding.release(tx, claim, who, why)
+        return
+    allocations.write(tx, [claim.write({})])
+    record.save(tx, replace(claim, state=State.LAPSED, message=why, deadline=None))
+    record.note(tx, claim, who, "lapsed", why)
+
+
+def lapse_unmanaged(books: Books) -> None:
+    """On providers that sync does not manage, the clock alone ends a hold."""
+    with books.database.read() as connection:
+        pending = overdue(connection, None, books.clock())
+    while pending:
+        with books.write() as tx:
+            pending = overdue(tx.connection, None, tx.now)
+            for claim in pending:
+                lapse(tx, claim, "leases", NO_GUEST)

@@ -1,0 +1,185 @@
+"""Moves. From begin to end a guest is charged on both nodes: its own consumer holds the target,
+and a migration consumer holds the source. Handing the source over takes nothing new, so leaving
+an overfull node always works, and so does going back.
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from uuid import uuid4
+
+from sqlalchemy import Connection
+
+from placement.claims import charges, choosing, events, guests, places, record
+from placement.claims.charges import Relocation
+from placement.claims.guests import GUESTS
+from placement.claims.move_targets import CannotMove, Mover, MoveRequest, find_target
+from placement.claims.quotas import MOVE_TYPE
+from placement.claims.record import CLAIMS
+from placement.config.settings import Settings
+from placement.db.records import Records
+from placement.db.tables.claims import moves
+from placement.ledger import allocations, consumers
+from placement.ledger.allocations import Write
+from placement.ledger.books import Reading, Transaction
+from placement.ledger.consumers import Consumer
+from placement.scheduler.model import Allocations, Provider
+
+
+class MoveState(StrEnum):
+    MOVING = "moving"
+    CONFIRMED = "confirmed"
+    REVERTED = "reverted"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move:
+    """A consumer's latest move. An ended one is kept, so that its ending can be repeated."""
+
+    consumer_uuid: str
+    migration_uuid: str
+    state: str = MoveState.MOVING
+    message: str | None = None
+    source_uuid: str
+    target_uuid: str
+    source: str
+    target: str
+    relocation: Relocation
+    begun_at: float
+
+
+MOVES = Records(moves, Move)
+
+
+def under_way(connection: Connection, consumer_uuid: str) -> Move | None:
+    return MOVES.one(connection, consumer_uuid=consumer_uuid, state=MoveState.MOVING)
+
+
+def mover_of(tx: Reading, consumer_uuid: str) -> Mover:
+    claim = CLAIMS.one(tx.connection, uuid=consumer_uuid)
+    guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
+    consumer = consumers.get(tx.connection, consumer_uuid)
+    known = tx.snapshot.providers
+    roots = [known[known[uuid].root_uuid] for uuid in (consumer.allocations if consumer else ())]
+    source = (
+        known.get(claim.root_uuid or "") if claim else next(filter(places.is_node, roots), None)
+    )
+    if consumer is None or source is None:
+        raise CannotMove("It holds nothing on any node, so there is nothing to move.")
+    return Mover(consumer, source, claim, guest)
+
+
+def begin(
+    tx: Transaction, settings: Settings, consumer_uuid: str, request: MoveRequest, who: str
+) -> Move:
+    if move := under_way(tx.connection, consumer_uuid):
+        if request.target and move.target_uuid not in places.nodes_named(
+            tx.snapshot, [request.target]
+        ):
+            raise CannotMove(f"It is moving to {move.target}. Confirm or revert that first.")
+        return move
+    mover = mover_of(tx, consumer_uuid)
+    choosing.check_open(tx, settings, mover.source.labels.get(places.CLUSTER))
+    return hold_target(tx, mover, *find_target(tx, settings, mover, request), who)
+
+
+def hold_target(
+    tx: Transaction, mover: Mover, target: Provider, relocation: Relocation, who: str
+) -> Move:
+    consumer = mover.consumer
+    move = Move(
+        consumer_uuid=consumer.uuid,
+        migration_uuid=str(uuid4()),
+        source_uuid=mover.source.uuid,
+        target_uuid=target.uuid,
+        source=places.node_name(mover.source),
+        target=places.node_name(target),
+        relocation=relocation,
+        begun_at=tx.now,
+    )
+    arriving = _rewrite(consumer, charges.relocate(consumer.allocations, relocation))
+    allocations.write(tx, [arriving, _migration(move, mover.local(tx.snapshot), consumer)])
+    return _settle(tx, move, who)
+
+
+def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
+    """The guest has arrived: release the source."""
+    move = _ending(tx, consumer_uuid, MoveState.CONFIRMED)
+    if move.state != MoveState.MOVING:
+        return move
+    allocations.write(tx, [_migration(move)])
+    if claim := CLAIMS.one(tx.connection, uuid=consumer_uuid):
+        record.save(tx, claim.relocated(tx.snapshot, move.target_uuid, move.relocation))
+    if guest := GUESTS.one(tx.connection, consumer_uuid=consumer_uuid):
+        charge = guest.charge and charges.relocate(guest.charge, move.relocation)
+        guests.save(tx, replace(guest, node=move.target, charge=charge))
+    return _settle(tx, replace(move, state=MoveState.CONFIRMED), who)
+
+
+def revert(tx: Transaction, consumer_uuid: str, who: str) -> Move:
+    """The guest stayed: release the target."""
+    move = _ending(tx, consumer_uuid, MoveState.REVERTED)
+    if move.state != MoveState.MOVING:
+        return move
+    _go_back(tx, move)
+    return _settle(tx, replace(move, state=MoveState.REVERTED), who)
+
+
+def fail(tx: Transaction, consumer_uuid: str, who: str, why: str) -> None:
+    """End the consumer's move, if it has one, with only the source charged."""
+    if move := under_way(tx.connection, consumer_uuid):
+        _go_back(tx, move)
+        _settle(tx, replace(move, state=MoveState.FAILED, message=why), who)
+
+
+def forget(tx: Transaction, consumer_uuid: str) -> None:
+    """For a consumer that is about to go: leave no trace of its move."""
+    if move := MOVES.one(tx.connection, consumer_uuid=consumer_uuid):
+        allocations.write(tx, [_migration(move)])
+        MOVES.remove(tx.connection, move)
+
+
+def _ending(tx: Transaction, consumer_uuid: str, wanted: MoveState) -> Move:
+    move = MOVES.one(tx.connection, consumer_uuid=consumer_uuid)
+    if move is None:
+        raise CannotMove("No move was begun.")
+    if move.state not in (MoveState.MOVING, wanted):
+        raise CannotMove(
+            f"The move to {move.target} has ended as {move.state}. {move.message or ''}"
+        )
+    return move
+
+
+def _go_back(tx: Transaction, move: Move) -> None:
+    held = consumers.get_many(tx.connection, [move.consumer_uuid, move.migration_uuid])
+    writes = [_migration(move)]
+    if consumer := held.get(move.consumer_uuid):
+        source = held[move.migration_uuid].allocations if move.migration_uuid in held else {}
+        taken = charges.total([charges.relocate(source, move.relocation)])
+        stayed = {
+            uuid: {name: n - taken.get(uuid, {}).get(name, 0) for name, n in resources.items()}
+            for uuid, resources in consumer.allocations.items()
+        }
+        writes.append(_rewrite(consumer, charges.total([stayed, source])))
+    allocations.write(tx, writes, facts=True)
+
+
+def _rewrite(consumer: Consumer, held: Allocations) -> Write:
+    return Write(consumer.uuid, held, consumer.project, consumer.user, owner=consumer.owner)
+
+
+def _migration(move: Move, held: Allocations | None = None, of: Consumer | None = None) -> Write:
+    project, user = (of.project, of.user) if of else ("", "")
+    owner = f"the move of {move.consumer_uuid}"
+    return Write(move.migration_uuid, held or {}, project, user, MOVE_TYPE, owner)
+
+
+def _settle(tx: Transaction, move: Move, who: str) -> Move:
+    MOVES.save(tx.connection, move)
+    action = "move_begun" if move.state == MoveState.MOVING else f"move_{move.state}"
+    why = f"From {move.source} to {move.target}. {move.message or ''}".strip()
+    if claim := CLAIMS.one(tx.connection, uuid=move.consumer_uuid):
+        record.note(tx, claim, who, action, why)
+    elif guest := GUESTS.one(tx.connection, consumer_uuid=move.consumer_uuid):
+        events.record(tx, who, action, guest.label, why)
+    return move

@@ -1,0 +1,74 @@
+"""What providers stand for in Proxmox, by the labels that sync puts on them."""
+
+from collections.abc import Callable, Iterable
+
+from placement.errors import Invalid, did_you_mean
+from placement.scheduler.model import Provider
+from placement.scheduler.names import DISK_GB, SHARES
+from placement.scheduler.snapshot import Snapshot
+
+CLUSTER = "cluster"
+NODE = "node"
+"""On a node: Proxmox's name for it."""
+STORAGE = "storage"
+"""On a provider with DISK_GB: the storage's id."""
+CONTENT = "content"
+"""Beside STORAGE: what it takes, of `images` and `rootdir`."""
+CELL = "cell"
+"""On a NUMA cell: its number on the host."""
+
+
+def sync_owner(cluster: str) -> str:
+    """The owner of a cluster's providers, and of the consumers that sync makes for it."""
+    return f"sync of {cluster}"
+
+
+def node_name(root: Provider) -> str:
+    return str(root.labels.get(NODE, root.name))
+
+
+def is_node(provider: Provider) -> bool:
+    return provider.parent_uuid is None and SHARES not in provider.traits
+
+
+def select(snapshot: Snapshot, test: Callable[[Provider], object]) -> frozenset[str]:
+    return frozenset(uuid for uuid, provider in snapshot.providers.items() if test(provider))
+
+
+def of_cluster(snapshot: Snapshot, cluster: str) -> frozenset[str]:
+    layout = snapshot.layout
+    return frozenset(layout.uuid_objects[layout.owned_by([sync_owner(cluster)])])
+
+
+def nodes_named(snapshot: Snapshot, names: Iterable[str]) -> frozenset[str]:
+    """By Proxmox's name, `cluster/node` or UUID, in any case. A name may match in two clusters."""
+    nodes = filter(is_node, snapshot.providers.values())
+    return _named("node", names, nodes, lambda node: (node_name(node), node.name, node.uuid))
+
+
+def storages_named(snapshot: Snapshot, name: str) -> frozenset[str]:
+    """By Proxmox's id, or by the provider's name or UUID."""
+    disks = (each for each in snapshot.providers.values() if DISK_GB in each.inventories)
+    return _named(
+        "storage", [name], disks, lambda d: (d.labels.get(STORAGE, d.name), d.name, d.uuid)
+    )
+
+
+def _named(
+    what: str,
+    names: Iterable[str],
+    providers: Iterable[Provider],
+    spellings: Callable[[Provider], tuple[str, ...]],
+) -> frozenset[str]:
+    exact: dict[str, set[str]] = {}
+    any_case: dict[str, set[str]] = {}
+    for provider in providers:
+        for spelling in spellings(provider):
+            exact.setdefault(spelling, set()).add(provider.uuid)
+            any_case.setdefault(spelling.lower(), set()).add(provider.uuid)
+    found: set[str] = set()
+    for name in names:
+        if name.lower() not in any_case:
+            raise Invalid(f"There is no {what} {name}.{did_you_mean(name, exact)}")
+        found |= exact.get(name) or any_case[name.lower()]
+    return frozenset(found)

@@ -1,0 +1,50 @@
+"""Limits on what a project holds, through claims and plain allocations alike."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from placement.config.settings import Quota, Settings
+from placement.errors import Conflict
+from placement.ledger import consumers
+from placement.ledger.books import Transaction
+from placement.ledger.consumers import Usage
+
+MOVE_TYPE = "MIGRATION"
+
+
+class TooManyGuests(Conflict):
+    code = "placement.exceeded_number_of_vms"
+
+
+class QuotaExceeded(Conflict):
+    code = "placement.quota_exceeded"
+
+
+@contextmanager
+def enforced(tx: Transaction, settings: Settings, projects: Iterable[str]) -> Iterator[None]:
+    """Refuse the enclosed writes if they take a project over a quota, or further over."""
+    before = {project: _usage(tx, project) for project in projects if project in settings.quotas}
+    yield
+    for project, earlier in before.items():
+        _check(project, settings.quotas[project], earlier, _usage(tx, project))
+
+
+def _usage(tx: Transaction, project: str) -> Usage:
+    # A guest that is moving is one guest.
+    by_type = consumers.usage_by_type(tx.connection, project)
+    return sum((usage for kind, usage in by_type.items() if kind != MOVE_TYPE), Usage())
+
+
+def _check(project: str, quota: Quota, before: Usage, after: Usage) -> None:
+    if quota.claims is not None and after.consumers > max(quota.claims, before.consumers):
+        raise TooManyGuests(
+            f"The project {project} holds {before.consumers:,} claims, and its quota "
+            f"(quotas.{project}.claims) is {quota.claims:,}."
+        )
+    for name, limit in quota.resources.items():
+        held, wanted = before.resources.get(name, 0), after.resources.get(name, 0)
+        if wanted > max(limit, held):
+            raise QuotaExceeded(
+                f"The project {project} holds {held:,} {name} and asks for {wanted - held:,} more, "
+                f"but its quota (quotas.{project}.resources) is {limit:,}."
+            )

@@ -1,0 +1,149 @@
+"""A claim, as it is stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, TypedDict
+
+from sqlalchemy import ColumnElement, Connection, func
+
+from placement.claims import events, places
+from placement.claims.charges import Relocation, total
+from placement.claims.guests import INSTANCE
+from placement.claims.request import ClaimRequest, parse
+from placement.db.records import Records
+from placement.db.tables.claims import claims
+from placement.errors import NotFound
+from placement.ledger.allocations import Write
+from placement.ledger.books import Transaction
+from placement.scheduler.model import Allocations, Resources
+from placement.scheduler.snapshot import Snapshot
+
+
+class State(StrEnum):
+    HELD = "held"
+    """Holds its room, and waits for its guest."""
+    BOUND = "bound"
+    """Its guest exists."""
+    LAPSED = "lapsed"
+    """Holds no room, but keeps its place, VMID and IP."""
+
+
+HOLDING = frozenset({State.HELD, State.BOUND})
+
+
+class Part(TypedDict):
+    """One provider's share of a claim."""
+
+    provider: str
+    resources: Resources
+    storage: str | None
+    cell: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    uuid: str
+    """Also its consumer's."""
+    project: str
+    name: str
+    user: str
+    request: Mapping[str, Any]
+    """As the client sent it, without secrets."""
+    state: str
+    message: str | None = None
+    """What its owner should know about its state."""
+    marker: str
+    """Random text that, in a guest's description, proves the guest to be this claim's."""
+    group: str | None = None
+    cluster: str | None = None
+    """None on a provider that sync does not manage."""
+    root_uuid: str | None = None
+    node: str | None = None
+    vmid: int | None = None
+    ip: str | None = None
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    """By `demand.slot_key`."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """More keys for the reply's `placement`."""
+    deadline: float | None = None
+    """When it lapses, if it has no guest by then."""
+    created_at: float
+    revision: int = 0
+    """The revision that last wrote it."""
+
+    @cached_property
+    def asked(self) -> ClaimRequest:
+        return parse(self.request)
+
+    @property
+    def held(self) -> bool:
+        return self.state in HOLDING
+
+    @property
+    def reserved(self) -> Allocations:
+        """The least that it is charged while it holds. Its guest may take more."""
+        return total({part["provider"]: part["resources"]} for part in self.parts.values())
+
+    def write(self, allocations: Allocations) -> Write:
+        return Write(
+            self.uuid, allocations, self.project, self.user, INSTANCE, f"the claim {self.name}"
+        )
+
+    def standing_on(self, snapshot: Snapshot, root_uuid: str, parts: Mapping[str, Part]) -> "Claim":
+        root = snapshot.providers[root_uuid]
+        node, cluster = places.node_name(root), root.labels.get(places.CLUSTER)
+        return replace(self, cluster=cluster, root_uuid=root_uuid, node=node, parts=parts)
+
+    def relocated(self, snapshot: Snapshot, root_uuid: str, relocation: Relocation) -> "Claim":
+        """The same parts, on another node. A part that has no new provider stays where it is."""
+        parts = dict(self.parts)
+        for key, part in self.parts.items():
+            if new := relocation.get(part["provider"], {}).get(next(iter(part["resources"]))):
+                parts[key] = make_part(snapshot, new, part["resources"])
+        return self.standing_on(snapshot, root_uuid, parts)
+
+
+CLAIMS = Records(claims, Claim)
+
+
+def make_part(snapshot: Snapshot, provider: str, resources: Resources) -> Part:
+    labels = snapshot.providers[provider].labels
+    storage = labels.get(places.STORAGE) if "DISK_GB" in resources else None
+    return Part(
+        provider=provider, resources=resources, storage=storage, cell=labels.get(places.CELL)
+    )
+
+
+def require(connection: Connection, project: str, name: str) -> Claim:
+    claim = CLAIMS.one(connection, project=project, name=name)
+    if claim is None:
+        raise NotFound(f"The project {project} has no claim {name[:255]}.")
+    return claim
+
+
+def page(
+    connection: Connection, limit: int, after: str | None, prefix: str | None, **equal: Any
+) -> list[Claim]:
+    """In the order of project and name. `after` is `project/name`."""
+    conditions: list[ColumnElement[bool]] = [claims.c[key] == v for key, v in equal.items()]
+    if prefix:
+        conditions.append(func.substr(claims.c.name, 1, len(prefix)) == prefix)
+    if after:
+        project, _, name = after.rpartition("/")
+        later = (claims.c.project == project) & (claims.c.name > name)
+        conditions.append(later | (claims.c.project > project))
+    return CLAIMS.where(
+        connection, *conditions, order_by=(claims.c.project, claims.c.name), limit=limit
+    )
+
+
+def save(tx: Transaction, claim: Claim, *, is_new: bool = False) -> Claim:
+    claim = replace(claim, revision=tx.revision)
+    (CLAIMS.add if is_new else CLAIMS.save)(tx.connection, claim)
+    return claim
+
+
+def note(tx: Transaction, claim: Claim, who: str, action: str, why: str) -> None:
+    events.record(tx, who, action, claim.name, why, claim.project)

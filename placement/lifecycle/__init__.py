@@ -1,0 +1,1 @@
+"""Creating and destroying guests, expiry, preemption, reservations and drains."""

@@ -1,0 +1,1 @@
+"""Makes the books agree with what `placement.proxmox` saw."""
