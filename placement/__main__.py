@@ -1,0 +1,3 @@
+from placement.cli.main import main
+
+main()

@@ -1,0 +1,30 @@
+"""Who is calling, and whether they may."""
+
+from flask import Request
+
+from placement.errors import Forbidden, Unauthorized
+from placement.service import Service
+from placement.tokens import Caller, Role
+
+ANONYMOUS = Caller("anonymous", Role.READER, "")
+
+
+def authorize(request: Request, service: Service, least: Role | None) -> Caller:
+    if least is None:
+        return ANONYMOUS
+    secret = request.environ.get("HTTP_X_AUTH_TOKEN", "").strip()
+    if not secret:
+        scheme, _, rest = request.environ.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
+        secret = rest.strip() if scheme.lower() == "bearer" else ""
+    if not secret:
+        raise Unauthorized(
+            "Send a token, as 'X-Auth-Token: TOKEN' or 'Authorization: Bearer TOKEN'."
+        )
+    caller = service.identify(secret)
+    if caller is None:
+        raise Unauthorized("This token is unknown, or was revoked.")
+    if caller.role < least:
+        raise Forbidden(
+            f"This needs the role {least}, and the token {caller.name} has {caller.role}."
+        )
+    return caller

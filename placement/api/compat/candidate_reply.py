@@ -1,0 +1,161 @@
+"""The reply of `GET /allocation_candidates`.
+
+It can hold 50,000 candidates, so it is joined from bytes rather than dumped. The schemas still
+say which keys a version has.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import orjson
+from marshmallow import Schema, fields
+
+from placement.api.compat.allocation_bodies import ListedHolding, mappings
+from placement.api.compat.candidate_query import NESTED_PROVIDERS
+from placement.api.compat.values import ByUuid, Uuid, amounts
+from placement.api.explanations import ExplanationView
+from placement.api.routing import about, parameters_as_of
+from placement.api.versions import since, until
+from placement.ledger.vocabulary import standard_first
+from placement.scheduler.layout import Rows
+from placement.scheduler.model import Provider
+from placement.scheduler.query import Query
+from placement.scheduler.search import Candidates, allocate
+
+ALL_CLASSES_IN_SUMMARIES = 27
+_PLACEHOLDER = re.compile(rb"<([0-9]+)>")
+
+
+class Offer(Schema):
+    resources = amounts()
+
+
+class AllocationRequest(Schema):
+    listed = until(11, fields.List(fields.Nested(ListedHolding), data_key="allocations"))
+    allocations = since(12, about("By provider UUID.", ByUuid(fields.Nested(Offer))))
+    mappings = mappings()
+
+
+class ResourceSummary(Schema):
+    capacity = fields.Integer()
+    used = fields.Integer()
+
+
+class ProviderSummary(Schema):
+    resources = about(
+        "By class. Before 1.27, only the classes asked for.",
+        fields.Dict(fields.String(), fields.Nested(ResourceSummary)),
+    )
+    traits = since(17, fields.List(fields.String()))
+    parent_provider_uuid = since(NESTED_PROVIDERS, Uuid(allow_none=True))
+    root_provider_uuid = since(NESTED_PROVIDERS, Uuid())
+
+
+class AllocationCandidates(Schema):
+    allocation_requests = about(
+        "Best first. Add the consumer's fields to one, and PUT it to `/allocations/{uuid}`.",
+        fields.List(fields.Nested(AllocationRequest)),
+    )
+    provider_summaries = about(
+        "By provider UUID. From 1.29, for the whole tree of each provider used.",
+        ByUuid(fields.Nested(ProviderSummary)),
+    )
+    scores = about("From 0 to 1, one for each candidate, in order.", fields.List(fields.Float()))
+    truncated = about("Present, and true, only if the cap left candidates out.", fields.Boolean())
+    explanation = about("With `explain=true`.", fields.Nested(ExplanationView))
+
+
+def render(found: Candidates, version: int, more: Mapping[str, Any]) -> bytes:
+    rest = orjson.dumps({"scores": found.scores, **more}, option=orjson.OPT_SERIALIZE_NUMPY)
+    return b"".join(
+        (
+            b'{"allocation_requests":[',
+            b",".join(_requests(found, version)),
+            b'],"provider_summaries":{',
+            b",".join(_summaries(found, version)),
+            b"},",
+            rest[1:],
+        )
+    )
+
+
+def _requests(found: Candidates, version: int) -> list[bytes]:
+    """Candidates whose slots share providers in the same way differ only in their UUIDs."""
+    choices, uuids = found.choices, found.snapshot.layout.uuid_bytes
+    if (choices == choices[:, :1]).all():
+        pieces = _template(found.query, (0,) * choices.shape[1], version)[0].split(b"%b")
+        return [uuid.join(pieces) for uuid in uuids[choices[:, 0]].tolist()]
+    alike: dict[tuple[int, ...], list[int]] = {}
+    for index, rows in enumerate(choices.tolist()):
+        alike.setdefault(tuple(map(rows.index, rows)), []).append(index)
+    rendered = [b""] * len(choices)
+    for pattern, indexes in alike.items():
+        template, slots = _template(found.query, pattern, version)
+        for index, values in zip(indexes, uuids[choices[indexes][:, slots]].tolist(), strict=True):
+            rendered[index] = template % tuple(values)
+    return rendered
+
+
+def _template(query: Query, pattern: tuple[int, ...], version: int) -> tuple[bytes, list[int]]:
+    """`pattern` gives for each slot the first slot with the same provider."""
+    providers = [f"<{first}>" for first in pattern]
+    given = allocate(query, providers)
+    served: dict[str, list[str]] = {}
+    for slot, provider in zip(query.slots, providers, strict=True):
+        if provider not in served.setdefault(slot.group.suffix, []):
+            served[slot.group.suffix].append(provider)
+    everything = {
+        "listed": [{"resource_provider": {"uuid": p}, "resources": r} for p, r in given.items()],
+        "allocations": {provider: {"resources": each} for provider, each in given.items()},
+        "mappings": served,
+    }
+    text = orjson.dumps({key: everything[name] for key, name in _keys(version, AllocationRequest)})
+    return _PLACEHOLDER.sub(b"%b", text), list(map(int, _PLACEHOLDER.findall(text)))
+
+
+def _summaries(found: Candidates, version: int) -> list[bytes]:
+    snapshot, keys = found.snapshot, _keys(version, ProviderSummary)
+    uuids = snapshot.layout.uuid_objects[_summarized(found, version)].tolist()
+    providers = list(map(snapshot.providers.__getitem__, uuids))
+    if version < ALL_CLASSES_IN_SUMMARIES:
+        return [_summary(provider, keys, found.query.totals) for provider in providers]
+    form = len(keys)  # Versions only ever add keys, and an integer hashes fastest.
+    return [
+        each.memo.get(form) or each.memo.setdefault(form, _summary(each, keys, each.inventories))
+        for each in providers
+    ]
+
+
+def _summarized(found: Candidates, version: int) -> Rows:
+    layout = found.snapshot.layout
+    marked = np.zeros(layout.size, np.bool_)
+    if version < NESTED_PROVIDERS:
+        marked[found.choices] = True
+        return marked.nonzero()[0]
+    marked[layout.root[found.choices]] = True
+    return marked[layout.root].nonzero()[0]
+
+
+def _summary(
+    provider: Provider, keys: tuple[tuple[str, str], ...], classes: Mapping[str, Any]
+) -> bytes:
+    everything = {
+        "resources": {
+            name: {"capacity": inventory.capacity, "used": provider.used.get(name, 0)}
+            for name, inventory in provider.inventories.items()
+            if name in classes
+        },
+        "traits": standard_first(provider.traits),
+        "parent_provider_uuid": provider.parent_uuid,
+        "root_provider_uuid": provider.root_uuid,
+    }
+    return orjson.dumps({provider.uuid: {key: everything[name] for key, name in keys}})[1:-1]
+
+
+@cache
+def _keys(version: int, schema: type[Schema]) -> tuple[tuple[str, str], ...]:
+    """The keys that the schema has in this version, each with its field's name."""
+    return tuple((key, str(each.name)) for key, each in parameters_as_of(version, schema).items())

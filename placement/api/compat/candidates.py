@@ -1,0 +1,53 @@
+"""Allocation candidates."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from placement.api.compat.candidate_query import CandidateQuery, to_query
+from placement.api.compat.candidate_reply import AllocationCandidates, render
+from placement.api.routing import Call, Reply, route
+from placement.api.versions import LATEST
+from placement.claims import clusters
+from placement.config.scheduling import overridden
+from placement.ledger.vocabulary import Kind
+from placement.scheduler.explain import explain_choice
+from placement.scheduler.search import search
+from placement.tokens import Role
+
+log = logging.getLogger(__name__)
+
+
+@route(
+    "GET",
+    "/allocation_candidates",
+    Role.READER,
+    since=10,
+    default_version=LATEST,
+    query=CandidateQuery,
+    reply=AllocationCandidates,
+    errors={400: "A name is unknown, or the search is too large (`placement.search_too_large`)."},
+)
+def list_candidates(call: Call) -> Reply:
+    """List the ways to serve a request, best first. Nothing is held.
+
+    With no version header this route answers as the latest version.
+    """
+    state, settings, given = call.books.current(), call.settings, call.query
+    query = to_query(given, call.version, state.vocabulary)
+    state.vocabulary.check(Kind.CLASS, [*given.get("weights", ()), *given.get("keep_room_for", ())])
+    if query.skip_disabled != "none":
+        stale = clusters.stale_restrictions(call.books, state.snapshot)
+        query = replace(query, restrictions=stale) if stale else query
+    preference, cap = (
+        overridden(settings.scheduler.preference, given),
+        settings.scheduler.max_candidates,
+    )
+    found = search(state.snapshot, query, preference, given.get("limit"), cap)
+    more: dict[str, Any] = {}
+    if found.truncated:
+        more["truncated"] = True
+        log.info("The cap of %d candidates cut a reply short.", cap)
+    if given.get("explain"):
+        more["explanation"] = explain_choice(found, preference)
+    return Reply(render(found, call.version, more))

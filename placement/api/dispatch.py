@@ -1,0 +1,112 @@
+"""The path of every request: version, token, route, input, handler, response."""
+
+import logging
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from flask import Request, Response
+from werkzeug.exceptions import ClientDisconnected
+
+from placement.api.auth import authorize
+from placement.api.parsing import load_body, read_json, read_query
+from placement.api.responses import JSON, refuse, respond
+from placement.api.routing import Call, Route
+from placement.api.versions import OLDEST, NotAcceptable, needs, requested_version
+from placement.errors import Invalid, NotFound, Refusal
+from placement.logs import request_id
+from placement.service import Service
+from placement.tokens import Role
+
+log = logging.getLogger("placement.api")
+
+
+class MethodNotAllowed(Refusal):
+    status = 405
+
+    def __init__(self, detail: str, allowed: Sequence[Route]) -> None:
+        super().__init__(detail)
+        self.headers = {"Allow": ", ".join(sorted({route.method for route in allowed}))}
+
+
+def dispatch(
+    request: Request, service: Service, routes: Sequence[Route], variables: dict[str, Any]
+) -> Response:
+    """`routes` are all those of the request's path: none if the path is unknown."""
+    started = time.perf_counter()
+    marked = request_id.set(f"req-{uuid.uuid4()}")
+    native = bool(routes) and routes[0].native
+    version, outcome = None, ""
+    try:
+        version = _version(request, routes)
+        response = _serve(request, service, routes, variables, version)
+    except Refusal as refusal:
+        response, outcome = refuse(request, refusal, version, native=native), f" {refusal.detail}"
+    except ClientDisconnected:
+        response = refuse(request, Invalid("The body ended early."), version, native=native)
+    except Exception:
+        log.exception("Failed to serve a request.")
+        fault = Refusal("The service failed. Its log has the cause, under this request id.")
+        response = refuse(request, fault, version, native=native)
+    quiet = request.method == "GET" and not outcome
+    log.log(
+        logging.DEBUG if quiet else logging.INFO,
+        "%s %s %d %.1f ms%s",
+        request.method,
+        request.path,
+        response.status_code,
+        1000 * (time.perf_counter() - started),
+        outcome,
+    )
+    request_id.reset(marked)
+    return response
+
+
+def _version(request: Request, routes: Sequence[Route]) -> int:
+    default = routes[0].default_version if routes else OLDEST
+    if routes and routes[0].native:
+        return default
+    version = requested_version(request.environ.get("HTTP_OPENSTACK_API_VERSION", ""))
+    return default if version is None else version
+
+
+def _serve(
+    request: Request,
+    service: Service,
+    routes: Sequence[Route],
+    variables: dict[str, Any],
+    version: int,
+) -> Response:
+    method = "GET" if request.method == "HEAD" else request.method
+    current = [route for route in routes if route.since <= version <= route.until]
+    route = next((route for route in current if route.method == method), None)
+    if route is None:
+        is_public = bool(routes) and all(route.role is None for route in routes)
+        authorize(request, service, None if is_public else Role.READER)
+        raise _no_such_route(request, routes, current)
+    caller = authorize(request, service, route.role)
+    if route.reply and method == "GET" and not route.native:
+        _check_accepts_json(request)
+    call = Call(service, version, caller, read_query(request, route, version))
+    if route.body:
+        call.sent = read_json(request, route)
+        if route.subject:
+            route.subject(call, variables)
+        call.body = load_body(call.sent, route, version)
+    reply = route.handler(call, **variables)
+    return respond(request, route, version, reply, service.books.clock())
+
+
+def _no_such_route(request: Request, routes: Sequence[Route], current: Sequence[Route]) -> Refusal:
+    later = [route.since for route in routes if route.method == request.method]
+    hint = f" {needs(min(later))}" if later else ""
+    if not routes or (later and not current):
+        return NotFound(f"There is nothing at {request.path[:200]}.{hint}")
+    return MethodNotAllowed(f"{request.method} is not allowed here.{hint}", current or routes)
+
+
+def _check_accepts_json(request: Request) -> None:
+    accept = request.environ.get("HTTP_ACCEPT")
+    if accept and accept not in (JSON, "*/*") and not request.accept_mimetypes[JSON]:
+        raise NotAcceptable("Replies are application/json, which the Accept header rules out.")

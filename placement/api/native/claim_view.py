@@ -1,0 +1,121 @@
+"""A claim, as replies show it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from marshmallow import Schema, fields, post_dump
+
+from placement.api.explanations import ExplanationView
+from placement.api.native.scope import Time
+from placement.api.routing import about
+from placement.claims import demand
+from placement.claims.moves import Move, MoveState
+from placement.claims.record import Claim, Part, State
+from placement.scheduler.names import DISK_GB
+
+
+def _text(description: str) -> fields.String:
+    return about(description, fields.String(allow_none=True, dump_default=None))
+
+
+def _number(description: str) -> fields.Integer:
+    return about(description, fields.Integer(allow_none=True, dump_default=None))
+
+
+class MoveView(Schema):
+    state = about(f"One of {', '.join(f'`{state}`' for state in MoveState)}.", fields.String())
+    source = fields.String()
+    target = fields.String()
+    target_provider_uuid = fields.String(attribute="target_uuid")
+    migration_uuid = about("The consumer that holds the source meanwhile.", fields.String())
+    message = _text("Why it failed.")
+
+
+class DiskView(Schema):
+    size = about("In GiB.", fields.Integer())
+    storage = _text("Proxmox's id.")
+
+
+class Placement(Schema):
+    cluster = _text("Null where sync does not manage the node.")
+    node = _text("Proxmox's name for the node; the provider's where sync does not manage it.")
+    provider_uuid = _text("The node's.")
+    consumer_uuid = about("Shows at `/allocations/{consumer_uuid}`.", fields.String())
+    storage = _text("Proxmox's id for the storage of `DISK_GB`.")
+    disks = about("In the request's order.", fields.List(fields.Nested(DiskView)))
+    vmid = _number("Null where sync does not manage the node.")
+    ip = _text("Without the prefix length.")
+    ip_cidr = _text("As in `192.0.2.10/24`.")
+    gateway = _text("The IP pool's.")
+    numa_cell = _number("The host's NUMA cell.")
+    numa0 = _text("The value for the VM's `numa0` option, beside `numa=1`.")
+    marker = about(
+        "Put it in the guest's description to let the service destroy that guest.", fields.String()
+    )
+
+
+class Status(Schema):
+    state = about(f"`moving`, or one of {', '.join(f'`{s}`' for s in State)}.", fields.String())
+    message = _text("What its owner should know, such as why it lapsed.")
+    project = fields.String()
+    created_at = Time()
+    hold_until = about("When it lapses if no guest has appeared.", Time(allow_none=True))
+    move = about("Its latest move.", fields.Nested(MoveView, allow_none=True))
+    dry_run = about("Present on a dry run.", fields.Boolean())
+    explanation = about("With `explain=true`, on a new claim.", fields.Nested(ExplanationView))
+
+
+class ClaimView(Schema):
+    """The request's fields exactly as sent, secrets omitted, and these."""
+
+    name = fields.String()
+    held = about("Whether it holds its room now.", fields.Boolean())
+    placement = fields.Nested(Placement)
+    status = fields.Nested(Status)
+
+    @post_dump(pass_original=True)
+    def _echo(self, dumped: dict[str, Any], original: Any, **_: Any) -> dict[str, Any]:
+        return {**original["request"], **dumped}
+
+
+def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str, Any]:
+    moving = move is not None and move.state == MoveState.MOVING
+    status = {
+        "state": MoveState.MOVING if moving else claim.state,
+        "message": claim.message,
+        "project": claim.project,
+        "created_at": claim.created_at,
+        "hold_until": claim.deadline,
+        "move": move,
+    }
+    return {
+        "request": claim.request,
+        "name": claim.name,
+        "held": claim.held,
+        "placement": _placement(claim),
+        "status": status | {key: value for key, value in more_status.items() if value},
+    }
+
+
+def _placement(claim: Claim) -> dict[str, Any]:
+    disks = demand.disks_of(claim.parts)
+    main = claim.parts.get(DISK_GB) or next(iter(disks), None)
+    return {
+        "cluster": claim.cluster,
+        "node": claim.node,
+        "provider_uuid": claim.root_uuid,
+        "consumer_uuid": claim.uuid,
+        "storage": main and main["storage"],
+        "disks": [{"size": d["resources"][DISK_GB], "storage": d["storage"]} for d in disks],
+        "vmid": claim.vmid,
+        "ip": claim.ip,
+        "marker": claim.marker,
+        **_numa(claim.parts.get(demand.CELL_KEY)),
+        **claim.details,
+    }
+
+
+def _numa(part: Part | None) -> Mapping[str, Any]:
+    if part is None or part["cell"] is None:
+        return {}
+    return {"numa_cell": part["cell"], "numa0": demand.numa_option(part)}

@@ -1,0 +1,166 @@
+"""Named claims."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from marshmallow import Schema, fields
+from marshmallow.validate import Length
+
+from placement.api.native.claim_view import ClaimView, view
+from placement.api.native.scope import OTHER_PROJECT, DryRunScope, Scope, project_filter, project_of
+from placement.api.routing import Call, Reply, about, native
+from placement.claims import holding, record
+from placement.claims.holding import Order, Outcome
+from placement.claims.moves import MOVES
+from placement.claims.record import CLAIMS, State
+from placement.claims.request import ClaimRequest
+from placement.config.section import schema_of
+from placement.errors import Invalid, Refusal
+from placement.forms import Choice, Count, Flag, Form, Text
+from placement.ledger.books import Transaction
+from placement.tokens import Role
+
+MAX_BATCH = 500
+PAGE = 1000
+NO_CLAIM = "The project has no such claim."
+_REFUSALS = {
+    403: OTHER_PROJECT,
+    409: "`placement.not_enough_resources` (with `explanation` and `can_ever_fit`), "
+    "`placement.no_available_vm_id`, `placement.no_available_ip`, "
+    "`placement.exceeded_number_of_vms`, `placement.quota_exceeded`, "
+    "`placement.group_policy_differs` or `placement.claim_cannot_change`.",
+    503: "Its cluster has had no healthy sync for too long (`placement.cluster_stale`).",
+}
+
+
+class PutOptions(DryRunScope):
+    explain = about("Say in `status.explanation` why a new claim went where it did.", Flag())
+
+
+class Batch(Form):
+    claims = about(
+        "Placed in this order. Each needs a `name`.",
+        fields.List(
+            fields.Nested(schema_of(ClaimRequest)), required=True, validate=Length(1, MAX_BATCH)
+        ),
+    )
+
+
+class Claims(Schema):
+    claims = fields.List(fields.Nested(ClaimView))
+
+
+class ClaimPage(Claims):
+    next = about("Send it as `after` for the next page.", fields.String(allow_none=True))
+
+
+class ClaimFilter(Schema):
+    project = about("For an admin: another project, or `*` for all.", Text())
+    state = Choice(State)
+    cluster = Text()
+    node = Text()
+    vmid = Count()
+    group = Text()
+    prefix = about("Of the name.", Text())
+    limit = about(f"Claims on a page: {PAGE} unless less.", Count(1))
+    after = about("The `next` of the page before.", Text(500))
+
+
+@native(
+    "PUT",
+    "/claims/<name>",
+    Role.CLAIMER,
+    query=PutOptions,
+    body=schema_of(ClaimRequest),
+    reply=ClaimView,
+    statuses=(201, 200),
+    errors=_REFUSALS,
+)
+def put_claim(call: Call, name: str) -> Reply:
+    """Choose and hold a node, storage, VMID and IP: 201 when new, 200 when repeated.
+
+    Changed resources resize it in place. A lapsed claim takes its place again. It never relocates.
+    """
+    order, settings = _order(call, name, call.body, call.sent), call.settings
+    with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
+        outcome = holding.put(tx, settings, order)
+        body = _view(call, tx, outcome)
+    location = f"/claims/{quote(name, safe='')}" if outcome.is_new else None
+    return Reply(body, status=201 if outcome.is_new else 200, location=location)
+
+
+@native(
+    "POST",
+    "/claims",
+    Role.CLAIMER,
+    query=PutOptions,
+    body=Batch,
+    reply=Claims,
+    statuses=(201, 200),
+    errors=_REFUSALS,
+)
+def put_claims(call: Call) -> Reply:
+    """Put many claims: all of them, or none. 201 if any is new. A refusal names its `claim`."""
+    [sent] = call.sent.values()
+    requests, settings = call.body["claims"], call.settings
+    names = [str(each.name) if type(each.name) in (str, int) else "" for each in requests]
+    if "" in names or len(set(names)) < len(names):
+        raise Invalid("Each claim of a batch needs a name of its own.")
+    orders = [_order(call, *each) for each in zip(names, requests, sent, strict=True)]
+    outcomes = []
+    with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
+        for order in orders:
+            try:
+                outcomes.append(holding.put(tx, settings, order))
+            except Refusal as refusal:
+                refusal.detail = f"Nothing was claimed, because of {order.name}: {refusal.detail}"
+                refusal.extra["claim"] = order.name
+                raise
+        body = {"claims": [_view(call, tx, outcome) for outcome in outcomes]}
+    return Reply(body, status=201 if any(outcome.is_new for outcome in outcomes) else 200)
+
+
+@native("GET", "/claims/<name>", Role.READER, query=Scope, reply=ClaimView, errors={404: NO_CLAIM})
+def show_claim(call: Call, name: str) -> Reply:
+    """Show a claim. It answers until it is deleted, with `held: false` once it has lapsed."""
+    with call.books.database.read() as connection:
+        claim = record.require(connection, project_of(call), name)
+        return Reply(view(claim, MOVES.one(connection, consumer_uuid=claim.uuid)))
+
+
+@native("GET", "/claims", Role.READER, query=ClaimFilter, reply=ClaimPage)
+def list_claims(call: Call) -> Reply:
+    """List the project's claims, by name."""
+    query, limit = call.query, min(call.query.get("limit", PAGE), PAGE)
+    equal: dict[str, Any] = {
+        key: query[key] for key in ("state", "cluster", "node", "vmid", "group") if key in query
+    }
+    equal |= project_filter(call)
+    with call.books.database.read() as connection:
+        found = record.page(connection, limit + 1, query.get("after"), query.get("prefix"), **equal)
+        moved = MOVES.where(connection, MOVES.c.consumer_uuid.in_([claim.uuid for claim in found]))
+    moves, shown = {move.consumer_uuid: move for move in moved}, found[:limit]
+    after = f"{shown[-1].project}/{shown[-1].name}" if len(found) > limit else None
+    return Reply({"claims": [view(claim, moves.get(claim.uuid)) for claim in shown], "next": after})
+
+
+@native("DELETE", "/claims/<name>", Role.CLAIMER, query=Scope, statuses=(204,))
+def delete_claim(call: Call, name: str) -> Reply:
+    """Release a claim; 204 also if there is none. A guest that still exists stays counted."""
+    project = project_of(call)
+    with call.books.write() as tx:
+        if claim := CLAIMS.one(tx.connection, project=project, name=name):
+            holding.release(tx, claim, call.caller.name, "Deleted.")
+    return Reply()
+
+
+def _order(call: Call, name: str, request: ClaimRequest, sent: Mapping[str, Any]) -> Order:
+    explain = call.query.get("explain", False)
+    return Order(project_of(call), name, call.caller.name, request, sent, explain)
+
+
+def _view(call: Call, tx: Transaction, outcome: Outcome) -> dict[str, Any]:
+    claim = outcome.claim
+    move = None if outcome.is_new else MOVES.one(tx.connection, consumer_uuid=claim.uuid)
+    return view(claim, move, dry_run=call.query.get("dry_run"), explanation=outcome.explanation)

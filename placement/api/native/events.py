@@ -1,0 +1,47 @@
+"""Events."""
+
+from marshmallow import Schema, fields
+from marshmallow.validate import Regexp
+
+from placement.api.native.scope import Time, project_filter
+from placement.api.routing import Call, Reply, about, native
+from placement.claims import events
+from placement.forms import Count, Text
+from placement.tokens import Role
+
+
+class EventView(Schema):
+    id = fields.String()
+    at = Time()
+    who = about("A token's name, or the part of the service that acted.", fields.String())
+    action = fields.String()
+    subject = about("A claim's name, `cluster/vmid`, or a node's name.", fields.String())
+    project = fields.String(allow_none=True)
+    why = fields.String()
+
+
+class Events(Schema):
+    events = fields.List(fields.Nested(EventView))
+
+
+class EventFilter(Schema):
+    project = about("For an admin, who otherwise sees all: only this project's.", Text())
+    subject = Text()
+    action = Text()
+    limit = about("Default 100.", Count(1, 1000))
+    before = about("An event's `id`.", Text(validate=Regexp(r"^[0-9]{1,18}\.[0-9]{1,9}$")))
+
+
+@native("GET", "/events", Role.READER, query=EventFilter, reply=Events)
+def list_events(call: Call) -> Reply:
+    """List what was done, by whom and why, newest first."""
+    query = call.query
+    equal: dict[str, str] = {key: query[key] for key in ("subject", "action") if key in query}
+    if "project" in query or call.caller.role is not Role.ADMIN:
+        equal |= project_filter(call)
+    revision, _, position = query.get("before", "").partition(".")
+    before = (int(revision), int(position)) if revision else None
+    with call.books.database.read() as connection:
+        return Reply(
+            {"events": events.newest(connection, query.get("limit", 100), before, **equal)}
+        )

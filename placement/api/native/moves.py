@@ -1,0 +1,109 @@
+"""Moves of claims and of synced guests. These change the books; the caller migrates the guest."""
+
+from collections.abc import Callable
+from typing import Any
+
+from placement.api.native.claim_view import ClaimView, MoveView, view
+from placement.api.native.claims import NO_CLAIM
+from placement.api.native.scope import DryRun, DryRunScope, Scope, path_vmid, project_of
+from placement.api.routing import Call, Reply, native
+from placement.claims import guests, moves, record
+from placement.claims.move_targets import MoveRequest
+from placement.claims.moves import Move
+from placement.config.section import schema_of
+from placement.ledger.books import Transaction
+from placement.tokens import Role
+
+Step = Callable[[Call, Transaction, str], Move]
+
+_NO_GUEST = "Sync knows no such guest."
+_NO_TARGET = (
+    "No node can take it (`placement.not_enough_resources`), or it cannot move now "
+    "(`placement.cannot_move`)."
+)
+_NO_MOVE = "No move was begun, or it has ended otherwise (`placement.cannot_move`)."
+_CLAIM, _GUEST = "/claims/<name>/move", "/guests/<cluster>/<vmid>/move"
+_ENDS_CLAIM: dict[str, Any] = {
+    "query": Scope,
+    "reply": ClaimView,
+    "errors": {404: NO_CLAIM, 409: _NO_MOVE},
+}
+_ENDS_GUEST: dict[str, Any] = {"reply": MoveView, "errors": {404: _NO_GUEST, 409: _NO_MOVE}}
+
+
+@native(
+    "POST",
+    _CLAIM,
+    Role.CLAIMER,
+    query=DryRunScope,
+    body=schema_of(MoveRequest),
+    reply=ClaimView,
+    errors={404: NO_CLAIM, 409: _NO_TARGET},
+)
+def begin_claim_move(call: Call, name: str) -> Reply:
+    """Hold room on another node, named in `status.move`. Until the move ends, both are charged."""
+    return _for_claim(call, name, _begin)
+
+
+@native("POST", f"{_CLAIM}/confirm", Role.CLAIMER, **_ENDS_CLAIM)
+def confirm_claim_move(call: Call, name: str) -> Reply:
+    """End a claim's move on its target, and release the source."""
+    return _for_claim(call, name, _confirm)
+
+
+@native("POST", f"{_CLAIM}/revert", Role.CLAIMER, **_ENDS_CLAIM)
+def revert_claim_move(call: Call, name: str) -> Reply:
+    """End a claim's move on its source, and release the target."""
+    return _for_claim(call, name, _revert)
+
+
+@native(
+    "POST",
+    _GUEST,
+    Role.ADMIN,
+    query=DryRun,
+    body=schema_of(MoveRequest),
+    reply=MoveView,
+    errors={404: _NO_GUEST, 409: _NO_TARGET},
+)
+def begin_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
+    """Hold room on another node for any guest that sync knows."""
+    return _for_guest(call, cluster, vmid, _begin)
+
+
+@native("POST", f"{_GUEST}/confirm", Role.ADMIN, **_ENDS_GUEST)
+def confirm_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
+    """End a guest's move on its target, and release the source."""
+    return _for_guest(call, cluster, vmid, _confirm)
+
+
+@native("POST", f"{_GUEST}/revert", Role.ADMIN, **_ENDS_GUEST)
+def revert_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
+    """End a guest's move on its source, and release the target."""
+    return _for_guest(call, cluster, vmid, _revert)
+
+
+def _begin(call: Call, tx: Transaction, consumer: str) -> Move:
+    return moves.begin(tx, call.settings, consumer, call.body, call.caller.name)
+
+
+def _confirm(call: Call, tx: Transaction, consumer: str) -> Move:
+    return moves.confirm(tx, consumer, call.caller.name)
+
+
+def _revert(call: Call, tx: Transaction, consumer: str) -> Move:
+    return moves.revert(tx, consumer, call.caller.name)
+
+
+def _for_claim(call: Call, name: str, step: Step) -> Reply:
+    project, dry_run = project_of(call), call.query.get("dry_run", False)
+    with call.books.write(dry_run=dry_run) as tx:
+        move = step(call, tx, record.require(tx.connection, project, name).uuid)
+        claim = record.require(tx.connection, project, name)
+    return Reply(view(claim, move, dry_run=dry_run))
+
+
+def _for_guest(call: Call, cluster: str, vmid: str, step: Step) -> Reply:
+    with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
+        move = step(call, tx, guests.require(tx.connection, cluster, path_vmid(vmid)).consumer_uuid)
+    return Reply(move)

@@ -1,0 +1,128 @@
+"""Reads a request's query and body through its route's schemas."""
+
+import codecs
+import re
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any, TypeVar
+
+import orjson
+from flask import Request
+from marshmallow import Schema, ValidationError, fields
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from placement.api.routing import Route, field_as_of, parameters_as_of
+from placement.api.versions import LATEST, advice, needs
+from placement.errors import Invalid, Refusal, did_you_mean
+from placement.forms import problems
+
+MAX_BODY_BYTES = 1024 * 1024
+MOST_PROBLEMS_SHOWN = 5
+_ESCAPED_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+_NUL = "Text cannot contain the NUL character."
+
+Parsed = TypeVar("Parsed")
+
+
+class UnsupportedMediaType(Refusal):
+    status = 415
+
+
+class BodyTooLarge(Refusal):
+    status = 413
+    code = "placement.body_too_large"
+
+
+def read_query(request: Request, route: Route, version: int) -> dict[str, Any]:
+    if "\0" in request.path or b"%00" in request.query_string or b"\0" in request.query_string:
+        raise Invalid(_NUL)
+    schema = route.query
+    if schema is None and not (route.native and request.query_string):
+        return {}
+    given = request.args.to_dict(flat=False)
+    if route.native:
+        given = {key.strip().lower(): values for key, values in given.items()}
+    return _advising(route, version, lambda each: _load_query(schema or Schema, given, each))
+
+
+def read_json(request: Request, route: Route) -> Any:
+    if not route.native and request.mimetype != "application/json":
+        if request.content_length and not request.mimetype:
+            raise Invalid("A body needs the header 'Content-Type: application/json'.")
+        raise UnsupportedMediaType("Send a JSON body, with 'Content-Type: application/json'.")
+    try:
+        raw = request.get_data()
+    except RequestEntityTooLarge:
+        raw = None
+    if raw is None or len(raw) > MAX_BODY_BYTES:
+        raise BodyTooLarge(f"The body may have at most {MAX_BODY_BYTES:,} bytes.")
+    try:
+        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raw = raw.decode("utf-16").encode()
+        raw = raw.removeprefix(codecs.BOM_UTF8)
+        if b"\\u0000" in raw and _ESCAPED_NUL.search(raw):
+            raise Invalid(_NUL)
+        return {} if route.native and not raw.strip() else orjson.loads(raw)
+    except ValueError as error:
+        raise Invalid(f"The body is not valid JSON: {error}") from None
+
+
+def load_body(sent: Any, route: Route, version: int) -> Any:
+    shape = route.body
+    assert shape is not None
+    return _advising(route, version, lambda each: field_as_of(each, shape).deserialize(sent))
+
+
+def _load_query(
+    schema: type[Schema], given: Mapping[str, list[str]], version: int
+) -> dict[str, Any]:
+    parameters = parameters_as_of(version, schema)
+    loaded, errors = {}, {}
+    for key, values in given.items():
+        try:
+            field = parameters.get(key) or _suffixed(key, parameters)
+            loaded[key] = field.deserialize(values if field.metadata.get("repeats") else values[-1])
+        except ValidationError as error:
+            errors[key] = error.messages
+            if len(errors) == MOST_PROBLEMS_SHOWN:
+                break
+    for key, field in parameters.items():
+        if field.required and key not in given:
+            errors[key] = ["This parameter is required."]
+    if errors:
+        raise ValidationError(errors)
+    return loaded
+
+
+def _suffixed(key: str, parameters: Mapping[str, fields.Field[Any]]) -> fields.Field[Any]:
+    """The field for a key such as `resources1`: one declared as `resources{suffix}`."""
+    for name, field in parameters.items():
+        stem, pattern = name.removesuffix("{suffix}"), field.metadata.get("suffix")
+        if pattern and key.startswith(stem) and pattern.fullmatch(key, len(stem)):
+            return field
+    names = [name for name in parameters if "{" not in name]
+    raise ValidationError(f"Unknown parameter.{did_you_mean(key, names)}")
+
+
+def _advising(route: Route, version: int, parse: Callable[[int], Parsed]) -> Parsed:
+    """Parse at the request's version. If a later one would do better, the refusal says so."""
+    try:
+        return parse(version)
+    except ValidationError as error:
+        found = _problems(error)
+    hint, fewest = "", len(found)
+    for later in () if route.native else range(version + 1, min(route.until, LATEST) + 1):
+        try:
+            parse(later)
+        except ValidationError as error:
+            remaining = len(set(found) & set(_problems(error)))
+            if remaining < fewest:
+                hint, fewest = f" Part of this needs version 1.{later}. {advice(later)}", remaining
+        else:
+            hint = f" {needs(later)}"
+            break
+    raise Invalid(" ".join(found) + hint)
+
+
+def _problems(error: ValidationError) -> list[str]:
+    return list(islice(problems(error.messages), MOST_PROBLEMS_SHOWN))

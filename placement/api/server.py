@@ -1,0 +1,74 @@
+"""Runs the application under gunicorn."""
+
+import logging
+import socket
+from typing import Any
+
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+
+from placement.api.app import create_app
+from placement.errors import SetupError
+from placement.leader import Leader
+from placement.service import Service
+
+log = logging.getLogger(__name__)
+
+GUNICORN_SETTINGS = {
+    "worker_class": "gthread",
+    "threads": 16,
+    "keepalive": 30,
+    "graceful_timeout": 10,
+    "timeout": 60,
+    "limit_request_line": 8190,
+    "control_socket_disable": True,
+    "loglevel": "warning",
+}
+
+
+class Server(BaseApplication):  # type: ignore[misc]
+    """The service is built once, before the fork. Each worker then stands for leader."""
+
+    def __init__(self, service: Service, **more_settings: Any) -> None:
+        self._service, self._more_settings = service, more_settings
+        self._leader: Leader | None = None
+        super().__init__()
+
+    def run(self) -> None:
+        _check_can_listen(self._service.config.settings.bind)
+        self._service.books.database.close()  # Connections must not cross a fork.
+        super().run()
+
+    def load_config(self) -> None:
+        settings = self._service.config.settings
+        scheme = "https" if settings.tls_cert_file else "http"
+        chosen = GUNICORN_SETTINGS | {
+            "bind": settings.bind,
+            "workers": settings.workers,
+            "certfile": settings.tls_cert_file,
+            "keyfile": settings.tls_key_file,
+            "when_ready": lambda _: log.info("Listening on %s://%s", scheme, settings.bind),
+            "worker_exit": self._resign,
+        }
+        for key, value in (chosen | self._more_settings).items():
+            self.cfg.set(key, value)
+
+    def load(self) -> Flask:
+        self._leader = Leader(self._service.books, self._service.duties())
+        self._leader.start()
+        return create_app(self._service)
+
+    def _resign(self, _arbiter: object, _worker: object) -> None:
+        if self._leader:
+            self._leader.stop()
+
+
+def _check_can_listen(bind: str) -> None:
+    """Gunicorn would retry for five seconds, and then not say what to do."""
+    host, _, port = bind.rpartition(":")
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    try:
+        socket.create_server((host.strip("[]"), int(port)), family=family).close()
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (while")[0]
+        raise SetupError(f"Cannot listen on {bind}: {cause}. Choose another --bind.") from None

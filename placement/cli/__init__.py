@@ -1,0 +1,1 @@
+"""The command. Its modules import the heavy parts inside functions, so that --help is instant."""

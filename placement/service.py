@@ -1,0 +1,97 @@
+"""One installation, put together: its settings, its books, its admin and its background duties."""
+
+import hmac
+import logging
+import os
+import time
+from ipaddress import ip_address
+from pathlib import Path
+
+from placement import tokens
+from placement.claims import leases
+from placement.config.load import Config
+from placement.db.schema import open_database
+from placement.db.sqlite import SQLite
+from placement.errors import SetupError
+from placement.leader import Duty
+from placement.ledger.books import Books
+from placement.tokens import ADMIN_PROJECT, Caller, Role
+from placement.units import Clock
+
+log = logging.getLogger(__name__)
+
+ADMIN_TOKEN_VARIABLE = "PLACEMENT_ADMIN_TOKEN"
+SHORTEST_EXPOSED_TOKEN = 16
+_ADMIN = Caller("admin", Role.ADMIN, ADMIN_PROJECT)
+
+
+class Service:
+    def __init__(self, config: Config, clock: Clock = time.time, admin_token: str = "") -> None:
+        self.config = config
+        self.books = Books(open_database(config.settings.database_url), clock)
+        self._admin_digest = admin_token and tokens.digest(admin_token)
+
+    @classmethod
+    def for_serving(cls, config: Config) -> "Service":
+        """Also sees to it that there is an admin token."""
+        admin_token = os.environ.get(ADMIN_TOKEN_VARIABLE, "").strip()
+        exposed = not _is_loopback(config.settings.bind)
+        if exposed and 0 < len(admin_token) < SHORTEST_EXPOSED_TOKEN:
+            raise SetupError(
+                f"{ADMIN_TOKEN_VARIABLE} must have at least {SHORTEST_EXPOSED_TOKEN} characters "
+                "when the service listens beyond loopback."
+            )
+        service = cls(config, admin_token=admin_token)
+        if not admin_token:
+            service._make_first_token()
+        return service
+
+    def close(self) -> None:
+        self.books.database.close()
+
+    def identify(self, secret: str) -> Caller | None:
+        if hmac.compare_digest(tokens.digest(secret), self._admin_digest):
+            return _ADMIN
+        return tokens.identify(self.books.database, secret)
+
+    def duties(self) -> list[Duty]:
+        """What the leader does in the background."""
+        return [Duty("leases", 1.0, lambda term: leases.lapse_unmanaged(term.books))]
+
+    @property
+    def admin_token_file(self) -> Path:
+        backend = self.books.database.backend
+        folder = (
+            backend.path.parent
+            if isinstance(backend, SQLite)
+            else self.config.settings.state_folder
+        )
+        return folder / "admin.token"
+
+    def _make_first_token(self) -> None:
+        path = self.admin_token_file
+        with self.books.write() as tx:
+            if any(token.role == str(Role.ADMIN) for token in tokens.list_all(tx.connection)):
+                return
+            # The file comes first: a token that nobody can read must not be committed.
+            write_secret(path, tokens.create(tx, "first-admin", Role.ADMIN, ADMIN_PROJECT) + "\n")
+        log.warning("Made an admin token. It is in %s", path)
+
+
+def write_secret(path: Path, text: str) -> None:
+    """Write a file that only its owner can read, even if it was there before."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            os.fchmod(file.fileno(), 0o600)
+            file.write(text)
+    except OSError as error:
+        raise SetupError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _is_loopback(bind: str) -> bool:
+    host = bind.rpartition(":")[0].strip("[]")
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
