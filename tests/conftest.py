@@ -1,0 +1,99 @@
+"""Fixtures. A test runs on SQLite, or on both databases if it is marked `both_databases`."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.postgres import Postgres, programs_folder
+from tests.support.server import Server
+from tests.support.site import Clock, Site
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames and metafunc.definition.get_closest_marker(
+        "both_databases"
+    ):
+        metafunc.parametrize("backend", ["sqlite", "postgresql"])
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if programs_folder() is None:
+        notice = "PostgreSQL is not installed, so the tests that need it did not run."
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(notice)
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def backend():
+    return "sqlite"
+
+
+@pytest.fixture
+def new_database(backend, request, tmp_path_factory):
+    """Makes empty databases, and gives their URLs."""
+    server = request.getfixturevalue("postgres") if backend == "postgresql" else None
+    with ExitStack() as cleanup:
+
+        def make():
+            if server is None:
+                return f"sqlite:///{tmp_path_factory.mktemp('db') / 'placement.db'}"
+            url = server.new_database()
+            cleanup.callback(server.drop_database, url)
+            return url
+
+        yield make
+
+
+@pytest.fixture
+def database_url(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def make_site(tmp_path, database_url, clock):
+    """`make_site(**settings)`: the service in this process. The keys are the config file's."""
+    with ExitStack() as cleanup:
+
+        def make(**settings):
+            site = Site(tmp_path, database_url, settings, clock)
+            cleanup.callback(site.close)
+            return site
+
+        yield make
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()
+
+
+@pytest.fixture
+def api(site):
+    return site.api
+
+
+@pytest.fixture
+def serve(tmp_path, database_url):
+    """`serve(settings, workers=2)`: real gunicorn. Calling it twice gives two replicas."""
+    with ExitStack() as cleanup:
+        yield lambda *args, **options: cleanup.enter_context(
+            Server(tmp_path, database_url, *args, **options)
+        )

@@ -1,0 +1,72 @@
+"""The service in this process, on a clock that the test moves, with no background threads."""
+
+import tomli_w
+
+from placement import tokens
+from placement.api.app import create_app
+from placement.config.load import Config
+from placement.leader import Term
+from placement.service import Service
+from tests.support.api import ADMIN_TOKEN, Api, in_process
+
+
+class Clock:
+    def __init__(self):
+        self.now = 1_800_000_000.0
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, seconds):
+        self.now += seconds
+
+
+def write_config(path, settings):
+    """In one step, since a running service may read the file at any moment."""
+    draft = path.with_suffix(".new")
+    draft.write_text(tomli_w.dumps(settings))
+    draft.replace(path)
+
+
+class Site:
+    def __init__(self, folder, database_url, settings, clock):
+        self.clock, self.config_file = clock, folder / "placement.toml"
+        self.settings = {"database": database_url, **settings}
+        write_config(self.config_file, self.settings)
+        self.service = None
+        self.restart()
+
+    @property
+    def books(self):
+        return self.service.books
+
+    def restart(self):
+        """As a new process would: all that was in memory is gone."""
+        self.close()
+        self.service = Service(Config(self.config_file), self.clock, ADMIN_TOKEN)
+        self.app = create_app(self.service)
+        self.api = Api(in_process(self.app))
+        self.duties = {duty.name: duty for duty in self.service.duties()}
+        self.term = None
+
+    def close(self):
+        if self.service:
+            self.service.close()
+
+    def configure(self, **settings):
+        """Edit the config file under the running service."""
+        self.settings |= settings
+        write_config(self.config_file, self.settings)
+
+    def run(self, *duties):
+        """Run each of the leader's named duties once."""
+        self.term = self.term or Term.win(self.books, by_force=True)
+        for name in duties:
+            self.duties[name].run(self.term)
+
+    def as_role(self, role, project="team", name=None):
+        with self.books.write() as tx:
+            secret = tokens.create(
+                tx, name or f"{project}-{role}", tokens.Role[role.upper()], project
+            )
+        return self.api.with_token(secret)
