@@ -10,6 +10,7 @@ from pathlib import Path
 from placement import tokens
 from placement.claims import leases
 from placement.config.load import Config
+from placement.connections import Connections
 from placement.db.schema import open_database
 from placement.db.sqlite import SQLite
 from placement.errors import SetupError
@@ -29,6 +30,7 @@ class Service:
     def __init__(self, config: Config, clock: Clock = time.time, admin_token: str = "") -> None:
         self.config = config
         self.books = Books(open_database(config.settings.database_url), clock)
+        self.connections = Connections()
         self._admin_digest = admin_token and tokens.digest(admin_token)
 
     @classmethod
