@@ -12,7 +12,7 @@ from sqlalchemy import select, update
 
 from placement.db.tables.service import leader
 from placement.errors import Unavailable
-from placement.ledger.books import Books, Transaction
+from placement.ledger.books import Books, Reading
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Term:
 
     def __init__(self, books: Books) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
-        self.books = books.fenced(self._check)
+        self.books = books.fenced(self.check)
         """Its writes raise `Deposed` once the term is over."""
 
     @classmethod
@@ -57,7 +57,7 @@ class Term:
         with self.books.write() as tx:
             tx.connection.execute(update(leader).values(holder=None, expires_at=0.0))
 
-    def _check(self, tx: Transaction) -> None:
+    def check(self, tx: Reading) -> None:
         if tx.connection.scalar(select(leader.c.holder)) != self.name:
             raise Deposed(self.name)
 

@@ -16,6 +16,7 @@ from placement.db.sqlite import SQLite
 from placement.errors import SetupError
 from placement.leader import Duty
 from placement.ledger.books import Books
+from placement.lifecycle.duties import duties as lifecycle_duties
 from placement.tokens import ADMIN_PROJECT, Caller, Role
 from placement.units import Clock
 
@@ -58,7 +59,10 @@ class Service:
 
     def duties(self) -> list[Duty]:
         """What the leader does in the background."""
-        return [Duty("leases", 1.0, lambda term: leases.lapse_unmanaged(term.books))]
+        return [
+            Duty("leases", 1.0, lambda term: leases.lapse_unmanaged(term.books)),
+            *lifecycle_duties(self.config, self.connections),
+        ]
 
     @property
     def admin_token_file(self) -> Path:

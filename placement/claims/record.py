@@ -28,9 +28,15 @@ class State(StrEnum):
     """Its guest exists."""
     LAPSED = "lapsed"
     """Holds no room, but keeps its place, VMID and IP."""
+    QUEUED = "queued"
+    """Has no place yet: it waits for room, or for victims to go."""
+    CREATING = "creating"
+    DESTROYING = "destroying"
+    FAILED = "failed"
+    """Its build or its wait came to nothing. It holds nothing, and says why."""
 
 
-HOLDING = frozenset({State.HELD, State.BOUND})
+HOLDING = frozenset({State.HELD, State.BOUND, State.CREATING, State.DESTROYING})
 
 
 class Part(TypedDict):
@@ -72,6 +78,16 @@ class Claim:
     created_at: float
     revision: int = 0
     """The revision that last wrote it."""
+    expires_at: float | None = None
+    """When its `max_age` is over, extensions included."""
+    stopped_limit: float | None = None
+    """For how long its guest may be stopped before it expires."""
+    kept_until: float | None = None
+    """It does not expire before this."""
+    spared_until: float | None = None
+    """Its guest could not be destroyed, so expiry and preemption pass it over until then."""
+    yields_above: int | None = None
+    """Its priority, if it is preemptible."""
 
     @cached_property
     def asked(self) -> ClaimRequest:

@@ -12,7 +12,7 @@ from marshmallow import ValidationError, fields
 from marshmallow.validate import Length, Range, Regexp
 
 from placement.config.section import Location, setting, table, tables_by_name
-from placement.forms import Count, Duration, Flag, Several, Size, Text
+from placement.forms import Choice, Count, Duration, Flag, Several, Size, Text
 from placement.scheduler.names import custom_name
 from placement.units import GIB, MIB
 
@@ -126,6 +126,11 @@ class ClusterSettings(Capacity):
     allow_create: bool = setting(Flag(), False)
     allow_destroy: bool = setting(Flag(), False)
     allow_migrate: bool = setting(Flag(), False)
+    expiry: str = setting(Choice(["on_time", "on_need"]), "on_time")
+    shutdown_grace: float = setting(Duration(1), 60.0)
+    builds_per_storage: int = setting(Count(1), 4)
+    builds_per_ostemplate: int = setting(Count(1), 4)
+    job_timeout: float = setting(Duration(1), 3600.0)
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.token, self.token_file, self.user or self.password))) != 1:

@@ -1,5 +1,7 @@
 """The service in this process, on a clock that the test moves, with no background threads."""
 
+from concurrent.futures import wait
+
 import tomli_w
 
 from placement import tokens
@@ -62,7 +64,9 @@ class Site:
         """Run each of the leader's named duties once."""
         self.term = self.term or Term.win(self.books, by_force=True)
         for name in duties:
-            self.duties[name].run(self.term)
+            started = self.duties[name].run(self.term)
+            if name == "jobs":  # Each job has its turn in a thread.
+                wait(started)
 
     def as_role(self, role, project="team", name=None):
         with self.books.write() as tx:
