@@ -1,0 +1,13 @@
+"""The client: one connection, and every family of calls."""
+
+from placement.client.allocations import AllocationCalls
+from placement.client.claims import ClaimCalls
+from placement.client.moves import MoveCalls
+from placement.client.reports import ReportCalls
+
+
+class Client(ClaimCalls, MoveCalls, AllocationCalls, ReportCalls):
+    """Talks to one pve-placement service. Threads may share it.
+
+    Every call returns a result or raises a `PlacementError`.
+    """
