@@ -104,7 +104,7 @@ def search(
             # A uniform sample, too, needs the whole to draw from.
             found = list(islice(filler.root_by_root(ranked), cap + 1))
             truncated = len(found) > cap
-            found = sorted(found[:cap], key=lambda entry: entry[0])
+            found = sorted(filler.in_best_frames(found[:cap], scores), key=lambda entry: entry[0])
             kept = np.array([frame for frame, _ in found], np.intp)
             final = best_first(layout, frames.roots[kept], scores[kept], preference, limit)
             found = [found[position] for position in final.tolist()]
@@ -132,7 +132,7 @@ class _Filler:
     ) -> None:
         self._frames, self._arranger = frames, Arranger(snapshot, query)
         self._sharing = frozenset(snapshot.layout.sharing.nonzero()[0].tolist())
-        self._shared_only: set[Arrangement] = set()
+        self._shared_only: dict[Arrangement, list[int]] = {}
         self._choices = 0
         shuffles = preference.randomize.kind != "false"
         self._chance = np.random.default_rng(preference.seed) if shuffles else None
@@ -148,9 +148,9 @@ class _Filler:
                 if self._choices > MAX_CHOICES:
                     raise SearchTooLarge
                 if self._sharing.issuperset(arrangement):
-                    if arrangement in self._shared_only:
+                    self._shared_only.setdefault(arrangement, []).append(frame)
+                    if len(self._shared_only[arrangement]) > 1:
                         continue
-                    self._shared_only.add(arrangement)
                 yield frame, arrangement
 
     def root_by_root(self, frames: Iterable[int]) -> Iterator[Found]:
@@ -164,3 +164,9 @@ class _Filler:
             if found := next(stream, None):
                 yield found
                 turns.append(stream)
+
+    def in_best_frames(self, found: list[Found], scores: Vector) -> Iterator[Found]:
+        """A candidate that several roots reach scores as the best of them, whoever came first."""
+        for frame, arrangement in found:
+            several = self._shared_only.get(arrangement)
+            yield max(several, key=scores.__getitem__) if several else frame, arrangement

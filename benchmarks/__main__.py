@@ -1,0 +1,178 @@
+"""Each benchmark starts its own servers and databases, and prints a Markdown table."""
+
+import random
+import re
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+
+from benchmarks import peer, quality, storm, traffic
+from benchmarks.traffic import QUERIES, Target, build_cluster, latencies
+from placement.scheduler.strategies import STRATEGIES
+from tests.support.postgres import Postgres
+from tests.support.server import Server
+
+SEED = 1
+
+
+class Rig:
+    """Throwaway servers, with two workers each, on databases that commit durably."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack, self._postgres = stack, None
+
+    def database(self, backend: str = "PostgreSQL") -> str:
+        if backend == "SQLite":
+            return f"sqlite:///{self._folder()}/placement.db"
+        self._postgres = self._postgres or self._stack.enter_context(Postgres(durable=True))
+        return self._postgres.new_database()
+
+    def ours(self, backend: str = "PostgreSQL") -> tuple[Server, Target]:
+        """With a stored token, which costs a look-up on every request, as users' tokens do."""
+        server = self._stack.enter_context(Server(self._folder(), self.database(backend)))
+        token = server.command("token", "create", "bench", "--role", "admin").stdout.strip()
+        return server, Target(server.url, token)
+
+    def theirs(self) -> Target:
+        return self._stack.enter_context(peer.serving(self._folder(), self.database()))
+
+    def _folder(self) -> Path:
+        return Path(
+            self._stack.enter_context(tempfile.TemporaryDirectory(prefix="placement-bench-"))
+        )
+
+
+@contextmanager
+def rig() -> Iterator[Rig]:
+    with ExitStack() as stack:
+        yield Rig(stack)
+
+
+def show(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        cells = (f"{cell:,.1f}" if isinstance(cell, float) else str(cell) for cell in row)
+        click.echo(f"| {' | '.join(cells)} |")
+    click.echo()
+
+
+@click.group(chain=True, invoke_without_command=True)
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Run the named benchmarks, or all of them."""
+    if context.invoked_subcommand is None:
+        for command in main.commands.values():
+            context.invoke(command)
+
+
+@main.command()
+@click.option("--nodes", default=1000, type=click.IntRange(40), show_default=True)
+@click.option("--rounds", default=31, type=click.IntRange(1), show_default=True)
+def latency(nodes: int, rounds: int) -> None:
+    """Single requests, against OpenStack Placement."""
+    with rig() as servers:
+        targets = [servers.theirs(), servers.ours()[1]]
+        for target in targets:
+            build_cluster(target, nodes, SEED)
+        theirs, ours = latencies(targets, QUERIES, rounds, SEED)
+    rows = [(name, theirs[name], ours[name], theirs[name] / ours[name]) for name in ours]
+    show(("Request", "Placement, ms", "pve-placement, ms", "Times faster"), rows)
+
+
+@main.command("storm")
+@click.option("--nodes", default=100, type=click.IntRange(1), show_default=True)
+@click.option("--guests", default=1000, type=click.IntRange(1), show_default=True)
+@click.option("--clients", default=32, type=click.IntRange(1), show_default=True)
+def run_storm(nodes: int, guests: int, clients: int) -> None:
+    """Parallel requesters that all pack, against OpenStack Placement."""
+    results = {}
+    for name, place in {
+        "Placement": storm.by_candidates,
+        "pve-placement, claims": storm.by_claim,
+        "pve-placement, list then allocate": storm.by_candidates,
+    }.items():
+        with rig() as servers:
+            target = servers.theirs() if name == "Placement" else servers.ours()[1]
+            build_cluster(target, nodes, SEED)
+            results[name] = storm.storm(target, place, guests, clients, SEED)
+    show(("", *results["Placement"]), [(name, *each.values()) for name, each in results.items()])
+
+
+@main.command()
+@click.option("--nodes", default=1000, type=click.IntRange(40), show_default=True)
+@click.option("--rounds", default=31, type=click.IntRange(1), show_default=True)
+def scale(nodes: int, rounds: int) -> None:
+    """The same requests on ten times the nodes, and a worker's memory and start there."""
+    queries = {f"best 10, {name}": f"&limit=10&strategy={name}" for name in STRATEGIES}
+    queries["all candidates"] = ""
+    for backend in ("PostgreSQL", "SQLite"):
+        with rig() as servers:
+            (_, few), (large, many) = servers.ours(backend), servers.ours(backend)
+            build_cluster(few, nodes, SEED)
+            build_cluster(many, 10 * nodes, SEED)
+            small, big = latencies([few, many], queries, rounds, SEED)
+            megabytes, seconds = _peak_worker_memory(large), _seconds_to_ready(large, many)
+        rows = [(name, small[name], big[name], big[name] / small[name]) for name in small]
+        show((backend, f"{nodes:,} nodes, ms", f"{10 * nodes:,} nodes, ms", "Growth"), rows)
+        click.echo(
+            f"Worker's peak: {megabytes:.0f} MB. From launch to candidates: {seconds:.1f} s.\n"
+        )
+
+
+@main.command()
+def devices() -> None:
+    """Device groups on ten nodes with eight one-unit devices each."""
+    rng, rows = random.Random(SEED), []
+    with rig() as servers:
+        _, target = servers.ours()
+        for index in range(10):
+            node = traffic.new_id(rng)
+            traffic.add_provider(target, node, f"pve{index}", {"VCPU": {"total": 64}})
+            for device in range(8):
+                name, stock = f"pve{index}-gpu{device}", {"VGPU": {"total": 1}}
+                traffic.add_provider(target, traffic.new_id(rng), name, stock, node)
+        for count, limit in ((6, "&limit=10"), (9, "&limit=10"), (6, "")):
+            groups = "".join(f"&resources{number + 1}=VGPU:1" for number in range(count))
+            path = f"/allocation_candidates?resources=VCPU:1{groups}&group_policy=none{limit}"
+            runs = [target.timed("GET", path) for _ in range(5)]
+            found = len(runs[0][1]["allocation_requests"])
+            rows.append(
+                (count, limit[1:] or "none", found, statistics.median(ms for ms, _ in runs))
+            )
+    show(("Groups", "Limit", "Candidates", "ms"), rows)
+
+
+@main.command("quality")
+@click.option("--seeds", default=100, type=click.IntRange(1), show_default=True)
+def run_quality(seeds: int) -> None:
+    """How well each strategy places a stream of arrivals and departures."""
+    header = (
+        "Strategy",
+        "Admitted before the first refusal",
+        "Peak node load, %",
+        "Large placeable",
+    )
+    show(header, [(f"`{name}`", *quality.measure(name, seeds)) for name in quality.CHOOSERS])
+
+
+def _peak_worker_memory(server: Server) -> float:
+    pid = server.process.pid
+    workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    statuses = "".join(Path(f"/proc/{worker}/status").read_text() for worker in workers)
+    return max(map(int, re.findall(r"VmHWM:\s+(\d+)", statuses))) * 1024 / 1e6
+
+
+def _seconds_to_ready(server: Server, target: Target) -> float:
+    server.stop()
+    start = time.perf_counter()
+    server.launch()
+    server.wait_ready()
+    target.again().call("GET", traffic.candidates_path(traffic.FLAVORS[0], "&limit=10"))
+    return time.perf_counter() - start
+
+
+main()

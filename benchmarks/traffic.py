@@ -1,0 +1,139 @@
+"""The seeded cluster and requests that every Placement-compatible server gets alike."""
+
+import http.client
+import json
+import random
+import statistics
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+Json = dict[str, Any]
+POOLS = [f"CUSTOM_POOL_{letter}" for letter in "ABCD"]
+HARDWARE = [(32, 131072, 2000), (64, 262144, 4000), (128, 524288, 8000)]
+FLAVORS = [(1, 2048, 10), (2, 4096, 20), (4, 8192, 40), (8, 16384, 80)]
+CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
+GUESTS_PER_NODE = 10
+WRITE = "PUT /allocations"
+QUERIES = {
+    "best 10 candidates": "&limit=10",
+    "best 10 in one pool": "&required={pool}&limit=10",
+    "all candidates": "",
+}
+
+
+class Target:
+    """One kept-alive connection to a server."""
+
+    def __init__(self, url: str, token: str) -> None:
+        self.url, self.token = url, token
+        self._connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=300)
+
+    def again(self) -> "Target":
+        return Target(self.url, self.token)
+
+    def send(self, method: str, path: str, body: Json | None = None) -> tuple[int, bytes]:
+        headers = {
+            "X-Auth-Token": self.token,
+            "OpenStack-API-Version": "placement 1.39",
+            "Accept": "application/json",
+        }
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        request = (method, path, None if body is None else json.dumps(body), headers)
+        try:
+            self._connection.request(*request)
+            reply = self._connection.getresponse()
+        except (http.client.RemoteDisconnected, BrokenPipeError, ConnectionResetError):
+            self._connection.close()  # The server dropped an idle connection.
+            self._connection.request(*request)
+            reply = self._connection.getresponse()
+        return reply.status, reply.read()
+
+    def call(self, method: str, path: str, body: Json | None = None) -> Any:
+        status, raw = self.send(method, path, body)
+        if status >= 300:
+            raise SystemExit(f"{self.url}: {method} {path} gave {status}: {raw[:300]!r}")
+        return json.loads(raw) if raw else None
+
+    def timed(self, method: str, path: str, body: Json | None = None) -> tuple[float, Any]:
+        """Milliseconds until the last byte, and the reply."""
+        start = time.perf_counter()
+        status, raw = self.send(method, path, body)
+        elapsed = 1000 * (time.perf_counter() - start)
+        if status >= 300:
+            raise SystemExit(f"{self.url}: {method} {path} gave {status}: {raw[:300]!r}")
+        return elapsed, json.loads(raw) if raw else None
+
+
+def new_id(rng: random.Random) -> str:
+    return str(uuid.UUID(int=rng.getrandbits(128), version=4))
+
+
+def amounts(flavor: Sequence[int]) -> dict[str, int]:
+    return dict(zip(CLASSES, flavor, strict=True))
+
+
+def candidates_path(flavor: Sequence[int], extra: str = "") -> str:
+    wanted = ",".join(f"{name}:{amount}" for name, amount in amounts(flavor).items())
+    return f"/allocation_candidates?resources={wanted}{extra}"
+
+
+def consumer(allocations: Json) -> Json:
+    whose = {"project_id": "bench", "user_id": "bench", "consumer_type": "INSTANCE"}
+    return {"allocations": allocations, "consumer_generation": None, **whose}
+
+
+def add_provider(
+    target: Target, uuid: str, name: str, stock: Json, parent: str | None = None
+) -> str:
+    path = f"/resource_providers/{uuid}"
+    body = {"name": name, "uuid": uuid, "parent_provider_uuid": parent}
+    target.call("POST", "/resource_providers", body)
+    target.call(
+        "PUT", f"{path}/inventories", {"resource_provider_generation": 0, "inventories": stock}
+    )
+    return path
+
+
+def build_cluster(target: Target, nodes: int, seed: int) -> None:
+    rng = random.Random(seed)
+    for pool in POOLS:
+        target.call("PUT", f"/traits/{pool}")
+    for index in range(nodes):
+        node = new_id(rng)
+        stock: Json = {name: {"total": n} for name, n in amounts(rng.choice(HARDWARE)).items()}
+        stock["VCPU"]["allocation_ratio"] = 4.0
+        path = add_provider(target, node, f"pve{index}", stock)
+        traits = [POOLS[index % len(POOLS)], "HW_CPU_X86_AVX2"]
+        target.call("PUT", f"{path}/traits", {"resource_provider_generation": 1, "traits": traits})
+        guests = {
+            new_id(rng): consumer({node: {"resources": amounts(rng.choice(FLAVORS[:3]))}})
+            for _ in range(GUESTS_PER_NODE)
+        }
+        target.call("POST", "/allocations", guests)
+
+
+def latencies(
+    targets: Sequence[Target], queries: Mapping[str, str], rounds: int, seed: int
+) -> list[dict[str, float]]:
+    """Median milliseconds per request, the servers taking turns.
+
+    A write lands between any two queries and the flavor varies, so a cached reply would be wrong.
+    """
+    rng = random.Random(seed + 1)
+    samples: list[dict[str, list[float]]] = [{n: [] for n in (*queries, WRITE)} for _ in targets]
+    for _ in range(rounds):
+        flavor, pool = rng.choice(FLAVORS), rng.choice(POOLS)
+        for name, extra in queries.items():
+            guest, path = new_id(rng), candidates_path(flavor, extra.format(pool=pool))
+            for target, sample in zip(targets, samples, strict=True):
+                elapsed, reply = target.timed("GET", path)
+                sample[name].append(elapsed)
+                if len(reply["allocation_requests"]) < 10:
+                    raise SystemExit(f"{target.url}: {path} gave fewer than 10 candidates")
+                body = consumer(rng.choice(reply["allocation_requests"])["allocations"])
+                sample[WRITE].append(target.timed("PUT", f"/allocations/{guest}", body)[0])
+    return [{name: statistics.median(times) for name, times in each.items()} for each in samples]
