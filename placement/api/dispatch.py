@@ -84,9 +84,9 @@ def _serve(
     if route is None:
         is_public = bool(routes) and all(route.role is None for route in routes)
         authorize(request, service, None if is_public else Role.READER)
-        raise _no_such_route(request, routes, current)
+        raise _no_such_route(request, method, routes, current)
     caller = authorize(request, service, route.role)
-    if route.reply and method == "GET" and not route.native:
+    if route.reply and method == "GET" and not route.native and route.role is not None:
         _check_accepts_json(request)
     call = Call(service, version, caller, read_query(request, route, version))
     if route.body:
@@ -98,8 +98,10 @@ def _serve(
     return respond(request, route, version, reply, service.books.clock())
 
 
-def _no_such_route(request: Request, routes: Sequence[Route], current: Sequence[Route]) -> Refusal:
-    later = [route.since for route in routes if route.method == request.method]
+def _no_such_route(
+    request: Request, method: str, routes: Sequence[Route], current: Sequence[Route]
+) -> Refusal:
+    later = [route.since for route in routes if route.method == method]
     hint = f" {needs(min(later))}" if later else ""
     if not routes or (later and not current):
         return NotFound(f"There is nothing at {request.path[:200]}.{hint}")
@@ -108,5 +110,6 @@ def _no_such_route(request: Request, routes: Sequence[Route], current: Sequence[
 
 def _check_accepts_json(request: Request) -> None:
     accept = request.environ.get("HTTP_ACCEPT")
-    if accept and accept not in (JSON, "*/*") and not request.accept_mimetypes[JSON]:
+    # Looked for as text, since Java's `*/*; q=.2` does not parse.
+    if accept and accept != JSON and "*/*" not in accept and not request.accept_mimetypes[JSON]:
         raise NotAcceptable("Replies are application/json, which the Accept header rules out.")

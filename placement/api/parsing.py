@@ -11,7 +11,7 @@ from flask import Request
 from marshmallow import Schema, ValidationError, fields
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from placement.api.routing import Route, field_as_of, parameters_as_of
+from placement.api.routing import ROUTES, Route, field_as_of, parameters_as_of
 from placement.api.versions import LATEST, advice, needs
 from placement.errors import Invalid, Refusal, did_you_mean
 from placement.forms import problems
@@ -36,20 +36,20 @@ class BodyTooLarge(Refusal):
 def read_query(request: Request, route: Route, version: int) -> dict[str, Any]:
     if "\0" in request.path or b"%00" in request.query_string or b"\0" in request.query_string:
         raise Invalid(_NUL)
-    schema = route.query
-    if schema is None and not (route.native and request.query_string):
+    if route.query is None and not (route.native and request.query_string):
         return {}
     given = request.args.to_dict(flat=False)
     if route.native:
         given = {key.strip().lower(): values for key, values in given.items()}
-    return _advising(route, version, lambda each: _load_query(schema or Schema, given, each))
+    return _advising(route, version, lambda it, each: _load_query(it.query or Schema, given, each))
 
 
 def read_json(request: Request, route: Route) -> Any:
     if not route.native and request.mimetype != "application/json":
         if request.content_length and not request.mimetype:
             raise Invalid("A body needs the header 'Content-Type: application/json'.")
-        raise UnsupportedMediaType("Send a JSON body, with 'Content-Type: application/json'.")
+        detail = "Send a JSON body, with 'Content-Type: application/json'."
+        raise UnsupportedMediaType(detail + _without_body(route))
     try:
         raw = request.get_data()
     except RequestEntityTooLarge:
@@ -64,13 +64,27 @@ def read_json(request: Request, route: Route) -> Any:
             raise Invalid(_NUL)
         return {} if route.native and not raw.strip() else orjson.loads(raw)
     except ValueError as error:
-        raise Invalid(f"The body is not valid JSON: {error}") from None
+        raise Invalid(f"The body is not valid JSON: {error}.{_without_body(route)}") from None
 
 
 def load_body(sent: Any, route: Route, version: int) -> Any:
-    shape = route.body
-    assert shape is not None
-    return _advising(route, version, lambda each: field_as_of(each, shape).deserialize(sent))
+    def load(variant: Route, each: int) -> Any:
+        if variant.body is None:
+            raise ValidationError("Takes no body.")
+        return field_as_of(each, variant.body).deserialize(sent)
+
+    return _advising(route, version, load)
+
+
+def _without_body(route: Route) -> str:
+    later = [each.since for each in _later_variants(route) if each.body is None]
+    return f" From version 1.{later[0]} no body is needed. {advice(later[0])}" if later else ""
+
+
+def _later_variants(route: Route) -> list[Route]:
+    """The routes that take this one's place in later versions."""
+    same = (each for each in ROUTES if (each.path, each.method) == (route.path, route.method))
+    return [each for each in same if each.since > route.until]
 
 
 def _load_query(
@@ -104,17 +118,21 @@ def _suffixed(key: str, parameters: Mapping[str, fields.Field[Any]]) -> fields.F
     raise ValidationError(f"Unknown parameter.{did_you_mean(key, names)}")
 
 
-def _advising(route: Route, version: int, parse: Callable[[int], Parsed]) -> Parsed:
+def _advising(route: Route, version: int, parse: Callable[[Route, int], Parsed]) -> Parsed:
     """Parse at the request's version. If a later one would do better, the refusal says so."""
     try:
-        return parse(version)
+        return parse(route, version)
     except ValidationError as error:
         found = _problems(error)
     hint, fewest = "", len(found)
-    for later in () if route.native else range(version + 1, min(route.until, LATEST) + 1):
+    variants = [route, *_later_variants(route)]
+    for later in range(version + 1, LATEST + 1):
+        variant = next(each for each in variants if each.since <= later <= each.until)
         try:
-            parse(later)
+            parse(variant, later)
         except ValidationError as error:
+            if variant.body is not route.body:
+                continue  # Another shape has other problems, which is no progress.
             remaining = len(set(found) & set(_problems(error)))
             if remaining < fewest:
                 hint, fewest = f" Part of this needs version 1.{later}. {advice(later)}", remaining
