@@ -6,7 +6,7 @@ from typing import Any
 from marshmallow import Schema, ValidationError, fields
 from marshmallow.validate import Length, Regexp
 
-from placement.api.compat.values import ByUuid, Uuid, amounts, symbol, text
+from placement.api.compat.values import ByUuid, Uuid, Whole, amounts, symbol, text
 from placement.api.routing import Call, about
 from placement.api.versions import since, until
 from placement.ledger.allocations import Write
@@ -26,9 +26,7 @@ REFUSALS = {
 
 class Holding(Schema):
     resources = amounts(required=True, validate=Length(1))
-    generation = about(
-        "The provider's generation. Ignored in a write.", fields.Integer(strict=True)
-    )
+    generation = about("The provider's generation. Ignored in a write.", Whole())
 
 
 class ProviderReference(Schema):
@@ -41,7 +39,7 @@ class ListedHolding(Schema):
 
 
 def mappings() -> fields.Dict:
-    suffix = fields.String(validate=Regexp(r"^[a-zA-Z0-9_-]{0,64}$"))
+    suffix = fields.String(validate=Regexp(r"^[a-zA-Z0-9_-]{0,64}$", error="Not a suffix."))
     by_suffix = fields.Dict(suffix, fields.List(Uuid(), validate=Length(1)), validate=Length(1))
     return since(34, about("The providers that serve each group. Ignored in a write.", by_suffix))
 
@@ -63,7 +61,7 @@ class ConsumerFields(Schema):
         28,
         about(
             "As last read; null for a new consumer.",
-            fields.Integer(strict=True, required=True, allow_none=True),
+            Whole(required=True, allow_none=True),
         ),
     )
     consumer_type = since(38, about("Such as `INSTANCE`.", symbol(required=True)))

@@ -17,7 +17,7 @@ from placement.api.compat.query_fields import (
 )
 from placement.api.compat.values import Uuid
 from placement.api.routing import about
-from placement.api.versions import since, until
+from placement.api.versions import needs, since, until
 from placement.config.scheduling import Randomize, Weights
 from placement.errors import Invalid, listing
 from placement.forms import Amounts, Choice, Count, Flag
@@ -46,6 +46,11 @@ class Limit(Repeated):
 class First(Repeated):
     def _deserialize(self, value: list[str], *_: Any, **__: Any) -> str:
         return value[0]
+
+
+class Subtrees(Repeated):
+    def _deserialize(self, value: list[str], *_: Any, **__: Any) -> set[frozenset[str]]:
+        return {frozenset(map(str.strip, text.split(","))) for text in value}
 
 
 def _numbered(name: str, first: int, field: fields.Field[Any]) -> fields.Field[Any]:
@@ -89,7 +94,7 @@ class CandidateQuery(Schema):
     )
     root_required = since(35, about("Traits of the root: `A,!B`.", Repeated()))
     same_subtree = since(
-        36, about("Suffixes of groups whose providers must lie under one of them.", Repeated())
+        36, about("Suffixes of groups whose providers must lie under one of them.", Subtrees())
     )
     strategy = about("How to score. The config sets the default.", Choice(STRATEGIES))
     randomize = about("`false`, `ties`, `top:N` or `true`.", Randomize())
@@ -108,9 +113,7 @@ def to_query(given: Mapping[str, Any], version: int, vocabulary: Vocabulary) -> 
         raise Invalid(f"A query may have at most {MAX_GROUPS} groups.")
     groups = tuple(read_group(given, suffix, vocabulary) for suffix in suffixes)
     root_required, root_forbidden = _root_traits(given.get("root_required", []), vocabulary)
-    subtrees = {
-        frozenset(map(str.strip, text.split(","))) for text in given.get("same_subtree", ())
-    }
+    subtrees = given.get("same_subtree", ())
     _check_groups(groups, frozenset().union(*subtrees), version)
     if sum(map(bool, suffixes)) > 1 and "group_policy" not in given:
         raise Invalid("With two or more suffixed groups, give group_policy=none or isolate.")
@@ -157,8 +160,9 @@ def _check_groups(groups: tuple[Group, ...], in_subtrees: frozenset[str], versio
         detail = f"same_subtree names {listing(map(repr, unknown))}, which is no group's suffix."
         raise Invalid(detail, code=BAD_VALUE)
     if stray := empty - in_subtrees:
+        hint = "" if allowed else f" {needs(RESOURCELESS_GROUPS)}"
         raise Invalid(
             f"{listing(f'resources{suffix}' for suffix in stray)} is missing. "
-            "Only a group named in same_subtree may go without resources.",
+            f"Only a group named in same_subtree may go without resources.{hint}",
             code=BAD_VALUE if allowed else None,
         )

@@ -21,7 +21,8 @@ from placement.api.compat.values import (
 from placement.api.routing import Call, Reply, about, route
 from placement.api.versions import needs
 from placement.errors import Conflict, Invalid, NotFound
-from placement.ledger import providers
+from placement.ledger import custom_names, providers
+from placement.ledger.vocabulary import Kind
 from placement.scheduler.model import Inventory, Provider
 from placement.tokens import Role
 
@@ -150,7 +151,11 @@ def show_inventory(call: Call, uuid: str, resource_class: str) -> Reply:
     subject=provider_in_path,
     body=ProviderInventory,
     reply=ProviderInventory,
-    errors={400: "It has no such inventory yet.", 404: NO_PROVIDER, 409: STALE_PROVIDER},
+    errors={
+        400: "It has no such inventory yet.",
+        404: "There is no such provider or class.",
+        409: STALE_PROVIDER,
+    },
 )
 def set_inventory(call: Call, uuid: str, resource_class: str) -> Reply:
     """Replace one inventory."""
@@ -158,6 +163,7 @@ def set_inventory(call: Call, uuid: str, resource_class: str) -> Reply:
         provider = providers.get(tx.snapshot, path_uuid(uuid), call.body["generation"])
         changed = {resource_class: read_inventory(call, resource_class, call.body)}
         if resource_class not in provider.inventories:
+            custom_names.created_at(tx.vocabulary, Kind.CLASS, resource_class)  # Else a 404.
             raise Invalid(f"{_lacks(provider, resource_class)} Add it with POST.")
         provider = providers.set_inventories(tx, provider, {**provider.inventories, **changed})
     return _one(provider, resource_class)

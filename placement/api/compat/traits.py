@@ -12,7 +12,6 @@ from placement.api.compat.values import (
     current_provider,
     path_uuid,
     provider_generation,
-    provider_in_path,
     text,
 )
 from placement.api.routing import Call, Reply, about, route
@@ -103,7 +102,6 @@ def list_provider_traits(call: Call, uuid: str) -> Reply:
     _OF_PROVIDER,
     Role.ADMIN,
     since=6,
-    subject=provider_in_path,
     body=ProviderTraits,
     reply=ProviderTraits,
     errors={400: "A trait does not exist.", 404: NO_PROVIDER, 409: STALE_PROVIDER},

@@ -11,6 +11,7 @@ from placement.ledger.consumers import Usage
 from placement.tokens import Role
 
 UNTYPED = "unknown"
+_NO_TYPE = "Must be all, unknown, or a type in A-Z, 0-9 and _."
 
 
 def _sums() -> fields.Dict:
@@ -39,7 +40,7 @@ class UsageFilter(Schema):
         38,
         about(
             "One type; `unknown` for consumers without; or `all` for one sum.",
-            fields.String(validate=Regexp(r"^([A-Z0-9_]{1,255}|all|unknown)$")),
+            fields.String(validate=Regexp(r"^([A-Z0-9_]{1,255}|all|unknown)$", error=_NO_TYPE)),
         ),
     )
 

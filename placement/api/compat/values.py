@@ -53,6 +53,15 @@ class Number(fields.Float):
         return super()._deserialize(value, *args, **kwargs)
 
 
+class Whole(fields.Integer):
+    """JSON has one kind of number, so 2.0 is as whole as 2."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> int:
+        if type(value) is int or (type(value) is float and value.is_integer()):
+            return int(value)
+        raise ValidationError("Must be a whole number.")
+
+
 class ByUuid(fields.Dict):
     def __init__(self, values: fields.Field[Any], **options: Any) -> None:
         super().__init__(keys=Uuid(), values=values, **options)
@@ -65,7 +74,7 @@ class ByUuid(fields.Dict):
 
 
 def whole(least: int = 1, **options: Any) -> fields.Integer:
-    return fields.Integer(strict=True, validate=Range(least, MAX_INT), **options)
+    return Whole(validate=Range(least, MAX_INT), **options)
 
 
 def text(longest: int = 255, **options: Any) -> fields.String:
@@ -83,7 +92,7 @@ def amounts(**options: Any) -> fields.Dict:
 
 
 def provider_generation(*, required: bool = True) -> fields.Integer:
-    field = fields.Integer(strict=True, required=required, data_key="resource_provider_generation")
+    field = Whole(required=required, data_key="resource_provider_generation")
     return about("The provider's generation. A write must send the current one.", field)
 
 
