@@ -8,7 +8,7 @@ from flask import Flask, Response, request
 from werkzeug.exceptions import NotFound
 from werkzeug.routing import Rule
 
-from placement.api import compat, native  # noqa: F401  Importing them declares their routes.
+from placement.api import compat, native, openapi  # noqa: F401  They declare their routes.
 from placement.api.dispatch import dispatch
 from placement.api.parsing import MAX_BODY_BYTES
 from placement.api.routing import ROUTES, Route
