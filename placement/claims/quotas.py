@@ -30,9 +30,9 @@ def enforced(tx: Transaction, settings: Settings, projects: Iterable[str]) -> It
 
 
 def _usage(tx: Transaction, project: str) -> Usage:
-    # A guest that is moving is one guest.
-    by_type = consumers.usage_by_type(tx.connection, project)
-    return sum((usage for kind, usage in by_type.items() if kind != MOVE_TYPE), Usage())
+    # A guest that is moving is one guest. A plain consumer counts, since anyone can pick its type.
+    by_type = consumers.usage_by_type(tx.connection, project, but_owned=MOVE_TYPE)
+    return sum(by_type.values(), Usage())
 
 
 def _check(project: str, quota: Quota, before: Usage, after: Usage) -> None:

@@ -53,6 +53,10 @@ def get_many(connection: Connection, uuids: Collection[str]) -> dict[str, Consum
     return _assemble(connection.execute(_SEVERAL, {"uuids": list(uuids)}))
 
 
+def everyone(connection: Connection) -> dict[str, Consumer]:
+    return _assemble(connection.execute(_HOLDINGS))
+
+
 def on_providers(connection: Connection, uuids: Collection[str]) -> dict[str, Consumer]:
     """Whoever holds anything on these providers, with all that they hold anywhere."""
     there = select(allocations.c.consumer_uuid).where(allocations.c.provider_uuid.in_(uuids))
@@ -62,10 +66,13 @@ def on_providers(connection: Connection, uuids: Collection[str]) -> dict[str, Co
 
 
 def usage_by_type(
-    connection: Connection, project: str, user: str | None = None
+    connection: Connection, project: str, user: str | None = None, *, but_owned: str | None = None
 ) -> dict[str | None, Usage]:
+    """`but_owned` leaves out the consumers of that type that have an owner."""
     whose = [consumers.c.project == project, *([consumers.c.user == user] if user else [])]
     kind, name = consumers.c.type, allocations.c.resource_class
+    if but_owned:
+        whose.append(consumers.c.owner.is_(None) | kind.is_distinct_from(but_owned))
     counts = select(kind, func.count()).where(*whose).group_by(kind)
     usages = {row[0]: Usage(row[1]) for row in connection.execute(counts)}
     sums = select(kind, name, func.sum(allocations.c.amount)).join_from(consumers, allocations)
