@@ -23,10 +23,20 @@ def applied(
     if group.policy.startswith("soft"):
         demerits = {node: -count if together else count for node, count in taken.items()}
         return query, replace(preference, demerits=demerits)
-    where = "away from" if together else "already holding a member of"
+    if together and (mover := _moving_member(tx, claim, group)):
+        # Either of its two nodes may turn out to be the wrong one.
+        taken, where = Counter(), f"closed while {mover} is moving, to"
+    else:
+        where = "away from" if together else "already holding a member of"
     reason = f"{where} the {group.policy} group {group.name}"
     rule = Restriction("group", reason, frozenset(taken), keep=together, passing=True)
     return replace(query, restrictions=(*query.restrictions, rule)), preference
+
+
+def _moving_member(tx: Reading, claim: Claim, group: GroupRequest) -> str | None:
+    theirs = (claims.c.project == claim.project, claims.c.group == group.name)
+    moving = (moves.c.consumer_uuid == claims.c.uuid, moves.c.state == "moving")
+    return tx.connection.scalar(select(claims.c.name).where(*theirs, *moving).limit(1))
 
 
 def _members_by_node(tx: Reading, claim: Claim, group: GroupRequest) -> Counter[str]:
