@@ -5,7 +5,7 @@ from typing import Any
 from marshmallow import Schema, fields
 
 from placement.api.routing import Call, about
-from placement.errors import Forbidden, NotFound
+from placement.errors import Forbidden, Invalid, NotFound
 from placement.forms import Flag, Text
 from placement.tokens import Role
 from placement.units import format_time
@@ -37,14 +37,15 @@ def project_of(call: Call) -> str:
     project: str = call.query.get("project", call.caller.project)
     if project != call.caller.project and call.caller.role is not Role.ADMIN:
         raise Forbidden(f"This token works only in the project {call.caller.project}.")
+    if project == EVERY_PROJECT and project != call.caller.project:
+        raise Invalid(f"project={EVERY_PROJECT} is for listings. Name one project.")
     return project
 
 
 def project_filter(call: Call) -> dict[str, str]:
     """For listings, where an admin may ask for every project with `*`."""
-    project = project_of(call)
-    everything = project == EVERY_PROJECT and call.caller.role is Role.ADMIN
-    return {} if everything else {"project": project}
+    everything = call.query.get("project") == EVERY_PROJECT and call.caller.role is Role.ADMIN
+    return {} if everything else {"project": project_of(call)}
 
 
 def path_vmid(text: str) -> int:
