@@ -97,11 +97,11 @@ class Leader:
         self._stopping.set()
         self._campaign.join(HEARTBEAT)
         if self._term:
-            self._guarded("election", self._term.resign)
+            guarded("election", self._term.resign)
 
     def _stand(self) -> None:
         while not self._stopping.is_set():
-            self._guarded("election", self._renew_or_win)
+            guarded("election", self._renew_or_win)
             self._stopping.wait(HEARTBEAT)
 
     def _renew_or_win(self) -> None:
@@ -119,15 +119,16 @@ class Leader:
     def _repeat(self, duty: Duty) -> None:
         while not self._stopping.is_set():
             if term := self._term:
-                self._guarded(duty.name, duty.run, term)
+                guarded(duty.name, duty.run, term)
             self._stopping.wait(duty.interval if term else 0.2)
 
-    def _guarded(self, name: str, work: Callable[..., object], *arguments: object) -> None:
-        try:
-            work(*arguments)
-        except Deposed:
-            log.info("%s stopped: another process leads now.", name)
-        except Unavailable as error:
-            log.warning("%s will try again: %s", name, error.detail)
-        except Exception:  # One bad round must not end the duty.
-            log.exception("%s failed, and will try again.", name)
+
+def guarded(name: str, work: Callable[..., object], *arguments: object) -> None:
+    try:
+        work(*arguments)
+    except Deposed:
+        log.info("%s stopped: another process leads now.", name)
+    except Unavailable as error:
+        log.warning("%s will try again: %s", name, error.detail)
+    except Exception:  # One bad round must not end the duty.
+        log.exception("%s failed, and will try again.", name)

@@ -14,9 +14,11 @@ from placement.connections import Connections
 from placement.db.schema import open_database
 from placement.db.sqlite import SQLite
 from placement.errors import SetupError
+from placement.files import write_private
 from placement.leader import Duty
 from placement.ledger.books import Books
 from placement.lifecycle.duties import duties as lifecycle_duties
+from placement.sync.syncer import Syncer
 from placement.tokens import ADMIN_PROJECT, Caller, Role
 from placement.units import Clock
 
@@ -32,6 +34,7 @@ class Service:
         self.config = config
         self.books = Books(open_database(config.settings.database_url), clock)
         self.connections = Connections()
+        self.syncer = Syncer(config, self.connections)
         self._admin_digest = admin_token and tokens.digest(admin_token)
 
     @classmethod
@@ -50,6 +53,7 @@ class Service:
         return service
 
     def close(self) -> None:
+        self.syncer.close()
         self.books.database.close()
 
     def identify(self, secret: str) -> Caller | None:
@@ -60,6 +64,7 @@ class Service:
     def duties(self) -> list[Duty]:
         """What the leader does in the background."""
         return [
+            self.syncer.duty(),
             Duty("leases", 1.0, lambda term: leases.lapse_unmanaged(term.books)),
             *lifecycle_duties(self.config, self.connections),
         ]
@@ -80,19 +85,9 @@ class Service:
             if any(token.role == str(Role.ADMIN) for token in tokens.list_all(tx.connection)):
                 return
             # The file comes first: a token that nobody can read must not be committed.
-            write_secret(path, tokens.create(tx, "first-admin", Role.ADMIN, ADMIN_PROJECT) + "\n")
+            secret = tokens.create(tx, "first-admin", Role.ADMIN, ADMIN_PROJECT)
+            write_private(path, f"{secret}\n".encode())
         log.warning("Made an admin token. It is in %s", path)
-
-
-def write_secret(path: Path, text: str) -> None:
-    """Write a file that only its owner can read, even if it was there before."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            os.fchmod(file.fileno(), 0o600)
-            file.write(text)
-    except OSError as error:
-        raise SetupError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _is_loopback(bind: str) -> bool:

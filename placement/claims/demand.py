@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from placement.claims import groups, places
+from placement.claims import groups, places, templates
+from placement.claims.guests import GUESTS
 from placement.claims.record import Claim, Part, make_part
 from placement.claims.request import ClaimRequest
 from placement.config.scheduling import overridden
@@ -53,13 +54,15 @@ def constrained(
     tx: Reading, settings: Settings, claim: Claim, request: ClaimRequest, query: Query
 ) -> tuple[Query, Preference]:
     """The query, under the claim's limits on where it may stand, and how it likes to choose."""
-    required, forbidden = _traits(tx, request.required)
+    required, forbidden = traits(tx, request.required)
     main, *rest = query.groups
     # A node has its main storage's trait, and must not pass for it while the disk goes elsewhere.
     only = main.only + tuple(_storage_traits(tx.snapshot, required))
     main = replace(main, required=required, forbidden=forbidden, only=only)
     restrictions = (*query.restrictions, *_named_places(tx.snapshot, settings, request))
     query = replace(query, groups=(main, *rest), restrictions=restrictions)
+    if request.source and not GUESTS.one(tx.connection, consumer_uuid=claim.uuid):
+        query = templates.applied(tx, request.source, query)
     tx.vocabulary.check(Kind.CLASS, [*(request.weights or ()), *(request.keep_room_for or ())])
     preference = overridden(settings.scheduler.preference, vars(request))
     return groups.applied(tx, claim, request.group, query, preference)
@@ -110,7 +113,7 @@ def _named_places(
         yield Restriction("nodes", "not among those named", uuids)
 
 
-def _traits(tx: Reading, terms: tuple[str, ...]) -> tuple[Clauses, frozenset[str]]:
+def traits(tx: Reading, terms: tuple[str, ...]) -> tuple[Clauses, frozenset[str]]:
     required, forbidden = [], set()
     for term in map(str.upper, terms):
         names = [name.strip() for name in term.removeprefix("IN:").split(",")]

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, tuple_
 
 from placement.claims import identifiers, places
 from placement.claims.identifiers import Identifier
+from placement.claims.quotas import MOVE_TYPE
 from placement.db.records import Records
 from placement.db.tables.claims import guests
 from placement.errors import NotFound
@@ -18,6 +20,7 @@ from placement.scheduler.model import Allocations
 
 INSTANCE = "INSTANCE"
 SYNC_PROJECT = "proxmox"
+_REMEMBERED = 2**15  # Every round asks for each guest's UUIDs, and hashing them adds up.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,13 @@ class Guest:
     charge: Allocations | None
     """What the guest itself takes, where it is now; None until its config has been read."""
     details: Mapping[str, Any] = field(default_factory=dict)
+    """As sync last saw it. A key is absent while it is not known.
+
+    Its state: `running`, `lock`, `ha_managed`, `migrating_to`, `tags`. From its config:
+    `protected`, `addresses`, `bridges`, `storages`, and `blockers` (why it cannot migrate, in
+    words). `ha_rules` are the strict ones that name it. `settled` is set once it has been seen
+    where its claim or linked consumer stands; `link` is the consumer that a call linked it to.
+    """
     stopped_since: float | None = None
     missing_since: float | None = None
     revision: int = 0
@@ -51,12 +61,23 @@ class Guest:
         owner = places.sync_owner(self.cluster)
         return Write(self.own_consumer, allocations, SYNC_PROJECT, self.label, INSTANCE, owner)
 
+    def arrival_write(self, allocations: Allocations) -> Write:
+        """A write of what it will take on the target of a migration that no move has held."""
+        consumer = arrival_consumer(self.cluster, self.vmid)
+        return replace(self.own_write(allocations), consumer=consumer, type=MOVE_TYPE)
+
 
 GUESTS = Records(guests, Guest)
 
 
+@lru_cache(_REMEMBERED)
 def own_consumer(cluster: str, vmid: int) -> str:
     return str(uuid5(NAMESPACE_URL, f"pve-placement:guest:{cluster}/{vmid}"))
+
+
+@lru_cache(_REMEMBERED)
+def arrival_consumer(cluster: str, vmid: int) -> str:
+    return str(uuid5(NAMESPACE_URL, f"pve-placement:arrival:{cluster}/{vmid}"))
 
 
 def require(connection: Connection, cluster: str, vmid: int) -> Guest:
@@ -64,6 +85,13 @@ def require(connection: Connection, cluster: str, vmid: int) -> Guest:
     if guest is None:
         raise NotFound(f"Sync knows no guest {vmid} in the cluster {cluster}.")
     return guest
+
+
+def page(connection: Connection, limit: int, after: tuple[str, int], **equal: Any) -> list[Guest]:
+    """In the order of cluster and VMID."""
+    order = (guests.c.cluster, guests.c.vmid)
+    matching = [guests.c[key] == value for key, value in equal.items()]
+    return GUESTS.where(connection, tuple_(*order) > after, *matching, order_by=order, limit=limit)
 
 
 def save(tx: Transaction, guest: Guest) -> Guest:

@@ -1,12 +1,23 @@
 """Making a claim, repeating it, changing it, and giving it up."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from uuid import uuid4
 
-from placement.claims import charges, choosing, demand, guests, identifiers, moves, quotas, record
+from placement.claims import (
+    adoption,
+    charges,
+    choosing,
+    demand,
+    guests,
+    identifiers,
+    moves,
+    quotas,
+    record,
+    templates,
+)
 from placement.claims.choosing import NoRoom
 from placement.claims.guests import GUESTS
 from placement.claims.record import CLAIMS, Claim, State
@@ -16,10 +27,11 @@ from placement.errors import Conflict, Invalid
 from placement.ledger import allocations, consumers
 from placement.ledger.books import Transaction
 from placement.scheduler.explain import explain_choice
-from placement.scheduler.query import Preference, Query
+from placement.scheduler.query import Preference, Query, Restriction
 from placement.scheduler.search import search
 
 MARKER_PREFIX = "pve-placement:"
+_ARRIVALS: Mapping[str, str] = {State.LAPSED: "retaken", State.QUEUED: "claimed"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,8 @@ class Order:
     request: ClaimRequest
     sent: Mapping[str, Any]
     explain: bool = False
+    restrictions: tuple[Restriction, ...] = ()
+    """More limits on where a claim that has no place yet may go."""
 
     def __post_init__(self) -> None:
         name = self.name
@@ -44,27 +58,29 @@ class Outcome:
     claim: Claim
     is_new: bool = False
     explanation: Mapping[str, Any] | None = None
+    victims: Sequence[Claim] = ()
 
 
 class CannotChange(Conflict):
     code = "placement.claim_cannot_change"
 
 
-def put(tx: Transaction, settings: Settings, order: Order) -> Outcome:
+def put(tx: Transaction, settings: Settings, order: Order, existing: Claim | None) -> Outcome:
     """A refusal is an exception, which undoes the transaction, so it holds nothing."""
-    existing = CLAIMS.one(tx.connection, project=order.project, name=order.name)
     with quotas.enforced(tx, settings, [order.project]):
-        if existing is None:
-            return _create(tx, settings, order)
+        if existing is None or existing.root_uuid is None:
+            return _create(tx, settings, order, existing)
         return Outcome(_repeat(tx, settings, existing, order))
 
 
-def release(tx: Transaction, claim: Claim, who: str, why: str) -> None:
+def release(
+    tx: Transaction, claim: Claim, who: str, why: str, *, guest_is_gone: bool = False
+) -> None:
     """Forget a claim. If its guest exists, all that the guest uses passes to sync."""
     moves.forget(tx, claim.uuid)
     writes = [claim.write({})]
     guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)
-    if guest and guest.missing_since is not None:
+    if guest and (guest_is_gone or guest.missing_since is not None):
         guests.forget(tx, guest)
     elif guest:
         writes.append(guest.own_write(claim.reserved if guest.charge is None else guest.charge))
@@ -77,34 +93,45 @@ def release(tx: Transaction, claim: Claim, who: str, why: str) -> None:
     record.note(tx, claim, who, "released", why)
 
 
-def _create(tx: Transaction, settings: Settings, order: Order) -> Outcome:
+def unplaced(tx: Transaction, order: Order, before: Claim | None) -> Claim:
+    """The claim that the order asks for. One that was queued or failed stays the same claim."""
     request = order.request
-    claim = Claim(
-        uuid=str(uuid4()),
+    return Claim(
+        uuid=before.uuid if before else str(uuid4()),
         project=order.project,
         name=order.name,
         user=order.user,
         request=to_keep(order.sent),
         state=State.HELD,
-        marker=MARKER_PREFIX + secrets.token_hex(16),
+        marker=before.marker if before else MARKER_PREFIX + secrets.token_hex(16),
         group=request.group.name if request.group else None,
-        created_at=tx.now,
+        created_at=before.created_at if before and before.state == State.QUEUED else tx.now,
     )
+
+
+def _create(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:
+    request, is_new = order.request, before is None
+    claim = _with_lifetime(tx, unplaced(tx, order, before), None, request)
+    if request.adopt:
+        adopter = adoption.adopt(tx, settings, claim, order.user)
+        return Outcome(record.save(tx, adopter, is_new=is_new), is_new)
     if request.cluster:
         choosing.check_open(tx, settings, look_up("cluster", request.cluster, settings.cluster)[0])
     query, preference = demand.constrained(tx, settings, claim, request, demand.sized(tx, request))
-    choice = choosing.choose(tx, settings, demand.open_nodes_only(query), preference)
+    query = choosing.restricted(demand.open_nodes_only(query), *order.restrictions)
+    choice = choosing.choose(tx, settings, query, preference)
     claim = claim.standing_on(tx.snapshot, choice.found.root_uuid(0), demand.parts_of(choice.found))
     claim = replace(claim, vmid=choice.vmid, deadline=_deadline(tx, settings, claim, request))
     if claim.cluster and claim.vmid:
         identifiers.hold(tx, claim.uuid, [(identifiers.vmid_space(claim.cluster), claim.vmid)])
-    claim = _with_address(tx, settings, claim, request)
+    claim = templates.with_source(tx, _with_address(tx, settings, claim, request))
     allocations.write(tx, [claim.write(claim.reserved)])
-    claim = record.save(tx, claim, is_new=True)
+    claim = record.save(tx, claim, is_new=is_new)
     record.note(
         tx, claim, order.user, "claimed", f"Placed on {claim.node} by {preference.strategy}."
     )
-    return Outcome(claim, True, explain_choice(choice.found, preference) if order.explain else None)
+    explanation = explain_choice(choice.found, preference) if order.explain else None
+    return Outcome(claim, is_new, explanation)
 
 
 def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) -> Claim:
@@ -112,6 +139,8 @@ def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) ->
     if before.held and sent == before.request:
         return before
     old = before.asked
+    if request.adopt not in (None, old.adopt):
+        raise CannotChange(f"The claim {before.name} exists. Only a new claim can adopt a guest.")
     if old.ip_pool and old.ip_pool.lower() != (request.ip_pool or "").lower():
         raise CannotChange(
             f"The claim {before.name} has an address from {old.ip_pool}, which its guest may be "
@@ -119,11 +148,12 @@ def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) ->
         )
     claim = replace(before, request=sent, group=request.group.name if request.group else None)
     if not before.held or (old.shape, old.constraints) != (request.shape, request.constraints):
-        claim = _refit(tx, settings, claim, old, request)
-        action = "changed" if before.held else "retaken"
+        claim = templates.with_source(tx, _refit(tx, settings, claim, old, request))
+        action = "changed" if before.held else _ARRIVALS[before.state]
         record.note(tx, claim, order.user, action, f"Holds its room on {claim.node}.")
     if claim.state == State.HELD and (not before.held or old.hold != request.hold):
         claim = replace(claim, deadline=_deadline(tx, settings, claim, request))
+    claim = _with_lifetime(tx, claim, old if before.held else None, request)
     return record.save(tx, _with_address(tx, settings, claim, request))
 
 
@@ -136,10 +166,12 @@ def _refit(
     choosing.check_open(tx, settings, claim.cluster)
     query, preference = _query_in_place(tx, settings, claim, old, request)
     consumer = consumers.get(tx.connection, claim.uuid)
-    lifted = charges.without(tx.snapshot, consumer.allocations if consumer else {})
+    held = consumer.allocations if consumer else {}
+    lifted = charges.without(tx.snapshot, held)
     lead = f"The claim {claim.name} stays on {claim.node}, where this does not fit."
     # Room is the ledger's to judge: on an overfull node, a claim may still shrink.
-    found = search(lifted, query, preference, limit=1) or search(
+    keepable = charges.without(tx.snapshot, held, excess=False)
+    found = search(keepable, query, preference, limit=1) or search(
         lifted.emptied(), query, preference, 1
     )
     if not found:
@@ -188,6 +220,19 @@ def _with_address(
     address, details = choosing.next_address(tx, settings, request.ip_pool)
     identifiers.hold(tx, claim.uuid, [identifiers.of_address(address)])
     return replace(claim, ip=address, details={**claim.details, **details})
+
+
+def _with_lifetime(
+    tx: Transaction, claim: Claim, old: ClaimRequest | None, request: ClaimRequest
+) -> Claim:
+    """Its age counts from when it got its room, or from when it first asked for a `max_age`."""
+    aging = old and old.max_age and claim.expires_at and claim.expires_at - old.max_age
+    expires_at = (aging or tx.now) + request.max_age if request.max_age else None
+    rank = request.priority if request.preemptible else None
+    terms = (expires_at, request.expire_when_stopped, rank)
+    if terms == (claim.expires_at, claim.stopped_limit, claim.yields_above):
+        return claim
+    return replace(claim, expires_at=expires_at, stopped_limit=terms[1], yields_above=rank)
 
 
 def _deadline(

@@ -1,9 +1,9 @@
 """Where a guest could move to."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from placement.claims import choosing, demand, places
+from placement.claims import choosing, demand, guest_limits, places
 from placement.claims.charges import Relocation
 from placement.claims.guests import Guest
 from placement.claims.record import Claim
@@ -80,16 +80,24 @@ def find_target(
     return tx.snapshot.providers[found.root_uuid(0)], journey.relocation(found)
 
 
-def plan_journey(tx: Reading, settings: Settings, mover: Mover, request: MoveRequest) -> Journey:
+def plan_journey(
+    tx: Reading, settings: Settings, mover: Mover, request: MoveRequest, along: Collection[int] = ()
+) -> Journey:
+    """`along` are VMIDs that leave the node too, so that a keep-together rule lets the first go."""
     snapshot = tx.snapshot
     groups, origins = _groups(snapshot, mover, request.storage)
     if not any(group.resources for group in groups):
         raise CannotMove(f"{mover.subject} holds nothing on its node, so there is nothing to move.")
     restrictions = tuple(_restrictions(snapshot, mover, request))
+    if guest := mover.guest:
+        if blockers := guest.details.get("blockers"):
+            raise CannotMove(f"{mover.subject} cannot migrate: {'; '.join(blockers)}.")
+        restrictions += tuple(guest_limits.restrictions(tx, guest, along))
     query = demand.open_nodes_only(Query(groups, restrictions=restrictions, nodes_only=True))
     preference = settings.scheduler.preference
     if claim := mover.claim:
-        asked = replace(claim.asked, required=_still_to_bring(snapshot, mover, claim))
+        asked = replace(claim.asked, required=_still_to_bring(tx, mover, claim))
+        query = replace(query, groups=tuple(_with_traits(tx, claim, g, origins) for g in groups))
         query, preference = demand.constrained(tx, settings, claim, asked, query)
     return Journey(query, overridden(preference, vars(request)), origins)
 
@@ -136,12 +144,26 @@ def _restrictions(snapshot: Snapshot, mover: Mover, request: MoveRequest) -> Ite
         yield Restriction("storage", reason, frozenset(reaching))
 
 
-def _still_to_bring(snapshot: Snapshot, mover: Mover, claim: Claim) -> tuple[str, ...]:
+def _still_to_bring(tx: Reading, mover: Mover, claim: Claim) -> tuple[str, ...]:
     """The claim's trait terms, less those that only its disks or devices answer for."""
-    others = [snapshot.providers[u] for u in mover.consumer.allocations if u != mover.source.uuid]
-    theirs = frozenset().union(*(provider.traits for provider in others)) - mover.source.traits
-    return tuple(
-        term
-        for term in claim.asked.required
-        if term.upper() not in theirs and not term.upper().startswith("CUSTOM_STORAGE_")
-    )
+    held = mover.consumer.allocations
+    theirs = frozenset().union(*(tx.snapshot.providers[uuid].traits for uuid in held))
+
+    def is_theirs(term: str) -> bool:
+        required, _ = demand.traits(tx, (term,))
+        return any(
+            all(trait.startswith("CUSTOM_STORAGE_") for trait in clause)
+            or (clause & theirs and not clause & mover.source.traits)
+            for clause in required
+        )
+
+    return tuple(term for term in claim.asked.required if not is_theirs(term))
+
+
+def _with_traits(tx: Reading, claim: Claim, group: Group, origins: dict[str, str]) -> Group:
+    """A device's stand-in on the target must meet the claim's terms that the device met."""
+    if not group.suffix or DISK_GB in group.resources:
+        return group
+    required, forbidden = demand.traits(tx, claim.asked.required)
+    has = tx.snapshot.providers[origins[group.suffix]].traits
+    return replace(group, required=tuple(c for c in required if c & has), forbidden=forbidden)

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from sqlalchemy import Connection
 
-from placement.claims import charges, choosing, events, guests, places, record
+from placement.claims import charges, choosing, events, guests, places, record, templates
 from placement.claims.charges import Relocation
 from placement.claims.guests import GUESTS
 from placement.claims.move_targets import CannotMove, Mover, MoveRequest, find_target
@@ -64,6 +64,8 @@ def mover_of(tx: Reading, consumer_uuid: str) -> Mover:
     source = (
         known.get(claim.root_uuid or "") if claim else next(filter(places.is_node, roots), None)
     )
+    if claim and claim.state in (record.State.CREATING, record.State.DESTROYING):
+        raise CannotMove(f"The claim {claim.name} is {claim.state}.")
     if consumer is None or source is None:
         raise CannotMove("It holds nothing on any node, so there is nothing to move.")
     return Mover(consumer, source, claim, guest)
@@ -109,7 +111,8 @@ def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
         return move
     allocations.write(tx, [_migration(move)])
     if claim := CLAIMS.one(tx.connection, uuid=consumer_uuid):
-        record.save(tx, claim.relocated(tx.snapshot, move.target_uuid, move.relocation))
+        claim = claim.relocated(tx.snapshot, move.target_uuid, move.relocation)
+        record.save(tx, templates.with_source(tx, claim))
     if guest := GUESTS.one(tx.connection, consumer_uuid=consumer_uuid):
         charge = guest.charge and charges.relocate(guest.charge, move.relocation)
         guests.save(tx, replace(guest, node=move.target, charge=charge))

@@ -16,6 +16,10 @@ CONTENT = "content"
 """Beside STORAGE: what it takes, of `images` and `rootdir`."""
 CELL = "cell"
 """On a NUMA cell: its number on the host."""
+SHARED_STORAGES = "shared_storages"
+"""On a node: the ids of the shared storages that it reaches, whatever they hold."""
+OSTEMPLATES = "ostemplates"
+"""On a node: the volume ids of the container templates that it can read."""
 
 
 def sync_owner(cluster: str) -> str:

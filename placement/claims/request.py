@@ -8,9 +8,21 @@ from typing import Any
 from marshmallow import Schema, fields
 from marshmallow.validate import Length
 
+from placement.claims.blueprint import Blueprint, Create, without_secrets
 from placement.config.scheduling import Randomize, Weights
 from placement.config.section import schema_of, setting, table
-from placement.forms import Amounts, Choice, Count, Duration, Flag, Several, Size, Text
+from placement.forms import (
+    MAX_INT,
+    Amounts,
+    Choice,
+    Count,
+    Duration,
+    Flag,
+    Patience,
+    Several,
+    Size,
+    Text,
+)
 from placement.scheduler.names import CELL_CLASSES
 from placement.scheduler.query import Shuffle
 from placement.scheduler.strategies import STRATEGIES
@@ -19,6 +31,22 @@ from placement.units import GIB
 POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
 OUR_KEYS = frozenset({"name", "held", "placement", "status"})
 """Keys of the reply that a request may carry, so that a reply can be sent back as it is."""
+
+
+class TextOrNumber(Text):
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> str:
+        return super()._deserialize(str(value) if type(value) is int else value, *args, **kwargs)
+
+
+class TraitTerms(Several):
+    """One term to an item. Commas part terms, except those of an `in:`."""
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> tuple[str, ...]:
+        items = [value] if isinstance(value, str) and value.strip() else value
+        terms: list[str] = []
+        for item in super()._deserialize(items, *args, **kwargs):
+            terms += [item] if item.lower().startswith("in:") else item.split(",")
+        return tuple(filter(None, map(str.strip, terms)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +67,7 @@ class ClaimRequest:
         Amounts(validate=Length(1, 32)), about='Amounts by class. Sizes such as `"8G"` work.'
     )
     required: tuple[str, ...] = setting(
-        Several(Text(2000), validate=Length(max=100)),
+        TraitTerms(Text(2000), validate=Length(max=100)),
         (),
         about="Traits: `A`, `!B` to forbid, `in:C,D` for either.",
     )
@@ -50,6 +78,12 @@ class ClaimRequest:
     storage: str | None = setting(Text(), None, about="The storage for `DISK_GB`.")
     disks: tuple[DiskRequest, ...] = setting(
         Several(table(DiskRequest), validate=Length(max=32)), (), about="Disks beside `DISK_GB`."
+    )
+    template: str | None = setting(
+        TextOrNumber(), None, about="Only where this name, VMID or ostemplate can be built from."
+    )
+    adopt: int | None = setting(
+        Count(100, 999_999_999), None, about="For an admin: take over the guest with this VMID."
     )
     numa: bool = setting(Flag(), False, about="Take all its CPUs and memory from one NUMA cell.")
     group: GroupRequest | None = setting(
@@ -69,6 +103,27 @@ class ClaimRequest:
     keep_room_for: Mapping[str, int] | None = setting(
         Amounts(validate=Length(1, 32)), None, about="For `keep_room`: the large shape."
     )
+    create: Blueprint | None = setting(
+        fields.Nested(Create), None, about="Have the service build and start the guest."
+    )
+    wait: float = setting(
+        Patience(), 0.0, about="Queue if it does not fit: `true`, or for at most as in `10m`."
+    )
+    max_age: float | None = setting(
+        Duration(1), None, about="It expires this long after it got its room."
+    )
+    expire_when_stopped: float | None = setting(
+        Duration(1), None, about="It expires once its guest has been stopped for this long."
+    )
+    priority: int = setting(
+        Count(-MAX_INT), 0, about="Higher outranks lower. At most the project's `max_priority`."
+    )
+    preemptible: bool = setting(
+        Flag(), False, about="Consent to be destroyed for a claim of a higher priority."
+    )
+    preempt: bool = setting(
+        Flag(), False, about="If nothing fits, evict preemptible claims of a lower priority."
+    )
     name: Any = setting(
         fields.Raw(), None, about="Ignored, except in a batch, where it names the claim."
     )
@@ -79,13 +134,33 @@ class ClaimRequest:
     def __post_init__(self) -> None:
         if self.storage and "DISK_GB" not in self.resources:
             raise ValueError("storage needs DISK_GB in resources.")
+        if self.adopt and (self.source or self.ip_pool):
+            raise ValueError(
+                "adopt takes a guest as it is: leave out template, create and ip_pool."
+            )
+        if self.adopt and (self.wait or self.preempt or self.consents_to_end):
+            raise ValueError(
+                "An adopted guest is never queued or destroyed: leave out wait, preempt, "
+                "preemptible, max_age and expire_when_stopped."
+            )
+        if self.create:
+            self.create.check(self.template, self.resources, has_address=bool(self.ip_pool))
         if self.numa and not self.resources.keys() & CELL_CLASSES.keys():
             raise ValueError("numa needs VCPU or MEMORY_MB in resources.")
 
     @property
     def constraints(self) -> tuple[object, ...]:
         """All that limits where it may stand, sizes aside."""
-        return self.required, self.cluster, self.nodes, self.group
+        return self.required, self.cluster, self.nodes, self.group, self.source
+
+    @property
+    def source(self) -> str | None:
+        """The template that its guest is to be made from."""
+        return self.template or (self.create.source if self.create else None)
+
+    @property
+    def consents_to_end(self) -> bool:
+        return bool(self.max_age or self.expire_when_stopped or self.preemptible)
 
     @property
     def shape(self) -> tuple[object, ...]:
@@ -94,7 +169,11 @@ class ClaimRequest:
 
 def to_keep(sent: Mapping[str, Any]) -> dict[str, Any]:
     """The request as it is stored and echoed."""
-    return {key: value for key, value in sent.items() if key.strip().lower() not in OUR_KEYS}
+    return {
+        key: without_secrets(value) if name == "create" else value
+        for key, value in sent.items()
+        if (name := key.strip().lower()) not in OUR_KEYS
+    }
 
 
 def parse(sent: Mapping[str, Any]) -> ClaimRequest:

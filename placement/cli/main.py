@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from placement.cli import serve, tokens
+from placement.cli import db, serve, sync, tokens
 from placement.errors import Refusal, SetupError
 from placement.logs import printable
 
@@ -15,7 +15,9 @@ def command() -> None:
     """A scheduler for Proxmox VE."""
 
 
+command.add_command(db.db)
 command.add_command(serve.serve)
+command.add_command(sync.sync)
 command.add_command(tokens.token)
 
 

@@ -102,6 +102,7 @@ class ClusterSettings(Capacity):
     ca_file: str | None = setting(Location(), None)
     verify_tls: bool = setting(Flag(), True)
     timeout: float = setting(Duration(0.1), 35.0)
+    node_timeout: float = setting(Duration(0.1), 3.0)
     retries: int = setting(Count(0, 100), 2)
     retry_wait: float = setting(Duration(), 1.0)
 

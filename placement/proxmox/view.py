@@ -118,7 +118,13 @@ class ClusterView:
             yield f"it is locked ({guest.row.lock})"
         if guest.config is None:
             yield f"its config is not known: {guest.config_error}"
+        yield from self.ties(guest, target)
+
+    def ties(self, guest: Guest, target: str | None = None) -> Iterator[str]:
+        """The blockers that lie in the guest's config, and so do not pass by waiting."""
+        if guest.config is None:
             return
+        node = self.nodes.get(guest.ref.node)
         yield from guest.config.host_ties
         for disk in guest.config.disks:
             storage = node.storages.get(disk.storage or "") if node else None

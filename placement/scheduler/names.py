@@ -15,6 +15,8 @@ DISABLED = "COMPUTE_STATUS_DISABLED"
 POOL_PREFIX = "CUSTOM_POOL_"
 SET_ASIDE = "CUSTOM_SET_ASIDE"
 """On a node that only reservations, and the guests that backfill them, may use."""
+CORDONED = "CUSTOM_CORDONED"
+"""On a node that is to take no new guests. Sync keeps it disabled meanwhile."""
 
 DISABLED_BECAUSE = "disabled_because"
 """A provider's label that completes "2 nodes ...", such as "in maintenance"."""

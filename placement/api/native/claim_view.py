@@ -49,9 +49,20 @@ class Placement(Schema):
     gateway = _text("The IP pool's.")
     numa_cell = _number("The host's NUMA cell.")
     numa0 = _text("The value for the VM's `numa0` option, beside `numa=1`.")
+    template_vmid = _number("The copy of `template` to clone; null for an ostemplate.")
+    template_node = _text("Where that template is, and so where to send the clone call.")
     marker = about(
-        "Put it in the guest's description to let the service destroy that guest.", fields.String()
+        "Put it in the guest's description to let the service destroy that guest. Null if the "
+        "guest was adopted.",
+        fields.String(allow_none=True),
     )
+
+
+class VictimView(Schema):
+    project = fields.String()
+    name = fields.String()
+    node = fields.String()
+    vmid = fields.Integer()
 
 
 class Status(Schema):
@@ -60,6 +71,12 @@ class Status(Schema):
     project = fields.String()
     created_at = Time()
     hold_until = about("When it lapses if no guest has appeared.", Time(allow_none=True))
+    expires_at = about("When its `max_age` is over.", Time(allow_none=True))
+    kept_until = about("It does not expire before this.", Time(allow_none=True))
+    victims = about(
+        "Present when this request evicts, or on a dry run would.",
+        fields.List(fields.Nested(VictimView)),
+    )
     move = about("Its latest move.", fields.Nested(MoveView, allow_none=True))
     dry_run = about("Present on a dry run.", fields.Boolean())
     explanation = about("With `explain=true`, on a new claim.", fields.Nested(ExplanationView))
@@ -86,6 +103,8 @@ def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str
         "project": claim.project,
         "created_at": claim.created_at,
         "hold_until": claim.deadline,
+        "expires_at": claim.expires_at,
+        "kept_until": claim.kept_until,
         "move": move,
     }
     return {

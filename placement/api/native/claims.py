@@ -10,22 +10,24 @@ from marshmallow.validate import Length
 from placement.api.native.claim_view import ClaimView, view
 from placement.api.native.scope import OTHER_PROJECT, DryRunScope, Scope, project_filter, project_of
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import holding, record
+from placement.claims import record
 from placement.claims.holding import Order, Outcome
-from placement.claims.moves import MOVES
+from placement.claims.moves import MOVES, MoveState
 from placement.claims.record import CLAIMS, State
 from placement.claims.request import ClaimRequest
 from placement.config.section import schema_of
-from placement.errors import Invalid, Refusal
-from placement.forms import Choice, Count, Flag, Form, Text
+from placement.errors import Forbidden, Invalid, Refusal
+from placement.forms import Choice, Count, Duration, Flag, Form, Patience, Text
 from placement.ledger.books import Transaction
+from placement.lifecycle import admission, expiry, removal
 from placement.tokens import Role
 
 MAX_BATCH = 500
 PAGE = 1000
 NO_CLAIM = "The project has no such claim."
 _REFUSALS = {
-    403: OTHER_PROJECT,
+    403: f"{OTHER_PROJECT} Or `placement.not_allowed`, which names the setting that is off, or "
+    "`placement.priority_too_high`.",
     409: "`placement.not_enough_resources` (with `explanation` and `can_ever_fit`), "
     "`placement.no_available_vm_id`, `placement.no_available_ip`, "
     "`placement.exceeded_number_of_vms`, `placement.quota_exceeded`, "
@@ -36,6 +38,15 @@ _REFUSALS = {
 
 class PutOptions(DryRunScope):
     explain = about("Say in `status.explanation` why a new claim went where it did.", Flag())
+
+
+class DeleteOptions(Scope):
+    destroy = about("Also destroy its guest, if that has the claim's marker.", Flag())
+
+
+class Extension(Form):
+    by = about("Added to its hold and its expiry, or to now if they are past.", Duration(1))
+    keep = about("Against expiry: `true`, for as long as in `2d`, or `false` to end.", Patience())
 
 
 class Batch(Form):
@@ -57,7 +68,7 @@ class ClaimPage(Claims):
 
 class ClaimFilter(Schema):
     project = about("For an admin: another project, or `*` for all.", Text())
-    state = Choice(State)
+    state = Choice([*State, MoveState.MOVING])
     cluster = Text()
     node = Text()
     vmid = Count()
@@ -74,20 +85,21 @@ class ClaimFilter(Schema):
     query=PutOptions,
     body=schema_of(ClaimRequest),
     reply=ClaimView,
-    statuses=(201, 200),
+    statuses=(201, 200, 202),
     errors=_REFUSALS,
 )
 def put_claim(call: Call, name: str) -> Reply:
     """Choose and hold a node, storage, VMID and IP: 201 when new, 200 when repeated.
 
     Changed resources resize it in place. A lapsed claim takes its place again. It never relocates.
+    202 while it is queued, for `wait` or until its victims are gone.
     """
     order, settings = _order(call, name, call.body, call.sent), call.settings
     with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
-        outcome = holding.put(tx, settings, order)
+        outcome = admission.put(tx, settings, order)
         body = _view(call, tx, outcome)
     location = f"/claims/{quote(name, safe='')}" if outcome.is_new else None
-    return Reply(body, status=201 if outcome.is_new else 200, location=location)
+    return Reply(body, status=_status([outcome]), location=location)
 
 
 @native(
@@ -97,11 +109,14 @@ def put_claim(call: Call, name: str) -> Reply:
     query=PutOptions,
     body=Batch,
     reply=Claims,
-    statuses=(201, 200),
+    statuses=(201, 200, 202),
     errors=_REFUSALS,
 )
 def put_claims(call: Call) -> Reply:
-    """Put many claims: all of them, or none. 201 if any is new. A refusal names its `claim`."""
+    """Put many claims: all of them, or none. A refusal names its `claim`.
+
+    202 if any is queued, else 201 if any is new.
+    """
     [sent] = call.sent.values()
     requests, settings = call.body["claims"], call.settings
     names = [str(each.name) if type(each.name) in (str, int) else "" for each in requests]
@@ -112,13 +127,13 @@ def put_claims(call: Call) -> Reply:
     with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
         for order in orders:
             try:
-                outcomes.append(holding.put(tx, settings, order))
+                outcomes.append(admission.put(tx, settings, order))
             except Refusal as refusal:
                 refusal.detail = f"Nothing was claimed, because of {order.name}: {refusal.detail}"
                 refusal.extra["claim"] = order.name
                 raise
         body = {"claims": [_view(call, tx, outcome) for outcome in outcomes]}
-    return Reply(body, status=201 if any(outcome.is_new for outcome in outcomes) else 200)
+    return Reply(body, status=_status(outcomes))
 
 
 @native("GET", "/claims/<name>", Role.READER, query=Scope, reply=ClaimView, errors={404: NO_CLAIM})
@@ -145,22 +160,64 @@ def list_claims(call: Call) -> Reply:
     return Reply({"claims": [view(claim, moves.get(claim.uuid)) for claim in shown], "next": after})
 
 
-@native("DELETE", "/claims/<name>", Role.CLAIMER, query=Scope, statuses=(204,))
+@native(
+    "DELETE",
+    "/claims/<name>",
+    Role.CLAIMER,
+    query=DeleteOptions,
+    reply=ClaimView,
+    statuses=(204, 202),
+    errors={403: "`allow_destroy` is off, or the guest was adopted (`placement.not_allowed`)."},
+)
 def delete_claim(call: Call, name: str) -> Reply:
-    """Release a claim; 204 also if there is none. A guest that still exists stays counted."""
-    project = project_of(call)
+    """Release a claim; 204 also if there is none. A guest that still exists stays counted.
+
+    202 while its guest is being destroyed, or its unfinished build undone: repeat until 204.
+    """
+    project, settings, destroy = project_of(call), call.settings, call.query.get("destroy", False)
     with call.books.write() as tx:
         if claim := CLAIMS.one(tx.connection, project=project, name=name):
-            holding.release(tx, claim, call.caller.name, "Deleted.")
-    return Reply()
+            claim = removal.delete(tx, settings, claim, call.caller.name, destroy=destroy)
+    return Reply(view(claim), status=202) if claim else Reply()
+
+
+@native(
+    "POST",
+    "/claims/<name>/extend",
+    Role.CLAIMER,
+    query=Scope,
+    body=Extension,
+    reply=ClaimView,
+    errors={404: NO_CLAIM, 409: "It is queued, failed or being destroyed."},
+)
+def extend_claim(call: Call, name: str) -> Reply:
+    """Give a claim more time, or keep it from expiring."""
+    by, keep = call.body.get("by"), call.body.get("keep")
+    if by is None and keep is None:
+        raise Invalid('Give by, as in {"by": "1h"}, or keep.')
+    with call.books.write() as tx:
+        claim = record.require(tx.connection, project_of(call), name)
+        return Reply(_view(call, tx, Outcome(expiry.extend(tx, claim, call.caller.name, by, keep))))
 
 
 def _order(call: Call, name: str, request: ClaimRequest, sent: Mapping[str, Any]) -> Order:
+    if request.adopt and call.caller.role is not Role.ADMIN:
+        raise Forbidden("Only an admin may adopt a guest.")
     explain = call.query.get("explain", False)
-    return Order(project_of(call), name, call.caller.name, request, sent, explain)
+    order = Order(project_of(call), name, call.caller.name, request, sent, explain)
+    if request.priority > 0 and call.caller.role is not Role.ADMIN:
+        admission.check_priority(call.settings, order)
+    return order
+
+
+def _status(outcomes: list[Outcome]) -> int:
+    if any(outcome.claim.state == State.QUEUED for outcome in outcomes):
+        return 202
+    return 201 if any(outcome.is_new for outcome in outcomes) else 200
 
 
 def _view(call: Call, tx: Transaction, outcome: Outcome) -> dict[str, Any]:
     claim = outcome.claim
     move = None if outcome.is_new else MOVES.one(tx.connection, consumer_uuid=claim.uuid)
-    return view(claim, move, dry_run=call.query.get("dry_run"), explanation=outcome.explanation)
+    more = {"explanation": outcome.explanation, "victims": outcome.victims}
+    return view(claim, move, dry_run=call.query.get("dry_run"), **more)

@@ -1,0 +1,101 @@
+"""The guests that sync has seen, and their links to plain consumers."""
+
+from typing import Any
+
+from marshmallow import Schema, fields
+
+from placement.api.native.scope import Time, path_vmid
+from placement.api.routing import Call, Reply, about, native
+from placement.claims import charges, guests, linking
+from placement.claims.guests import Guest
+from placement.errors import Invalid
+from placement.forms import Choice, Count, Flag, Form, Text
+from placement.tokens import Role
+
+PAGE = 1000
+_LINK = "/guests/<cluster>/<vmid>/consumer"
+_LINK_ERRORS = {
+    403: "The consumer is another project's.",
+    404: "Sync knows no such guest.",
+    409: "The guest or the consumer is taken, or is moving (`placement.cannot_link`).",
+}
+
+
+def _detail(description: str, field: fields.Field[Any], name: str) -> fields.Field[Any]:
+    field.attribute, field.allow_none, field.dump_default = f"details.{name}", True, None
+    return about(description, field)
+
+
+class GuestView(Schema):
+    cluster = fields.String()
+    vmid = fields.Integer()
+    type = about("`qemu` or `lxc`.", fields.String(attribute="kind"))
+    name = fields.String(allow_none=True)
+    node = fields.String()
+    template = fields.Boolean()
+    consumer_uuid = about("Its claim's, its linked consumer's, or sync's own.", fields.String())
+    resources = about("What it takes, by class.", fields.Dict(fields.String(), fields.Integer()))
+    running = _detail("Null if Proxmox has never said.", fields.Boolean(), "running")
+    lock = _detail("Proxmox's lock, such as `backup`.", fields.String(), "lock")
+    migrating_to = _detail("While Proxmox migrates it.", fields.String(), "migrating_to")
+    blockers = _detail("Why it cannot migrate.", fields.List(fields.String()), "blockers")
+    missing_since = about("It is still counted, until its grace ends.", Time(allow_none=True))
+
+
+class GuestPage(Schema):
+    guests = fields.List(fields.Nested(GuestView))
+    next = about("Send it as `after` for the next page.", fields.String(allow_none=True))
+
+
+class GuestFilter(Schema):
+    cluster = Text()
+    node = Text()
+    vmid = Count()
+    name = Text()
+    type = Choice(["qemu", "lxc"])
+    template = Flag()
+    consumer_uuid = Text()
+    limit = about(f"Guests on a page: {PAGE} unless less.", Count(1))
+    after = about("The `next` of the page before.", Text())
+
+
+class Link(Form):
+    consumer_uuid = about("A consumer made with `PUT /allocations`.", fields.UUID(required=True))
+
+
+@native("GET", "/guests", Role.READER, query=GuestFilter, reply=GuestPage)
+def list_guests(call: Call) -> Reply:
+    """List the guests and templates that sync has seen, by cluster and VMID."""
+    equal = {"kind" if key == "type" else key: value for key, value in call.query.items()}
+    limit, after = min(equal.pop("limit", PAGE), PAGE), equal.pop("after", "/0")
+    cluster, _, vmid = after.rpartition("/")
+    if not (vmid.isascii() and vmid.isdigit() and len(vmid) <= 9):
+        raise Invalid("after must be the `next` of the page before, such as lab/100.")
+    with call.books.database.read() as connection:
+        found = guests.page(connection, limit + 1, (cluster, int(vmid)), **equal)
+    last = found[limit - 1].label if len(found) > limit else None
+    return Reply({"guests": [_view(guest) for guest in found[:limit]], "next": last})
+
+
+@native("PUT", _LINK, Role.CLAIMER, body=Link, reply=GuestView, errors=_LINK_ERRORS)
+def link_guest(call: Call, cluster: str, vmid: str) -> Reply:
+    """Say that a plain consumer stands for this guest, so that it is counted once."""
+    caller, uuid = call.caller, str(call.body["consumer_uuid"])
+    with call.books.write() as tx:
+        guest = guests.require(tx.connection, cluster, path_vmid(vmid))
+        guest = linking.link(tx, guest, uuid, caller.name, caller.only_project)
+    return Reply(_view(guest))
+
+
+@native("DELETE", _LINK, Role.CLAIMER, statuses=(204,), errors=_LINK_ERRORS)
+def unlink_guest(call: Call, cluster: str, vmid: str) -> Reply:
+    """Charge the guest to sync again; 204 also if it has no link. The consumer stays as it is."""
+    with call.books.write() as tx:
+        guest = guests.require(tx.connection, cluster, path_vmid(vmid))
+        linking.unlink(tx, guest, call.caller.name, call.caller.only_project)
+    return Reply()
+
+
+def _view(guest: Guest) -> dict[str, Any]:
+    summed = charges.total({"": held} for held in (guest.charge or {}).values())
+    return {**vars(guest), "resources": summed.get("", {})}

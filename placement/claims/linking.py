@@ -1,0 +1,95 @@
+"""Linking a guest to the plain consumer that an orchestrator made for it, so it counts once."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from placement.claims import charges, events, guests, moves, places
+from placement.claims.guests import GUESTS, Guest
+from placement.errors import Conflict, Forbidden, Invalid
+from placement.ledger import allocations, consumers
+from placement.ledger.books import Transaction
+from placement.scheduler.model import Allocations
+
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_LINK_DETAILS = ("held", "held_at", "settled", "astray_since", "flag")
+
+
+class CannotLink(Conflict):
+    code = "placement.cannot_link"
+
+
+def tagged_consumers(tags: Iterable[str]) -> list[str]:
+    return [found[0] for tag in tags if (found := _UUID.search(tag.lower()))]
+
+
+def beyond(charge: Allocations | None, held: Allocations) -> Allocations:
+    """What a guest takes that its consumer does not hold."""
+    return charges.total(
+        {uuid: {name: amount - held.get(uuid, {}).get(name, 0)}}
+        for uuid, name, amount in charges.entries(charge or {})
+    )
+
+
+def unlinked(guest: Guest) -> Guest:
+    """The guest as sync's own. A link made by a call resumes if its consumer returns."""
+    details = {key: value for key, value in guest.details.items() if key not in _LINK_DETAILS}
+    return replace(guest, consumer_uuid=guest.own_consumer, details=details)
+
+
+def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str | None) -> Guest:
+    consumer = consumers.get(tx.connection, uuid)
+    if consumer is None:
+        raise Invalid(f"The consumer {uuid} has no allocations. Put them first.")
+    _check_project(consumer.project, only_project)
+    if consumer.owner:
+        raise CannotLink(f"The consumer {uuid} is managed by {consumer.owner}.")
+    if guest.consumer_uuid not in (uuid, guest.own_consumer):
+        raise CannotLink(f"The guest {guest.label} has a claim or another consumer already.")
+    if (other := GUESTS.one(tx.connection, consumer_uuid=uuid)) and other.label != guest.label:
+        raise CannotLink(f"The consumer {uuid} is linked to the guest {other.label}.")
+    if places.of_cluster(tx.snapshot, guest.cluster).isdisjoint(consumer.allocations):
+        raise CannotLink(f"The consumer {uuid} holds nothing in the cluster {guest.cluster}.")
+    details = {**guest.details, "link": uuid}
+    if guest.consumer_uuid != uuid:
+        _check_not_moving(tx, guest)
+        if _stands_on(tx, consumer.allocations, guest.node):
+            details |= {"held": consumer.allocations, "held_at": consumer.revision, "settled": True}
+            rest = beyond(guest.charge, consumer.allocations)
+            allocations.write(tx, [guest.own_write(rest)], facts=True)
+        events.record(tx, who, "linked", guest.label, f"To the consumer {uuid}.", consumer.project)
+    return guests.save(tx, replace(guest, consumer_uuid=uuid, details=details))
+
+
+def unlink(tx: Transaction, guest: Guest, who: str, only_project: str | None) -> None:
+    """The guest goes back to sync's consumer. The plain one keeps what it holds."""
+    if guest.consumer_uuid == guest.own_consumer and not guest.details.get("link"):
+        return
+    uuid = guest.details.get("link") or guest.consumer_uuid
+    consumer = consumers.get(tx.connection, uuid)
+    if consumer and consumer.owner:
+        raise CannotLink(f"The guest {guest.label} belongs to a claim. Delete the claim instead.")
+    if consumer:
+        _check_project(consumer.project, only_project)
+    if uuid in tagged_consumers(guest.details.get("tags", ())):
+        raise CannotLink(f"A tag of the guest {guest.label} links it. Remove the tag in Proxmox.")
+    _check_not_moving(tx, guest)
+    allocations.write(tx, [guest.own_write(guest.charge or {})], facts=True)
+    guests.save(tx, unlinked(replace(guest, details={**guest.details, "link": None})))
+    project = consumer.project if consumer else None
+    events.record(tx, who, "unlinked", guest.label, f"From the consumer {uuid}.", project)
+
+
+def _stands_on(tx: Transaction, held: Allocations, node: str) -> bool:
+    known = tx.snapshot.providers
+    return any(known[known[uuid].root_uuid].labels.get(places.NODE) == node for uuid in held)
+
+
+def _check_project(project: str, only_project: str | None) -> None:
+    if only_project not in (None, project):
+        raise Forbidden(f"This token may link only consumers of the project {only_project}.")
+
+
+def _check_not_moving(tx: Transaction, guest: Guest) -> None:
+    if moves.under_way(tx.connection, guest.consumer_uuid):
+        raise CannotLink(f"The guest {guest.label} is moving. Confirm or revert the move first.")

@@ -1,0 +1,39 @@
+"""`pve-placement sync`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from placement.cli.local import config_option, database_option, open_service
+from placement.errors import SetupError
+from placement.logs import printable
+
+
+@click.command()
+@config_option
+@database_option
+def sync(config: Path | None, database: str | None) -> None:
+    """Sync every cluster once. The exit status is 1 if a view was unfit.
+
+    A running service lends it the lead meanwhile.
+    """
+    from placement.leader import Deposed, Leader, Term
+
+    with closing(open_service(config, database)) as service:
+        if not service.config.settings.clusters:
+            raise SetupError("There is no [[cluster]] to sync. Give --config a file with one.")
+        term, leader = Term.win(service.books, by_force=True), Leader(service.books)
+        assert term is not None
+        leader.start(term)
+        try:
+            clusters = service.syncer.run_once(term)
+        except Deposed:
+            raise SetupError("Another process took the lead before the round ended.") from None
+        finally:
+            leader.stop()
+    for cluster in clusters:
+        summary = cluster.problem or "{nodes:,} nodes, {guests:,} guests".format(**cluster.details)
+        click.echo(printable(f"{cluster.name}: {summary}"), err=bool(cluster.problem))
+    if any(cluster.problem for cluster in clusters):
+        raise SystemExit(1)

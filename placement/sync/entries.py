@@ -1,0 +1,94 @@
+"""All that the books say about each VMID of a cluster."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from placement.claims import places
+from placement.claims.guests import GUESTS, Guest, arrival_consumer, own_consumer
+from placement.claims.linking import tagged_consumers
+from placement.claims.moves import MOVES, Move, MoveState
+from placement.claims.record import CLAIMS, Claim
+from placement.ledger import consumers
+from placement.ledger.allocations import Write
+from placement.ledger.books import Reading
+from placement.ledger.consumers import Consumer
+from placement.proxmox import ClusterView
+
+
+@dataclass(frozen=True)
+class Entries:
+    guests: dict[int, Guest]
+    claims: dict[int, Claim]
+    consumers: dict[str, Consumer]
+    moves: dict[str, Move]
+    """Those under way, by consumer."""
+    linked: set[str]
+    """The plain consumers among `consumers` that have a guest, in any cluster."""
+
+    def move_of(self, vmid: int) -> Move | None:
+        claim, guest = self.claims.get(vmid), self.guests.get(vmid)
+        return self.moves.get(claim.uuid if claim else guest.consumer_uuid if guest else "")
+
+    def written_since(self, vmid: int, revision: int) -> bool:
+        """A move's every step writes its guest or its consumer, so it shows here too."""
+        claim, guest = self.claims.get(vmid), self.guests.get(vmid)
+        consumer = self.consumers.get(claim.uuid if claim else guest.consumer_uuid if guest else "")
+        return any(each and each.revision > revision for each in (claim, guest, consumer))
+
+
+@dataclass
+class Verdict:
+    """What the books should say about one VMID."""
+
+    guest: Guest
+    claim: Claim | None = None
+    writes: list[Write] = field(default_factory=list)
+    events: list[tuple[str, str]] = field(default_factory=list)
+    """Actions, each with its reason."""
+
+    def changes(self, held: Mapping[str, Consumer]) -> list[Write]:
+        return [
+            each
+            for each in self.writes
+            if each.allocations
+            != (held[each.consumer].allocations if each.consumer in held else {})
+        ]
+
+
+def of_cluster(tx: Reading, cluster: str) -> Entries:
+    return _entries(
+        tx,
+        GUESTS.all(tx.connection, cluster=cluster),
+        CLAIMS.all(tx.connection, cluster=cluster),
+        consumers.on_providers(tx.connection, places.of_cluster(tx.snapshot, cluster)),
+    )
+
+
+def of_vmids(tx: Reading, cluster: str, vmids: Collection[int], view: ClusterView) -> Entries:
+    guests = GUESTS.where(tx.connection, GUESTS.c.cluster == cluster, GUESTS.c.vmid.in_(vmids))
+    claims = CLAIMS.where(tx.connection, CLAIMS.c.cluster == cluster, CLAIMS.c.vmid.in_(vmids))
+    tags = [tag for vmid in vmids if vmid in view.guests for tag in view.guests[vmid].row.tags]
+    if tagged_consumers(tags) or any(
+        g.details.get("link") or g.details.get("held") for g in guests
+    ):
+        # A link is judged by the other consumers on the cluster's nodes as well.
+        held = consumers.on_providers(tx.connection, places.of_cluster(tx.snapshot, cluster))
+    else:
+        uuids = [name(cluster, vmid) for vmid in vmids for name in (own_consumer, arrival_consumer)]
+        uuids += [claim.uuid for claim in claims] + [guest.consumer_uuid for guest in guests]
+        held = consumers.get_many(tx.connection, set(uuids))
+    return _entries(tx, guests, claims, held)
+
+
+def _entries(
+    tx: Reading, guests: Iterable[Guest], claims: Iterable[Claim], held: dict[str, Consumer]
+) -> Entries:
+    plain = [uuid for uuid, consumer in held.items() if consumer.owner is None]
+    linked = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(plain)) if plain else []
+    return Entries(
+        {guest.vmid: guest for guest in guests},
+        {claim.vmid: claim for claim in claims if claim.vmid},
+        held,
+        {move.consumer_uuid: move for move in MOVES.all(tx.connection, state=MoveState.MOVING)},
+        {guest.consumer_uuid for guest in linked},
+    )

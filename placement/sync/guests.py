@@ -1,0 +1,194 @@
+"""Writes a view's guests into the books. What was written while it was read is left alone."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from sqlalchemy import select, union
+
+from placement.claims import events, guests, identifiers, leases, moves, places, record
+from placement.claims.guests import GUESTS, Guest
+from placement.claims.moves import Move
+from placement.claims.record import CLAIMS, Claim, State
+from placement.ledger import allocations, consumers
+from placement.ledger.allocations import Write
+from placement.ledger.books import Books, Reading, Transaction
+from placement.sync import entries as stored
+from placement.sync.entries import Entries, Verdict
+from placement.sync.sighting import Scene
+from placement.sync.verdicts import judge, rehomed
+
+WHO = "sync"
+BATCH = 50
+
+
+@dataclass(frozen=True)
+class Outset:
+    """The books before the survey began."""
+
+    revision: int
+    guests: frozenset[int]
+    vmids: frozenset[int]
+    """Those of guests and of claims."""
+
+    @classmethod
+    def of(cls, tx: Reading, cluster: str) -> "Outset":
+        known = select(GUESTS.c.vmid).where(GUESTS.c.cluster == cluster)
+        either = union(known, select(CLAIMS.c.vmid).where(CLAIMS.c.cluster == cluster))
+        read = tx.connection.scalars
+        return cls(tx.revision, frozenset(read(known)), frozenset(read(either)))
+
+
+class GuestSync:
+    def __init__(self, books: Books, scene: Scene, outset: Outset) -> None:
+        self._books, self._scene, self._outset = books, scene, outset
+        self._view, self._cluster = scene.view, scene.settings.name
+
+    def run(self) -> list[str]:
+        """Returns warnings."""
+        with self._books.read() as reading:
+            entries = stored.of_cluster(reading, self._cluster)
+        vmids = sorted({*self._view.guests, *entries.guests, *entries.claims})
+        due = [
+            vmid for vmid in vmids if self._may_touch(entries, vmid) and self._due(entries, vmid)
+        ]
+        for start in range(0, len(due), BATCH):
+            with self._books.write() as tx:
+                self._write(tx, due[start : start + BATCH])
+        if self._view.fit:
+            self._release_orphans(entries)
+            self._lapse_overdue()
+        return [flag for each in entries.guests.values() if (flag := each.details.get("flag"))]
+
+    def _may_touch(self, entries: Entries, vmid: int) -> bool:
+        if entries.written_since(vmid, self._outset.revision):
+            return False
+        if vmid in entries.guests:
+            return self._view.fit  # An unfit view may only add what is new.
+        destroyed_since = vmid in self._outset.guests or (
+            vmid in self._outset.vmids and vmid not in entries.claims
+        )
+        return not destroyed_since and (self._view.fit or vmid in self._view.guests)
+
+    def _due(self, entries: Entries, vmid: int) -> bool:
+        guest, claim = entries.guests.get(vmid), entries.claims.get(vmid)
+        if seen := self._view.guests.get(vmid):
+            verdict = judge(self._scene, entries, seen)
+            same = (verdict.guest, verdict.claim) == (guest, claim)
+            ending = self._ending_move(entries, vmid)
+            return not same or bool(ending or verdict.changes(entries.consumers))
+        if guest:
+            return guest.missing_since is None or self._has_vanished(guest)
+        return self._waiting(entries, vmid) is not claim
+
+    def _write(self, tx: Transaction, vmids: Collection[int]) -> None:
+        entries = stored.of_vmids(tx, self._cluster, vmids, self._view)
+        vmids = [vmid for vmid in vmids if self._may_touch(entries, vmid)]
+        if ending := {v: move for v in vmids if (move := self._ending_move(entries, v))}:
+            for vmid, move in ending.items():
+                _end_move(tx, move, self._view.guests[vmid].ref.node)
+            entries = stored.of_vmids(tx, self._cluster, vmids, self._view)
+        writes = [each for vmid in vmids for each in self._settle(tx, entries, vmid)]
+        allocations.write(tx, writes, facts=True)
+
+    def _settle(self, tx: Transaction, entries: Entries, vmid: int) -> list[Write]:
+        guest, claim = entries.guests.get(vmid), entries.claims.get(vmid)
+        if seen := self._view.guests.get(vmid):
+            verdict = judge(self._scene, entries, seen)
+            _store(tx, verdict, guest, claim)
+            entries.linked.add(verdict.guest.consumer_uuid)
+            return verdict.changes(entries.consumers)
+        if guest:
+            if guest.missing_since is None:
+                guest = guests.save(tx, replace(guest, missing_since=self._scene.now))
+            if self._has_vanished(guest):
+                _release(tx, guest, claim)
+        elif (moved := self._waiting(entries, vmid)) and moved is not claim:
+            return [record.save(tx, moved).write(moved.reserved)]
+        return []
+
+    def _waiting(self, entries: Entries, vmid: int) -> Claim | None:
+        """A claim without a guest, on the providers that stand for its place now."""
+        claim = entries.claims.get(vmid)
+        if claim and claim.held and claim.node in self._scene.chart.roots:
+            return claim if entries.move_of(vmid) else rehomed(self._scene, claim, claim.node)
+        return claim
+
+    def _ending_move(self, entries: Entries, vmid: int) -> Move | None:
+        """The guest's move, if it has arrived on the target or has gone somewhere else."""
+        move, seen = entries.move_of(vmid), self._view.guests.get(vmid)
+        if not (move and seen and self._view.fit) or seen.ref.node == move.source:
+            return None
+        settled = vmid in entries.guests and (
+            vmid not in entries.claims or entries.guests[vmid].details.get("settled")
+        )
+        return move if seen.ref.node == move.target or settled else None
+
+    def _has_vanished(self, guest: Guest) -> bool:
+        since = guest.missing_since
+        return since is not None and self._scene.now - since >= self._scene.settings.vanish_grace
+
+    def _release_orphans(self, entries: Entries) -> None:
+        """Sync's consumers whose guest was forgotten by other hands, as when it was destroyed."""
+        owner, labels = places.sync_owner(self._cluster), {g.label for g in entries.guests.values()}
+        orphans = [
+            uuid
+            for uuid, consumer in entries.consumers.items()
+            if consumer.owner == owner and consumer.user not in labels
+        ]
+        if orphans:
+            with self._books.write() as tx:
+                found = consumers.get_many(tx.connection, orphans).values()
+                old = [each.uuid for each in found if each.revision <= self._outset.revision]
+                allocations.write(tx, [Write(uuid, {}, owner=owner) for uuid in old], facts=True)
+
+    def _lapse_overdue(self) -> None:
+        with self._books.read() as reading:
+            pending = list(self._overdue(reading))
+        while pending:
+            with self._books.write() as tx:
+                pending = list(self._overdue(tx))
+                for claim in pending:
+                    leases.lapse(tx, claim, WHO, leases.NO_GUEST)
+
+    def _overdue(self, tx: Reading) -> Iterator[Claim]:
+        for claim in leases.overdue(tx.connection, self._cluster, self._scene.now):
+            if claim.revision <= self._outset.revision and claim.vmid not in self._view.guests:
+                yield claim
+
+
+def _end_move(tx: Transaction, move: Move, node: str) -> None:
+    if node == move.target:
+        moves.confirm(tx, move.consumer_uuid, WHO)
+    else:
+        moves.fail(tx, move.consumer_uuid, WHO, f"The guest went to {node} instead.")
+
+
+def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim | None) -> None:
+    guest = verdict.guest
+    if guest != before:
+        guests.save(tx, guest)
+    addresses = guest.details.get("addresses", [])
+    if before is None or addresses != before.details.get("addresses", []):
+        guests.hold_identifiers(tx, guest, [identifiers.of_address(each) for each in addresses])
+    if verdict.claim and verdict.claim != claim:
+        record.save(tx, verdict.claim)
+    for action, why in verdict.events:
+        if claim:
+            record.note(tx, claim, WHO, action, why)
+        else:
+            events.record(tx, WHO, action, guest.label, why)
+
+
+def _release(tx: Transaction, guest: Guest, claim: Claim | None) -> None:
+    why = f"The guest {guest.label} is gone from Proxmox."
+    moves.fail(tx, guest.consumer_uuid, WHO, why)
+    events.record(tx, WHO, "vanished", guest.label, why, claim.project if claim else None)
+    guests.forget(tx, guest)
+    writes = [guest.own_write({}), guest.arrival_write({})]
+    if claim is None:
+        moves.forget(tx, guest.consumer_uuid)
+    elif claim.state == State.BOUND:
+        leases.lapse(tx, claim, WHO, why)
+    else:
+        writes.append(claim.write(claim.reserved if claim.held else {}))
+    allocations.write(tx, writes, facts=True)

@@ -1,0 +1,72 @@
+"""Guests that an orchestrator's plain consumer pays for.
+
+That consumer is written only when its guest has moved unasked. What the guest takes beyond it is
+charged to sync's own.
+"""
+
+from dataclasses import replace
+
+from placement.claims import charges
+from placement.claims.guests import Guest
+from placement.claims.linking import beyond, tagged_consumers
+from placement.ledger.allocations import Write
+from placement.ledger.consumers import Consumer
+from placement.sync.entries import Entries, Verdict
+from placement.sync.settling import settling
+from placement.sync.sighting import Scene
+
+
+def judge(scene: Scene, entries: Entries, guest: Guest, before: Guest | None) -> Verdict | None:
+    """None if the guest has no such consumer."""
+    called = guest.details.get("link")
+    named = (
+        [called] if called else [] if guest.template else tagged_consumers(guest.details["tags"])
+    )
+    for uuid in sorted(named, key=lambda each: each != guest.consumer_uuid):
+        consumer, is_linked = entries.consumers.get(uuid), uuid == guest.consumer_uuid
+        if consumer and consumer.owner is None and (is_linked or uuid not in entries.linked):
+            return _linked(scene, consumer, guest, before)
+        if is_linked and _handed_over(scene, entries, guest):
+            return Verdict(guest)
+    return None
+
+
+def _linked(scene: Scene, consumer: Consumer, guest: Guest, before: Guest | None) -> Verdict:
+    chart, held, events = scene.chart, consumer.allocations, []
+    if guest.consumer_uuid != consumer.uuid:
+        events.append(("linked", f"To the consumer {consumer.uuid}."))
+    at_home = chart.nodes_of(held) <= {guest.node}
+    was_settled = guest.details.get("settled")
+    guest = settling(scene, replace(guest, consumer_uuid=consumer.uuid), at_home=at_home)
+    # Where the guest has stayed and its consumer has left, the orchestrator is about to migrate it.
+    unasked = before.node != guest.node if before and was_settled else guest.details.get("settled")
+    writes = []
+    if unasked and not at_home and guest.node in chart.roots:
+        moved = chart.carried(held, guest.node, guest.charge)
+        writes.append(Write(consumer.uuid, moved, consumer.project, consumer.user))
+        events.append(("followed", f"It is on {guest.node}, so {consumer.uuid} is too."))
+        held, at_home = charges.total([moved]), True
+    if at_home:
+        remembered = {"held": held, "held_at": consumer.revision}
+        if held != guest.details.get("held"):
+            guest = replace(guest, details={**guest.details, **remembered})
+        writes.append(guest.own_write(beyond(guest.charge, held)))
+    elif not was_settled:
+        writes.append(guest.own_write({}))
+    return Verdict(guest, None, writes, events)
+
+
+def _handed_over(scene: Scene, entries: Entries, guest: Guest) -> bool:
+    """Whether the consumer is gone only because a migration's consumer holds its place now."""
+    held = guest.details.get("held")
+    return (
+        held is not None
+        and scene.chart.nodes_of(held) == {guest.node}
+        and any(
+            other.owner is None
+            and other.allocations == held
+            and other.revision > guest.details["held_at"]
+            and other.uuid not in entries.linked
+            for other in entries.consumers.values()
+        )
+    )

@@ -1,0 +1,134 @@
+"""Writes blueprints into the books, around whatever an operator has added to the providers."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from placement.claims import places
+from placement.config.cluster import ClusterSettings
+from placement.ledger import custom_names, providers
+from placement.ledger.books import Books, Transaction
+from placement.ledger.vocabulary import Kind
+from placement.proxmox import ClusterView
+from placement.scheduler.model import Provider
+from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE, SHARES, custom_name
+from placement.scheduler.snapshot import Snapshot
+from placement.sync.blueprints import Blueprint, Blueprints, closed
+
+ADDED = "added_by_sync"
+"""The label that lists the traits, aggregates and classes that are sync's to remove."""
+UNCOUNTED = "still being imported"
+BATCH = 20
+
+
+def sync(
+    books: Books, settings: ClusterSettings, view: ClusterView, *, guests_counted: bool
+) -> list[str]:
+    """Returns warnings. A new node looks empty, so it stays disabled until `guests_counted`."""
+    state, owner = books.current(), places.sync_owner(settings.name)
+    known = state.snapshot.providers
+    plan = Blueprints(settings, view, known)
+    pools = {custom_name("POOL", name) for name in settings.pools}
+    if pools - state.vocabulary.names[Kind.TRAIT].keys():
+        with books.write() as tx:
+            custom_names.ensure(tx, Kind.TRAIT, pools)
+    warnings = [*plan.warnings, *_avoid_taken_names(plan.all, known)]
+    for each in plan.all:
+        before = known.get(each.uuid)
+        is_new = before is None or before.labels.get(DISABLED_BECAUSE) == UNCOUNTED
+        if is_new and not guests_counted and each.parent_uuid is None:
+            each.disabled_because = UNCOUNTED
+    wanted = {each.uuid for each in plan.all}
+    gone = [p for p in known.values() if p.owner == owner and p.uuid not in wanted]
+    changed = [
+        each
+        for each in (*plan.all, *map(_retired, gone))
+        if _merged(each, known.get(each.uuid), owner) != known.get(each.uuid)
+    ]
+    for start in range(0, len(changed), BATCH):
+        with books.write() as tx:
+            for each in changed[start : start + BATCH]:
+                _write(tx, each, owner)
+    if guests_counted and gone and any(_removable(state.snapshot, each.uuid) for each in gone):
+        with books.write() as tx:
+            for each in sorted(gone, key=lambda provider: provider.parent_uuid is None):
+                if _removable(tx.snapshot, each.uuid):
+                    providers.delete(tx, tx.snapshot.providers[each.uuid])
+    return warnings
+
+
+def _avoid_taken_names(wanted: Iterable[Blueprint], known: Mapping[str, Provider]) -> Iterator[str]:
+    holders = {provider.name: uuid for uuid, provider in known.items()}
+    for each in wanted:
+        if holders.setdefault(each.name, each.uuid) != each.uuid:
+            taken, each.name = each.name, f"{each.name} ({each.uuid[:8]})"
+            yield f"Another provider is named {taken}, so the synced one is {each.name}"
+
+
+def _retired(provider: Provider) -> Blueprint:
+    """For what Proxmox no longer has: it keeps its charges, and its labels say what it was."""
+    labels = {k: v for k, v in provider.labels.items() if k not in (ADDED, DISABLED_BECAUSE)}
+    return Blueprint(
+        provider.uuid,
+        provider.name,
+        provider.parent_uuid,
+        traits={SHARES} & provider.traits,
+        labels=labels,
+        disabled_because="no longer synced",
+    )
+
+
+def _removable(snapshot: Snapshot, uuid: str) -> bool:
+    provider = snapshot.providers.get(uuid)
+    has_children = any(other.parent_uuid == uuid for other in snapshot.providers.values())
+    return provider is not None and not provider.used and not has_children
+
+
+def _write(tx: Transaction, blueprint: Blueprint, owner: str) -> None:
+    before = tx.snapshot.providers.get(blueprint.uuid)
+    if before and before.parent_uuid != blueprint.parent_uuid:
+        before = providers.set_parent(tx, before, blueprint.parent_uuid)
+    after = _merged(blueprint, before, owner)
+    custom_names.ensure(tx, Kind.TRAIT, after.traits)
+    custom_names.ensure(tx, Kind.CLASS, after.inventories)
+    if before and before.shape() != after.shape():
+        after = replace(after, generation=before.generation + 1)
+    tx.put(after)
+
+
+def _merged(blueprint: Blueprint, before: Provider | None, owner: str) -> Provider:
+    root_uuid = blueprint.parent_uuid or blueprint.uuid
+    before = before or Provider(blueprint.uuid, blueprint.name, root_uuid)
+    added, unknown = before.labels.get(ADDED, {}), tuple(blueprint.unknown)
+    labels = dict(blueprint.labels)
+
+    traits = blueprint.traits | {t for t in added.get("traits", ()) if t.startswith(unknown)}
+    if reason := "cordoned" if CORDONED in before.traits else blueprint.disabled_because:
+        traits.add(DISABLED)
+        labels[DISABLED_BECAUSE] = reason
+    their_traits = before.traits.difference(added.get("traits", ()))
+    their_aggregates = before.aggregates.difference(added.get("aggregates", ()))
+
+    inventories = dict(blueprint.inventories)
+    their_inventories = dict(before.inventories)
+    for name in added.get("classes", ()):
+        if (old := their_inventories.pop(name, None)) and name not in inventories:
+            if name.startswith(unknown):
+                inventories[name] = old
+            elif name in before.used:
+                inventories[name] = closed(old)
+
+    labels[ADDED] = {
+        "traits": sorted(traits - their_traits),
+        "aggregates": sorted(blueprint.aggregates - their_aggregates),
+        "classes": sorted(inventories),
+    }
+    return replace(
+        before,
+        name=blueprint.name,
+        parent_uuid=blueprint.parent_uuid,
+        owner=owner,
+        labels=labels,
+        inventories=their_inventories | inventories,
+        traits=their_traits | traits,
+        aggregates=their_aggregates | blueprint.aggregates,
+    )

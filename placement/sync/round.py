@@ -1,0 +1,112 @@
+"""The rounds of one cluster."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from placement.claims import events
+from placement.claims.clusters import CLUSTERS, Cluster
+from placement.config.cluster import ClusterSettings
+from placement.connections import Connections
+from placement.errors import SetupError
+from placement.ledger.books import Books
+from placement.proxmox import ClusterView, Problem, Surveyor
+from placement.sync import providers
+from placement.sync.chart import Chart
+from placement.sync.guests import WHO, GuestSync, Outset
+from placement.sync.sighting import Scene
+
+log = logging.getLogger(__name__)
+
+MOST_WARNINGS = 100
+
+
+class Rounds:
+    """For one thread at a time. It remembers configs between rounds, but nothing of the books."""
+
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
+        self._surveyor: Surveyor | None = None
+        self._made_for: object = None
+        self._logged = Cluster("")
+
+    def run(self, books: Books, settings: ClusterSettings) -> Cluster:
+        with books.read() as reading:
+            outset = Outset.of(reading, settings.name)
+            before = CLUSTERS.one(reading.connection, name=settings.name)
+        if before is None:
+            # Stale from the start, so that no candidate comes from books that are half filled.
+            with books.write() as tx:
+                CLUSTERS.save(tx.connection, before := Cluster(settings.name))
+        view = self._survey(books, settings, outset)
+        warnings = list(view.warnings)
+        if view.fit:
+            providers.sync(books, settings, view, guests_counted=False)
+        if view.fit or (view.guests and before.healthy_at is not None):
+            chart = Chart(books.current().snapshot, settings.name, view.nodes)
+            warnings += GuestSync(books, Scene(settings, view, chart), outset).run()
+        if view.fit:
+            warnings += providers.sync(books, settings, view, guests_counted=True)
+        after = _health(before, settings, view, warnings)
+        with books.write() as tx:
+            CLUSTERS.save(tx.connection, after)
+            if bool(after.problem) != bool(before.problem):
+                action = "sync_failing" if after.problem else "sync_recovered"
+                events.record(tx, WHO, action, settings.name, after.problem or "The view is fit.")
+        self._log_news(after)
+        return after
+
+    def close(self) -> None:
+        if self._surveyor:
+            self._surveyor.close()
+        self._surveyor = None
+
+    def _survey(self, books: Books, settings: ClusterSettings, outset: Outset) -> ClusterView:
+        try:
+            connection = self._connections.to(settings)
+        except SetupError as error:
+            return ClusterView(books.clock(), (Problem("setup", str(error)),))
+        made_for = connection, settings.nodes, settings.node_timeout
+        if self._surveyor is None or made_for != self._made_for:
+            self.close()
+            self._made_for = made_for
+            self._surveyor = Surveyor(
+                connection, nodes=settings.nodes, deadline=settings.node_timeout, clock=books.clock
+            )
+        return self._surveyor.survey(expected=outset.guests)
+
+    def _log_news(self, cluster: Cluster) -> None:
+        before, self._logged = self._logged, cluster
+        if cluster.problem and cluster.problem != before.problem:
+            log.error(
+                "The view of %s is unfit; nothing is released. %s", cluster.name, cluster.problem
+            )
+        elif not cluster.problem and (before.problem or before.checked_at is None):
+            log.info("The books agree with the cluster %s.", cluster.name)
+        for warning in cluster.warnings:
+            if warning not in before.warnings:
+                log.warning("%s: %s", cluster.name, warning)
+
+
+def _health(
+    before: Cluster, settings: ClusterSettings, view: ClusterView, warnings: Sequence[str]
+) -> Cluster:
+    healthy_at = view.started_at if view.fit else before.healthy_at
+    details = {
+        "version": view.version,
+        "standalone": view.standalone,
+        "nodes": len(view.nodes),
+        "guests": len(view.guests),
+    }
+    shown = list(warnings[:MOST_WARNINGS])
+    if len(warnings) > MOST_WARNINGS:
+        shown.append(f"There are {len(warnings) - MOST_WARNINGS:,} more warnings")
+    return replace(
+        before,
+        checked_at=view.started_at,
+        healthy_at=healthy_at,
+        stale_at=None if healthy_at is None else healthy_at + settings.staleness,
+        problem="; ".join(map(str, view.problems[:5])) or None,
+        warnings=shown,
+        details=details if view.fit else before.details,
+    )

@@ -1,0 +1,149 @@
+"""One guest of a view, as a row of the books: what it is, and what it takes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from placement import proxmox
+from placement.claims import charges
+from placement.claims.guests import Guest, own_consumer
+from placement.config.cluster import ClusterSettings
+from placement.proxmox import ClusterView, GuestConfig
+from placement.scheduler.model import Allocations
+from placement.scheduler.names import (
+    DISK_GB,
+    MEMORY_MB,
+    NUMA_MEMORY_MB,
+    NUMA_VCPU,
+    VCPU,
+    custom_name,
+)
+from placement.sync.chart import Chart
+from placement.units import GIB
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What every guest of a round is judged by."""
+
+    settings: ClusterSettings
+    view: ClusterView
+    chart: Chart
+
+    @property
+    def now(self) -> float:
+        return self.view.started_at
+
+    @cached_property
+    def strict_rules(self) -> dict[int, list[dict[str, Any]]]:
+        by_vmid: dict[int, list[dict[str, Any]]] = {}
+        for rule in self.view.ha_rules or ():
+            for vmid in rule.vmids if rule.strict else ():
+                others = [] if rule.kind == "nodes" else sorted(rule.vmids - {vmid})
+                by_vmid.setdefault(vmid, []).append(
+                    {
+                        "name": rule.name,
+                        "kind": rule.kind,
+                        "nodes": sorted(rule.nodes),
+                        "vmids": others,
+                    }
+                )
+        return by_vmid
+
+
+def real_config(seen: proxmox.Guest) -> GuestConfig | None:
+    return seen.config if seen.config and not seen.config.placeholder else None
+
+
+def sighted(scene: Scene, seen: proxmox.Guest, before: Guest | None) -> Guest:
+    """Whatever could not be read stays as it was."""
+    config, ref, cluster = real_config(seen), seen.ref, scene.settings.name
+    details = {**(before.details if before else {}), **_details(scene, seen)}
+    template = config.template if config else before.template if before else seen.template
+    stopped = details.get("running") is False
+    stopped_since = before.stopped_since if before else None
+    if not stopped or template or (seen.config and seen.config.placeholder):
+        stopped_since = None
+    elif stopped_since is None:
+        stopped_since = scene.now
+    idle = template or (stopped and not scene.settings.count_stopped_guests)
+    return Guest(
+        cluster=cluster,
+        vmid=ref.vmid,
+        kind=ref.kind,
+        name=config.name if config else before.name if before else None,
+        node=ref.node,
+        template=template,
+        consumer_uuid=before.consumer_uuid if before else own_consumer(cluster, ref.vmid),
+        charge=_charge(scene, seen, before.charge if before else None, idle),
+        details=details,
+        stopped_since=stopped_since,
+        revision=before.revision if before else 0,
+    )
+
+
+def _details(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
+    row = seen.row
+    details: dict[str, Any] = {
+        "lock": row.lock,
+        "ha_managed": row.ha_managed,
+        "migrating_to": seen.migrating_to,
+        "tags": list(row.tags),
+    }
+    if row.running is not None:
+        details["running"] = row.running
+    if scene.view.ha_rules is not None:
+        details["ha_rules"] = scene.strict_rules.get(row.ref.vmid, [])
+    if config := real_config(seen):
+        details |= {
+            "protected": config.protected,
+            "addresses": sorted({str(address.ip) for address in config.addresses}),
+            "bridges": sorted(config.bridges),
+            "storages": sorted({disk.storage for disk in config.disks if disk.storage}),
+            "blockers": list(scene.view.ties(seen)),
+        }
+    return details
+
+
+def _charge(
+    scene: Scene, seen: proxmox.Guest, last: Allocations | None, idle: bool
+) -> Allocations | None:
+    chart, node, row = scene.chart, seen.ref.node, seen.row
+    if config := real_config(seen):
+        disks = _disks(chart, seen, last or {})
+        return charges.total([*([] if idle else _compute(scene, node, config)), *disks])
+    if last is not None:
+        return chart.carried(last, node)
+    if seen.config or idle or not row.memory_mb or node not in chart.roots:
+        return None
+    # Its config has never been read. The listed sizes may be wrong, but are nearer than nothing.
+    return {chart.roots[node]: {VCPU: math.ceil(row.cpus or 1), MEMORY_MB: row.memory_mb}}
+
+
+def _compute(scene: Scene, node: str, config: GuestConfig) -> Iterator[Allocations]:
+    if node not in scene.chart.roots:
+        return
+    root = scene.chart.snapshot.providers[scene.chart.roots[node]]
+    cpus = math.ceil(config.cpus or scene.settings.unlimited_container_cpus)
+    devices = Counter(custom_name("PCI", name) for name in config.pci_mappings)
+    taken = {VCPU: cpus, MEMORY_MB: config.memory_mb, **devices}
+    yield {root.uuid: {name: n for name, n in taken.items() if name in root.inventories}}
+    for pin in config.numa_pins:
+        memory = pin.memory_mb or config.memory_mb / len(config.numa_pins)
+        for number in pin.host_nodes:
+            if cell := scene.chart.cell(node, number):
+                whole = {NUMA_VCPU: pin.cpus, NUMA_MEMORY_MB: memory}
+                yield {cell: {c: math.ceil(n / len(pin.host_nodes)) for c, n in whole.items()}}
+
+
+def _disks(chart: Chart, seen: proxmox.Guest, last: Allocations) -> Iterator[Allocations]:
+    sizes: dict[str, list[int | None]] = {}
+    for disk in seen.volumes:
+        if provider := chart.disk(seen.ref.node, disk.storage or ""):
+            sizes.setdefault(provider, []).append(disk.size_bytes)
+    for provider, each in sizes.items():
+        least = last.get(provider, {}).get(DISK_GB, 0) if None in each else 0
+        yield {provider: {DISK_GB: max(least, math.ceil(sum(filter(None, each)) / GIB))}}

@@ -1,0 +1,107 @@
+"""Who is charged for a guest that was seen: its claim, a linked consumer, or sync itself."""
+
+from dataclasses import replace
+
+from placement import proxmox
+from placement.claims import charges
+from placement.claims.guests import Guest
+from placement.claims.linking import unlinked
+from placement.claims.record import Claim, State, make_part
+from placement.scheduler.model import Allocations
+from placement.sync import links
+from placement.sync.entries import Entries, Verdict
+from placement.sync.settling import settling
+from placement.sync.sighting import Scene, real_config, sighted
+
+
+def judge(scene: Scene, entries: Entries, seen: proxmox.Guest) -> Verdict:
+    vmid = seen.ref.vmid
+    before, move = entries.guests.get(vmid), entries.move_of(vmid)
+    guest = sighted(scene, seen, before)
+    if claim := entries.claims.get(vmid):
+        verdict = _claimed(scene, claim, guest, seen, moving=move is not None)
+    elif move:
+        verdict = Verdict(guest)  # The move holds both its nodes until it ends.
+    else:
+        verdict = links.judge(scene, entries, guest, before) or _unclaimed(guest, before)
+    target = seen.migrating_to
+    bearer = entries.consumers.get(verdict.guest.consumer_uuid)
+    arriving: Allocations = {}
+    if target and not (bearer and target in scene.chart.nodes_of(bearer.allocations)):
+        arriving = scene.chart.local(scene.chart.carried(guest.charge or {}, target))
+    verdict.writes.append(guest.arrival_write(arriving))
+    return verdict
+
+
+def rehomed(scene: Scene, claim: Claim, node: str, actual: Allocations | None = None) -> Claim:
+    """The claim on `node`. Even on its own, a storage may have passed to another provider."""
+    chart, parts = scene.chart, {}
+    for key, part in claim.parts.items():
+        provider = chart.snapshot.providers.get(part["provider"])
+        if provider and provider.owner is None and node == claim.node:
+            parts[key] = part  # A provider that the operator made.
+        elif uuid := chart.counterpart(node, part["storage"], part["cell"], actual):
+            parts[key] = make_part(chart.snapshot, uuid, part["resources"])
+        elif provider and node == claim.node:
+            parts[key] = part
+    if (node, parts) == (claim.node, claim.parts):
+        return claim
+    return claim.standing_on(chart.snapshot, chart.roots[node], parts)
+
+
+def _unclaimed(guest: Guest, before: Guest | None) -> Verdict:
+    guest = unlinked(guest)
+    verdict = Verdict(guest, writes=[guest.own_write(guest.charge or {})])
+    if before and before.node != guest.node:
+        verdict.events.append(("followed", f"It moved from {before.node} to {guest.node}."))
+    if before and before.consumer_uuid != guest.consumer_uuid:
+        why = f"The consumer {before.consumer_uuid}, or the tag that named it, is gone."
+        verdict.events.append(("unlinked", why))
+    return verdict
+
+
+def _claimed(
+    scene: Scene, claim: Claim, guest: Guest, seen: proxmox.Guest, *, moving: bool
+) -> Verdict:
+    events = []
+    guest = replace(guest, consumer_uuid=claim.uuid)
+    if claim.state in (State.HELD, State.LAPSED):
+        if claim.state == State.LAPSED:  # Nothing is held for it, so there is no place to wait at.
+            guest = replace(guest, details={**guest.details, "settled": True})
+        claim = replace(claim, state=State.BOUND, message=None, deadline=None)
+        events.append(("bound", f"Its guest {guest.label} is on {guest.node}."))
+    at_home = guest.node == claim.node
+    guest = settling(scene, guest, at_home=at_home, may_follow=claim.state == State.BOUND)
+    if guest.details.get("settled") and guest.node in scene.chart.roots and not moving:
+        if not at_home:
+            events.append(("followed", f"Its guest is on {guest.node}, not {claim.node}."))
+        claim = rehomed(scene, claim, guest.node, guest.charge)
+
+    flag = _flag(scene, claim, guest, seen)
+    if claim.state == State.BOUND and flag != guest.details.get("flag"):
+        guest = replace(guest, details={**guest.details, "flag": flag})
+        claim = replace(claim, message=flag)
+        events += [("flagged", flag)] if flag else []
+
+    # A new guest on its template's node is on its way: only the claimed place is charged.
+    actual = guest.charge if guest.node == claim.node or not claim.held else None
+    known = scene.chart.snapshot.providers
+    reserved = {uuid: held for uuid, held in claim.reserved.items() if claim.held and uuid in known}
+    writes = [] if moving else [claim.write(charges.covering(reserved, actual))]
+    return Verdict(guest, claim, [*writes, guest.own_write({})], events)
+
+
+def _flag(scene: Scene, claim: Claim, guest: Guest, seen: proxmox.Guest) -> str | None:
+    if guest.node not in scene.chart.roots:
+        return f"The guest {guest.label} is on {guest.node}, which is not synced."
+    config = real_config(seen)
+    if config is None:
+        return guest.details.get("flag")
+    name = (config.name or "").lower()
+    its_own = claim.name.lower() in (name, name.partition(".")[0])
+    if its_own or claim.marker in config.description or claim.asked.adopt:
+        return None
+    return (
+        f"The guest {guest.label} is named {config.name or 'nothing'}, not {claim.name}. "
+        "Someone else may have taken this VMID."
+    )
