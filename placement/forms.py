@@ -6,7 +6,7 @@ from typing import Any
 from marshmallow import Schema, ValidationError, fields, pre_load, validate
 
 from placement.errors import did_you_mean, listing
-from placement.units import GIB, MIB, parse_duration, parse_size
+from placement.units import GIB, LONGEST_DURATION, MIB, parse_duration, parse_size
 
 MAX_INT = 2**31 - 1
 _UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
@@ -118,6 +118,16 @@ class Duration(fields.Field[float]):
             return parse_duration(str(value))
         except ValueError as error:
             raise ValidationError(f"{error}.") from None
+
+
+class Patience(Duration):
+    """A duration, or true for as long as it takes, or false for none."""
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> float:
+        word = str(value).strip().lower()
+        if word in ("true", "yes", "on", "false", "no", "off"):
+            return float(LONGEST_DURATION) if word in Flag.truthy else 0.0
+        return super()._deserialize(value, *args, **kwargs)
 
 
 class Several(fields.List[Any]):

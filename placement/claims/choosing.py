@@ -27,6 +27,7 @@ class NoRoom(Conflict):
 
     def __init__(self, lead: str, snapshot: Snapshot, query: Query) -> None:
         explanation, self.can_ever_fit = explain(snapshot, query), could_ever_fit(snapshot, query)
+        self.query = query
         never = "" if self.can_ever_fit else " It would not fit even if every node were empty."
         super().__init__(
             f"{lead} {explanation.summary}.{never}",
@@ -55,7 +56,7 @@ def best_place(
     """The one best candidate, outside the clusters that are closed to claims."""
     snapshot = tx.snapshot
     closed = clusters.closed_to_claims(tx.connection, snapshot, settings, tx.now)
-    fresh = _with(query, *(clusters.unseen(snapshot, name) for name in closed))
+    fresh = restricted(query, *(clusters.unseen(snapshot, name) for name in closed))
     found = search(snapshot, fresh, preference, limit=1)
     if len(found):
         return found
@@ -65,7 +66,7 @@ def best_place(
         unknown = (
             not there.uuids and name in settings.cluster and not could_ever_fit(snapshot, query)
         )
-        if unknown or could_ever_fit(snapshot, _with(query, there)):
+        if unknown or could_ever_fit(snapshot, restricted(query, there)):
             raise ClusterStale(cause)
     raise NoRoom(lead, snapshot, fresh)
 
@@ -89,7 +90,7 @@ def choose(tx: Transaction, settings: Settings, query: Query, preference: Prefer
         except (NoVmid, TooManyGuests) as refusal:
             turned_away = turned_away or refusal
             uuids = places.of_cluster(tx.snapshot, cluster)
-            query = _with(query, Restriction("cluster", f"in {cluster}", uuids, keep=False))
+            query = restricted(query, Restriction("cluster", f"in {cluster}", uuids, keep=False))
 
 
 def check_open(tx: Reading, settings: Settings, cluster: str | None) -> None:
@@ -113,7 +114,8 @@ def check_guest_cap(tx: Reading, cluster: ClusterSettings) -> None:
     if count >= cluster.max_guests:
         raise TooManyGuests(
             f"The cluster {cluster.name} has {count:,} claims and guests in its VMID range, "
-            f"and its max_guests is {cluster.max_guests:,}."
+            f"and its max_guests is {cluster.max_guests:,}.",
+            cluster=cluster.name,
         )
 
 
@@ -137,10 +139,11 @@ def _next_vmid(tx: Transaction, cluster: ClusterSettings) -> int:
     if vmid is None:
         raise NoVmid(
             f"Every VMID from {first} to {last} in the cluster {cluster.name} is taken, or was "
-            f"freed less than {format_duration(cluster.vmid_cooldown)} ago (vmid_cooldown)."
+            f"freed less than {format_duration(cluster.vmid_cooldown)} ago (vmid_cooldown).",
+            cluster=cluster.name,
         )
     return vmid
 
 
-def _with(query: Query, *more: Restriction) -> Query:
+def restricted(query: Query, *more: Restriction) -> Query:
     return replace(query, restrictions=(*query.restrictions, *more)) if more else query

@@ -76,6 +76,11 @@ def holders(connection: Connection, identifier: Identifier) -> list[str]:
     return list(connection.scalars(_HOLDERS, _key(identifier)))
 
 
+def released_at(connection: Connection, identifier: Identifier) -> float | None:
+    """None if it is held, or never was."""
+    return connection.scalar(select(table.c.released_at).where(_is_this), _key(identifier))
+
+
 def hold(tx: Transaction, holder: str, added: Iterable[Identifier]) -> None:
     """Add to what the holder has."""
     if keys := [_key(identifier) for identifier in added]:

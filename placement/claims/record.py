@@ -6,14 +6,14 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, TypedDict
 
-from sqlalchemy import ColumnElement, Connection, func
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from placement.claims import events, places
 from placement.claims.charges import Relocation, total
 from placement.claims.guests import INSTANCE
 from placement.claims.request import ClaimRequest, parse
 from placement.db.records import Records
-from placement.db.tables.claims import claims
+from placement.db.tables.claims import claims, moves
 from placement.errors import NotFound
 from placement.ledger.allocations import Write
 from placement.ledger.books import Transaction
@@ -102,6 +102,11 @@ class Claim:
         """The least that it is charged while it holds. Its guest may take more."""
         return total({part["provider"]: part["resources"]} for part in self.parts.values())
 
+    def failed(self, why: str) -> "Claim":
+        """What is left of it once all that it held has been given up."""
+        kept = ("uuid", "project", "name", "user", "request", "marker", "group", "created_at")
+        return Claim(state=State.FAILED, message=why, **{key: getattr(self, key) for key in kept})
+
     def write(self, allocations: Allocations) -> Write:
         return Write(
             self.uuid, allocations, self.project, self.user, INSTANCE, f"the claim {self.name}"
@@ -143,7 +148,11 @@ def page(
     connection: Connection, limit: int, after: str | None, prefix: str | None, **equal: Any
 ) -> list[Claim]:
     """In the order of project and name. `after` is `project/name`."""
+    state = equal.pop("state", None)
     conditions: list[ColumnElement[bool]] = [claims.c[key] == v for key, v in equal.items()]
+    if state:  # As replies show it: a move under way hides the claim's own state.
+        moving = claims.c.uuid.in_(select(moves.c.consumer_uuid).where(moves.c.state == "moving"))
+        conditions.append(moving if state == "moving" else ~moving & (claims.c.state == state))
     if prefix:
         conditions.append(func.substr(claims.c.name, 1, len(prefix)) == prefix)
     if after:

@@ -16,7 +16,7 @@ from placement.config.ip_pools import IpPool
 from placement.config.scheduling import Randomize, Weights, overridden
 from placement.config.section import Location, setting, table, tables_by_name
 from placement.errors import Invalid, did_you_mean, listing
-from placement.forms import MAX_INT, Amounts, Choice, Count, Duration, Text
+from placement.forms import Amounts, Choice, Count, Duration, Text
 from placement.scheduler.names import custom_name
 from placement.scheduler.query import DEFAULT_CAP, Preference, Shuffle
 from placement.scheduler.strategies import STRATEGIES
@@ -42,7 +42,7 @@ class SchedulerSettings:
 class Quota:
     claims: int | None = setting(Count(), None)
     resources: Mapping[str, int] = setting(Amounts(0), {})
-    max_priority: int = setting(Count(-MAX_INT), 0)
+    max_priority: int = setting(Count(), 0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,4 @@
-"""Creating and destroying guests, expiry, preemption, reservations and drains."""
+"""What happens to a claim over time: queueing, building, expiry, preemption and destruction.
+
+`admission` is the way in for requests, and `duties` for the leader. All work on Proxmox is a job.
+"""

@@ -1,20 +1,25 @@
 """What the leader does for guests' lives."""
 
+from sqlalchemy import delete
+
 from placement.claims import events
+from placement.claims.record import CLAIMS, State
 from placement.config.load import Config
 from placement.config.settings import Settings
 from placement.connections import Connections
 from placement.leader import Duty
 from placement.ledger.books import Books
-from placement.lifecycle import jobs
+from placement.lifecycle import admission, building, expiry, jobs, removal
 from placement.lifecycle.runner import Runner
 
-KINDS: tuple[jobs.Kind, ...] = ()
+KINDS: tuple[jobs.Kind, ...] = (building.BUILD, removal.DESTROY)
 
 
 def duties(config: Config, connections: Connections) -> list[Duty]:
     return [
         Duty("jobs", 0.5, Runner(KINDS, config, connections).round),
+        Duty("queue", 0.5, lambda term: admission.serve_queue(term.books, config.settings)),
+        Duty("expiry", 2.0, lambda term: expiry.sweep(term.books, config.settings)),
         Duty("pruning", 3600.0, lambda term: _prune(term.books, config.settings)),
     ]
 
@@ -23,3 +28,5 @@ def _prune(books: Books, settings: Settings) -> None:
     with books.write() as tx:
         events.prune(tx, settings.event_retention)
         jobs.prune(tx, settings.event_retention)
+        old = CLAIMS.c.created_at < tx.now - settings.event_retention
+        tx.connection.execute(delete(CLAIMS.table).where(CLAIMS.c.state == State.FAILED, old))

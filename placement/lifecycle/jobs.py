@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, delete, func, select
 
+from placement.claims.record import Claim
 from placement.config.cluster import ClusterSettings
 from placement.config.load import Config
 from placement.config.settings import Settings
@@ -84,7 +85,7 @@ class Job:
     """Why it fails. While it is being undone, it is known already."""
     cancelled: bool = False
     data: Mapping[str, Any] = field(default_factory=dict)
-    """The kind's own notes."""
+    """The kind's own notes, and `undo_failed` if that has."""
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Erased when it ends or fails."""
     created_at: float
@@ -122,6 +123,12 @@ def start(tx: Transaction, kind: Kind, **fields: Any) -> Job:
     job = Job(id=last + 1, kind=kind.name, steps=steps, created_at=tx.now, **fields)
     JOBS.add(tx.connection, job)
     return job
+
+
+def about(claim: Claim, who: str, why: str) -> dict[str, Any]:
+    """The fields of a job for a claim."""
+    whose = {"cluster": claim.cluster, "consumer_uuid": claim.uuid, "project": claim.project}
+    return {**whose, "subject": claim.name, "who": who, "why": why}
 
 
 def active(connection: Connection, **equal: Any) -> list[Job]:

@@ -158,7 +158,8 @@ def _step_failed(run: Run, kind: Kind, error: str) -> bool:
     job = run.job
     if job.state == JobState.UNDOING:
         error = f"{job.error} It could not be undone: {error}"
-        return _go_on(run, kind, [], JobState.FAILED, error=error)
+        data = {**job.data, "undo_failed": True}
+        return _go_on(run, kind, [], JobState.FAILED, error=error, data=data)
     undoing = {"state": JobState.UNDOING, "undo": [], "secrets": {}, "error": error}
     return _go_on(run, kind, _undo_so_far(job, kind), JobState.FAILED, **undoing)
 

@@ -1,0 +1,117 @@
+"""Claims with `create`: where they may go, and what a build does to the books."""
+
+from dataclasses import replace
+from ipaddress import ip_interface
+
+from placement.claims import guests, holding, places, record
+from placement.claims.blueprint import Blueprint
+from placement.claims.guests import GUESTS, Guest
+from placement.claims.holding import Order
+from placement.claims.record import CLAIMS, Claim, State
+from placement.config.settings import Settings, look_up
+from placement.errors import Invalid
+from placement.ledger.books import Transaction
+from placement.lifecycle import build_steps, consent, jobs
+from placement.lifecycle.consent import ALLOW_CREATE, NotAllowed
+from placement.lifecycle.jobs import JOBS, Job, JobState, Kind
+from placement.scheduler.names import DISK_GB
+from placement.scheduler.query import Restriction
+
+
+def confined(tx: Transaction, settings: Settings, order: Order) -> Order:
+    """The order, kept to the clusters where its guest may be built."""
+    request, clusters = order.request, settings.clusters
+    if not request.create:
+        return order
+    if request.cluster:
+        clusters = [look_up("cluster", request.cluster, settings.cluster)[1]]
+    if not any(cluster.allow_create for cluster in clusters):
+        names = ", ".join(cluster.name for cluster in clusters)
+        no_cluster = f"create needs a [[cluster]] with {ALLOW_CREATE} in the config."
+        raise NotAllowed(consent.is_off(names, ALLOW_CREATE) if names else no_cluster)
+    allowed = [places.of_cluster(tx.snapshot, each.name) for each in clusters if each.allow_create]
+    rule = Restriction(ALLOW_CREATE, f"where {ALLOW_CREATE} is off", frozenset().union(*allowed))
+    return replace(order, restrictions=(*order.restrictions, rule))
+
+
+def check_addresses(settings: Settings, blueprint: Blueprint) -> None:
+    for text in (each for each in blueprint.addressing() if "/" in each):
+        try:
+            address = ip_interface(text).ip
+        except ValueError:
+            raise Invalid(f"create: {text} is not an IP address.") from None
+        number = int(address)
+        for name, pool in settings.ip_pools.items():
+            if address in pool.subnet and any(low <= number <= high for low, high in pool.spans):
+                raise Invalid(f"create: {address} belongs to the IP pool {name}. Use ip_pool.")
+
+
+def begin_if_due(tx: Transaction, settings: Settings, claim: Claim, order: Order) -> Claim:
+    """Start the build of a claim that has `create`, holds its room and has no guest."""
+    blueprint = order.request.create
+    if blueprint is None or claim.state != State.HELD:
+        return claim
+    if not consent.allows(settings.cluster.get(claim.cluster or ""), ALLOW_CREATE):
+        raise NotAllowed(consent.is_off(claim.cluster or f"of {claim.node}", ALLOW_CREATE))
+    source = str(claim.details.get("template_vmid") or order.request.source)
+    storages = {part["provider"] for part in claim.parts.values() if DISK_GB in part["resources"]}
+    jobs.start(
+        tx,
+        BUILD,
+        **jobs.about(claim, order.user, f"From {order.request.source}."),
+        data={
+            "vmid": claim.vmid,
+            "type": blueprint.type,
+            "source": source,
+            "storages": sorted(storages),
+        },
+        secrets=blueprint.secrets,
+    )
+    return record.save(tx, replace(claim, state=State.CREATING, deadline=None))
+
+
+def abandon(tx: Transaction, claim: Claim, who: str) -> Claim:
+    """Have the build undone. The claim goes when that is done."""
+    for job in jobs.active(tx.connection, consumer_uuid=claim.uuid, kind=BUILD.name):
+        jobs.cancel(tx, job, f"{who} deleted the claim.")
+    record.note(tx, claim, who, "destroying", "Deleted during its build.")
+    return record.save(tx, replace(claim, state=State.DESTROYING))
+
+
+def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
+    claim = CLAIMS.one(tx.connection, uuid=job.consumer_uuid)
+    if claim is None:
+        return
+    if job.state == JobState.FAILED:
+        undone = not (job.data.get("undo_failed") or job.data.get("stranger"))
+        why = f"Its build failed. {job.error}"
+        holding.release(tx, claim, "jobs", why, guest_is_gone=undone)
+        if not job.cancelled:
+            record.save(tx, claim.failed(why), is_new=True)
+            record.note(tx, claim, "jobs", "failed", why)
+    elif job.cancelled:  # During its very last task.
+        undoing = replace(job, state=JobState.UNDOING, steps=job.undo, undo=[], ended_at=None)
+        JOBS.save(tx.connection, replace(undoing, error="The claim was deleted."))
+    else:
+        _bind(tx, claim, job)
+        record.note(tx, claim, job.who, "created", f"{job.why} It is {claim.cluster}/{claim.vmid}.")
+
+
+def _bind(tx: Transaction, claim: Claim, job: Job) -> None:
+    """Without waiting for sync, which then corrects the guest's record, or misses the guest."""
+    record.save(tx, replace(claim, state=State.BOUND, message=None))
+    if GUESTS.one(tx.connection, cluster=job.cluster, vmid=claim.vmid) is None:
+        guest = Guest(
+            cluster=job.cluster,
+            vmid=job.data["vmid"],
+            kind=job.data["type"],
+            name=None,
+            node=str(claim.node),
+            template=False,
+            consumer_uuid=claim.uuid,
+            charge=None,
+        )
+        guests.hold_identifiers(tx, guests.save(tx, guest), ())
+
+
+BUILD = Kind("build", build_steps.STEPS, _finish)

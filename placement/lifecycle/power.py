@@ -1,0 +1,41 @@
+"""Steps that start, halt and destroy a claim's guest."""
+
+import math
+
+from placement.lifecycle import consent
+from placement.lifecycle.jobs import JobFailed, Run
+from placement.proxmox import Upid
+
+
+def start(run: Run) -> Upid | None:
+    guest = consent.own_guest(run)
+    if guest is None:
+        raise JobFailed("The guest was deleted before it could be started.")
+    if run.actions.status(guest.ref).running:
+        return None
+    run.settle()
+    return run.send(lambda: run.actions.start(guest.ref))
+
+
+def halt(run: Run, setting: str, *, gently: bool) -> Upid | None:
+    """A gentle halt pulls the plug too, once the grace is over."""
+    guest = consent.own_guest(run)
+    if guest is None or not run.actions.status(guest.ref).running:
+        return None
+    run.settle()
+    run.remember(was_running=True)
+    ref, grace = guest.ref, math.ceil(run.cluster.shutdown_grace)
+
+    def act() -> Upid:
+        return run.actions.shutdown(ref, grace, then_stop=True) if gently else run.actions.stop(ref)
+
+    return consent.harm(run, ref, setting, act)
+
+
+def destroy(run: Run, setting: str) -> Upid | None:
+    guest = consent.own_guest(run)
+    if guest is None:
+        return None
+    run.settle()
+    # Purged, or HA and backup jobs would take the VMID's next guest for this one.
+    return consent.harm(run, guest.ref, setting, lambda: run.actions.destroy(guest.ref, purge=True))

@@ -1,0 +1,125 @@
+"""Destroying a claim's guest, and then the claim: for its owner, on expiry, or as a victim."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from placement.claims import holding, record
+from placement.claims.guests import GUESTS
+from placement.claims.holding import CannotChange
+from placement.claims.record import CLAIMS, Claim, State
+from placement.config.settings import Settings
+from placement.ledger.books import Transaction
+from placement.lifecycle import building, consent, jobs, power, waiters
+from placement.lifecycle.consent import ALLOW_DESTROY, NotAllowed, Stranger
+from placement.lifecycle.jobs import Job, JobFailed, JobState, Kind, Run, Step, Wait
+from placement.proxmox import Upid
+
+SPARED_FOR = 3600.0
+"""Seconds until expiry and preemption try again on a guest that could not be destroyed."""
+
+
+def delete(
+    tx: Transaction, settings: Settings, claim: Claim, who: str, *, destroy: bool
+) -> Claim | None:
+    """The owner's DELETE. Returns the claim if it has to stay until its guest is gone."""
+    if claim.state == State.DESTROYING:
+        _insist(tx, claim, destroy)
+        return claim
+    if claim.state == State.CREATING:
+        return building.abandon(tx, claim, who)
+    if destroy and claim.cluster:
+        return begin(tx, settings, claim, who, "Deleted with its guest.")
+    if claim.state == State.QUEUED:
+        waiters.dequeue(tx, claim, f"{claim.name}, which needed its room, was deleted.")
+    holding.release(tx, claim, who, "Deleted.")
+    return None
+
+
+def hindrance(settings: Settings, claim: Claim) -> str | None:
+    """Why the claim's guest may not be destroyed, as far as the books can tell."""
+    if consent.is_adopted(claim):
+        return f"The guest of {claim.name} was adopted, so it is not ours to destroy."
+    if not consent.allows(settings.cluster.get(claim.cluster or ""), ALLOW_DESTROY):
+        return consent.is_off(claim.cluster or f"of {claim.node}", ALLOW_DESTROY)
+    return None
+
+
+def begin(
+    tx: Transaction,
+    settings: Settings,
+    claim: Claim,
+    who: str,
+    why: str,
+    *,
+    room_for: str = "",
+    if_stopped: bool = False,
+) -> Claim:
+    """The claim's consent is the caller's to check. It keeps its room until the guest is gone."""
+    if obstacle := hindrance(settings, claim):
+        raise NotAllowed(obstacle)
+    if claim.state not in (State.HELD, State.BOUND, State.LAPSED):
+        raise CannotChange(f"The claim {claim.name} is {claim.state}.")
+    data = {"vmid": claim.vmid, "held": claim.held, "for": room_for, "if_stopped": if_stopped}
+    jobs.start(tx, DESTROY, **jobs.about(claim, who, why), data=data)
+    record.note(tx, claim, who, "destroying", why)
+    return record.save(tx, replace(claim, state=State.DESTROYING, message=why))
+
+
+def _insist(tx: Transaction, claim: Claim, destroy: bool) -> None:
+    """Once its owner has asked too, an eviction is no longer the requester's to call off."""
+    for job in jobs.active(tx.connection, consumer_uuid=claim.uuid) if destroy else ():
+        jobs.JOBS.save(tx.connection, replace(job, data={**job.data, "for": ""}))
+
+
+def _check(run: Run) -> None:
+    if guest := consent.own_guest(run):
+        consent.check_harm(run, consent.claim_of(run), guest, ALLOW_DESTROY)
+        if run.job.data["if_stopped"] and run.actions.status(guest.ref).running:
+            raise JobFailed(f"The guest {guest.ref.vmid} has been started again.")
+
+
+def _shut_down(run: Run) -> Upid | None:
+    with run.term.books.database.read() as connection:
+        others = jobs.active(connection, kind=DESTROY.name) if run.job.data["for"] else []
+    # Nobody is evicted unless that is enough, so all the victims must have passed their check.
+    if any(job.data["for"] == run.job.data["for"] and job.steps[0] == "check" for job in others):
+        raise Wait("Another victim of the same claim is still being checked.")
+    # Should it have been started since the check, Proxmox refuses to destroy it.
+    return None if run.job.data["if_stopped"] else power.halt(run, ALLOW_DESTROY, gently=True)
+
+
+def _restart(run: Run) -> Upid | None:
+    with suppress(Stranger):
+        if run.job.data.get("was_running") and consent.own_guest(run):
+            return power.start(run)
+    return None
+
+
+def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
+    claim = CLAIMS.one(tx.connection, uuid=job.consumer_uuid)
+    if claim is None:
+        return
+    if job.state == JobState.DONE:
+        record.note(tx, claim, job.who, "destroyed", job.why)
+        holding.release(tx, claim, job.who, "Its guest is gone.", guest_is_gone=True)
+        waiters.victim_gone(tx, settings, claim)
+        return
+    has_guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid) is not None
+    state = State.BOUND if has_guest else State.HELD if job.data["held"] else State.LAPSED
+    message = f"Its guest was not destroyed. {job.error}"
+    until = None if job.cancelled else tx.now + SPARED_FOR
+    record.save(tx, replace(claim, state=state, message=message, spared_until=until))
+    record.note(tx, claim, "jobs", "spared", message)
+    waiters.victim_stays(tx, claim)
+
+
+DESTROY = Kind(
+    "destroy",
+    (
+        Step("check", _check),
+        Step("shutdown", _shut_down, undo=(Step("restart", _restart),)),
+        Step("destroy", partial(power.destroy, setting=ALLOW_DESTROY)),
+    ),
+    _finish,
+)

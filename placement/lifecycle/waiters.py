@@ -1,0 +1,164 @@
+"""Queued claims, and the room that is held for those whose victims are on their way out."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from placement.claims import charges, holding, identifiers, record
+from placement.claims.clusters import ClusterStale
+from placement.claims.holding import Order
+from placement.claims.record import CLAIMS, Claim, State
+from placement.config.settings import Settings
+from placement.db.records import Records
+from placement.db.tables.lifecycle import waiters
+from placement.errors import Refusal
+from placement.ledger import allocations, consumers
+from placement.ledger.books import Transaction
+from placement.lifecycle import building, jobs
+
+PROMISED = ("cluster", "root_uuid", "node", "vmid", "ip", "parts", "details")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiter:
+    claim_uuid: str
+    position: int
+    until: float
+    """When it gives up, unless it has a promise."""
+    promise: Mapping[str, Any] | None = None
+    """The place that it gets once its victims are gone: the `PROMISED` fields of its claim."""
+    victims: Sequence[str] = ()
+    """The claims that have yet to go."""
+    ready_at: float | None = None
+    """When the VMID that it was promised will have cooled down."""
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def order(self, claim: Claim) -> Order:
+        request = claim.asked
+        if request.create:
+            request = replace(request, create=replace(request.create, secrets=self.secrets))
+        return Order(claim.project, claim.name, claim.user, request, claim.request)
+
+
+WAITERS = Records(waiters, Waiter)
+
+
+def in_order(connection: Connection, limit: int | None = None) -> list[Waiter]:
+    return WAITERS.where(connection, order_by=[waiters.c.position], limit=limit)
+
+
+def enqueue(tx: Transaction, order: Order, before: Claim | None, why: str) -> Claim:
+    """Put it at the end of the queue, or leave it where it is."""
+    if before and before.state == State.QUEUED:
+        return before if before.message == why else record.save(tx, replace(before, message=why))
+    claim = replace(holding.unplaced(tx, order, before), state=State.QUEUED, message=why)
+    last = tx.connection.scalar(select(func.max(waiters.c.position))) or 0
+    create = order.request.create
+    waiter = Waiter(
+        claim_uuid=claim.uuid,
+        position=last + 1,
+        until=tx.now + order.request.wait,
+        secrets=create.secrets if create else {},
+    )
+    WAITERS.save(tx.connection, waiter)
+    record.note(tx, claim, order.user, "queued", why)
+    return record.save(tx, claim, is_new=before is None)
+
+
+def dequeue(tx: Transaction, claim: Claim, why: str) -> None:
+    if waiter := WAITERS.one(tx.connection, claim_uuid=claim.uuid):
+        _withdraw_promise(tx, waiter, claim, why)
+        WAITERS.remove(tx.connection, waiter)
+
+
+def promise(tx: Transaction, claim: Claim, placed: Claim, victims: Sequence[Claim]) -> None:
+    """Hold for a queued claim all of its coming place that its victims do not hold."""
+    [waiter] = WAITERS.all(tx.connection, claim_uuid=claim.uuid)
+    place = {name: getattr(placed, name) for name in PROMISED}
+    waiter = replace(waiter, promise=place, victims=[victim.uuid for victim in victims])
+    numbers = [(identifiers.vmid_space(str(placed.cluster)), placed.vmid)] if placed.vmid else []
+    addresses = [identifiers.of_address(placed.ip)] if placed.ip else []
+    identifiers.hold_exactly(tx, claim.uuid, [*numbers, *addresses])
+    _hold_room(tx, waiter, claim)
+
+
+def cool_down(tx: Transaction, claim_uuid: str, seconds: float) -> None:
+    [waiter] = WAITERS.all(tx.connection, claim_uuid=claim_uuid)
+    WAITERS.save(tx.connection, replace(waiter, ready_at=tx.now + seconds))
+
+
+def victim_gone(tx: Transaction, settings: Settings, victim: Claim) -> None:
+    """In the transaction that frees the victim's room, so that it is never free for others."""
+    for waiter, claim in _waiting_for(tx, victim):
+        waiter = replace(waiter, victims=[uuid for uuid in waiter.victims if uuid != victim.uuid])
+        if waiter.promise and waiter.promise["vmid"] == victim.vmid:
+            cluster = settings.cluster.get(str(victim.cluster))
+            waiter = replace(waiter, ready_at=tx.now + (cluster.vmid_cooldown if cluster else 0))
+        _hold_room(tx, waiter, claim)
+        hand_over_if_ready(tx, settings, waiter, claim)
+
+
+def victim_stays(tx: Transaction, victim: Claim) -> None:
+    """The others would go for nothing. The queue's next round chooses again."""
+    for waiter, claim in _waiting_for(tx, victim):
+        _withdraw_promise(tx, waiter, claim, f"{victim.name} stays, so this would not be enough.")
+
+
+def is_ready(waiter: Waiter, now: float) -> bool:
+    return not waiter.victims and (waiter.ready_at is None or waiter.ready_at <= now)
+
+
+def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, claim: Claim) -> None:
+    if not is_ready(waiter, tx.now):
+        if not waiter.victims:
+            message = "Its room is held, and it waits for its VMID to cool down (vmid_cooldown)."
+            record.save(tx, replace(claim, message=message))
+        return
+    order = waiter.order(claim)
+    try:
+        with suppress(ClusterStale), tx.attempt():
+            allocations.write(tx, [claim.write({})])
+            placed = holding.put(tx, settings, order, replace(claim, **(waiter.promise or {})))
+            building.begin_if_due(tx, settings, placed.claim, order)
+            WAITERS.remove(tx.connection, waiter)
+    except Refusal as refusal:  # Such as for a node that went down meanwhile.
+        _withdraw_promise(tx, waiter, claim, refusal.detail)
+
+
+def _waiting_for(tx: Transaction, victim: Claim) -> list[tuple[Waiter, Claim]]:
+    promised = WAITERS.where(tx.connection, waiters.c.promise.is_not(None))
+    return [
+        (waiter, claim)
+        for waiter in promised
+        if victim.uuid in waiter.victims
+        for claim in CLAIMS.all(tx.connection, uuid=waiter.claim_uuid)
+    ]
+
+
+def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
+    held = consumers.get_many(tx.connection, [claim.uuid, *waiter.victims])
+    own = held.pop(claim.uuid).allocations if claim.uuid in held else {}
+    coming = charges.total(consumer.allocations for consumer in held.values())
+    wanted = []
+    for uuid, name, need in charges.entries(replace(claim, **(waiter.promise or {})).reserved):
+        if provider := tx.snapshot.providers.get(uuid):
+            at_hand = own.get(uuid, {}).get(name, 0) + max(0, provider.free(name))
+            wanted.append({uuid: {name: min(at_hand, need - coming.get(uuid, {}).get(name, 0))}})
+    # It is within what is free, but a part of a claim need not keep to a provider's unit limits.
+    allocations.write(tx, [claim.write(charges.total(wanted))], facts=True)
+    WAITERS.save(tx.connection, waiter)
+
+
+def _withdraw_promise(tx: Transaction, waiter: Waiter, claim: Claim, why: str) -> None:
+    if waiter.promise is None:
+        return
+    for victim in waiter.victims:
+        for job in jobs.active(tx.connection, consumer_uuid=victim):
+            if job.data.get("for") == claim.uuid:
+                jobs.cancel(tx, job, why)
+    allocations.write(tx, [claim.write({})])
+    identifiers.hold_exactly(tx, claim.uuid)
+    WAITERS.save(tx.connection, replace(waiter, promise=None, victims=[], ready_at=None))
