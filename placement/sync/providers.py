@@ -50,9 +50,9 @@ def sync(
                 _write(tx, each, owner)
     if guests_counted and gone and any(_removable(state.snapshot, each.uuid) for each in gone):
         with books.write() as tx:
-            for each in sorted(gone, key=lambda provider: provider.parent_uuid is None):
-                if _removable(tx.snapshot, each.uuid):
-                    providers.delete(tx, tx.snapshot.providers[each.uuid])
+            for old in sorted(gone, key=lambda provider: provider.parent_uuid is None):
+                if _removable(tx.snapshot, old.uuid):
+                    providers.delete(tx, tx.snapshot.providers[old.uuid])
     return warnings
 
 
