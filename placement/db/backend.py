@@ -40,5 +40,13 @@ class Backend(ABC):
     def prepare_storage(self) -> None:  # noqa: B027
         """Do what must precede the first transaction on a new database."""
 
+    def exists(self) -> bool:
+        """False if connecting would create it."""
+        return True
+
+    def damage(self, connection: Connection) -> list[str]:
+        """What the database's own check of its files finds, where it has one."""
+        return []
+
     def lock_schema(self, connection: Connection) -> None:  # noqa: B027
         """Keep other starting processes out until this write transaction ends."""

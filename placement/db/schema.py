@@ -1,5 +1,7 @@
 """Brings a database to this release's format, or refuses it untouched."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from alembic import command
@@ -18,18 +20,31 @@ VERSION_TABLE = "schema_version"
 def open_database(url: str) -> Database:
     """Connect, and set up or upgrade the tables. Any number of processes may do so at once."""
     database = Database(url)
-    try:
+    with changing_schema(database) as connection:
+        upgrade(connection, str(database))
+    return database
+
+
+@contextmanager
+def changing_schema(database: Database) -> Iterator[Connection]:
+    with explained_failures(database):
         database.backend.prepare_storage()
         with database.write() as connection:
             database.backend.lock_schema(connection)
-            _upgrade(connection, str(database))
+            yield connection
+
+
+@contextmanager
+def explained_failures(database: Database) -> Iterator[None]:
+    """For commands, which answer a broken database with a sentence. Closes it afterwards."""
+    try:
+        yield
     except Unavailable as error:
-        raise SetupError(f"Cannot open {database}. {error.detail}") from None
+        raise SetupError(f"Cannot use {database}. {error.detail}") from None
     except exc.DBAPIError as error:
-        raise SetupError(f"Cannot open {database}: {' '.join(str(error.orig).split())}") from None
+        raise SetupError(f"Cannot use {database}: {' '.join(str(error.orig).split())}") from None
     finally:
         database.close()
-    return database
 
 
 def stored_version(connection: Connection) -> str | None:
@@ -37,21 +52,32 @@ def stored_version(connection: Connection) -> str | None:
     return context.get_current_revision()
 
 
-def _upgrade(connection: Connection, name: str) -> None:
-    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
-    folder = Path(__file__).with_name("migrations")
-    config.set_main_option("script_location", str(folder).replace("%", "%%"))
-    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
-    version = stored_version(connection)
-    if version is None:
-        if taken := set(inspect(connection).get_table_names()) & set(metadata.tables):
-            raise SetupError(
-                f"{name} holds another program's tables ({listing(taken)}). Use an empty database."
-            )
-    elif version not in known:
+def known_versions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+
+
+def check_known(version: str, name: str) -> None:
+    known = known_versions()
+    if version not in known:
         raise SetupError(
             f"{name} is in format {version}, from a newer release; this one reads up to "
             f"{known[0]}. It was left untouched. Upgrade pve-placement."
         )
-    if version != known[0]:
-        command.upgrade(config, "head")
+
+
+def upgrade(connection: Connection, name: str, to: str = "head") -> None:
+    if version := stored_version(connection):
+        check_known(version, name)
+    elif taken := set(inspect(connection).get_table_names()) & set(metadata.tables):
+        raise SetupError(
+            f"{name} holds another program's tables ({listing(taken)}). Use an empty database."
+        )
+    command.upgrade(_config(connection), to)
+
+
+def _config(connection: Connection | None = None) -> Config:
+    config = Config(attributes={"connection": connection, "version_table": VERSION_TABLE})
+    folder = Path(__file__).with_name("migrations")
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
+    return config

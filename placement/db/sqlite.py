@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL
+from sqlalchemy import URL, Connection
 
 from placement.db.backend import WRITER_PATIENCE, Backend
 from placement.errors import SetupError, Unavailable
@@ -51,3 +51,10 @@ class SQLite(Backend):
             raise SetupError(f"Cannot create the database {self.path}: {error.strerror}.") from None
         with self.writer_turn(), self.engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def damage(self, connection: Connection) -> list[str]:
+        found = connection.exec_driver_sql("PRAGMA integrity_check").scalars()
+        return [f"SQLite reports: {line}" for line in found if line != "ok"]

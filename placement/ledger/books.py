@@ -120,20 +120,25 @@ class Books:
     def write(self, *, dry_run: bool = False) -> Iterator[Transaction]:
         """Commit on leaving, unless there was an exception or this is a dry run."""
         with suppress(_Discard):
-            with self.database.write() as connection:
-                # One locked row, not a sequence: those commit out of order.
-                head = connection.execute(_RAISE_REVISION).one()
-                state = self._replica.state
-                if not state.matches(head):
-                    state = replace(self._replica.seen_by(connection), revision=head.number - 1)
-                    self._replica.state = state
-                tx = Transaction(connection, state.updated(head.number, ()), self.clock())
-                if self._fence:
-                    self._fence(tx)
+            with self.database.write() as connection, self.write_within(connection) as tx:
                 yield tx
                 if dry_run:
                     raise _Discard
-                if not tx.state.matches(head):
-                    sums = {"checksum": tx.state.checksum, "vocabulary_stamp": tx.vocabulary.stamp}
-                    connection.execute(_SET_HEAD, sums)
             self._replica.state = tx.state
+
+    @contextmanager
+    def write_within(self, connection: Connection) -> Iterator[Transaction]:
+        """One revision, in a database transaction that the caller began and will end."""
+        # One locked row, not a sequence: those commit out of order.
+        head = connection.execute(_RAISE_REVISION).one()
+        state = self._replica.state
+        if not state.matches(head):
+            state = replace(self._replica.seen_by(connection), revision=head.number - 1)
+            self._replica.state = state
+        tx = Transaction(connection, state.updated(head.number, ()), self.clock())
+        if self._fence:
+            self._fence(tx)
+        yield tx
+        if not tx.state.matches(head):
+            sums = {"checksum": tx.state.checksum, "vocabulary_stamp": tx.vocabulary.stamp}
+            connection.execute(_SET_HEAD, sums)

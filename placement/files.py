@@ -1,0 +1,26 @@
+"""Writing files that hold secrets."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from placement.errors import SetupError
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Only its owner can read it, and it replaces an older file whole or not at all."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if path.exists() and not path.is_file():
+            raise SetupError(f"Cannot write {path}: it is not a regular file.")
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise SetupError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,142 @@
+import gzip
+import threading
+
+import pytest
+
+from placement.db.database import Database
+from placement.db.dumps import Dump
+from placement.leader import Deposed
+from placement.lifecycle import pausing
+from placement.upkeep import audit, backups
+from tests.support.site import Site
+
+SMALL = {"VCPU": 1, "MEMORY_MB": 1024}
+
+
+@pytest.fixture
+def backup(tmp_path):
+    return tmp_path / "books.backup"
+
+
+@pytest.mark.both_databases
+def test_after_a_restore_claims_wait_for_sync_and_jobs_for_the_operator(lab, run, backup):
+    config = ("--config", lab.site.config_file)
+    lab.sync()
+    kept = lab.api.claim("kept", SMALL).ok()
+    assert "3 providers, 1 consumers, 1 claims" in run("db", "backup", backup, *config).out
+    assert backup.stat().st_mode & 0o777 == 0o600
+    lost = lab.api.claim("lost", SMALL).ok()["placement"]
+    lab.cluster.add_guest(lost["vmid"], lost["node"], name="lost")
+
+    refused = run("db", "restore", backup, *config)
+    assert (refused.status, "--replace" in refused.err) == (1, True)
+    assert lab.api.get("/claims/lost").status == 200
+    assert run("db", "restore", backup, "--replace", *config).status == 0
+
+    assert (lab.claimed("kept"), lab.api.get("/claims/lost").status) == (kept, 404)
+    early = lab.api.claim("new", SMALL)
+    assert (early.status, "restored from a backup" in early.detail) == (503, True)
+    with pytest.raises(Deposed):
+        lab.site.term.renew()
+    lab.site.term = None
+    lab.sync()
+    assert lab.api.claim("new", SMALL).ok()["placement"]["vmid"] != lost["vmid"]
+    with lab.site.books.database.read() as connection:
+        assert pausing.paused(connection).why == backups.RESTORED
+    assert run("db", "check", *config).out == "The books are consistent.\n"
+
+
+@pytest.mark.both_databases
+def test_a_backup_taken_amid_writes_is_consistent(site, new_database, tmp_path, clock):
+    site.api.add_provider("pve", VCPU=10_000)
+    done = threading.Event()
+
+    def churn():
+        number = 0
+        while not done.is_set():
+            site.api.claim(f"c{(number := number + 1)}", {"VCPU": 1}).ok()
+
+    writer = threading.Thread(target=churn)
+    writer.start()
+    try:
+        dumps = [backups.back_up(Database(site.settings["database"])) for _ in range(3)]
+    finally:
+        done.set()
+        writer.join()
+    assert len(dumps[0].tables["claims"]) < len(dumps[-1].tables["claims"])
+    for dump in dumps:
+        backups.restore(site.books.database, dump, replace=True)
+        assert audit.faults(site.books) == []
+        assert sum(site.api.usage(site.api.providers()["pve"]).values()) == len(
+            dump.tables["claims"]
+        )
+
+
+def test_a_move_to_postgresql_keeps_every_row_and_pauses_nothing(lab, run, postgres, tmp_path):
+    lab.cluster.add_guest(100, "pve1", name="wéb")
+    lab.sync()
+    team = lab.site.as_role("claimer")
+    claim = team.claim("café ☕", SMALL).ok()
+    target, config = postgres.new_database(), ("--config", lab.site.config_file)
+
+    assert "Stop it first" in run("db", "move", target, *config).err
+    lab.site.term.resign()
+    assert run("db", "move", target, *config).status == 0
+
+    assert backups.back_up(Database(target)) == backups.back_up(lab.site.books.database)
+    (folder := tmp_path / "moved").mkdir()
+    moved = Site(folder, target, {"cluster": [lab.settings]}, lab.clock)
+    assert moved.api.with_token(team.token).get("/claims/café ☕").ok() == claim
+    assert moved.api.claim("next", SMALL).status == 201
+    moved.close()
+    assert "holds books already" in run("db", "move", target, *config).err
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda raw: gzip.compress(raw)[:-20], "damaged"),
+        (lambda raw: b"[1, 2]", "damaged"),
+        (lambda raw: raw.replace(b'"version":"', b'"version":"9', 1), "from a newer release"),
+        (lambda raw: raw.replace(b'"tokens":', b'"other":'), "does not match its format"),
+        (lambda raw: raw.replace(b'"name":"old"', b'"name":null'), "Cannot use"),
+    ],
+)
+def test_a_bad_backup_changes_nothing(site, run, backup, spoil, cause):
+    site.api.add_provider("old")
+    backups.back_up(site.books.database).save(backup)
+    backup.write_bytes(spoil(gzip.decompress(backup.read_bytes())))
+    site.api.add_provider("new")
+
+    refused = run("db", "restore", backup, "--replace", "--config", site.config_file)
+
+    assert (refused.status, cause in refused.err) == (1, True), refused.err
+    assert set(site.api.providers()) == {"old", "new"}
+
+
+def test_a_backup_neither_invents_a_database_nor_overwrites_it(site, run, backup, tmp_path):
+    absent = tmp_path / "typo.db"
+    assert "holds no books" in run("db", "backup", backup, "--database", f"sqlite:///{absent}").err
+    assert not absent.exists()
+    assert not backup.exists()
+    itself = site.books.database.backend.path
+    assert "the database itself" in run("db", "backup", itself, "--config", site.config_file).err
+
+
+def test_a_dump_of_an_older_format_is_upgraded_on_the_way_in(site):
+    site.api.add_provider("pve", VCPU=4)
+    first = (
+        "revision",
+        "providers",
+        "custom_names",
+        "consumers",
+        "allocations",
+        "tokens",
+        "leader",
+    )
+    tables = backups.back_up(site.books.database).tables
+    backups.restore(
+        site.books.database, Dump("0001", {name: tables[name] for name in first}), replace=True
+    )
+    assert site.api.claim("a", {"VCPU": 4}).status == 201
