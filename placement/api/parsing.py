@@ -56,6 +56,8 @@ def read_json(request: Request, route: Route) -> Any:
         raw = None
     if raw is None or len(raw) > MAX_BODY_BYTES:
         raise BodyTooLarge(f"The body may have at most {MAX_BODY_BYTES:,} bytes.")
+    if len(raw) < (request.content_length or 0):
+        raise Invalid("The body ended before its Content-Length.")
     try:
         if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raw = raw.decode("utf-16").encode()

@@ -15,8 +15,9 @@ from placement.service import Service
 log = logging.getLogger(__name__)
 
 GUNICORN_SETTINGS = {
-    "worker_class": "gthread",
-    "threads": 16,
+    "worker_class": "placement.api.worker.Worker",
+    "threads": 800,
+    "worker_connections": 900,  # With the database's own, within the usual 1,024 open files.
     "keepalive": 30,
     "graceful_timeout": 10,
     "timeout": 60,

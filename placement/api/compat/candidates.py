@@ -1,6 +1,7 @@
 """Allocation candidates."""
 
 import logging
+import threading
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,9 @@ from placement.scheduler.search import search
 from placement.tokens import Role
 
 log = logging.getLogger(__name__)
+
+_SEARCHES = threading.BoundedSemaphore(4)
+"""More at once would be no faster, and large ones take tens of megabytes each."""
 
 
 @route(
@@ -39,11 +43,10 @@ def list_candidates(call: Call) -> Reply:
     if query.skip_disabled != "none":
         stale = clusters.stale_restrictions(call.books, state.snapshot)
         query = replace(query, restrictions=stale) if stale else query
-    preference, cap = (
-        overridden(settings.scheduler.preference, given),
-        settings.scheduler.max_candidates,
-    )
-    found = search(state.snapshot, query, preference, given.get("limit"), cap)
+    preference = overridden(settings.scheduler.preference, given)
+    cap = settings.scheduler.max_candidates
+    with _SEARCHES:
+        found = search(state.snapshot, query, preference, given.get("limit"), cap)
     more: dict[str, Any] = {}
     if found.truncated:
         more["truncated"] = True

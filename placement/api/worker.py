@@ -1,0 +1,50 @@
+"""A gunicorn worker that slow or idle clients cannot starve.
+
+Gunicorn's threaded worker lends each connection a thread while its request trickles in, so a few
+slow clients can hold them all. Here every connection can have a thread, and none for long.
+"""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from gunicorn.workers.gthread import ThreadWorker
+
+SECONDS_TO_SEND = 15
+"""For a client to send its whole request."""
+SECONDS_IN_ALL = 120
+"""Until it has also read the whole reply."""
+_STACK_BYTES = 1024 * 1024
+
+
+class Worker(ThreadWorker):  # type: ignore[misc]
+    def init_process(self) -> None:
+        threading.stack_size(_STACK_BYTES)
+        self._busy_since: dict[Any, float] = {}
+        super().init_process()
+
+    def handle(self, conn: Any) -> Any:
+        self._busy_since[conn] = time.monotonic()
+        try:
+            keep = super().handle(conn)
+            if not keep:
+                # Closing waits for the client, and gunicorn would do that in the accepting thread.
+                with suppress(OSError):
+                    conn.close(graceful=True)
+            return keep
+        finally:
+            del self._busy_since[conn]
+
+    def notify(self) -> None:
+        """Called on every turn of the accepting loop, and at least once a second."""
+        super().notify()
+        now = time.monotonic()
+        for conn, since in self._busy_since.copy().items():
+            if now - since < SECONDS_TO_SEND:
+                break  # They are in the order of their starts.
+            # Ending only the reading side leaves a request that we are slow to answer unharmed.
+            side = socket.SHUT_RD if now - since < SECONDS_IN_ALL else socket.SHUT_RDWR
+            with suppress(OSError):
+                socket.socket.shutdown(conn.sock, side)  # Beneath TLS, which is another thread's.
