@@ -51,11 +51,16 @@ def covering(reserved: Allocations, actual: Allocations | None) -> Allocations:
     return total(charged)
 
 
-def without(snapshot: Snapshot, allocations: Allocations) -> Snapshot:
-    """For searches only: the snapshot as if these were released."""
+def without(snapshot: Snapshot, allocations: Allocations, *, excess: bool = True) -> Snapshot:
+    """For searches only: the snapshot as if these were released.
+
+    With `excess` off, all that they held is free, even on an overfull provider.
+    """
     lighter = []
     for uuid, held in allocations.items():
         provider = snapshot.providers[uuid]
         used = {name: amount - held.get(name, 0) for name, amount in provider.used.items()}
+        if not excess:
+            used = {name: amount + min(0, provider.free(name)) for name, amount in used.items()}
         lighter.append(replace(provider, used=used))
     return snapshot.updated(lighter)
