@@ -104,6 +104,15 @@ def hold_target(
     return _settle(tx, move, who)
 
 
+def check_not_missing(tx: Reading, consumer_uuid: str) -> None:
+    """For a confirmation on a caller's word: a guest that sync sees nowhere has not arrived."""
+    guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
+    if guest and guest.missing_since is not None and under_way(tx.connection, consumer_uuid):
+        raise CannotMove(
+            f"The guest {guest.label} is gone from Proxmox. Unless it returns, its move will fail."
+        )
+
+
 def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
     """The guest has arrived: release the source."""
     move = _ending(tx, consumer_uuid, MoveState.CONFIRMED)

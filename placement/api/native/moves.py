@@ -88,6 +88,7 @@ def _begin(call: Call, tx: Transaction, consumer: str) -> Move:
 
 
 def _confirm(call: Call, tx: Transaction, consumer: str) -> Move:
+    moves.check_not_missing(tx, consumer)
     return moves.confirm(tx, consumer, call.caller.name)
 
 
