@@ -48,12 +48,13 @@ def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str |
         raise CannotLink(f"The guest {guest.label} has a claim or another consumer already.")
     if (other := GUESTS.one(tx.connection, consumer_uuid=uuid)) and other.label != guest.label:
         raise CannotLink(f"The consumer {uuid} is linked to the guest {other.label}.")
-    if places.of_cluster(tx.snapshot, guest.cluster).isdisjoint(consumer.allocations):
-        raise CannotLink(f"The consumer {uuid} holds nothing in the cluster {guest.cluster}.")
+    nodes = _nodes_of(tx, consumer.allocations, guest.cluster)
+    if not nodes:
+        raise CannotLink(f"The consumer {uuid} holds nothing on a node of {guest.cluster}.")
     details = {**guest.details, "link": uuid}
     if guest.consumer_uuid != uuid:
         _check_not_moving(tx, guest)
-        if _stands_on(tx, consumer.allocations, guest.node):
+        if nodes == {guest.node}:
             details |= {"held": consumer.allocations, "held_at": consumer.revision, "settled": True}
             rest = beyond(guest.charge, consumer.allocations)
             allocations.write(tx, [guest.own_write(rest)], facts=True)
@@ -80,9 +81,11 @@ def unlink(tx: Transaction, guest: Guest, who: str, only_project: str | None) ->
     events.record(tx, who, "unlinked", guest.label, f"From the consumer {uuid}.", project)
 
 
-def _stands_on(tx: Transaction, held: Allocations, node: str) -> bool:
+def _nodes_of(tx: Transaction, held: Allocations, cluster: str) -> set[str]:
     known = tx.snapshot.providers
-    return any(known[known[uuid].root_uuid].labels.get(places.NODE) == node for uuid in held)
+    roots = [known[known[uuid].root_uuid] for uuid in held]
+    ours = [root for root in roots if root.owner == places.sync_owner(cluster)]
+    return {places.node_name(root) for root in ours if places.is_node(root)}
 
 
 def _check_project(project: str, only_project: str | None) -> None:

@@ -68,15 +68,15 @@ def of_vmids(tx: Reading, cluster: str, vmids: Collection[int], view: ClusterVie
     guests = GUESTS.where(tx.connection, GUESTS.c.cluster == cluster, GUESTS.c.vmid.in_(vmids))
     claims = CLAIMS.where(tx.connection, CLAIMS.c.cluster == cluster, CLAIMS.c.vmid.in_(vmids))
     tags = [tag for vmid in vmids if vmid in view.guests for tag in view.guests[vmid].row.tags]
-    if tagged_consumers(tags) or any(
-        g.details.get("link") or g.details.get("held") for g in guests
-    ):
-        # A link is judged by the other consumers on the cluster's nodes as well.
-        held = consumers.on_providers(tx.connection, places.of_cluster(tx.snapshot, cluster))
-    else:
-        uuids = [name(cluster, vmid) for vmid in vmids for name in (own_consumer, arrival_consumer)]
-        uuids += [claim.uuid for claim in claims] + [guest.consumer_uuid for guest in guests]
-        held = consumers.get_many(tx.connection, set(uuids))
+    uuids = {name(cluster, vmid) for vmid in vmids for name in (own_consumer, arrival_consumer)}
+    uuids.update(tagged_consumers(tags), (claim.uuid for claim in claims))
+    for guest in guests:
+        uuids.update((guest.consumer_uuid, guest.details.get("link") or guest.consumer_uuid))
+    held = consumers.get_many(tx.connection, uuids)
+    # Where a linked consumer is gone, a migration's consumer may be holding its place.
+    left = (guest.details.get("held", ()) for guest in guests if guest.consumer_uuid not in held)
+    if providers := set().union(*left):
+        held |= consumers.on_providers(tx.connection, providers)
     return _entries(tx, guests, claims, held)
 
 

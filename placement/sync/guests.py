@@ -129,7 +129,8 @@ class GuestSync:
 
     def _release_orphans(self, entries: Entries) -> None:
         """Sync's consumers whose guest was forgotten by other hands, as when it was destroyed."""
-        owner, labels = places.sync_owner(self._cluster), {g.label for g in entries.guests.values()}
+        owner = places.sync_owner(self._cluster)
+        labels = {f"{self._cluster}/{vmid}" for vmid in (*entries.guests, *self._view.guests)}
         orphans = [
             uuid
             for uuid, consumer in entries.consumers.items()

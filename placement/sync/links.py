@@ -6,7 +6,6 @@ charged to sync's own.
 
 from dataclasses import replace
 
-from placement.claims import charges
 from placement.claims.guests import Guest
 from placement.claims.linking import beyond, tagged_consumers
 from placement.ledger.allocations import Write
@@ -24,11 +23,15 @@ def judge(scene: Scene, entries: Entries, guest: Guest, before: Guest | None) ->
     )
     for uuid in sorted(named, key=lambda each: each != guest.consumer_uuid):
         consumer, is_linked = entries.consumers.get(uuid), uuid == guest.consumer_uuid
-        if consumer and consumer.owner is None and (is_linked or uuid not in entries.linked):
+        if consumer and _may_pay(scene, consumer) and (is_linked or uuid not in entries.linked):
             return _linked(scene, consumer, guest, before)
         if is_linked and _handed_over(scene, entries, guest):
             return Verdict(guest)
     return None
+
+
+def _may_pay(scene: Scene, consumer: Consumer) -> bool:
+    return consumer.owner is None and bool(scene.chart.nodes_of(consumer.allocations))
 
 
 def _linked(scene: Scene, consumer: Consumer, guest: Guest, before: Guest | None) -> Verdict:
@@ -45,7 +48,7 @@ def _linked(scene: Scene, consumer: Consumer, guest: Guest, before: Guest | None
         moved = chart.carried(held, guest.node, guest.charge)
         writes.append(Write(consumer.uuid, moved, consumer.project, consumer.user))
         events.append(("followed", f"It is on {guest.node}, so {consumer.uuid} is too."))
-        held, at_home = charges.total([moved]), True
+        held, at_home = moved, True
     if at_home:
         remembered = {"held": held, "held_at": consumer.revision}
         if held != guest.details.get("held"):

@@ -43,8 +43,9 @@ class Lab:
         return self.site.api
 
     def configure(self, **settings):
-        """Edit the `[[cluster]]` table under the running service."""
-        self.settings = cluster_settings(self.sim, **self.settings | settings)
+        """Edit the `[[cluster]]` table under the running service. None drops a key."""
+        edited = self.settings | settings
+        self.settings = {key: value for key, value in edited.items() if value is not None}
         self.site.configure(cluster=[self.settings, *self.site.settings["cluster"][1:]])
 
     def sync(self, after=0):

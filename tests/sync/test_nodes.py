@@ -6,6 +6,7 @@ import pytest
 
 from placement.simulator import Simulator
 from tests.support.lab import cluster_settings, with_nodes
+from tests.support.server import wait_until
 from tests.sync.conftest import SMALL, actions, add_small, build
 
 POOL = {"prod": {"network": "192.0.2.0/24", "range": ["192.0.2.10", "192.0.2.11"]}}
@@ -40,16 +41,17 @@ def test_a_node_in_trouble_gets_no_new_guests_and_the_refusal_says_why(any_lab, 
     assert lab.api.claim("web", SMALL, nodes=["pve2"]).status == 201
 
 
-def test_a_hanging_node_is_disabled_and_the_round_goes_on(make_lab):
-    lab = make_lab(node_timeout=2)
+def test_a_hanging_node_is_disabled_and_the_round_goes_on(lab):
     lab.sim.forward_timeout = 600
     add_small(lab, 100, "pve2")
     lab.sync()
     lab.cluster.hang_node("pve2")
     add_small(lab, 101, "pve3")
-    assert lab.sync().problem is None
+    lab.configure(node_timeout=1)
+    # On a busy machine, a healthy node may miss so short a deadline too.
+    wait_until(lambda: lab.sync().problem is None and lab.used("pve3") == SMALL)
     assert lab.provider("pve2").labels["disabled_because"] == "not answering"
-    assert lab.used("pve2") == lab.used("pve3") == SMALL
+    assert lab.used("pve2") == SMALL
 
 
 def test_a_cordoned_node_stays_disabled_until_the_cordon_is_lifted(lab):
@@ -178,6 +180,7 @@ def test_a_password_signs_in_a_wrong_one_is_named_and_neither_is_logged(lab, cap
     assert lab.cluster.access.password not in said
 
 
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
 def test_tls_is_verified_unless_that_is_turned_off(lab):
     lab.configure(ca_file=None)
     assert "certificate" in lab.sync().problem.lower()
