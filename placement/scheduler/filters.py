@@ -89,10 +89,6 @@ def _root_rules(layout: Layout, query: Query) -> Iterator[tuple[str, str, Mask]]
 def _group_rules(layout: Layout, group: Group) -> Iterator[tuple[str, str, Mask]]:
     root, provider = layout.link_root, layout.link_provider
 
-    def on_link(members: Mask) -> Mask:
-        # For the unsuffixed group, a root's aggregates count for all that it reaches.
-        return members[provider] if group.suffix else members[provider] | members[root]
-
     if group.in_tree:
         tree = layout.root[layout.row[group.in_tree]] if group.in_tree in layout.row else -1
         inside = layout.root[provider] == tree
@@ -106,10 +102,14 @@ def _group_rules(layout: Layout, group: Group) -> Iterator[tuple[str, str, Mask]
         yield "forbidden", f"with {trait}", ~layout.with_any_trait([trait])[provider]
     if group.member_of:
         members = np.logical_and.reduce([layout.in_any_aggregate(c) for c in group.member_of])
-        yield "member_of", "outside the aggregates asked for", on_link(members)
+        inside = members[provider]
+        if not group.suffix:  # A root's aggregates count for its tree, not for what it borrows.
+            inside |= members[root] & (layout.root[provider] == root)
+        yield "member_of", "outside the aggregates asked for", inside
     if group.not_member_of:
         barred = layout.in_any_aggregate(group.not_member_of)
-        yield "member_of", "in a forbidden aggregate", ~on_link(barred)
+        inside = barred[provider] if group.suffix else barred[provider] | barred[root]
+        yield "member_of", "in a forbidden aggregate", ~inside
 
 
 def _counting_rules(

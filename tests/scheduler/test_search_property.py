@@ -116,7 +116,11 @@ def serves(providers, root, provider, slot):
         (tree is None or all(p.root_uuid == tree for p in counted))
         and not group.forbidden & provider.traits
         and (not group.suffix or all(clause & provider.traits for clause in group.required))
-        and any(all(clause & p.aggregates for clause in group.member_of) for p in counted)
+        and any(
+            all(clause & p.aggregates for clause in group.member_of)
+            for p in counted
+            if p.root_uuid == provider.root_uuid
+        )
         and not any(group.not_member_of & p.aggregates for p in counted)
     )
 
