@@ -11,7 +11,7 @@ from marshmallow import fields
 from placement.api.compat import candidate_query, query_fields, traits, values
 from placement.api.native.scope import Time
 from placement.config.scheduling import Randomize
-from placement.forms import Choice, Count, Duration, Flag, Several, Size, Text
+from placement.forms import Amounts, Choice, Count, Duration, Flag, Patience, Several, Size, Text
 
 Json = dict[str, Any]
 Use = Literal["query", "body", "reply"]
@@ -32,6 +32,10 @@ _MEANINGS: Mapping[type, Json] = {
     traits.NameTest: {"pattern": "^(in|startswith):"},
     Randomize: {"type": "string", "pattern": "^(false|true|ties|top:[1-9][0-9]*)$"},
     Duration: {"type": ["number", "string"], "pattern": _QUANTITY},
+    Patience: {
+        "type": ["boolean", "number", "string"],
+        "pattern": f"{_QUANTITY}|^(true|false|yes|no|on|off)$",
+    },
     Time: {"format": "date-time"},
 }
 """What apispec cannot tell from a field's base class and validators. A subclass adds to these."""
@@ -67,6 +71,10 @@ class Converter(OpenAPIConverter):
             for lengths, counts in (("minLength", "minProperties"), ("maxLength", "maxProperties")):
                 if lengths in found:
                     found[counts] = found.pop(lengths)
+        if isinstance(field, Duration):  # apispec marks the bounds of what it takes for no number.
+            found["minimum"] = found.pop("x-minimum")
+        if isinstance(field, Amounts) and self.use == "body":
+            found["additionalProperties"] |= _FORGIVEN[Size]
         if values.no_repeats in field.validators:
             found["uniqueItems"] = True
         if field.allow_none and "type" in found:

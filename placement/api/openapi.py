@@ -127,7 +127,7 @@ def _responses(spec: APISpec, route: Route) -> Json:
     converter, responses = Converter(spec, "reply"), dict[str, Json]()
     for status in route.statuses:
         response: Json = {"description": HTTPStatus(status).phrase}
-        if route.reply:
+        if route.reply and status != HTTPStatus.NO_CONTENT:
             schema = converter.field2property(field_as_of(LATEST, route.reply))
             response["content"] = {JSON: {"schema": schema}}
         elif route.media_type != JSON:
