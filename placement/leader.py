@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import select, update
 
+from placement.db.statement import Statement
 from placement.db.tables.service import leader
 from placement.errors import Unavailable
 from placement.ledger.books import Books, Reading
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 LEASE = 10.0
 """Seconds after a leader's last sign of life until another may take over."""
 HEARTBEAT = 2.0
+_EXPIRY = Statement(select(leader.c.expires_at))
 
 
 class Deposed(Exception):
@@ -36,12 +38,11 @@ class Term:
     @classmethod
     def win(cls, books: Books, *, by_force: bool = False) -> "Term | None":
         """Take the lease if it has run out, or `by_force` whoever holds it."""
-        expiry = select(leader.c.expires_at)
-        if not by_force and _is_running(books.database.fetch(expiry)[0][0], books.clock()):
+        if not by_force and _is_running(books.database.fetch(_EXPIRY)[0][0], books.clock()):
             return None
         term = cls(books)
         with books.write() as tx:
-            if not by_force and _is_running(tx.connection.execute(expiry).scalar_one(), tx.now):
+            if not by_force and _is_running(_EXPIRY.rows(tx.connection)[0][0], tx.now):
                 return None
             tx.connection.execute(
                 update(leader).values(holder=term.name, expires_at=tx.now + LEASE)

@@ -8,14 +8,17 @@ from enum import IntEnum
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from placement.db.database import Database, Record
+from placement.db.statement import Statement
 from placement.db.tables.service import tokens
 from placement.errors import Conflict, NotFound, did_you_mean
 from placement.ledger.books import Transaction
 
 ADMIN_PROJECT = "admin"
 _live = tokens.c.revoked_at.is_(None)
-_BY_DIGEST = select(tokens.c.name, tokens.c.role, tokens.c.project).where(
-    tokens.c.digest == bindparam("digest"), _live
+_BY_DIGEST = Statement(
+    select(tokens.c.name, tokens.c.role, tokens.c.project).where(
+        tokens.c.digest == bindparam("digest"), _live
+    )
 )
 
 

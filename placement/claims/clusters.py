@@ -9,6 +9,7 @@ from sqlalchemy import Connection, select
 from placement.claims import places
 from placement.config.settings import Settings
 from placement.db.records import Records
+from placement.db.statement import Statement
 from placement.db.tables.claims import clusters
 from placement.errors import Unavailable
 from placement.ledger.books import Books
@@ -16,7 +17,7 @@ from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 from placement.units import format_duration
 
-_EVERY_CLUSTER = select(clusters)
+_EVERY_CLUSTER = Statement(select(clusters))
 
 
 class ClusterStale(Unavailable):

@@ -6,13 +6,15 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event
 
+from placement.db.statement import Statement
+
 WRITER_PATIENCE = 20
 """Seconds that a writer waits for its turn before its request gets 503."""
 
 
 class Backend(ABC):
-    begin_read: str
-    begin_write: str
+    begin_read: Statement
+    begin_write: Statement
 
     def __init__(self, url: URL, **connect_args: Any) -> None:
         self.url = url

@@ -2,20 +2,22 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, exc, make_url
+from sqlalchemy import Connection, Row, exc, make_url, text
 
 from placement.db.backend import WRITER_PATIENCE, Backend
 from placement.db.postgresql import PostgreSQL
 from placement.db.sqlite import SQLite
+from placement.db.statement import Statement, Values
 from placement.errors import SetupError, Unavailable
 
 Record = Row[*tuple[Any, ...]]
 
 log = logging.getLogger(__name__)
+_COMMIT = Statement(text("COMMIT"))
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 
 
@@ -40,14 +42,14 @@ class Database:
         """Drop pooled connections, as before a fork. The object stays usable."""
         self.backend.engine.dispose()
 
-    def fetch(self, query: Executable, values: Mapping[str, Any] | None = None) -> Sequence[Record]:
+    def fetch(self, query: Statement, values: Values | None = None) -> list[Any]:
         """Run one query on its own: the cheapest consistent read."""
         with self._connection() as connection:
             try:
-                return connection.execute(query, values).all()
+                return query.rows(connection, values)
             except exc.DBAPIError as error:
                 _reconnect_or_raise(connection, error)
-                return connection.execute(query, values).all()
+                return query.rows(connection, values)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -67,16 +69,16 @@ class Database:
             self._writer.release()
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def _transaction(self, begin: Statement) -> Iterator[Connection]:
         with self._connection() as connection:
             try:
-                connection.exec_driver_sql(begin)
+                begin.run(connection)
             except exc.DBAPIError as error:
                 _reconnect_or_raise(connection, error)
-                connection.exec_driver_sql(begin)
+                begin.run(connection)
             try:
                 yield connection
-                connection.exec_driver_sql("COMMIT")
+                _COMMIT.run(connection)
             except BaseException:
                 _roll_back(connection)
                 raise
@@ -110,10 +112,10 @@ def _roll_back(connection: Connection) -> None:
             connection.invalidate()
 
 
-def _backend(text: str) -> Backend:
+def _backend(typed: str) -> Backend:
     examples = "Use sqlite:////path/to/placement.db or postgresql://user:password@host/name."
     try:
-        url = make_url(text.strip())
+        url = make_url(typed.strip())
     except (exc.ArgumentError, ValueError):
         raise SetupError(f"The database setting is not a URL. {examples}") from None
     name = url.get_backend_name().lower()

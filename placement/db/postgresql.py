@@ -3,9 +3,10 @@
 from importlib.util import find_spec
 from typing import Any
 
-from sqlalchemy import URL, Connection, func, select
+from sqlalchemy import URL, Connection, func, select, text
 
 from placement.db.backend import WRITER_PATIENCE, Backend
+from placement.db.statement import Statement
 from placement.errors import SetupError
 
 _SCHEMA_LOCK = 0x7076_6570  # Any number will do, so long as every release uses the same.
@@ -19,9 +20,9 @@ _NOTICE_OUTAGES = {
 
 
 class PostgreSQL(Backend):
-    begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    begin_read = Statement(text("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"))
     # After waiting for the revision row, a writer must see what its predecessor committed.
-    begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    begin_write = Statement(text("BEGIN ISOLATION LEVEL READ COMMITTED"))
 
     def __init__(self, url: URL) -> None:
         if find_spec("psycopg") is None:

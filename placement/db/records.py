@@ -1,13 +1,12 @@
 """Rows as frozen dataclasses, for tables whose columns are exactly a class's fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Executable,
     Table,
     bindparam,
     delete,
@@ -15,6 +14,8 @@ from sqlalchemy import (
     select,
     update,
 )
+
+from placement.db.statement import Statement
 
 Item = TypeVar("Item")
 
@@ -24,16 +25,16 @@ class Records(Generic[Item]):
         self.table, self.c, self._item_class = table, table.c, item_class
         self._key = [column.name for column in table.primary_key]
         this_row = [table.c[name] == bindparam(f"key_{name}") for name in self._key]
-        self._insert = insert(table)
-        self._update = update(table).where(*this_row)
-        self._delete = delete(table).where(*this_row)
+        self._insert = Statement(insert(table))
+        self._update = Statement(update(table).where(*this_row))
+        self._delete = Statement(delete(table).where(*this_row))
 
     def one(self, connection: Connection, **equal: Any) -> Item | None:
         return next(iter(self.all(connection, **equal)), None)
 
     def all(self, connection: Connection, **equal: Any) -> list[Item]:
         """Those with these values, none of which may be None."""
-        return self._items(connection, _matching(self.table, tuple(equal)), equal)
+        return self._items(_matching(self.table, tuple(equal)).rows(connection, equal))
 
     def where(
         self,
@@ -43,23 +44,21 @@ class Records(Generic[Item]):
         limit: int | None = None,
     ) -> list[Item]:
         query = select(self.table).where(*conditions).order_by(*order_by).limit(limit)
-        return self._items(connection, query, {})
+        return self._items(connection.execute(query))
 
     def add(self, connection: Connection, item: Item) -> None:
-        connection.execute(self._insert, self._columns(item))
+        self._insert.run(connection, self._columns(item))
 
     def save(self, connection: Connection, item: Item) -> None:
         """Update it, or add it if it is not there."""
-        if not connection.execute(self._update, self._columns(item) | self._key_of(item)).rowcount:
+        if not self._update.run(connection, self._columns(item) | self._key_of(item)):
             self.add(connection, item)
 
     def remove(self, connection: Connection, item: Item) -> None:
-        connection.execute(self._delete, self._key_of(item))
+        self._delete.run(connection, self._key_of(item))
 
-    def _items(
-        self, connection: Connection, query: Executable, values: dict[str, Any]
-    ) -> list[Item]:
-        return [self._item_class(**row._asdict()) for row in connection.execute(query, values)]
+    def _items(self, rows: Iterable[Any]) -> list[Item]:
+        return [self._item_class(**row._asdict()) for row in rows]
 
     def _columns(self, item: Item) -> dict[str, Any]:
         return {column.name: getattr(item, column.name) for column in self.table.c}
@@ -69,6 +68,5 @@ class Records(Generic[Item]):
 
 
 @cache
-def _matching(table: Table, names: tuple[str, ...]) -> Executable:
-    # Building a statement costs as much as running it.
-    return select(table).where(*(table.c[name] == bindparam(name) for name in names))
+def _matching(table: Table, names: tuple[str, ...]) -> Statement:
+    return Statement(select(table).where(*(table.c[name] == bindparam(name) for name in names)))

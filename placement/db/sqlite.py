@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL, Connection, text
 
 from placement.db.backend import WRITER_PATIENCE, Backend
+from placement.db.statement import Statement
 from placement.errors import SetupError, Unavailable
 
 
 class SQLite(Backend):
-    begin_read = "BEGIN"
-    begin_write = "BEGIN IMMEDIATE"
+    begin_read = Statement(text("BEGIN"))
+    begin_write = Statement(text("BEGIN IMMEDIATE"))
 
     def __init__(self, url: URL) -> None:
         if url.database in (None, "", ":memory:") or url.query.get("mode") == "memory":

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sqlalchemy import bindparam, delete, insert, update
+from sqlalchemy import bindparam, delete, update
 
+from placement.db.statement import Statement, insert_rows
 from placement.db.tables import ledger as tables
 from placement.errors import Conflict, Forbidden, Invalid, NotFound
 from placement.ledger import consumers, providers
@@ -17,12 +18,10 @@ from placement.scheduler.model import Allocations, Inventory, Provider
 from placement.scheduler.names import SET_ASIDE
 
 _is_consumer = tables.consumers.c.uuid == bindparam("key")
-_INSERT_CONSUMER = insert(tables.consumers)
-_UPDATE_CONSUMER = update(tables.consumers).where(_is_consumer)
-_DELETE_CONSUMER = delete(tables.consumers).where(_is_consumer)
-_INSERT_HELD = insert(tables.allocations)
-_DELETE_HELD = delete(tables.allocations).where(
-    tables.allocations.c.consumer_uuid == bindparam("key")
+_UPDATE_CONSUMER = Statement(update(tables.consumers).where(_is_consumer))
+_DELETE_CONSUMER = Statement(delete(tables.consumers).where(_is_consumer))
+_DELETE_HELD = Statement(
+    delete(tables.allocations).where(tables.allocations.c.consumer_uuid == bindparam("key"))
 )
 
 Growth = Mapping[str, Mapping[str, int]]
@@ -179,38 +178,32 @@ def _check_room(provider: Provider, name: str, more: int) -> None:
 
 def _store(tx: Transaction, writes: Sequence[Write], before: Mapping[str, Consumer]) -> None:
     added: list[dict[str, Any]] = []
-    changed: list[dict[str, Any]] = []
     for each in writes:
-        if each.allocations:
-            current = before.get(each.consumer)
-            (changed if current else added).append(
-                {
-                    "key" if current else "uuid": each.consumer,
-                    "project": each.project,
-                    "user": each.user,
-                    "type": each.type or (current.type if current else None),
-                    "owner": each.owner,
-                    "generation": current.generation + 1 if current else 1,
-                    "updated_at": tx.now,
-                    "revision": tx.revision,
-                }
-            )
-    gone = [{"key": w.consumer} for w in writes if w.consumer in before and not w.allocations]
+        current, key = before.get(each.consumer), {"key": each.consumer}
+        row = {
+            "project": each.project,
+            "user": each.user,
+            "type": each.type or (current.type if current else None),
+            "owner": each.owner,
+            "generation": current.generation + 1 if current else 1,
+            "updated_at": tx.now,
+            "revision": tx.revision,
+        }
+        if current and each.allocations:
+            _DELETE_HELD.run(tx.connection, key)
+            _UPDATE_CONSUMER.run(tx.connection, row | key)
+        elif current:
+            _DELETE_CONSUMER.run(tx.connection, key)  # Its allocations go with it.
+        elif each.allocations:
+            added.append(row | {"uuid": each.consumer})
     held = [
         {"consumer_uuid": w.consumer, "provider_uuid": uuid, "resource_class": name, "amount": n}
         for w in writes
         for uuid, resources in w.allocations.items()
         for name, n in resources.items()
     ]
-    for statement, rows in (
-        (_DELETE_HELD, [{"key": uuid} for uuid in before]),
-        (_DELETE_CONSUMER, gone),
-        (_UPDATE_CONSUMER, changed),
-        (_INSERT_CONSUMER, added),
-        (_INSERT_HELD, held),
-    ):
-        if rows:
-            tx.connection.execute(statement, rows)
+    insert_rows(tx.connection, tables.consumers, added)
+    insert_rows(tx.connection, tables.allocations, held)
 
 
 def _charge(tx: Transaction, growth: Growth, advanced: set[str]) -> None:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from sqlalchemy import Connection, bindparam, delete, insert, update
 
 from placement.db.database import Database
+from placement.db.statement import Statement
 from placement.db.tables.ledger import providers, revision
 from placement.ledger.provider_rows import all_columns, usage_columns
 from placement.ledger.replica import Replica, State
@@ -19,10 +20,13 @@ from placement.scheduler.model import Provider
 from placement.scheduler.snapshot import Snapshot
 from placement.units import Clock
 
-_SET_HEAD = update(revision).where(revision.c.id == 1)
-_RAISE_REVISION = _SET_HEAD.values(number=revision.c.number + 1).returning(revision)
-_INSERT_PROVIDER = insert(providers)
-_UPDATE_PROVIDER = update(providers).where(providers.c.uuid == bindparam("key"))
+_is_head = revision.c.id == 1
+_SET_HEAD = Statement(update(revision).where(_is_head))
+_RAISE_REVISION = Statement(
+    update(revision).where(_is_head).values(number=revision.c.number + 1).returning(*revision.c)
+)
+_INSERT_PROVIDER = Statement(insert(providers))
+_UPDATE_PROVIDER = Statement(update(providers).where(providers.c.uuid == bindparam("key")))
 
 
 class Reading:
@@ -61,9 +65,9 @@ class Transaction(Reading):
         columns = usage_columns(provider) if alike else all_columns(provider)
         columns["revision"] = self.revision
         if before:
-            self.connection.execute(_UPDATE_PROVIDER, columns | {"key": provider.uuid})
+            _UPDATE_PROVIDER.run(self.connection, columns | {"key": provider.uuid})
         else:
-            self.connection.execute(_INSERT_PROVIDER, columns | {"uuid": provider.uuid})
+            _INSERT_PROVIDER.run(self.connection, columns | {"uuid": provider.uuid})
         self.state = self.state.updated(self.revision, [provider])
         return provider
 
@@ -130,7 +134,7 @@ class Books:
     def write_within(self, connection: Connection) -> Iterator[Transaction]:
         """One revision, in a database transaction that the caller began and will end."""
         # One locked row, not a sequence: those commit out of order.
-        head = connection.execute(_RAISE_REVISION).one()
+        [head] = _RAISE_REVISION.rows(connection)
         state = self._replica.state
         if not state.matches(head):
             state = replace(self._replica.seen_by(connection), revision=head.number - 1)
@@ -141,4 +145,4 @@ class Books:
         yield tx
         if not tx.state.matches(head):
             sums = {"checksum": tx.state.checksum, "vocabulary_stamp": tx.vocabulary.stamp}
-            connection.execute(_SET_HEAD, sums)
+            _SET_HEAD.run(connection, sums)

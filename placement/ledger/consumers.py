@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection, bindparam, func, select
 
 from placement.db.database import Record
+from placement.db.statement import Statement
 from placement.db.tables.ledger import allocations, consumers
 
 _HOLDINGS = select(
     consumers, allocations.c.provider_uuid, allocations.c.resource_class, allocations.c.amount
 ).join_from(consumers, allocations)
-_ONE = _HOLDINGS.where(consumers.c.uuid == bindparam("uuid"))
+_ONE = Statement(_HOLDINGS.where(consumers.c.uuid == bindparam("uuid")))
 _SEVERAL = _HOLDINGS.where(consumers.c.uuid.in_(bindparam("uuids", expanding=True)))
 
 
@@ -44,12 +45,12 @@ class Usage:
 
 
 def get(connection: Connection, uuid: str) -> Consumer | None:
-    return _assemble(connection.execute(_ONE, {"uuid": uuid})).get(uuid)
+    return _assemble(_ONE.rows(connection, {"uuid": uuid})).get(uuid)
 
 
 def get_many(connection: Connection, uuids: Collection[str]) -> dict[str, Consumer]:
     if len(uuids) == 1:
-        return _assemble(connection.execute(_ONE, {"uuid": next(iter(uuids))}))
+        return _assemble(_ONE.rows(connection, {"uuid": next(iter(uuids))}))
     return _assemble(connection.execute(_SEVERAL, {"uuids": list(uuids)}))
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import Connection, bindparam, select
 
 from placement.db.database import Database, Record
+from placement.db.statement import Statement
 from placement.db.tables.ledger import providers, revision
 from placement.ledger.provider_rows import from_row
 from placement.ledger.vocabulary import Vocabulary, read_vocabulary
@@ -22,7 +23,7 @@ CHECKSUM_MODULUS = 2**62
 
 # The upper bound is no filter: it tells the planner that few rows match, so it takes the index.
 _is_newer = providers.c.revision.between(bindparam("first"), CHECKSUM_MODULUS)
-_CHANGES = (
+_CHANGES = Statement(
     select(revision.c.number, revision.c.checksum, revision.c.vocabulary_stamp, providers)
     .select_from(revision.outerjoin(providers, _is_newer))
     .where(revision.c.id == 1)
@@ -73,13 +74,13 @@ class Replica:
     def seen_by(self, connection: Connection) -> State:
         """The state as an open transaction sees it."""
         known = self.state
-        rows = connection.execute(_CHANGES, {"first": known.revision + 1}).all()
+        rows = _CHANGES.rows(connection, {"first": known.revision + 1})
         head, state = rows[0], _apply(known, rows)
         if state.checksum != head.checksum:
             present = set(connection.scalars(select(providers.c.uuid)))
             state = state.updated(state.revision, (), state.snapshot.providers.keys() - present)
         if state.checksum != head.checksum:
-            everything = connection.execute(_CHANGES, {"first": 0}).all()
+            everything = _CHANGES.rows(connection, {"first": 0})
             state = _apply(State(vocabulary=state.vocabulary), everything)
         if state.vocabulary.stamp != head.vocabulary_stamp:
             state = replace(state, vocabulary=read_vocabulary(connection, head.vocabulary_stamp))

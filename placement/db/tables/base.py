@@ -17,8 +17,16 @@ class Document(TypeDecorator[Any]):
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+    @staticmethod
+    def encode(value: Any) -> str | None:
         return None if value is None else orjson.dumps(value).decode()
 
+    @staticmethod
+    def decode(text: str | None) -> Any:
+        return None if text is None else orjson.loads(text)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return self.encode(value)
+
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else orjson.loads(value)
+        return self.decode(value)
