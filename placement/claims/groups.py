@@ -36,7 +36,8 @@ def applied(
 def _moving_member(tx: Reading, claim: Claim, group: GroupRequest) -> str | None:
     theirs = (claims.c.project == claim.project, claims.c.group == group.name)
     moving = (moves.c.consumer_uuid == claims.c.uuid, moves.c.state == "moving")
-    return tx.connection.scalar(select(claims.c.name).where(*theirs, *moving).limit(1))
+    name: str | None = tx.connection.scalar(select(claims.c.name).where(*theirs, *moving).limit(1))
+    return name
 
 
 def _members_by_node(tx: Reading, claim: Claim, group: GroupRequest) -> Counter[str]:

@@ -41,7 +41,7 @@ class TextOrNumber(Text):
 class TraitTerms(Several):
     """One term to an item. Commas part terms, except those of an `in:`."""
 
-    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> tuple[str, ...]:
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:
         items = [value] if isinstance(value, str) and value.strip() else value
         terms: list[str] = []
         for item in super()._deserialize(items, *args, **kwargs):
