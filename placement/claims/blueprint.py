@@ -18,7 +18,8 @@ _CLAIMS_OWN = re.compile(
     r"vmid|newid|node|target|storage|cores|sockets|vcpus|memory|rootfs|numa\d*"
     r"|(mp|scsi|virtio|sata|ide)\d+"
 )
-_DNS_NAME = r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?"
+_LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+DNS_NAME = rf"{_LABEL}(\.{_LABEL})*"
 _WORD, _NUMBER, _BIT = r"[A-Za-z0-9_][A-Za-z0-9_.+-]*", r"[0-9]{1,9}(\.[0-9]{1,3})?", "[01]"
 _ADDRESSING = {
     "ip": r"dhcp|manual|[0-9.]{7,15}/[0-9]{1,2}",
@@ -63,7 +64,7 @@ class _Properties(Text):
 
 
 class _Tags(Several):
-    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> str:
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:
         listed = re.sub(r"[;\s]", ",", value) if isinstance(value, str) else value
         return ";".join(super()._deserialize(listed, *args, **kwargs))
 
@@ -83,7 +84,7 @@ _EITHER: dict[str, fields.Field[Any]] = {
     "onboot": Flag(),
     "cpuunits": Count(1, 262144),
     "nameserver": _like(r"[0-9a-fA-F:. ,;]+", "192.0.2.53"),
-    "searchdomain": _like(rf"{_DNS_NAME}( {_DNS_NAME})*", "example.org"),
+    "searchdomain": _like(rf"{DNS_NAME}( {DNS_NAME})*", "example.org"),
     **{f"net{number}": _Properties(_NIC) for number in NICS},
 }
 _OSTEMPLATE: dict[str, fields.Field[Any]] = {
@@ -95,14 +96,14 @@ _OSTEMPLATE: dict[str, fields.Field[Any]] = {
 _BY_TYPE: dict[str, dict[str, fields.Field[Any]]] = {
     "lxc": {
         **_OSTEMPLATE,
-        "hostname": _like(_DNS_NAME, "web-1.example.org"),
+        "hostname": _like(DNS_NAME, "web-1.example.org"),
         "features": _Properties(dict.fromkeys(("nesting", "keyctl"), _BIT)),
         "swap": Size(MIB),
         "ostype": _like("[a-z]+", "debian"),
         "timezone": _like(rf"{_WORD}(/{_WORD})*", "Europe/Vienna"),
     },
     "qemu": {
-        "name": _like(_DNS_NAME, "web-1"),
+        "name": _like(DNS_NAME, "web-1"),
         "agent": Flag(),
         "cpu": _like(_WORD, "x86-64-v3"),
         "ciuser": _like(_WORD, "debian"),

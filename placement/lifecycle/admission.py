@@ -10,10 +10,10 @@ from placement.claims.record import CLAIMS, Claim, State
 from placement.claims.request import to_keep
 from placement.config.settings import Quota, Settings
 from placement.errors import Forbidden, Refusal, Unavailable
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.books import Books, Transaction
 from placement.lifecycle import building, preemption, waiters
 from placement.lifecycle.preemption import SCARCITY
-from placement.lifecycle.waiters import WAITERS, Waiter
+from placement.lifecycle.waiters import WAITERS
 from placement.scheduler.query import Preference, Restriction
 from placement.scheduler.search import search
 
@@ -61,21 +61,28 @@ def serve_queue(books: Books, settings: Settings) -> None:
     """Each waiter that lacks room keeps those behind it off the nodes that it could use."""
     with books.read() as reading:
         queue = waiters.in_order(reading.connection)
-        nodes = places.select(reading.snapshot, places.is_node) if queue else frozenset()
-        preempting = {claim.uuid for claim in _queued(reading, queue) if claim.asked.preempt}
+        if not queue:
+            return
+        claims = {each.uuid: each for each in CLAIMS.all(reading.connection, state=State.QUEUED)}
+        nodes = places.select(reading.snapshot, places.is_node)
     awaited: frozenset[str] = frozenset()
+    # Each try holds up all other writers, so those that cannot succeed are left out.
+    refused: set[str] = set()
     for waiter in queue:
-        now = books.clock()
+        claim, now = claims[waiter.claim_uuid], books.clock()
+        needs = _needs(claim)
         if waiter.promise:
-            has_a_chance = waiters.is_ready(waiter, now)
+            is_due = waiters.is_ready(waiter, now)
         else:
-            has_a_chance = not nodes <= awaited or waiter.claim_uuid in preempting or not awaited
-        if has_a_chance or (waiter.until <= now and not waiter.promise):
+            is_shut_out = awaited and nodes <= awaited and not claim.asked.preempt
+            is_due = waiter.until <= now or not (is_shut_out or needs in refused)
+        if is_due:
             try:
                 with books.write() as tx:
-                    _serve(tx, settings, waiter.claim_uuid, awaited)
+                    _serve(tx, settings, claim.uuid, awaited)
             except _StillWaiting as waiting:
                 awaited |= waiting.nodes
+                refused.add(needs)
 
 
 @dataclass
@@ -85,8 +92,13 @@ class _StillWaiting(Exception):
     nodes: frozenset[str]
 
 
-def _queued(reading: Reading, queue: list[Waiter]) -> list[Claim]:
-    return CLAIMS.all(reading.connection, state=State.QUEUED) if queue else []
+def _needs(claim: Claim) -> str:
+    """Claims that are alike in this are refused alike."""
+    asked = claim.asked
+    rank = asked.priority if asked.preempt else None
+    return repr(
+        (claim.project, asked.shape, asked.constraints, asked.ip_pool, rank, not asked.create)
+    )
 
 
 def _serve(tx: Transaction, settings: Settings, uuid: str, awaited: frozenset[str]) -> None:

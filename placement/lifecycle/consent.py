@@ -1,6 +1,7 @@
 """What the operator has allowed, and the proof that a guest is a claim's own."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from placement.claims.record import CLAIMS, Claim, State
@@ -8,7 +9,7 @@ from placement.config.cluster import ClusterSettings
 from placement.errors import Forbidden
 from placement.ledger.books import Reading
 from placement.lifecycle.jobs import JobFailed, Run, Wait
-from placement.proxmox import GuestConfig, GuestRef, Upid
+from placement.proxmox import GuestConfig, GuestRef, Upid, errors
 
 ALLOW_CREATE, ALLOW_DESTROY = "allow_create", "allow_destroy"
 
@@ -47,8 +48,12 @@ def claim_of(run: Run) -> Claim:
 
 def own_guest(run: Run) -> Proven | None:
     """The guest of the job's claim, as it is now. None is proof that there is none."""
-    claim = claim_of(run)
-    row = run.actions.locate(run.job.data["vmid"])
+    claim, kind, vmid = claim_of(run), run.job.data["type"], run.job.data["vmid"]
+    # It is nearly always where the books have it, and to locate it is to list the whole cluster.
+    if kind and claim.node:
+        with suppress(errors.GuestMissing, errors.NodeUnreachable):
+            return _proven(run, claim, GuestRef(claim.node, kind, vmid))
+    row = run.actions.locate(vmid)
     return _proven(run, claim, row.ref) if row else None
 
 

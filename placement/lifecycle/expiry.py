@@ -12,7 +12,7 @@ from placement.claims.record import CLAIMS, Claim, State
 from placement.config.settings import Settings
 from placement.ledger.books import Books, Transaction
 from placement.lifecycle import pausing, removal
-from placement.units import format_duration, format_time
+from placement.units import LONGEST_DURATION, format_duration, format_time
 
 BATCH = 50
 WHO = "expiry"
@@ -70,7 +70,9 @@ def extend(tx: Transaction, claim: Claim, who: str, by: float | None, keep: floa
     if by:
 
         def later(moment: float | None) -> float | None:
-            return None if moment is None else max(moment, tx.now) + by
+            return (
+                None if moment is None else min(max(moment, tx.now) + by, tx.now + LONGEST_DURATION)
+            )
 
         claim = replace(claim, deadline=later(claim.deadline), expires_at=later(claim.expires_at))
         guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)

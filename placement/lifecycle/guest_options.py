@@ -1,11 +1,12 @@
 """A claim and its `create`, as the parameters that Proxmox is sent. Pure."""
 
 import math
+import re
 from itertools import count
 from typing import Any
 
 from placement.claims import demand
-from placement.claims.blueprint import NICS, Blueprint, join_properties, split_properties
+from placement.claims.blueprint import DNS_NAME, NICS, Blueprint, join_properties, split_properties
 from placement.claims.record import Claim, Part
 from placement.lifecycle.jobs import JobFailed
 from placement.proxmox import GuestConfig
@@ -21,6 +22,7 @@ def description(claim: Claim, blueprint: Blueprint) -> str:
 
 def for_new_container(claim: Claim, blueprint: Blueprint) -> dict[str, Any]:
     return {
+        **_name(claim, blueprint),
         **blueprint.options,
         **_size(claim),
         **_networks(claim, blueprint, {}),
@@ -34,7 +36,12 @@ def for_new_container(claim: Claim, blueprint: Blueprint) -> dict[str, Any]:
 def for_clone(claim: Claim, blueprint: Blueprint, config: GuestConfig) -> dict[str, Any]:
     """What a clone, which has its template's settings, must be changed in."""
     options = {k: v for k, v in blueprint.options.items() if k not in ("pool", "description")}
-    options |= _size(claim) | _networks(claim, blueprint, dict(config.networks))
+    options = (
+        _name(claim, blueprint)
+        | options
+        | _size(claim)
+        | _networks(claim, blueprint, dict(config.networks))
+    )
     if blueprint.type == "qemu":
         # A template's count of plugged CPUs, or its balloon's floor, may exceed the new size.
         options |= {"sockets": 1, "delete": "vcpus,balloon"}
@@ -69,6 +76,11 @@ def boot_disk_growth(claim: Claim, template: GuestConfig) -> tuple[str, int] | N
         )
     boot = template.boot_disk
     return (boot, sizes[boot] + spare) if boot and spare else None
+
+
+def _name(claim: Claim, blueprint: Blueprint) -> dict[str, Any]:
+    key = "name" if blueprint.type == "qemu" else "hostname"
+    return {key: claim.name} if re.fullmatch(DNS_NAME, claim.name) else {}
 
 
 def _size(claim: Claim) -> dict[str, Any]:

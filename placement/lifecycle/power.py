@@ -20,6 +20,8 @@ def start(run: Run) -> Upid | None:
 def halt(run: Run, setting: str, *, gently: bool) -> Upid | None:
     """A gentle halt pulls the plug too, once the grace is over."""
     guest = consent.own_guest(run)
+    if guest is None:
+        run.settle()  # As an undo, this may come right after a create that went unanswered.
     if guest is None or not run.actions.status(guest.ref).running:
         return None
     run.settle()

@@ -60,7 +60,14 @@ def begin(
         raise NotAllowed(obstacle)
     if claim.state not in (State.HELD, State.BOUND, State.LAPSED):
         raise CannotChange(f"The claim {claim.name} is {claim.state}.")
-    data = {"vmid": claim.vmid, "held": claim.held, "for": room_for, "if_stopped": if_stopped}
+    guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)
+    data = {
+        "vmid": claim.vmid,
+        "type": guest and guest.kind,
+        "held": claim.held,
+        "for": room_for,
+        "if_stopped": if_stopped,
+    }
     jobs.start(tx, DESTROY, **jobs.about(claim, who, why), data=data)
     record.note(tx, claim, who, "destroying", why)
     return record.save(tx, replace(claim, state=State.DESTROYING, message=why))

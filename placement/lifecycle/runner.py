@@ -160,7 +160,8 @@ def _step_failed(run: Run, kind: Kind, error: str) -> bool:
         error = f"{job.error} It could not be undone: {error}"
         data = {**job.data, "undo_failed": True}
         return _go_on(run, kind, [], JobState.FAILED, error=error, data=data)
-    undoing = {"state": JobState.UNDOING, "undo": [], "secrets": {}, "error": error}
+    undoing: dict[str, Any] = {"state": JobState.UNDOING, "undo": [], "secrets": {}, "error": error}
+    undoing["sent_at"] = job.sent_at  # A write of unknown outcome may yet land.
     return _go_on(run, kind, _undo_so_far(job, kind), JobState.FAILED, **undoing)
 
 
@@ -169,7 +170,7 @@ def _undo_so_far(job: Job, kind: Kind) -> list[str]:
 
 
 def _go_on(run: Run, kind: Kind, steps: Iterable[str], ending: JobState, **changes: Any) -> bool:
-    changes |= {**_FRESH_STEP, "steps": list(steps)}
+    changes = {**_FRESH_STEP, **changes, "steps": list(steps)}
     if changes["steps"]:
         run.save(**changes)
         return True

@@ -172,7 +172,8 @@ def list_claims(call: Call) -> Reply:
 def delete_claim(call: Call, name: str) -> Reply:
     """Release a claim; 204 also if there is none. A guest that still exists stays counted.
 
-    202 while its guest is being destroyed, or its unfinished build undone: repeat until 204.
+    202 while its guest is being destroyed, or its unfinished build undone. It is then gone,
+    or back in its earlier state with the cause in `status.message`.
     """
     project, settings, destroy = project_of(call), call.settings, call.query.get("destroy", False)
     with call.books.write() as tx:

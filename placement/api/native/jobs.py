@@ -56,7 +56,9 @@ class JobFilter(Schema):
 def list_jobs(call: Call) -> Reply:
     """List the work that is being done on Proxmox, or was, newest first."""
     query = call.query
-    equal = {key: query[key] for key in ("state", "kind", "cluster", "subject") if key in query}
+    equal: dict[str, Any] = {
+        key: query[key] for key in ("state", "kind", "cluster", "subject") if key in query
+    }
     if "project" in query or call.caller.role is not Role.ADMIN:
         equal |= project_filter(call)
     with call.books.database.read() as connection:
