@@ -63,8 +63,8 @@ class Guest:
 
     def arrival_write(self, allocations: Allocations) -> Write:
         """A write of what it will take on the target of a migration that no move has held."""
-        consumer = arrival_consumer(self.cluster, self.vmid)
-        return replace(self.own_write(allocations), consumer=consumer, type=MOVE_TYPE)
+        consumer, owner = arrival_consumer(self.cluster, self.vmid), places.sync_owner(self.cluster)
+        return Write(consumer, allocations, SYNC_PROJECT, self.label, MOVE_TYPE, owner)
 
 
 GUESTS = Records(guests, Guest)

@@ -33,6 +33,8 @@ def beyond(charge: Allocations | None, held: Allocations) -> Allocations:
 
 def unlinked(guest: Guest) -> Guest:
     """The guest as sync's own. A link made by a call resumes if its consumer returns."""
+    if guest.consumer_uuid == guest.own_consumer and guest.details.keys().isdisjoint(_LINK_DETAILS):
+        return guest
     details = {key: value for key, value in guest.details.items() if key not in _LINK_DETAILS}
     return replace(guest, consumer_uuid=guest.own_consumer, details=details)
 

@@ -10,6 +10,7 @@ from placement.claims.guests import Guest
 from placement.claims.linking import beyond, tagged_consumers
 from placement.ledger.allocations import Write
 from placement.ledger.consumers import Consumer
+from placement.scheduler.model import Allocations
 from placement.sync.entries import Entries, Verdict
 from placement.sync.settling import settling
 from placement.sync.sighting import Scene
@@ -35,7 +36,8 @@ def _may_pay(scene: Scene, consumer: Consumer) -> bool:
 
 
 def _linked(scene: Scene, consumer: Consumer, guest: Guest, before: Guest | None) -> Verdict:
-    chart, held, events = scene.chart, consumer.allocations, []
+    chart, events = scene.chart, []
+    held: Allocations = consumer.allocations
     if guest.consumer_uuid != consumer.uuid:
         events.append(("linked", f"To the consumer {consumer.uuid}."))
     at_home = chart.nodes_of(held) <= {guest.node}

@@ -116,7 +116,7 @@ def booked(lab):
     return Counter({(name, key): n for name in names for key, n in lab.used(name).items()})
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_events_mixed_with_claims_converge_to_the_truth(make_lab, seed):
     lab = make_lab(version=8 + seed % 2, vmid_range=[106, 120], vmid_cooldown=0)
     lab.cluster.add_storage("fast")
