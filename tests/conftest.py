@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.lab import lab, make_lab  # noqa: F401
 from tests.support.command import run  # noqa: F401
+from tests.support.lab import lab, make_lab  # noqa: F401
 from tests.support.postgres import Postgres, programs_folder
 from tests.support.server import Server
 from tests.support.site import Clock, Site
