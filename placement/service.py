@@ -41,7 +41,7 @@ class Service:
     def for_serving(cls, config: Config) -> "Service":
         """Also sees to it that there is an admin token."""
         admin_token = os.environ.get(ADMIN_TOKEN_VARIABLE, "").strip()
-        exposed = not _is_loopback(config.settings.bind)
+        exposed = not is_loopback(config.settings.bind)
         if exposed and 0 < len(admin_token) < SHORTEST_EXPOSED_TOKEN:
             raise SetupError(
                 f"{ADMIN_TOKEN_VARIABLE} must have at least {SHORTEST_EXPOSED_TOKEN} characters "
@@ -90,7 +90,7 @@ class Service:
         log.warning("Made an admin token. It is in %s", path)
 
 
-def _is_loopback(bind: str) -> bool:
+def is_loopback(bind: str) -> bool:
     host = bind.rpartition(":")[0].strip("[]")
     try:
         return ip_address(host).is_loopback

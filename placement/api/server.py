@@ -1,6 +1,7 @@
 """Runs the application under gunicorn."""
 
 import logging
+import signal
 import socket
 from typing import Any
 
@@ -61,6 +62,9 @@ class Server(BaseApplication):  # type: ignore[misc]
 
     def _resign(self, _arbiter: object, _worker: object) -> None:
         if self._leader:
+            # Ctrl-C reaches a worker twice: from the terminal, and through gunicorn.
+            for number in (signal.SIGINT, signal.SIGQUIT):
+                signal.signal(number, signal.SIG_IGN)
             self._leader.stop()
 
 

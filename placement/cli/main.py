@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from placement.cli import db, serve, sync, tokens
+from placement.cli import db, demo, serve, sync, tokens
 from placement.errors import Refusal, SetupError
 from placement.logs import printable
 
@@ -16,6 +16,7 @@ def command() -> None:
 
 
 command.add_command(db.db)
+command.add_command(demo.demo)
 command.add_command(serve.serve)
 command.add_command(sync.sync)
 command.add_command(tokens.token)

@@ -1,0 +1,37 @@
+"""Installed away from the checkout, without extras, the demo runs and takes an allocation."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.demo import running_demo
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def from_wheel(folder):
+    build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, CHECKOUT]
+    subprocess.run(build, check=True)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def from_git(_folder):
+    return f"git+{CHECKOUT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [from_wheel, from_git])
+def test_the_installed_demo_takes_an_allocation(tmp_path, source):
+    venv = tmp_path / "venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    install = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "-q"]
+    subprocess.run([*install, "--no-compile", source(tmp_path)], check=True, cwd=tmp_path)
+
+    with running_demo(tmp_path, [venv / "bin/pve-placement"], cwd=tmp_path) as demo:
+        node = demo.api.providers()["lab/pve3"]
+        before = demo.api.usage(node)["VCPU"]
+        assert demo.api.allocate({node: {"VCPU": 2}}).status == 204
+        assert demo.api.usage(node)["VCPU"] == before + 2
+        assert b"pve3" in demo.api.get("/ui/").content

@@ -1,0 +1,32 @@
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+from tests.support.demo import running_demo
+from tests.support.server import wait_until
+
+
+def test_the_commands_that_the_demo_prints_work_and_it_leaves_nothing_behind(tmp_path):
+    with running_demo(tmp_path) as demo:
+        commands = [line for line in demo.welcome.splitlines() if line.strip().startswith("curl")]
+        found, claim = (
+            json.loads(subprocess.check_output(command, shell=True, stderr=subprocess.DEVNULL))
+            for command in commands
+        )
+        best = found["allocation_requests"][0]["allocations"]
+        assert claim["placement"]["node"] == "pve3"
+        assert demo.api.held_by(claim["placement"]["consumer_uuid"]) == {
+            uuid: each["resources"] for uuid, each in best.items()
+        }
+        assert (claim["placement"]["vmid"], claim["placement"]["ip_cidr"]) == (
+            10000,
+            "192.0.2.10/24",
+        )
+
+        assert list(Path(demo.temporary).iterdir())
+        os.killpg(demo.process.pid, signal.SIGINT)
+        assert demo.process.wait() == 0
+        wait_until(lambda: not list(Path(demo.temporary).iterdir()))
+        assert "Traceback" not in demo.output.read_text()
