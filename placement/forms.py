@@ -9,6 +9,7 @@ from placement.errors import did_you_mean, listing
 from placement.units import GIB, LONGEST_DURATION, MIB, parse_duration, parse_size
 
 MAX_INT = 2**31 - 1
+_NUMBER = fields.Float()
 _UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
 
 
@@ -78,10 +79,10 @@ class Count(fields.Integer):
         super().__init__(validate=validate.Range(least, most), **options)
 
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> int:
-        number = fields.Float().deserialize(value)
-        if not number.is_integer():
+        number = value if type(value) is int else _NUMBER.deserialize(value)
+        if number % 1:
             raise ValidationError("Must be a whole number.")
-        return value if isinstance(value, int) else int(number)
+        return int(number)
 
 
 class Size(Count):

@@ -124,7 +124,7 @@ def _create(tx: Transaction, settings: Settings, order: Order, before: Claim | N
     claim = replace(claim, vmid=choice.vmid, deadline=_deadline(tx, settings, claim, request))
     if claim.cluster and claim.vmid:
         identifiers.hold(tx, claim.uuid, [(identifiers.vmid_space(claim.cluster), claim.vmid)])
-    claim = templates.with_source(tx, _with_address(tx, settings, claim, request))
+    claim = templates.with_source(tx, _with_address(tx, settings, claim, request), request.source)
     allocations.write(tx, [claim.write(claim.reserved)])
     claim = record.save(tx, claim, is_new=is_new)
     record.note(
@@ -148,7 +148,7 @@ def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) ->
         )
     claim = replace(before, request=sent, group=request.group.name if request.group else None)
     if not before.held or (old.shape, old.constraints) != (request.shape, request.constraints):
-        claim = templates.with_source(tx, _refit(tx, settings, claim, old, request))
+        claim = templates.with_source(tx, _refit(tx, settings, claim, old, request), request.source)
         action = "changed" if before.held else _ARRIVALS[before.state]
         record.note(tx, claim, order.user, action, f"Holds its room on {claim.node}.")
     if claim.state == State.HELD and (not before.held or old.hold != request.hold):

@@ -121,7 +121,7 @@ def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
     allocations.write(tx, [_migration(move)])
     if claim := CLAIMS.one(tx.connection, uuid=consumer_uuid):
         claim = claim.relocated(tx.snapshot, move.target_uuid, move.relocation)
-        record.save(tx, templates.with_source(tx, claim))
+        record.save(tx, templates.with_source(tx, claim, claim.asked.source))
     if guest := GUESTS.one(tx.connection, consumer_uuid=consumer_uuid):
         charge = guest.charge and charges.relocate(guest.charge, move.relocation)
         guests.save(tx, replace(guest, node=move.target, charge=charge))

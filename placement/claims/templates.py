@@ -43,9 +43,8 @@ def applied(tx: Reading, template: str, query: Query) -> Query:
     return replace(query, groups=groups, restrictions=(*query.restrictions, nodes))
 
 
-def with_source(tx: Reading, claim: Claim) -> Claim:
+def with_source(tx: Reading, claim: Claim, template: str | None) -> Claim:
     """The claim, naming the template for its node. A copy on that node itself comes first."""
-    template = claim.asked.source
     if template is None or GUESTS.one(tx.connection, consumer_uuid=claim.uuid):
         return claim
     usable = [s.guest for s in _sources(tx, template) if s.guest and claim.root_uuid in s.roots]
