@@ -86,7 +86,7 @@ def _operation(spec: APISpec, route: Route) -> Json:
 
 def _parameters(spec: APISpec, route: Route) -> Iterator[Json]:
     for name in PATH_VARIABLE.findall(route.path):
-        schema = {"type": "string"} | ({"format": "uuid"} if name.endswith("uuid") else {})
+        schema: Json = {"type": "string"} | ({"format": "uuid"} if name.endswith("uuid") else {})
         yield {"name": name, "in": "path", "required": True, "schema": schema}
     if not route.native:
         latest = f"placement 1.{LATEST}"
@@ -104,7 +104,7 @@ def _parameters(spec: APISpec, route: Route) -> Iterator[Json]:
         if suffix := field.metadata.get("suffix"):
             suffixed["^" + name.replace("{suffix}", suffix.pattern) + "$"] = schema
             continue
-        notes = {key: schema.pop(key) for key in ("description", "x-since") if key in schema}
+        notes: Json = {key: schema.pop(key) for key in ("description", "x-since") if key in schema}
         if isinstance(field, Traits | Aggregates | Subtrees):
             schema = {"type": "array", "items": schema}
         yield {"name": name, "in": "query", "required": field.required, "schema": schema, **notes}
