@@ -1,5 +1,5 @@
 """Our own routes. They have no versions, and read input as people write it."""
 
-from placement.api.native import claims, events, guests, health, jobs, moves
+from placement.api.native import claims, events, guests, health, jobs, moves, nodes
 
-__all__ = ["claims", "events", "guests", "health", "jobs", "moves"]
+__all__ = ["claims", "events", "guests", "health", "jobs", "moves", "nodes"]
