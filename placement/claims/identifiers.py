@@ -78,7 +78,9 @@ def holders(connection: Connection, identifier: Identifier) -> list[str]:
 
 def released_at(connection: Connection, identifier: Identifier) -> float | None:
     """None if it is held, or never was."""
-    return connection.scalar(select(table.c.released_at).where(_is_this), _key(identifier))
+    query = select(table.c.released_at).where(_is_this)
+    moment: float | None = connection.scalar(query, _key(identifier))
+    return moment
 
 
 def hold(tx: Transaction, holder: str, added: Iterable[Identifier]) -> None:
