@@ -61,6 +61,12 @@ class Service:
             return _ADMIN
         return tokens.identify(self.books.database, secret)
 
+    def digests_of(self, name: str) -> list[tuple[Caller, str]]:
+        """The live tokens with this name. A stored one may share it with the environment's."""
+        given = [(_ADMIN, self._admin_digest)] if self._admin_digest and name == _ADMIN.name else []
+        with self.books.database.read() as connection:
+            return given + tokens.digests_of(connection, name)
+
     def duties(self) -> list[Duty]:
         """What the leader does in the background."""
         return [

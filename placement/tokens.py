@@ -61,6 +61,11 @@ def identify(database: Database, secret: str) -> Caller | None:
     return None
 
 
+def digests_of(connection: Connection, name: str) -> list[tuple[Caller, str]]:
+    rows = connection.execute(select(tokens).where(tokens.c.name == name, _live))
+    return [(Caller(name, Role[row.role.upper()], row.project), row.digest) for row in rows]
+
+
 def create(tx: Transaction, name: str, role: Role, project: str) -> str:
     """Return the secret, which can never be shown again. A revoked token's name is free."""
     if tx.connection.scalar(select(tokens.c.name).where(tokens.c.name == name, _live)):

@@ -2,6 +2,7 @@
 
 from flask import Request
 
+from placement.api.dashboard import cookie
 from placement.errors import Forbidden, Unauthorized
 from placement.service import Service
 from placement.tokens import Caller, Role
@@ -9,18 +10,21 @@ from placement.tokens import Caller, Role
 ANONYMOUS = Caller("anonymous", Role.READER, "")
 
 
-def authorize(request: Request, service: Service, least: Role | None) -> Caller:
+def authorize(request: Request, service: Service, least: Role | None, page: bool = False) -> Caller:
     if least is None:
         return ANONYMOUS
     secret = request.environ.get("HTTP_X_AUTH_TOKEN", "").strip()
     if not secret:
         scheme, _, rest = request.environ.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
         secret = rest.strip() if scheme.lower() == "bearer" else ""
-    if not secret:
+    if secret:
+        caller = service.identify(secret)
+    elif page and cookie.NAME in request.cookies:
+        caller = cookie.identify(service, request.cookies[cookie.NAME])
+    else:
         raise Unauthorized(
             "Send a token, as 'X-Auth-Token: TOKEN' or 'Authorization: Bearer TOKEN'."
         )
-    caller = service.identify(secret)
     if caller is None:
         raise Unauthorized("This token is unknown, or was revoked.")
     if caller.role < least:

@@ -10,6 +10,8 @@ from flask import Request, Response
 from werkzeug.exceptions import ClientDisconnected
 
 from placement.api.auth import authorize
+from placement.api.dashboard.layout import refusal_page
+from placement.api.metrics_recording import record
 from placement.api.parsing import load_body, read_json, read_query
 from placement.api.responses import JSON, refuse, respond
 from placement.api.routing import Call, Route
@@ -36,19 +38,21 @@ def dispatch(
     """`routes` are all those of the request's path: none if the path is unknown."""
     started = time.perf_counter()
     marked = request_id.set(f"req-{uuid.uuid4()}")
-    native = bool(routes) and routes[0].native
-    version, outcome = None, ""
+    version, outcome, code = None, "", None
     try:
         version = _version(request, routes)
         response = _serve(request, service, routes, variables, version)
     except Refusal as refusal:
-        response, outcome = refuse(request, refusal, version, native=native), f" {refusal.detail}"
+        response, outcome = _refuse(request, routes, refusal, version), f" {refusal.detail}"
+        code = refusal.code
     except ClientDisconnected:
-        response = refuse(request, Invalid("The body ended early."), version, native=native)
+        response = _refuse(request, routes, Invalid("The body ended early."), version)
     except Exception:
         log.exception("Failed to serve a request.")
         fault = Refusal("The service failed. Its log has the cause, under this request id.")
-        response = refuse(request, fault, version, native=native)
+        response = _refuse(request, routes, fault, version)
+    seconds = time.perf_counter() - started
+    record(request, routes, response.status_code, code, seconds)
     quiet = request.method == "GET" and not outcome
     log.log(
         logging.DEBUG if quiet else logging.INFO,
@@ -56,11 +60,20 @@ def dispatch(
         request.method,
         request.path,
         response.status_code,
-        1000 * (time.perf_counter() - started),
+        1000 * seconds,
         outcome,
     )
     request_id.reset(marked)
     return response
+
+
+def _refuse(
+    request: Request, routes: Sequence[Route], refusal: Refusal, version: int | None
+) -> Response:
+    if routes and routes[0].page:
+        page = refusal_page(refusal)
+        return respond(request, routes[0], routes[0].default_version, page, time.time())
+    return refuse(request, refusal, version, native=bool(routes) and routes[0].native)
 
 
 def _version(request: Request, routes: Sequence[Route]) -> int:
@@ -85,7 +98,7 @@ def _serve(
         is_public = bool(routes) and all(route.role is None for route in routes)
         authorize(request, service, None if is_public else Role.READER)
         raise _no_such_route(request, method, routes, current)
-    caller = authorize(request, service, route.role)
+    caller = authorize(request, service, route.role, route.page)
     if route.reply and method == "GET" and not route.native and route.role is not None:
         _check_accepts_json(request)
     call = Call(service, version, caller, read_query(request, route, version))

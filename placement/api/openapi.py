@@ -56,7 +56,8 @@ def template(route: Route) -> str:
 
 def resource(route: Route) -> str:
     """Routes are grouped by the module that declares them."""
-    return route.handler.__module__.rpartition(".")[2].replace("_", "-")
+    module = route.handler.__module__.rpartition(".")[2]
+    return "dashboard" if route.page else module.replace("_", "-")
 
 
 def _operation(spec: APISpec, route: Route) -> Json:

@@ -41,7 +41,7 @@ def respond(request: Request, route: Route, version: int, reply: Reply, now: flo
         headers["Location"] = request.url_root.rstrip("/") + reply.location
     if version >= CACHE_HEADERS and (body or reply.modified is not None):
         headers["Last-Modified"] = http_date(reply.modified or now)
-        headers["Cache-Control"] = "no-cache"
+        headers.setdefault("Cache-Control", "no-cache")
     return _response(body, reply.status or route.statuses[0], route.media_type, version, headers)
 
 

@@ -64,6 +64,8 @@ class Route:
     default_version: int = OLDEST
     native: bool = False
     """Ours, not Placement's: it has no versions, and minds no media types."""
+    page: bool = False
+    """Of the dashboard: it takes the sign-in cookie, and its refusals are pages too."""
     subject: Callable[..., object] | None = None
     """Looks up what the path names, so that its 404 comes before a 400 for the body."""
     query: type[Schema] | None = None

@@ -9,6 +9,8 @@ from flask import Flask
 from gunicorn.app.base import BaseApplication
 
 from placement.api.app import create_app
+from placement.api.metrics_recording import share_between_workers, stop_sharing
+from placement.config.settings import Settings
 from placement.errors import SetupError
 from placement.leader import Leader
 from placement.service import Service
@@ -25,7 +27,18 @@ GUNICORN_SETTINGS = {
     "limit_request_line": 8190,
     "control_socket_disable": True,
     "loglevel": "warning",
+    "on_starting": share_between_workers,
+    "on_exit": stop_sharing,
 }
+
+
+def gunicorn_settings(settings: Settings) -> dict[str, Any]:
+    return GUNICORN_SETTINGS | {
+        "bind": settings.bind,
+        "workers": settings.workers,
+        "certfile": settings.tls_cert_file,
+        "keyfile": settings.tls_key_file,
+    }
 
 
 class Server(BaseApplication):  # type: ignore[misc]
@@ -44,11 +57,7 @@ class Server(BaseApplication):  # type: ignore[misc]
     def load_config(self) -> None:
         settings = self._service.config.settings
         scheme = "https" if settings.tls_cert_file else "http"
-        chosen = GUNICORN_SETTINGS | {
-            "bind": settings.bind,
-            "workers": settings.workers,
-            "certfile": settings.tls_cert_file,
-            "keyfile": settings.tls_key_file,
+        chosen = gunicorn_settings(settings) | {
             "when_ready": lambda _: log.info("Listening on %s://%s", scheme, settings.bind),
             "worker_exit": self._resign,
         }

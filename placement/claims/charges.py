@@ -20,6 +20,10 @@ def total(several: Iterable[Allocations]) -> dict[str, dict[str, int]]:
     return summed
 
 
+def by_class(allocations: Allocations) -> dict[str, int]:
+    return total({"": held} for held in allocations.values()).get("", {})
+
+
 def entries(allocations: Allocations) -> list[tuple[str, str, int]]:
     return [(p, name, n) for p, held in allocations.items() for name, n in held.items() if n > 0]
 

@@ -97,5 +97,4 @@ def unlink_guest(call: Call, cluster: str, vmid: str) -> Reply:
 
 
 def _view(guest: Guest) -> dict[str, Any]:
-    summed = charges.total({"": held} for held in (guest.charge or {}).values())
-    return {**vars(guest), "resources": summed.get("", {})}
+    return {**vars(guest), "resources": charges.by_class(guest.charge or {})}

@@ -1,0 +1,1 @@
+"""The read-only pages under /ui/. They run no scripts, and load nothing beyond themselves."""

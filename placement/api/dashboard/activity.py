@@ -1,0 +1,61 @@
+"""The pages about claims, jobs and events. Only an admin sees those of other projects."""
+
+from marshmallow import Schema
+from marshmallow.validate import Regexp
+
+from placement.api.dashboard.layout import ROWS, Typed, page, render
+from placement.api.routing import Call, Reply, about
+from placement.claims import events, overview, record
+from placement.claims.moves import MOVES, MoveState
+from placement.forms import Text
+from placement.lifecycle import jobs, pausing
+
+
+class ClaimListing(Schema):
+    q = about("The start of a name.", Typed())
+    state = Typed()
+    after = about("`project/name` of the last claim of the page before.", Typed())
+
+
+class EventListing(Schema):
+    subject = Typed()
+    before = about("An event's `id`.", Text(validate=Regexp(r"^[0-9]{1,18}\.[0-9]{1,9}$")))
+
+
+def own(call: Call) -> dict[str, str]:
+    """The filter for all that belongs to a project."""
+    project = call.caller.only_project
+    return {} if project is None else {"project": project}
+
+
+@page("/claims", query=ClaimListing)
+def claims_page(call: Call) -> Reply:
+    """Show claims, by project and name."""
+    after, prefix, state = map(call.query.get, ("after", "q", "state"))
+    with call.books.database.read() as connection:
+        found = record.page(connection, ROWS + 1, after, prefix, state=state, **own(call))
+        moves = MOVES.all(connection, state=MoveState.MOVING)
+        tally = overview.claims_by_state(connection, **own(call))
+    return render(
+        call,
+        "claims",
+        claims=found[:ROWS],
+        more=len(found) > ROWS,
+        moves={move.consumer_uuid: move for move in moves},
+        tally=tally,
+    )
+
+
+@page("/events", query=EventListing)
+def events_page(call: Call) -> Reply:
+    """Show the jobs under way, and what was done, newest first."""
+    subject = call.query.get("subject")
+    equal = own(call) | ({"subject": subject} if subject else {})
+    revision, _, position = call.query.get("before", "").partition(".")
+    before = (int(revision), int(position)) if revision else None
+    with call.books.database.read() as connection:
+        found = events.newest(connection, ROWS + 1, before, **equal)
+        active, pause = jobs.active(connection, **equal), pausing.paused(connection)
+    return render(
+        call, "events", events=found[:ROWS], more=len(found) > ROWS, jobs=active, pause=pause
+    )

@@ -1,0 +1,117 @@
+"""What all pages share: their declaration, their headers, their frame and their paging."""
+
+import math
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from http import HTTPStatus
+from importlib.resources import files
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote, urlencode
+
+from flask import request
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from marshmallow import fields
+from marshmallow.validate import Length
+
+from placement.api.dashboard import words
+from placement.api.routing import Call, Handler, Reply, native
+from placement.errors import Refusal
+from placement.logs import request_id
+from placement.tokens import Role
+
+HTML = "text/html; charset=utf-8"
+ROWS = 50
+_STYLE = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
+_STYLE_HASH = b64encode(sha256(_STYLE.encode()).digest()).decode()
+_HEADERS = {
+    "Content-Security-Policy": f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; "
+    "img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+Row = TypeVar("Row")
+
+
+class Typed(fields.String):
+    """A form's field. Browsers also send those that are left blank."""
+
+    def __init__(self) -> None:
+        super().__init__(validate=Length(max=500))
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> str:
+        return super()._deserialize(value, *args, **kwargs).strip()
+
+
+@dataclass(frozen=True)
+class Paged(Generic[Row]):
+    rows: Sequence[Row]
+    number: int
+    last: int
+    total: int
+
+
+def paged(call: Call, rows: Sequence[Row]) -> Paged[Row]:
+    last = max(1, math.ceil(len(rows) / ROWS))
+    number = min(call.query.get("page", 1), last)
+    return Paged(rows[(number - 1) * ROWS : number * ROWS], number, last, len(rows))
+
+
+def page(
+    path: str, method: str = "GET", role: Role | None = Role.READER, **details: Any
+) -> Callable[[Handler], Handler]:
+    return native(method, f"/ui{path}", role, page=True, media_type=HTML, **details)
+
+
+def home() -> str:
+    return f"{request.script_root}/ui"
+
+
+def render(call: Call, template: str, status: int = 200, **context: Any) -> Reply:
+    def link(**changes: object) -> str:
+        """To this page, with some parameters changed. Any change starts again at page 1."""
+        query = call.query | {"page": None} | changes
+        return "?" + urlencode({key: value for key, value in query.items() if value})
+
+    shared = {"caller": call.caller, "query": call.query, "now": call.books.clock(), "link": link}
+    return _render(template, status, {}, **shared, **context)
+
+
+def refusal_page(refusal: Refusal) -> Reply:
+    if refusal.status == 401:
+        # After signing in, go on to the page that was asked for.
+        asked = quote(request.path) + "?" + urlencode(list(request.args.items()))
+        onward = refusal.extra.get("next", asked.rstrip("?"))
+        problem = refusal.detail if "next" in refusal.extra else None
+        headers = {"WWW-Authenticate": "Bearer"}
+        return _render("sign_in", 401, headers, caller=None, problem=problem, next=onward)
+    return _render(
+        "refusal",
+        refusal.status,
+        getattr(refusal, "headers", {}),
+        caller=None,
+        title=HTTPStatus(refusal.status).phrase,
+        detail=refusal.detail,
+        request_id=request_id.get(),
+    )
+
+
+def _render(template: str, status: int, headers: dict[str, str], /, **context: Any) -> Reply:
+    text = _templates.get_template(f"{template}.html").render(home=home(), **context)
+    return Reply(text.encode(errors="replace"), status, headers=_HEADERS | headers)
+
+
+_templates = Environment(
+    loader=PackageLoader("placement.api.dashboard"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["style"] = Markup(_STYLE)
+_templates.filters |= words.FILTERS
