@@ -1,10 +1,17 @@
-"""Writing files that hold secrets."""
+"""Files that hold secrets: where they go, and how they are written."""
 
 import os
 import tempfile
 from pathlib import Path
 
 from placement.errors import SetupError
+
+
+def default_state_folder() -> Path:
+    # systemd sets STATE_DIRECTORY for a unit with StateDirectory=.
+    if chosen := os.environ.get("STATE_DIRECTORY"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "pve-placement")
 
 
 def write_private(path: Path, content: bytes) -> None:

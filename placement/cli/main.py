@@ -1,30 +1,47 @@
 """The `pve-placement` command."""
 
 import sys
+from io import TextIOWrapper
+from typing import Any
 
 import click
 
-from placement.cli import db, demo, serve, sync, tokens
-from placement.errors import Refusal, SetupError
-from placement.logs import printable
+from placement.cli import claims, db, demo, serve, sync, tokens
+from placement.cli.exits import explained
+
+SECTIONS: dict[str, list[click.Command]] = {
+    "Set up and run": [serve.serve, demo.demo],
+    "Place guests": [claims.claim, claims.claims, claims.show, claims.extend, claims.release],
+    "Look after the service": [tokens.token, sync.sync, db.db],
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Main(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with explained():
+            return super().invoke(ctx)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(62)) for each in commands]
+                )
+
+
+@click.group(
+    cls=_Main,
+    commands=[each for commands in SECTIONS.values() for each in commands],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Each command has its own --help.",
+)
 @click.version_option(package_name="pve-placement")
 def command() -> None:
-    """A scheduler for Proxmox VE."""
-
-
-command.add_command(db.db)
-command.add_command(demo.demo)
-command.add_command(serve.serve)
-command.add_command(sync.sync)
-command.add_command(tokens.token)
+    """A scheduler for Proxmox VE. To begin: init, then serve, then claim."""
 
 
 def main() -> None:
-    try:
-        command(prog_name="pve-placement")
-    except (SetupError, Refusal) as error:
-        click.echo(f"Error: {printable(str(error))}", err=True)
-        sys.exit(1)
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
+    command(prog_name="pve-placement")

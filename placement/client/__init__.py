@@ -15,6 +15,7 @@ from placement.client.errors import (
     ServiceUnavailable,
     TooManyGuests,
     Unauthorized,
+    WaitTimedOut,
 )
 from placement.client.results import (
     Candidate,
@@ -26,11 +27,16 @@ from placement.client.results import (
     Disk,
     Event,
     Explanation,
+    Guest,
     Health,
+    Job,
+    Jobs,
     Move,
     NearestMiss,
+    Pause,
     Placement,
     Removal,
+    Victim,
 )
 
 __all__ = [
@@ -47,14 +53,18 @@ __all__ = [
     "Event",
     "Explanation",
     "Forbidden",
+    "Guest",
     "Health",
     "InvalidRequest",
+    "Job",
+    "Jobs",
     "Move",
     "NearestMiss",
     "NoAvailableIp",
     "NoAvailableVmid",
     "NotEnoughResources",
     "NotFound",
+    "Pause",
     "Placement",
     "PlacementError",
     "QuotaExceeded",
@@ -62,4 +72,6 @@ __all__ = [
     "ServiceUnavailable",
     "TooManyGuests",
     "Unauthorized",
+    "Victim",
+    "WaitTimedOut",
 ]

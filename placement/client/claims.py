@@ -1,11 +1,18 @@
 """Named claims."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from placement.client.connection import Connection, given
+from placement.client.errors import NotFound, ServiceUnavailable, WaitTimedOut
 from placement.client.results import Claim
+
+Duration = str | float | timedelta
+_BUSY, _ENDED = ("queued", "creating", "destroying"), ("failed", "lapsed")
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
 class ClaimCalls(Connection):
@@ -21,7 +28,7 @@ class ClaimCalls(Connection):
         disks: Sequence[Mapping[str, int | str]] | None = None,
         group: Mapping[str, str] | None = None,
         ip_pool: str | None = None,
-        hold: str | float | timedelta | None = None,
+        hold: Duration | None = None,
         strategy: str | None = None,
         dry_run: bool = False,
         explain: bool = False,
@@ -73,14 +80,60 @@ class ClaimCalls(Connection):
         """Every claim that matches, by name. An admin may give `project="*"` for all projects."""
         query = self._scoped(project=project, state=state, cluster=cluster, node=node)
         query |= given(vmid=vmid, group=group, prefix=prefix)
-        found: list[Claim] = []
-        while True:
-            page = self._call("GET", "claims", query=query)
-            found += page.many(Claim, "claims")
-            if not page["next"]:
-                return found
-            query["after"] = page["next"]
+        return self._every(Claim, "claims", query)
 
-    def release(self, name: str) -> None:
-        """Give a claim up, if there is one. A guest that still exists stays counted."""
-        self._call("DELETE", "claims", name, query=self._scoped())
+    def extend(
+        self, name: str, *, by: Duration | None = None, keep: Duration | bool | None = None
+    ) -> Claim:
+        """`by` moves its hold and its expiry. `keep` stops it from expiring; False ends that."""
+        body = given(by=by, keep=keep)
+        reply = self._call("POST", "claims", name, "extend", query=self._scoped(), body=body)
+        return reply.one(Claim)
+
+    def release(self, name: str) -> Claim | None:
+        """Give a claim up, if there is one. A guest that still exists stays counted.
+
+        Returns the claim only if it has to stay until an unfinished build is undone.
+        """
+        return self._delete(name)
+
+    def destroy(self, name: str) -> Claim | None:
+        """Destroy its guest and then release it. Returns the claim if there is work to wait for."""
+        return self._delete(name, destroy=True)
+
+    def wait(
+        self,
+        name: str,
+        *states: str,
+        timeout: float | None = None,
+        on_poll: Callable[[Claim], object] | None = None,
+    ) -> Claim | None:
+        """Until the claim is in one of `states`; with none, until the service is done with it.
+
+        Returns None once it is gone, and a claim that has failed or lapsed as it is.
+        """
+        began = answered = time.monotonic()
+        state, pause = "out of reach", _FIRST_PAUSE
+        while True:
+            try:
+                claim = self.get_claim(name)
+                state, answered = claim.status.state, time.monotonic()
+                if state in (*states, *_ENDED) or not (states or state in _BUSY):
+                    return claim
+                if on_poll:
+                    on_poll(claim)
+            except NotFound:
+                return None
+            except ServiceUnavailable:
+                # The work survives a restart of the service, so the wait for it does too.
+                if time.monotonic() - answered >= self._timeout:
+                    raise
+            left = math.inf if timeout is None else began + timeout - time.monotonic()
+            if left <= 0:
+                raise WaitTimedOut(f"The claim {name} is still {state} after {timeout:g} seconds.")
+            time.sleep(min(pause, left))
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+    def _delete(self, name: str, **query: bool) -> Claim | None:
+        reply = self._call("DELETE", "claims", name, query=self._scoped(**query))
+        return reply.one(Claim) if reply.status == 202 else None

@@ -115,6 +115,16 @@ class Connection:
             raise ServiceUnavailable(f"Cannot reach {self._url}: {_root_cause(error)}") from error
         return _reply(response)
 
+    def _every(self, kind: type[AnyResult], key: str, query: dict[str, Any]) -> list[AnyResult]:
+        """From all the pages of `/key`."""
+        found: list[AnyResult] = []
+        while True:
+            page = self._call("GET", key, query=query)
+            found += page.many(kind, key)
+            if not page["next"]:
+                return found
+            query["after"] = page["next"]
+
     def _scoped(self, **query: Any) -> dict[str, Any]:
         """A query in the client's project, unless it names another."""
         return {"project": self._project} | given(**query)

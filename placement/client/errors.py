@@ -80,6 +80,10 @@ class ServiceUnavailable(PlacementError):
     """How many seconds the service asked for."""
 
 
+class WaitTimedOut(PlacementError):
+    """The work that was waited for goes on."""
+
+
 _BY_CODE: dict[object, type[PlacementError]] = {
     "placement.not_enough_resources": NotEnoughResources,
     "placement.no_available_vm_id": NoAvailableVmid,

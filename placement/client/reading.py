@@ -1,11 +1,11 @@
 """Reads replies into results, by the results' own annotations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +15,22 @@ class Result:
 
 
 AnyResult = TypeVar("AnyResult", bound=Result)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing(Result, Generic[AnyResult]):
+    """Results that come with facts about them all."""
+
+    items: tuple[AnyResult, ...]
+
+    def __iter__(self) -> Iterator[AnyResult]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> AnyResult:
+        return self.items[index]
 
 
 def read(kind: type[AnyResult], raw: Mapping[str, Any], **derived: Any) -> AnyResult:

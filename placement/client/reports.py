@@ -1,7 +1,7 @@
 """What the service says about itself."""
 
-from placement.client.connection import Connection
-from placement.client.results import Event, Health
+from placement.client.connection import Connection, given
+from placement.client.results import Event, Guest, Health, Job, Jobs
 
 _LARGEST_PAGE = 1000
 
@@ -26,6 +26,41 @@ class ReportCalls(Connection):
             if len(page) < query["limit"] or len(found) >= limit:
                 return found
             query["before"] = page[-1].id
+
+    def jobs(
+        self,
+        *,
+        project: str | None = None,
+        state: str | None = None,
+        kind: str | None = None,
+        cluster: str | None = None,
+        subject: str | None = None,
+        before: int | None = None,
+        limit: int = 100,
+    ) -> Jobs:
+        """The work on Proxmox, newest first; at most 1,000. `before` is a job's `id`."""
+        query = self._scoped(project=project, state=state, kind=kind, cluster=cluster)
+        query |= given(subject=subject, before=before, limit=limit)
+        reply = self._call("GET", "jobs", query=query)
+        return reply.one(Jobs, items=reply.many(Job, "jobs"))
+
+    def resume_jobs(self) -> None:
+        """Let expiry, preemption and jobs go on, as after a restore. For admins."""
+        self._call("POST", "jobs", "resume")
+
+    def guests(
+        self,
+        *,
+        cluster: str | None = None,
+        node: str | None = None,
+        vmid: int | None = None,
+        name: str | None = None,
+        type: str | None = None,
+        template: bool | None = None,
+    ) -> list[Guest]:
+        """Every guest and template that sync has seen and that matches, by cluster and VMID."""
+        query = given(cluster=cluster, node=node, vmid=vmid, name=name)
+        return self._every(Guest, "guests", query | given(type=type, template=template))
 
     def health(self) -> Health:
         """How well the service sees each cluster. It needs no token."""

@@ -1,10 +1,10 @@
 """What calls return. Fields are named as in the replies; states are text, since more may come."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from placement.client.reading import Result
+from placement.client.reading import Listing, Result
 
 Allocations = Mapping[str, Mapping[str, int]]
 """Amounts by provider UUID and resource class."""
@@ -75,7 +75,19 @@ class Placement(Result):
     gateway: str | None = None
     numa_cell: int | None = None
     numa0: str | None = None
+    template_vmid: int | None = None
+    template_node: str | None = None
     marker: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Victim(Result):
+    """A claim that is evicted for another."""
+
+    project: str
+    name: str
+    node: str
+    vmid: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +97,9 @@ class ClaimStatus(Result):
     created_at: datetime
     message: str | None = None
     hold_until: datetime | None = None
+    expires_at: datetime | None = None
+    kept_until: datetime | None = None
+    victims: tuple[Victim, ...] = ()
     move: Move | None = None
     dry_run: bool = False
     explanation: Explanation | None = None
@@ -111,21 +126,12 @@ class Candidate(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidates(Result):
+class Candidates(Listing[Candidate]):
     """Iterate or index it: the best comes first. `raw` has the providers' summaries."""
 
     items: tuple[Candidate, ...]
     truncated: bool = False
     explanation: Explanation | None = None
-
-    def __iter__(self) -> Iterator[Candidate]:
-        return iter(self.items)
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __getitem__(self, index: int) -> Candidate:
-        return self.items[index]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +155,55 @@ class Event(Result):
     subject: str
     why: str
     project: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Result):
+    id: int
+    kind: str
+    state: str
+    cluster: str
+    subject: str
+    who: str
+    why: str
+    created_at: datetime
+    project: str | None = None
+    step: str | None = None
+    task: str | None = None
+    message: str | None = None
+    error: str | None = None
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause(Result):
+    since: datetime
+    why: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jobs(Listing[Job]):
+    """Iterate or index it: the newest comes first."""
+
+    items: tuple[Job, ...]
+    paused: Pause | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guest(Result):
+    cluster: str
+    vmid: int
+    type: str
+    node: str
+    template: bool
+    consumer_uuid: str
+    resources: Mapping[str, int]
+    name: str | None = None
+    running: bool | None = None
+    lock: str | None = None
+    migrating_to: str | None = None
+    blockers: tuple[str, ...] | None = None
+    missing_since: datetime | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

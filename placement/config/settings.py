@@ -1,6 +1,5 @@
 """Everything that the config file can say."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from placement.config.ip_pools import IpPool
 from placement.config.scheduling import Randomize, Weights, overridden
 from placement.config.section import Location, setting, table, tables_by_name
 from placement.errors import Invalid, did_you_mean, listing
+from placement.files import default_state_folder
 from placement.forms import Amounts, Choice, Count, Duration, Text
 from placement.scheduler.names import custom_name
 from placement.scheduler.query import DEFAULT_CAP, Preference, Shuffle
@@ -80,12 +80,7 @@ class Settings:
 
     @property
     def state_folder(self) -> Path:
-        # systemd sets STATE_DIRECTORY for a unit with StateDirectory=.
-        if chosen := self.state_dir or os.environ.get("STATE_DIRECTORY"):
-            return Path(chosen)
-        return Path(
-            os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "pve-placement"
-        )
+        return Path(self.state_dir) if self.state_dir else default_state_folder()
 
     @property
     def database_url(self) -> str:

@@ -1,0 +1,191 @@
+"""`claim`, `claims`, `show`, `extend` and `release`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from placement.cli import values
+from placement.cli.exits import Exit, Failure
+from placement.cli.output import Report, Table, facts, progress
+from placement.cli.remote import dry_run_option, project_option, remote
+from placement.cli.request import claim_options, request_from
+
+if TYPE_CHECKING:
+    from placement.client import Claim, Client
+
+_BUSY = ("queued", "creating", "destroying")
+_WAITED_IN_VAIN = "It waited in vain."
+
+follow_options = values.options(
+    click.option("--detach", is_flag=True, help="Return at once, while the work goes on."),
+    click.option("--timeout", type=values.SECONDS, help="Stop watching the work after this long."),
+)
+
+
+@click.command()
+@click.argument("name")
+@remote
+@claim_options
+@follow_options
+@dry_run_option
+@click.option("--explain", is_flag=True, help="Say why it went where it did.")
+@project_option
+def claim(client: "Client", name: str, detach: bool, timeout: float | None, **given: Any) -> Report:
+    """Choose and hold a node, storage, VMID and IP.
+
+    Repeating it is safe, and other sizes resize the claim in place.
+
+    \b
+      pve-placement claim web-1 --cpus 2 --memory 8G --disk 40G --pool gold
+    """
+    made = client.claim(name, **request_from(given))
+    if made.status.state in _BUSY and not (detach or made.status.dry_run):
+        followed = _follow(client, name, timeout)
+        if followed is None:
+            raise Failure(f"The claim {name} was deleted meanwhile.", Exit.NOT_FOUND)
+        made = followed
+    if made.status.state in ("failed", "lapsed"):
+        why = made.status.message or f"The claim {name} is {made.status.state}."
+        raise Failure(why, Exit.NO_ROOM_NOW if why.startswith(_WAITED_IN_VAIN) else Exit.FAILED)
+    return claim_report(made)
+
+
+@click.command()
+@remote
+@click.option("--state", metavar="STATE", help="As in held, bound, queued or lapsed.")
+@click.option("--cluster", metavar="NAME")
+@click.option("--node", metavar="NAME")
+@click.option("--vmid", type=int, metavar="VMID")
+@click.option("--group", metavar="NAME")
+@click.option("--prefix", metavar="TEXT", help="Of the name.")
+@click.option("--project", metavar="NAME", help="For an admin: whose claims; '*' for all.")
+def claims(client: "Client", **filters: Any) -> Report:
+    """List the claims."""
+    found = client.list_claims(**filters)
+    has_projects = len({each.status.project for each in found}) > 1
+    has_clusters = len({each.placement.cluster for each in found} - {None}) > 1
+    rows = [
+        (
+            each.name,
+            each.status.project if has_projects else None,
+            each.status.state,
+            each.placement.cluster if has_clusters else None,
+            each.placement.node,
+            each.placement.vmid,
+            each.placement.storage,
+            each.placement.ip,
+        )
+        for each in found
+    ]
+    headers = ("name", "project", "state", "cluster", "node", "vmid", "storage", "ip")
+    table = Table(headers, rows, "There are no claims.")
+    return Report("claims", [each.raw for each in found], [table], list(map(_flat, found)))
+
+
+@click.command()
+@click.argument("name")
+@remote
+@project_option
+def show(client: "Client", name: str) -> Report:
+    """Show one claim."""
+    return claim_report(client.get_claim(name))
+
+
+@click.command()
+@click.argument("name")
+@remote
+@click.option("--by", type=values.DURATION, help="Add this to its hold and its expiry.")
+@click.option(
+    "--keep",
+    type=values.PATIENCE,
+    is_flag=False,
+    flag_value="forever",
+    help="Keep it from expiring, for at most this long.",
+)
+@click.option("--no-keep", is_flag=True, help="Let it expire again.")
+@project_option
+def extend(
+    client: "Client", name: str, by: str | None, keep: str | bool | None, no_keep: bool
+) -> Report:
+    """Give a claim more time."""
+    if not (by or keep or no_keep) or (keep and no_keep):
+        raise click.UsageError("Give --by, as in --by 90m, or one of --keep and --no-keep.")
+    return claim_report(client.extend(name, by=by, keep=False if no_keep else keep))
+
+
+@click.command()
+@click.argument("name")
+@remote
+@click.option("--destroy", is_flag=True, help="Also destroy its guest, with its disks.")
+@follow_options
+@project_option
+def release(
+    client: "Client", name: str, destroy: bool, detach: bool, timeout: float | None
+) -> Report:
+    """Give a claim up. Its guest stays, unless --destroy.
+
+    It also succeeds if there is no such claim, so that it is safe to repeat.
+    """
+    from placement.client import NotFound
+
+    gone = Report("claim", {"name": name, "released": True}, [f"Released {name}."])
+    try:
+        had_guest = client.get_claim(name).status.state in ("bound", "moving")
+    except NotFound:
+        return replace(gone, for_people=[f"There is no claim {name}, so nothing was released."])
+    if not destroy and client.release(name) is None:
+        stays = " Its guest still exists, and stays counted." if had_guest else ""
+        return replace(gone, for_people=[f"Released {name}.{stays}"])
+    if destroy and client.destroy(name) is None:
+        return gone
+    if detach:
+        pending = f"{name} is released once its guest is gone."
+        return Report("claim", {"name": name, "released": False}, [pending])
+    if stayed := _follow(client, name, timeout):
+        raise Failure(f"The claim {name} stays. {stayed.status.message or ''}".strip())
+    return gone
+
+
+def claim_report(claim: "Claim") -> Report:
+    place, status = claim.placement, claim.status
+    move = status.move
+    table = facts(
+        name=claim.name,
+        state=status.state,
+        cluster=place.cluster,
+        node=place.node,
+        vmid=place.vmid,
+        storage=place.storage,
+        extra_disks=[f"{disk.storage}:{disk.size}G" for disk in place.disks] or None,
+        ip=place.ip_cidr,
+        gateway=place.gateway,
+        numa0=place.numa0,
+        template=place.template_vmid and f"{place.template_vmid} on {place.template_node}",
+        held_until=status.hold_until,
+        expires=status.expires_at,
+        kept_until=status.kept_until,
+        move=move and f"{move.source} to {move.target}: {move.state}. {move.message or ''}",
+        evicts=[f"{each.project}/{each.name}" for each in status.victims] or None,
+        why=status.explanation and status.explanation.summary,
+        message=status.message,
+    )
+    ending = ["This was a dry run: nothing has changed."] if status.dry_run else []
+    return Report("claim", claim.raw, [table, *ending], _flat(claim))
+
+
+def _flat(claim: "Claim") -> dict[str, Any]:
+    return {"name": claim.name, "held": claim.held, **claim.raw["placement"], **claim.raw["status"]}
+
+
+def _follow(client: "Client", name: str, timeout: float | None) -> "Claim | None":
+    with progress() as show_step:
+
+        def describe(claim: "Claim") -> None:
+            state, why = claim.status.state, claim.status.message
+            if state != "queued":
+                jobs = client.jobs(subject=name, limit=1)
+                why = (jobs[0].message or jobs[0].step) if jobs else None
+            show_step(f"{name} is {state}: {why}" if why else f"{name} is {state}")
+
+        return client.wait(name, timeout=timeout, on_poll=describe)

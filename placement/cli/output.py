@@ -1,0 +1,176 @@
+"""What commands print: tables for people, JSON or shell variables for scripts."""
+
+import json
+import os
+import re
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import wraps
+from typing import Any
+
+import click
+
+from placement.cli.exits import Failure
+from placement.logs import printable
+from placement.units import format_duration
+
+_UNLIMITED_WIDTH = 100_000
+_BAR_WIDTH = 6
+
+
+@dataclass(frozen=True)
+class Table:
+    """A column with nothing in it is left out."""
+
+    headers: Sequence[str] | None
+    rows: Sequence[Sequence[object]]
+    if_empty: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """A command's result, in every format."""
+
+    name: str
+    """Leads the names of its shell variables."""
+    data: Any
+    for_people: Sequence[Table | str]
+    variables: Any = None
+    """For `--format env`, where that is not `data`."""
+    failure: Failure | None = None
+    """Ends the command, once the rest is printed."""
+
+
+def reporting(command: Callable[..., Report]) -> Callable[..., None]:
+    """Gives a command `--format`, and prints the report that it returns."""
+
+    @click.option(
+        "--format",
+        "form",
+        type=click.Choice(["table", "json", "env"], case_sensitive=False),
+        default="table",
+        help="For people (the default), as JSON, or as shell variables.",
+    )
+    @wraps(command)
+    def run(form: str, **options: Any) -> None:
+        report = command(**options)
+        if form == "json":
+            click.echo(json.dumps(report.data, indent=2))
+        elif form == "env":
+            source = report.data if report.variables is None else report.variables
+            for name, value in _variables(report.name, source):
+                click.echo(f"{name}={shlex.quote(printable(value))}")
+        else:
+            for part in report.for_people:
+                click.echo(printable(part) if isinstance(part, str) else _drawn(part))
+        if report.failure:
+            raise report.failure
+
+    return run
+
+
+def facts(**values: object) -> Table:
+    """One to a line, without those that are not there."""
+    given = {key: value for key, value in values.items() if value is not None and value != ""}
+    return Table(None, [(key.replace("_", " "), value) for key, value in given.items()])
+
+
+def note(sentence: str) -> None:
+    """For whoever is watching. It stays out of what scripts read."""
+    click.echo(printable(sentence), err=True)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows how far the work is. Without a terminal, one line a change."""
+    from rich.console import Console
+    from rich.status import Status
+    from rich.text import Text
+
+    began, last = time.monotonic(), ""
+    spinner = Status("", console=Console(stderr=True)) if sys.stderr.isatty() else None
+
+    def show(step: str) -> None:
+        nonlocal last
+        line = printable(f"[{format_duration(time.monotonic() - began)}] {step}")
+        if spinner:
+            spinner.update(Text(line))
+            spinner.start()
+        elif step != last:
+            note(line)
+        last = step
+
+    try:
+        yield show
+    finally:
+        if spinner:
+            spinner.stop()
+
+
+def amount(resource_class: str, count: int) -> str:
+    """`8G` for 8192 MEMORY_MB. Classes that are not sizes stay counts."""
+    units = {"_MB": "MGTP", "_GB": "GTP"}.get(resource_class[-3:])
+    if not units or not count:
+        return str(count)
+    size = float(count)
+    while abs(size) >= 1024 and len(units) > 1:
+        size, units = size / 1024, units[1:]
+    return f"{size:.1f}".removesuffix(".0") + units[0]
+
+
+def bar(used: float, capacity: float) -> str:
+    """Empty only if nothing is used, and full only if nothing is free."""
+    full, empty = "█░" if "utf" in (sys.stdout.encoding or "").lower() else "#."
+    if used <= 0 or used >= capacity:
+        return (full if used > 0 else empty) * _BAR_WIDTH
+    filled = min(max(round(used / capacity * _BAR_WIDTH), 1), _BAR_WIDTH - 1)
+    return full * filled + empty * (_BAR_WIDTH - filled)
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case datetime():
+            return value.astimezone().strftime("%Y-%m-%d %H:%M")
+        case list() | tuple():
+            return ", ".join(map(_cell, value))
+    return printable(str(value))
+
+
+def _drawn(table: Table) -> str:
+    from rich.console import Console
+    from rich.table import Table as Grid
+    from rich.text import Text
+
+    rows = [list(map(_cell, row)) for row in table.rows]
+    if not rows:
+        return table.if_empty
+    kept = [index for index, column in enumerate(zip(*rows, strict=True)) if any(column)]
+    grid = Grid(box=None, pad_edge=False, padding=(0, 2, 0, 0), show_header=bool(table.headers))
+    for index in kept:
+        grid.add_column(table.headers[index].upper() if table.headers else "", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(row[index]) for index in kept))
+    # In a pipe each row stays on one line, for grep and awk.
+    has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
+    console = Console(width=None if has_width else _UNLIMITED_WIDTH)
+    with console.capture() as captured:
+        console.print(grid)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def _variables(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, list | tuple):
+        value = {"count": len(value), **dict(enumerate(value))}
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _variables(f"{name}_{key}", inner)
+    else:
+        text = value if isinstance(value, str) else "" if value is None else json.dumps(value)
+        yield re.sub(r"[^A-Z0-9]", "_", name.upper()), text

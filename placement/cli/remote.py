@@ -1,0 +1,120 @@
+"""What the commands that talk to the service share: its address, a token, and its refusals."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import click
+from click.core import ParameterSource
+
+from placement.cli.exits import Exit, Failure
+from placement.cli.output import Report, reporting
+from placement.cli.values import options, read_text
+from placement.files import default_state_folder
+from placement.hosts import is_loopback
+
+if TYPE_CHECKING:
+    from placement.client import PlacementError
+
+DEFAULT_URL = "http://127.0.0.1:8778"
+
+project_option = click.option("--project", metavar="NAME", help="For an admin: whose claims.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show the outcome; change nothing.")
+_connection_options = options(
+    click.option(
+        "--url",
+        envvar="PLACEMENT_URL",
+        default=DEFAULT_URL,
+        metavar="URL",
+        help=f"The service. [env: PLACEMENT_URL; default: {DEFAULT_URL}]",
+    ),
+    click.option(
+        "--token",
+        envvar="PLACEMENT_TOKEN",
+        metavar="TOKEN",
+        help="Others can see it in `ps`, so prefer the variable. [env: PLACEMENT_TOKEN]",
+    ),
+    click.option("--token-file", metavar="FILE", help="Read the token from here."),
+    click.option(
+        "--ca-file",
+        envvar="PLACEMENT_CA_FILE",
+        metavar="FILE",
+        help="The authority to trust for https. [env: PLACEMENT_CA_FILE]",
+    ),
+)
+
+
+def remote(command: Callable[..., Report]) -> Callable[..., None]:
+    """Calls the command with a `Client` first, and prints its report."""
+
+    @wraps(command)
+    def run(
+        url: str,
+        token: str | None,
+        token_file: str | None,
+        ca_file: str | None,
+        project: str | None = None,
+        **rest: Any,
+    ) -> Report:
+        from placement.client import Client, PlacementError
+
+        token = _token(url, token, token_file)
+        try:
+            with Client(url, token, project=project, ca_file=ca_file) as client:
+                return command(client, **rest)
+        except PlacementError as error:
+            raise _failure(error, has_token=bool(token)) from None
+
+    # Click shows the options of the innermost decorator last, and these matter least.
+    own = run.__dict__.pop("__click_params__", [])
+    reported = reporting(_connection_options(run))
+    reported.__dict__["__click_params__"] += own
+    return reported
+
+
+def _token(url: str, token: str | None, token_file: str | None) -> str | None:
+    if token_file:
+        if click.get_current_context().get_parameter_source("token") is ParameterSource.COMMANDLINE:
+            raise click.UsageError("Give --token or --token-file, not both.")
+        return read_text(token_file, "token")
+    if token := token or os.environ.get("PLACEMENT_ADMIN_TOKEN"):
+        return token
+    try:
+        is_here = is_loopback(urlsplit(url.strip()).hostname or "")
+    except ValueError:
+        return None
+    first = default_state_folder() / "admin.token"
+    # This machine's admin token is not for other machines to see.
+    return read_text(str(first), "token") if is_here and os.access(first, os.R_OK) else None
+
+
+def _failure(error: "PlacementError", *, has_token: bool) -> Failure:
+    from placement import client
+
+    match error:
+        case client.NotEnoughResources(can_ever_fit=False):
+            return Failure(error.detail, Exit.NEVER_FITS)
+        case client.Unauthorized() if not has_token:
+            advice = "Set PLACEMENT_TOKEN, or give --token-file."
+            return Failure(f"The service needs a token. {advice}", Exit.NOT_ALLOWED)
+        case client.ServiceUnavailable(status=None):
+            advice = "Is `pve-placement serve` running there?"
+            return Failure(f"{error.detail.rstrip('.')}. {advice}", Exit.SERVICE_DOWN)
+    statuses: dict[type, Exit] = {
+        client.NotEnoughResources: Exit.NO_ROOM_NOW,
+        client.NoAvailableVmid: Exit.NO_ROOM_NOW,
+        client.NoAvailableIp: Exit.NO_ROOM_NOW,
+        client.TooManyGuests: Exit.NO_ROOM_NOW,
+        client.QuotaExceeded: Exit.NO_ROOM_NOW,
+        client.InvalidRequest: Exit.BAD_INPUT,
+        client.ServiceUnavailable: Exit.SERVICE_DOWN,
+        client.Unauthorized: Exit.NOT_ALLOWED,
+        client.Forbidden: Exit.NOT_ALLOWED,
+        client.NotFound: Exit.NOT_FOUND,
+        client.Conflict: Exit.CONFLICT,
+        client.WaitTimedOut: Exit.TIMED_OUT,
+    }
+    known = (statuses[kind] for kind in type(error).__mro__ if kind in statuses)
+    return Failure(error.detail, next(known, Exit.FAILED))

@@ -1,0 +1,105 @@
+"""The values of options, read as people type them."""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from placement.cli.exits import Exit, Failure
+from placement.units import GIB, MIB, parse_duration, parse_size
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+# `qm` reads a bare number as MiB, but whoever types 8 or 64 means GiB.
+_LEAST_BARE_MEMORY = 512
+_UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
+
+
+class Value(click.ParamType[Any]):
+    """Whatever `parse` makes of the text. It raises `ValueError` with the reason."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Several options as one decorator, shown in this order."""
+
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def read_text(path: str, what: str) -> str:
+    """A file's text without its last line break. `-` is stdin, or a hidden prompt at a terminal."""
+    if path == "-" and sys.stdin.isatty():
+        return str(click.prompt(what.capitalize(), hide_input=True, err=True))
+    try:
+        text = sys.stdin.read() if path == "-" else Path(path).expanduser().read_text("utf-8")
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise Failure(f"Cannot read the {what} in {path}: {cause}.", Exit.BAD_INPUT) from None
+    if not (text := text.lstrip("\ufeff").rstrip("\r\n")):
+        raise Failure(f"There is no {what} in {'stdin' if path == '-' else path}.", Exit.BAD_INPUT)
+    return text
+
+
+def _memory(text: str) -> int:
+    bare = text.strip()
+    if re.fullmatch(r"[0-9]*\.?[0-9]+", bare) and float(bare) < _LEAST_BARE_MEMORY:
+        raise ValueError(f"{bare} needs a unit: write {bare}G or {bare}M")
+    return parse_size(text, MIB)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, has_value, value = text.partition("=")
+    if not (has_value and key.strip()):
+        raise ValueError("Write a name, = and a value")
+    return key.strip(), value
+
+
+def _amount(text: str) -> tuple[str, int]:
+    key, value = _pair(text)
+    name = key.upper()
+    if unit := _UNIT_BY_SUFFIX.get(name[-3:]):
+        return name, parse_size(value, unit)
+    if not value.strip().isdecimal():
+        raise ValueError(f"{value[:40]!r} is not a whole number")
+    return name, int(value)
+
+
+def _disk(text: str) -> dict[str, Any]:
+    storage, _, size = text.rpartition(":")
+    return {"size": parse_size(size, GIB)} | ({"storage": storage} if storage else {})
+
+
+def _duration(text: str) -> str:
+    parse_duration(text)
+    return text.strip()
+
+
+def _patience(text: str) -> str | bool:
+    return text.strip().lower() == "forever" or _duration(text)
+
+
+MEMORY = Value("size", _memory)
+DISK_SIZE = Value("size", lambda text: parse_size(text, GIB))
+DISK = Value("[storage:]size", _disk)
+AMOUNT = Value("class=n", _amount)
+PAIR = Value("key=value", _pair)
+SECONDS = Value("duration", parse_duration)
+DURATION = Value("duration", _duration)
+"""Stays as it was typed, since claims echo their request."""
+PATIENCE = Value("[duration]", _patience)
