@@ -2,27 +2,24 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import Connection, Row, exc, make_url, text
 
-from placement.db.backend import WRITER_PATIENCE, Backend
+from placement.db.backend import WRITER_PATIENCE, Backend, DatabaseBusy, DatabaseUnavailable
 from placement.db.postgresql import PostgreSQL
 from placement.db.sqlite import SQLite
 from placement.db.statement import Statement, Values
-from placement.errors import SetupError, Unavailable
+from placement.errors import SetupError
 
 Record = Row[*tuple[Any, ...]]
 
 log = logging.getLogger(__name__)
 _COMMIT = Statement(text("COMMIT"))
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
-
-
-class DatabaseUnavailable(Unavailable):
-    code = "placement.database_unavailable"
 
 
 class Database:
@@ -60,10 +57,12 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """A durable transaction. The writers of one process queue here."""
+        deadline = time.monotonic() + WRITER_PATIENCE
         if not self._writer.acquire(timeout=WRITER_PATIENCE):
-            raise DatabaseUnavailable("Other writers have kept the database busy for too long.")
+            raise DatabaseBusy
         try:
-            with self.backend.writer_turn(), self._transaction(self.backend.begin_write) as opened:
+            turn = self.backend.writer_turn(deadline - time.monotonic())
+            with turn, self._transaction(self.backend.begin_write) as opened:
                 yield opened
         finally:
             self._writer.release()

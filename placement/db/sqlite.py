@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, text
 
-from placement.db.backend import WRITER_PATIENCE, Backend
+from placement.db.backend import WRITER_PATIENCE, Backend, DatabaseBusy, DatabaseUnavailable
 from placement.db.statement import Statement
-from placement.errors import SetupError, Unavailable
+from placement.errors import SetupError
 
 
 class SQLite(Backend):
@@ -30,14 +31,14 @@ class SQLite(Backend):
         raw.execute("PRAGMA secure_delete = ON")  # Erased secrets must leave the file too.
 
     @contextmanager
-    def writer_turn(self) -> Iterator[None]:
+    def writer_turn(self, patience: float) -> Iterator[None]:
         # SQLite's own busy handler polls with growing sleeps, which starves unlucky writers.
         try:
             descriptor = os.open(f"{self.path}-turn", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
-            raise Unavailable(f"The database cannot be written: {error}") from error
+            raise DatabaseUnavailable(f"The database cannot be written: {error}") from error
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            _lock(descriptor, patience)
             yield
         finally:
             os.close(descriptor)
@@ -50,7 +51,7 @@ class SQLite(Backend):
                 os.close(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600))
         except OSError as error:
             raise SetupError(f"Cannot create the database {self.path}: {error.strerror}.") from None
-        with self.writer_turn(), self.engine.connect() as connection:
+        with self.writer_turn(WRITER_PATIENCE), self.engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
     def exists(self) -> bool:
@@ -59,3 +60,23 @@ class SQLite(Backend):
     def damage(self, connection: Connection) -> list[str]:
         found = connection.exec_driver_sql("PRAGMA integrity_check").scalars()
         return [f"SQLite reports: {line}" for line in found if line != "ok"]
+
+
+def _lock(descriptor: int, patience: float) -> None:
+    """`flock` has no time limit, and its holder may be frozen, so a thread does the waiting."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        waiter = threading.Thread(target=_wait_for_lock, args=[os.dup(descriptor)], daemon=True)
+        waiter.start()
+        waiter.join(patience)
+        if waiter.is_alive():
+            raise DatabaseBusy from None
+
+
+def _wait_for_lock(duplicate: int) -> None:
+    """The lock lasts while the original is open, so one that comes too late is dropped at once."""
+    try:
+        fcntl.flock(duplicate, fcntl.LOCK_EX)
+    finally:
+        os.close(duplicate)

@@ -1,0 +1,72 @@
+"""While the database is away, full or locked, requests get 503. Then they work again."""
+
+import pytest
+from sqlalchemy import event
+
+from placement.db.database import Database
+from placement.upkeep import audit
+from tests.support.api import at_once
+
+
+def is_told_to_retry(answer):
+    told = answer.status, answer.code, answer.headers.get("retry-after")
+    return told == (503, "placement.database_unavailable", "5")
+
+
+def test_writers_give_up_on_a_frozen_one_and_leave_no_lock_behind(site, database_url, monkeypatch):
+    api, frozen = site.api, Database(database_url)
+    node = api.add_provider("pve", VCPU=8)
+
+    with monkeypatch.context() as patch, frozen.write():
+        patch.setattr("placement.db.database.WRITER_PATIENCE", 0.2)
+        refused = at_once(lambda number: api.claim(f"web-{number}", {"VCPU": 1}), range(4))
+        assert all(map(is_told_to_retry, refused))
+        assert api.usage(node) == {"VCPU": 0}
+
+    assert api.claim("web-0", {"VCPU": 1}).status == 201
+    with frozen.write():
+        assert api.usage(node) == {"VCPU": 1}
+    frozen.close()
+
+
+def test_a_full_database_refuses_a_write_whole_and_takes_it_once_there_is_room(site):
+    api, database = site.api, site.books.database
+    node = api.add_provider("pve", VCPU=1000)
+    batch = {"claims": [{"name": f"web-{n}", "resources": {"VCPU": 1}} for n in range(50)]}
+
+    def forbid_growth(raw, _):
+        raw.execute("PRAGMA max_page_count = 1")  # SQLite raises it to the present size.
+
+    database.close()
+    event.listen(database.backend.engine, "connect", forbid_growth)
+    refused = api.post("/claims", batch)
+    assert is_told_to_retry(refused)
+    assert api.usage(node) == {"VCPU": 0}
+
+    event.remove(database.backend.engine, "connect", forbid_growth)
+    database.close()
+    assert api.post("/claims", batch).status == 201
+    assert api.usage(node) == {"VCPU": 50}
+    assert audit.faults(site.books) == []
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_postgresql_restart_loses_nothing_and_needs_no_restart_of_ours(site, postgres):
+    api, reader = site.api, site.as_role("reader")
+    api.add_provider("pve", VCPU=8)
+    claimed = api.claim("web", {"VCPU": 1}).ok()
+
+    postgres.stop()
+    try:
+        assert is_told_to_retry(api.claim("db", {"VCPU": 1}))
+        for path in ("/healthz", "/claims/web", "/allocation_candidates?resources=VCPU:1"):
+            assert is_told_to_retry(api.get(path))
+            assert is_told_to_retry(reader.get(path))
+    finally:
+        postgres.start()
+    assert api.get("/claims/web").ok() == claimed
+
+    # Nobody notices this one: the first request after it finds its pooled connection dead.
+    postgres.stop()
+    postgres.start()
+    assert api.claim("db", {"VCPU": 1}).status == 201
