@@ -1,0 +1,133 @@
+"""What is checked after every fault, with the clients at rest."""
+
+import http.client
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+import psutil
+
+from chaos.clients import Client
+from chaos.journal import Broken
+from chaos.rig import GUESTS, Instance, Rig, frozen, wait_for
+from chaos.subjects import DEVICE_CLASS, Claim, Json
+from placement.claims import guests
+from placement.ledger import consumers
+from placement.ledger.books import Books
+from placement.scheduler.model import Provider
+from placement.upkeep import audit
+from tests.support.api import Answer, Api
+
+NO_CLAIM = "/claims/never-made"
+CANDIDATES = [f"/allocation_candidates?resources={name}:1" for name in ("VCPU", DEVICE_CLASS)]
+_CRASH = re.compile(r".* (?:failed, and will try again|Exception in thread).*")
+
+
+def inspect(rig: Rig, clients: Sequence[Client], *, deleted_too: bool = False) -> None:
+    write_once(rig)
+    # First, since reading the subjects back would help the workers to catch up.
+    for server in rig.servers:
+        for worker in server.workers():
+            wait_for("providers at rest", partial(_compare_snapshot, rig, server, worker))
+    for client in clients:
+        wait_for("answers to reads", partial(client.verify, deleted_too=deleted_too))
+    _compare_charges(rig, clients)
+    audit_books(rig)
+    for kind, detail in rig.objections():
+        rig.journal.report(Broken[kind], detail)
+    rig.journal.report(Broken.CRASH, *_CRASH.findall(rig.log()))
+
+
+def write_once(rig: Rig) -> None:
+    def written() -> bool:
+        answer = rig.journal.ask(rig.servers[0].api, "DELETE", NO_CLAIM)
+        return answer is not None and answer.status == 204
+
+    wait_for("a write to be acknowledged", written)
+
+
+def audit_books(rig: Rig) -> None:
+    books = _unprejudiced(rig)
+    rig.journal.report(Broken.BOOKS, *audit.faults(books))
+    rig.journal.report(Broken.OVERFILLED, *audit.excesses(books))
+    with books.read() as reading:
+        held = consumers.everyone(reading.connection)
+        known = guests.GUESTS.all(reading.connection)
+    for vmid in GUESTS.keys() - {guest.vmid for guest in known if guest.consumer_uuid in held}:
+        rig.journal.report(Broken.BOOKS, f"The guest {vmid} exists, but is not charged.")
+
+
+def _unprejudiced(rig: Rig) -> Books:
+    """Books that remember nothing, and so read every row."""
+    return Books(rig.books.database)
+
+
+def _compare_charges(rig: Rig, clients: Sequence[Client]) -> None:
+    """A claim must hold in the ledger what it shows, on both nodes while it moves."""
+    with rig.books.database.read() as connection:
+        held = consumers.everyone(connection)
+    sources = {each.owner: each.allocations for each in held.values()}
+    for claim in (each for client in clients for each in client.live if isinstance(each, Claim)):
+        [state] = claim.possible
+        assert state is not None
+        uuid, size = state["consumer_uuid"], state["resources"]
+        charged = [held[uuid].allocations if uuid in held else None]
+        promised = [{state["target"] or state["node"]: size}]
+        if state["moving"]:
+            charged.append(sources.get(f"the move of {uuid}"))
+            promised.append({state["node"]: size})
+        if charged != promised:
+            rig.journal.report(Broken.LOST, f"{claim.path} is charged {charged}, not {promised}.")
+
+
+def _compare_snapshot(rig: Rig, server: Instance, worker: psutil.Process) -> bool:
+    """False if sync changed a provider meanwhile, so that nothing can be said."""
+    before = _unprejudiced(rig).current()
+    with _connected_to(server, worker) as api:
+        differences = list(_differences(api, before.snapshot.providers))
+    if _unprejudiced(rig).current().checksum != before.checksum:
+        return False
+    rig.journal.report(Broken.SNAPSHOT, *(f"Worker {worker.pid}: {each}" for each in differences))
+    return True
+
+
+def _differences(api: Api, stored: Mapping[str, Provider]) -> Iterator[str]:
+    listed = api.get("/resource_providers").ok()["resource_providers"]
+    shown = {(each["uuid"], each["generation"]) for each in listed}
+    if odd := shown ^ {(uuid, each.generation) for uuid, each in stored.items()}:
+        yield f"these providers and generations are on one side only: {sorted(odd)}."
+    for uuid, provider in stored.items():
+        usages = api.get(f"/resource_providers/{uuid}/usages").json.get("usages")
+        if usages != {name: provider.used.get(name, 0) for name in provider.inventories}:
+            yield f"{provider.name} shows {usages} in use, not {provider.used}."
+    for path in CANDIDATES:
+        for uuid, summary in api.get(path).ok()["provider_summaries"].items():
+            seen = summary["resources"], set(summary["traits"])
+            if uuid not in stored or seen != _summary(stored[uuid]):
+                yield f"candidates show {uuid} as {seen}."
+
+
+def _summary(provider: Provider) -> tuple[Json, frozenset[str]]:
+    resources = {
+        name: {"capacity": stock.capacity, "used": provider.used.get(name, 0)}
+        for name, stock in provider.inventories.items()
+    }
+    return resources, provider.traits
+
+
+@contextmanager
+def _connected_to(server: Instance, worker: psutil.Process) -> Iterator[Api]:
+    """One connection, which this worker must have accepted: the others were frozen just then."""
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
+
+        def send(method: str, path: str, headers: Json, body: bytes | None) -> Answer:
+            connection.request(method, path, body, headers)
+            reply = connection.getresponse()
+            return Answer(reply.status, dict(reply.headers), reply.read())
+
+        api = Api(send)
+        with frozen(*(other for other in server.workers() if other != worker)):
+            api.get("/").ok()
+        connection.auto_open = 0  # A new connection could reach any worker.
+        yield api

@@ -1,0 +1,104 @@
+"""The `pve-placement` command, with witnesses and, on request, defects patched in from outside.
+
+A witness adds a row to the transaction that it objects to, so the row exists exactly if that
+transaction was committed.
+"""
+
+import itertools
+import os
+import signal
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from flask import has_request_context, request
+from sqlalchemy import Column, MetaData, Table, Text, insert, select
+
+from placement.cli.main import main
+from placement.db.tables.service import leader
+from placement.leader import Term
+from placement.ledger import allocations
+from placement.ledger.books import Books, Transaction
+from placement.ledger.replica import Replica
+from placement.scheduler.model import Provider
+
+DEFECTS_VARIABLE = "CHAOS_DEFECTS"
+FREEZING_PATH = "/claims/freeze-in-mid-write"
+objections = Table("chaos_objections", MetaData(), Column("kind", Text), Column("detail", Text))
+
+
+def _object(tx: Transaction, kind: str, detail: str) -> None:
+    row = {"kind": kind, "detail": f"At revision {tx.revision}, {detail}"}
+    tx.connection.execute(insert(objections), row)
+
+
+def _witness_providers() -> None:
+    put = Transaction.put
+
+    def witnessed(tx: Transaction, provider: Provider) -> Provider:
+        for name, stock in provider.inventories.items():
+            if (used := provider.used.get(name, 0)) > stock.capacity:
+                _object(tx, "OVERFILLED", f"{provider.name} had {used} of {stock.capacity} {name}.")
+        return put(tx, provider)
+
+    Transaction.put = witnessed
+
+
+def _witness_terms() -> None:
+    check = Term.check
+
+    def witnessed(term: Term, tx: Transaction) -> None:
+        if (holder := tx.connection.scalar(select(leader.c.holder))) != term.name:
+            _object(tx, "DEPOSED", f"{term.name} wrote while {holder} led.")
+        check(term, tx)
+
+    Term.check = witnessed
+
+
+def _freeze_on_request() -> None:
+    """A signal from outside would seldom find a worker inside its transaction."""
+    begin = Transaction.__init__
+
+    def freezing(tx: Transaction, *arguments: Any) -> None:
+        if has_request_context() and request.path == FREEZING_PATH:
+            signal.raise_signal(signal.SIGSTOP)
+        begin(tx, *arguments)
+
+    Transaction.__init__ = freezing
+
+
+def _skip_capacity_check() -> None:
+    allocations._check_room = lambda *_: None
+
+
+def _skip_fence() -> None:
+    Term.check = lambda *_: None
+
+
+def _skip_catching_up() -> None:
+    Replica.current = lambda replica: replica.state
+
+
+def _drop_some_commits() -> None:
+    write, requests = Books.write, itertools.count(1)
+
+    def forgetful(books: Books, *, dry_run: bool = False) -> AbstractContextManager[Transaction]:
+        return write(books, dry_run=dry_run or (has_request_context() and next(requests) % 10 == 0))
+
+    Books.write = forgetful
+
+
+DEFECTS: dict[str, Callable[[], None]] = {
+    "capacity": _skip_capacity_check,
+    "commits": _drop_some_commits,
+    "fence": _skip_fence,
+    "snapshot": _skip_catching_up,
+}
+
+if __name__ == "__main__":
+    for defect in os.environ[DEFECTS_VARIABLE].split():
+        DEFECTS[defect]()
+    _witness_providers()
+    _witness_terms()
+    _freeze_on_request()
+    main()
