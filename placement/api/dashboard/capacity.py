@@ -34,14 +34,14 @@ class Paging(Schema):
 
 class StorageListing(Paging):
     q = about("Part of a name.", Typed())
-    sort = about("By name, or the fullest first.", Choice(["name", DISK_GB]))
+    sort = about("By name, or the fullest first.", Choice(["name", DISK_GB.lower()]))
 
 
 class NodeListing(StorageListing):
     cluster = Typed()
     pool = Typed()
     state = about(f"One of {', '.join(f'`{each}`' for each in _CONDITIONS)}.", Typed())
-    sort = about("By name, or the most first.", Choice(["name", "guests", *SHOWN]))
+    sort = about("By name, or the most first.", Choice(["name", "guests", *map(str.lower, SHOWN)]))
 
 
 @page("/", query=NodeListing)
@@ -125,7 +125,7 @@ def _listed(call: Call, rows: Iterable[Node] | Iterable[Storage]) -> list[Any]:
 
     def rank(row: Any) -> tuple[float, str]:
         weight = row.guests if order == "guests" else 0
-        if usage := row.resources.get(order):
+        if usage := row.resources.get(order.upper()):
             weight = usage.used / max(usage.capacity, 1)
         return -weight, re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), row.name.lower())
 

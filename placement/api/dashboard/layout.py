@@ -77,7 +77,7 @@ def render(call: Call, template: str, status: int = 200, **context: Any) -> Repl
         query = call.query | {"page": None} | changes
         return "?" + urlencode({key: value for key, value in query.items() if value})
 
-    shared = {"caller": call.caller, "query": call.query, "now": call.books.clock(), "link": link}
+    shared = {"viewer": call.caller, "query": call.query, "now": call.books.clock(), "link": link}
     return _render(template, status, {}, **shared, **context)
 
 
@@ -88,12 +88,12 @@ def refusal_page(refusal: Refusal) -> Reply:
         onward = refusal.extra.get("next", asked.rstrip("?"))
         problem = refusal.detail if "next" in refusal.extra else None
         headers = {"WWW-Authenticate": "Bearer"}
-        return _render("sign_in", 401, headers, caller=None, problem=problem, next=onward)
+        return _render("sign_in", 401, headers, viewer=None, problem=problem, next=onward)
     return _render(
         "refusal",
         refusal.status,
         getattr(refusal, "headers", {}),
-        caller=None,
+        viewer=None,
         title=HTTPStatus(refusal.status).phrase,
         detail=refusal.detail,
         request_id=request_id.get(),
