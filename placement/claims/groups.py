@@ -1,9 +1,10 @@
 """Affinity groups. Members are read inside the claim's transaction, so a policy cannot race."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from placement.claims.record import HOLDING, Claim
 from placement.claims.request import GroupRequest, parse
@@ -31,6 +32,19 @@ def applied(
     reason = f"{where} the {group.policy} group {group.name}"
     rule = Restriction("group", reason, frozenset(taken), keep=together, passing=True)
     return replace(query, restrictions=(*query.restrictions, rule)), preference
+
+
+def following(tx: Reading, claim: Claim, along: Collection[str], query: Query) -> Query:
+    """For an affinity group that leaves a node: only the members not `along` say where to."""
+    theirs = (claims.c.project == claim.project, claims.c.group == claim.group)
+    others = (*theirs, claims.c.state.in_(HOLDING), claims.c.uuid.not_in(along))
+    moving = (moves.c.consumer_uuid == claims.c.uuid) & (moves.c.state == "moving")
+    bound_for = select(func.coalesce(moves.c.target_uuid, claims.c.root_uuid))
+    bound_for = bound_for.select_from(claims.outerjoin(moves, moving)).where(*others)
+    rules = [rule for rule in query.restrictions if rule.rule != "group"]
+    if nodes := frozenset(tx.connection.scalars(bound_for)):
+        rules.append(Restriction("group", f"away from the affinity group {claim.group}", nodes))
+    return replace(query, restrictions=tuple(rules))
 
 
 def _moving_member(tx: Reading, claim: Claim, group: GroupRequest) -> str | None:

@@ -20,6 +20,8 @@ SHARED_STORAGES = "shared_storages"
 """On a node: the ids of the shared storages that it reaches, whatever they hold."""
 OSTEMPLATES = "ostemplates"
 """On a node: the volume ids of the container templates that it can read."""
+ADDED = "added_by_sync"
+"""The traits, aggregates and classes that are the service's to remove, not an operator's."""
 
 
 def sync_owner(cluster: str) -> str:
@@ -48,6 +50,14 @@ def nodes_named(snapshot: Snapshot, names: Iterable[str]) -> frozenset[str]:
     """By Proxmox's name, `cluster/node` or UUID, in any case. A name may match in two clusters."""
     nodes = filter(is_node, snapshot.providers.values())
     return _named("node", names, nodes, lambda node: (node_name(node), node.name, node.uuid))
+
+
+def one_node(snapshot: Snapshot, name: str) -> Provider:
+    nodes = [snapshot.providers[uuid] for uuid in nodes_named(snapshot, [name.strip()])]
+    if len(nodes) > 1:
+        choices = " or ".join(sorted(f"{node.name} ({node.uuid})" for node in nodes))
+        raise Invalid(f"{name} could be {choices}. Give the node's UUID.")
+    return nodes[0]
 
 
 def storages_named(snapshot: Snapshot, name: str) -> frozenset[str]:

@@ -131,6 +131,7 @@ class ClusterSettings(Capacity):
     shutdown_grace: float = setting(Duration(1), 60.0)
     builds_per_storage: int = setting(Count(1), 4)
     builds_per_ostemplate: int = setting(Count(1), 4)
+    parallel_migrations: int = setting(Count(1), 2)
     job_timeout: float = setting(Duration(1), 3600.0)
 
     def __post_init__(self) -> None:

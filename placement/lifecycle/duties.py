@@ -9,10 +9,10 @@ from placement.config.settings import Settings
 from placement.connections import Connections
 from placement.leader import Duty
 from placement.ledger.books import Books
-from placement.lifecycle import admission, building, expiry, jobs, removal
+from placement.lifecycle import admission, building, expiry, jobs, migration, removal
 from placement.lifecycle.runner import Runner
 
-KINDS: tuple[jobs.Kind, ...] = (building.BUILD, removal.DESTROY)
+KINDS: tuple[jobs.Kind, ...] = (building.BUILD, removal.DESTROY, migration.MIGRATE)
 
 
 def duties(config: Config, connections: Connections) -> list[Duty]:

@@ -161,6 +161,11 @@ class Actions:
         listed = tasks.parse_task_list(self._read(f"{node_path(node)}/tasks", query))
         return tuple(task.upid for task in listed if task.running)
 
+    def ended_tasks(self, node: str, vmid: int, since: int) -> tuple[TaskStatus, ...]:
+        """Those that began at `since` or later, by Proxmox's clock. Newest first."""
+        query: Params = {"vmid": vmid, "since": since}
+        return tasks.parse_task_list(self._read(f"{node_path(node)}/tasks", query))
+
     def version(self) -> str:
         return parse_version(self._read("/version"))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from placement.scheduler.layout import Layout, Mask
 from placement.scheduler.model import Provider
-from placement.scheduler.names import DISABLED, POOL_PREFIX, SET_ASIDE
+from placement.scheduler.names import CORDONED, DISABLED, POOL_PREFIX, SET_ASIDE
 from placement.scheduler.query import Group, Query, Restriction
 from placement.scheduler.snapshot import Snapshot
 
@@ -130,7 +130,7 @@ def _counting_rules(
 def _disabled(layout: Layout, query: Query) -> Mask:
     disabled = layout.with_any_trait([] if query.skip_disabled == "none" else [DISABLED])
     if query.skip_disabled == "managed" and disabled.any():
-        disabled &= ~layout.owned_by([None])
+        disabled &= ~layout.owned_by([None]) | layout.with_any_trait([CORDONED])
     return disabled
 
 

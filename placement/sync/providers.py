@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from placement.claims import places
+from placement.claims import cordons, places
+from placement.claims.places import ADDED
 from placement.config.cluster import ClusterSettings
 from placement.ledger import custom_names, providers
 from placement.ledger.books import Books, Transaction
@@ -14,8 +15,6 @@ from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE, SHAR
 from placement.scheduler.snapshot import Snapshot
 from placement.sync.blueprints import Blueprint, Blueprints, closed
 
-ADDED = "added_by_sync"
-"""The label that lists the traits, aggregates and classes that are sync's to remove."""
 UNCOUNTED = "still being imported"
 BATCH = 20
 
@@ -102,7 +101,8 @@ def _merged(blueprint: Blueprint, before: Provider | None, owner: str) -> Provid
     labels = dict(blueprint.labels)
 
     traits = blueprint.traits | {t for t in added.get("traits", ()) if t.startswith(unknown)}
-    if reason := "cordoned" if CORDONED in before.traits else blueprint.disabled_because:
+    # The cordon comes last, so that lifting it can tell whether anything else is wrong.
+    if reason := blueprint.disabled_because or (CORDONED in before.traits and cordons.BECAUSE):
         traits.add(DISABLED)
         labels[DISABLED_BECAUSE] = reason
     their_traits = before.traits.difference(added.get("traits", ()))

@@ -1,5 +1,5 @@
 """Our own routes. They have no versions, and read input as people write it."""
 
-from placement.api.native import claims, events, guests, health, jobs, moves, nodes
+from placement.api.native import claims, drains, events, guests, health, jobs, moves, nodes
 
-__all__ = ["claims", "events", "guests", "health", "jobs", "moves", "nodes"]
+__all__ = ["claims", "drains", "events", "guests", "health", "jobs", "moves", "nodes"]

@@ -1,0 +1,47 @@
+"""Keeping new guests off a node. The trait CORDONED is the record, and sync honours it."""
+
+from dataclasses import replace
+
+from placement.claims import events
+from placement.claims.places import ADDED
+from placement.ledger import custom_names, providers
+from placement.ledger.books import Transaction
+from placement.ledger.vocabulary import Kind
+from placement.scheduler.model import Provider
+from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE
+
+BECAUSE = "cordoned"
+"""A node's DISABLED_BECAUSE while nothing else is wrong with it."""
+LIFTED = "uncordoned"
+
+
+def cordon(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider:
+    if node.traits >= {CORDONED, DISABLED}:
+        return node
+    custom_names.ensure(tx, Kind.TRAIT, [CORDONED])
+    if DISABLED not in node.traits:
+        node = _noting(node, {*_added(node), DISABLED}, {DISABLED_BECAUSE: BECAUSE})
+    events.record(tx, who, "cordoned", node.name, why or "It is to take no new guests.")
+    return providers.set_traits(tx, node, node.traits | {CORDONED, DISABLED})
+
+
+def lift(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider:
+    """A node that is disabled for another reason too, or by its operator, stays so."""
+    if CORDONED not in node.traits:
+        return node
+    lifted = {CORDONED}
+    if node.labels.get(DISABLED_BECAUSE) == BECAUSE:
+        lifted |= _added(node) & {DISABLED}
+        node = _noting(node, _added(node) - lifted, {})
+    events.record(tx, who, LIFTED, node.name, why or "Its cordon was lifted.")
+    return providers.set_traits(tx, node, node.traits - lifted)
+
+
+def _added(node: Provider) -> set[str]:
+    return set(node.labels.get(ADDED, {}).get("traits", ()))
+
+
+def _noting(node: Provider, added: set[str], because: dict[str, str]) -> Provider:
+    labels = {key: value for key, value in node.labels.items() if key != DISABLED_BECAUSE}
+    labels[ADDED] = {**labels.get(ADDED, {}), "traits": sorted(added)}
+    return replace(node, labels=labels | because)
