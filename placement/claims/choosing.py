@@ -27,7 +27,7 @@ class NoRoom(Conflict):
 
     def __init__(self, lead: str, snapshot: Snapshot, query: Query) -> None:
         explanation, self.can_ever_fit = explain(snapshot, query), could_ever_fit(snapshot, query)
-        self.query = query
+        self.snapshot, self.query = snapshot, query
         never = "" if self.can_ever_fit else " It would not fit even if every node were empty."
         super().__init__(
             f"{lead} {explanation.summary}.{never}",

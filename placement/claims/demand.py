@@ -68,9 +68,9 @@ def constrained(
     return groups.applied(tx, claim, request.group, query, preference)
 
 
-def open_nodes_only(query: Query) -> Query:
+def open_nodes_only(query: Query, *, set_aside_too: bool = False) -> Query:
     """For a claim that arrives on a node, as opposed to one that is there already."""
-    return replace(query, skip_disabled="all", skip_set_aside=True)
+    return replace(query, skip_disabled="all", skip_set_aside=not set_aside_too)
 
 
 def in_place(query: Query, claim: Claim) -> Query:

@@ -46,6 +46,8 @@ class Order:
     explain: bool = False
     restrictions: tuple[Restriction, ...] = ()
     """More limits on where a claim that has no place yet may go."""
+    enters_set_aside: bool = False
+    """The caller answers for what is promised on set-aside nodes."""
 
     def __post_init__(self) -> None:
         name = self.name
@@ -105,6 +107,7 @@ def unplaced(tx: Transaction, order: Order, before: Claim | None) -> Claim:
         state=State.HELD,
         marker=before.marker if before else MARKER_PREFIX + secrets.token_hex(16),
         group=request.group.name if request.group else None,
+        reservation=request.reservation,
         created_at=before.created_at if before and before.state == State.QUEUED else tx.now,
     )
 
@@ -118,7 +121,8 @@ def _create(tx: Transaction, settings: Settings, order: Order, before: Claim | N
     if request.cluster:
         choosing.check_open(tx, settings, look_up("cluster", request.cluster, settings.cluster)[0])
     query, preference = demand.constrained(tx, settings, claim, request, demand.sized(tx, request))
-    query = choosing.restricted(demand.open_nodes_only(query), *order.restrictions)
+    query = demand.open_nodes_only(query, set_aside_too=order.enters_set_aside)
+    query = choosing.restricted(query, *order.restrictions)
     choice = choosing.choose(tx, settings, query, preference)
     claim = claim.standing_on(tx.snapshot, choice.found.root_uuid(0), demand.parts_of(choice.found))
     claim = replace(claim, vmid=choice.vmid, deadline=_deadline(tx, settings, claim, request))
@@ -146,9 +150,10 @@ def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) ->
             f"The claim {before.name} has an address from {old.ip_pool}, which its guest may be "
             "using. To change its ip_pool, delete it and claim again."
         )
-    claim = replace(before, request=sent, group=request.group.name if request.group else None)
+    group = request.group.name if request.group else None
+    claim = replace(before, request=sent, group=group, reservation=request.reservation)
     if not before.held or (old.shape, old.constraints) != (request.shape, request.constraints):
-        claim = templates.with_source(tx, _refit(tx, settings, claim, old, request), request.source)
+        claim = templates.with_source(tx, _refit(tx, settings, claim, old, order), request.source)
         action = "changed" if before.held else _ARRIVALS[before.state]
         record.note(tx, claim, order.user, action, f"Holds its room on {claim.node}.")
     if claim.state == State.HELD and (not before.held or old.hold != request.hold):
@@ -158,13 +163,13 @@ def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) ->
 
 
 def _refit(
-    tx: Transaction, settings: Settings, claim: Claim, old: ClaimRequest, request: ClaimRequest
+    tx: Transaction, settings: Settings, claim: Claim, old: ClaimRequest, order: Order
 ) -> Claim:
     """Hold what is asked for now, where the claim already stands."""
     if moves.under_way(tx.connection, claim.uuid):
         raise CannotChange(f"The claim {claim.name} is moving. Confirm or revert the move first.")
     choosing.check_open(tx, settings, claim.cluster)
-    query, preference = _query_in_place(tx, settings, claim, old, request)
+    query, preference = _query_in_place(tx, settings, claim, old, order)
     consumer = consumers.get(tx.connection, claim.uuid)
     held = consumer.allocations if consumer else {}
     lifted = charges.without(tx.snapshot, held)
@@ -187,8 +192,9 @@ def _refit(
 
 
 def _query_in_place(
-    tx: Transaction, settings: Settings, claim: Claim, old: ClaimRequest, request: ClaimRequest
+    tx: Transaction, settings: Settings, claim: Claim, old: ClaimRequest, order: Order
 ) -> tuple[Query, Preference]:
+    request = order.request
     query, preference = demand.sized(tx, request), settings.scheduler.preference
     if claim.held and (old.storage, old.disks) == (request.storage, request.disks):
         query = replace(query, groups=tuple(replace(group, only=()) for group in query.groups))
@@ -196,7 +202,7 @@ def _query_in_place(
     if not claim.held or old.constraints != request.constraints:
         query, preference = demand.constrained(tx, settings, claim, request, query)
     if not claim.held:
-        query = demand.open_nodes_only(query)
+        query = demand.open_nodes_only(query, set_aside_too=order.enters_set_aside)
         if claim.cluster:
             choosing.check_guest_cap(tx, settings.cluster[claim.cluster])
         _check_address_is_still_ours(tx, claim)

@@ -88,6 +88,8 @@ class Claim:
     """Its guest could not be destroyed, so expiry and preemption pass it over until then."""
     yields_above: int | None = None
     """Its priority, if it is preemptible."""
+    reservation: str | None = None
+    """The one of its project that it draws on."""
 
     @cached_property
     def asked(self) -> ClaimRequest:

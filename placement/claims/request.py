@@ -124,6 +124,7 @@ class ClaimRequest:
     preempt: bool = setting(
         Flag(), False, about="If nothing fits, evict preemptible claims of a lower priority."
     )
+    reservation: str | None = setting(Text(), None, about="Draw on this one of the project's.")
     name: Any = setting(
         fields.Raw(), None, about="Ignored, except in a batch, where it names the claim."
     )
@@ -143,6 +144,8 @@ class ClaimRequest:
                 "An adopted guest is never queued or destroyed: leave out wait, preempt, "
                 "preemptible, max_age and expire_when_stopped."
             )
+        if self.adopt and self.reservation:
+            raise ValueError("An adopted guest stays where it is: leave out reservation.")
         if self.create:
             self.create.check(self.template, self.resources, has_address=bool(self.ip_pool))
         if self.numa and not self.resources.keys() & CELL_CLASSES.keys():
@@ -161,6 +164,11 @@ class ClaimRequest:
     @property
     def consents_to_end(self) -> bool:
         return bool(self.max_age or self.expire_when_stopped or self.preemptible)
+
+    @property
+    def skips_queue(self) -> bool:
+        """The room that it is after is not what earlier claims wait for."""
+        return bool(self.preempt or self.reservation)
 
     @property
     def shape(self) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from placement.claims import holding, places, record
+from placement.claims import places, record
 from placement.claims.choosing import NoRoom
 from placement.claims.clusters import ClusterStale
 from placement.claims.holding import CannotChange, Order, Outcome
@@ -13,6 +13,8 @@ from placement.errors import Forbidden, Refusal, Unavailable
 from placement.ledger.books import Books, Transaction
 from placement.lifecycle import building, preemption, waiters
 from placement.lifecycle.preemption import SCARCITY
+from placement.lifecycle.reservations import drawing
+from placement.lifecycle.reservations.drawing import NotStarted
 from placement.lifecycle.waiters import WAITERS
 from placement.scheduler.query import Preference, Restriction
 from placement.scheduler.search import search
@@ -74,7 +76,7 @@ def serve_queue(books: Books, settings: Settings) -> None:
         if waiter.promise:
             is_due = waiters.is_ready(waiter, now)
         else:
-            is_shut_out = awaited and nodes <= awaited and not claim.asked.preempt
+            is_shut_out = awaited and nodes <= awaited and not claim.asked.skips_queue
             is_due = waiter.until <= now or not (is_shut_out or needs in refused)
         if is_due:
             try:
@@ -96,9 +98,8 @@ def _needs(claim: Claim) -> str:
     """Claims that are alike in this are refused alike."""
     asked = claim.asked
     rank = asked.priority if asked.preempt else None
-    return repr(
-        (claim.project, asked.shape, asked.constraints, asked.ip_pool, rank, not asked.create)
-    )
+    rights = (rank, asked.reservation, asked.preemptible, not asked.create)
+    return repr((claim.project, asked.shape, asked.constraints, asked.ip_pool, rights))
 
 
 def _serve(tx: Transaction, settings: Settings, uuid: str, awaited: frozenset[str]) -> None:
@@ -110,7 +111,7 @@ def _serve(tx: Transaction, settings: Settings, uuid: str, awaited: frozenset[st
         waiters.hand_over_if_ready(tx, settings, waiter, claim)
         return
     order = waiter.order(claim)
-    if awaited and not order.request.preempt:
+    if awaited and not order.request.skips_queue:
         reason = "awaited by earlier claims in the queue"
         order = replace(order, restrictions=(Restriction("queue", reason, awaited, False, True),))
     try:
@@ -131,12 +132,12 @@ def _serve(tx: Transaction, settings: Settings, uuid: str, awaited: frozenset[st
 def _arrive(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:
     request = order.request
     try:
-        if not (request.wait and not request.preempt and waiters.in_order(tx.connection, 1)):
+        if not (request.wait and not request.skips_queue and waiters.in_order(tx.connection, 1)):
             return _grant_or_evict(tx, settings, order, before)
         with tx.attempt(keep=False):  # So that one that can never fit fails at once.
             _grant(tx, settings, order, before)
         why = BEHIND
-    except (*SCARCITY, ClusterStale) as refusal:
+    except (*SCARCITY, ClusterStale, NotStarted) as refusal:
         can_pass = _can_pass(settings, order, refusal)
         if not (request.wait and can_pass):
             if can_pass and isinstance(refusal, SCARCITY):
@@ -161,7 +162,7 @@ def _grant_or_evict(
 
 
 def _grant(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:
-    outcome = holding.put(tx, settings, order, before)
+    outcome = drawing.put(tx, settings, order, before)
     if order.request.create is None:
         return outcome
     return replace(outcome, claim=building.begin_if_due(tx, settings, outcome.claim, order))
@@ -174,7 +175,7 @@ def _can_pass(settings: Settings, order: Order, refusal: Refusal) -> bool:
         return False
     if isinstance(refusal, NoRoom):
         return refusal.can_ever_fit
-    return isinstance(refusal, (*SCARCITY, ClusterStale))
+    return isinstance(refusal, (*SCARCITY, ClusterStale, NotStarted))
 
 
 def _usable_nodes(tx: Transaction, refusal: Refusal) -> frozenset[str]:

@@ -10,6 +10,8 @@ from placement.connections import Connections
 from placement.leader import Duty
 from placement.ledger.books import Books
 from placement.lifecycle import admission, building, expiry, jobs, migration, removal
+from placement.lifecycle.reservations import keeping
+from placement.lifecycle.reservations import record as reservations
 from placement.lifecycle.runner import Runner
 
 KINDS: tuple[jobs.Kind, ...] = (building.BUILD, removal.DESTROY, migration.MIGRATE)
@@ -20,6 +22,7 @@ def duties(config: Config, connections: Connections) -> list[Duty]:
         Duty("jobs", 0.5, Runner(KINDS, config, connections).round),
         Duty("queue", 0.5, lambda term: admission.serve_queue(term.books, config.settings)),
         Duty("expiry", 2.0, lambda term: expiry.sweep(term.books, config.settings)),
+        Duty("reservations", 2.0, lambda term: keeping.keep(term.books, config.settings)),
         Duty("pruning", 3600.0, lambda term: _prune(term.books, config.settings)),
     ]
 
@@ -28,5 +31,6 @@ def _prune(books: Books, settings: Settings) -> None:
     with books.write() as tx:
         events.prune(tx, settings.event_retention)
         jobs.prune(tx, settings.event_retention)
+        reservations.prune(tx, settings.event_retention)
         old = CLAIMS.c.created_at < tx.now - settings.event_retention
         tx.connection.execute(delete(CLAIMS.table).where(CLAIMS.c.state == State.FAILED, old))

@@ -16,6 +16,7 @@ from placement.errors import Conflict, Refusal
 from placement.ledger import consumers
 from placement.ledger.books import Reading, Transaction
 from placement.lifecycle import consent, expiry, pausing, removal, victims, waiters
+from placement.lifecycle.reservations import drawing
 from placement.lifecycle.victims import Victim
 
 SCARCITY = (NoRoom, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
@@ -172,12 +173,12 @@ class _Trial:
 
     def _place(self, settings: Settings) -> Claim:
         with self.tx.attempt():
-            return holding.put(self.tx, settings, self.order, self.before).claim
+            return drawing.put(self.tx, settings, self.order, self.before).claim
 
     def _cure(self, refusal: Conflict, left: list[Victim]) -> list[Victim]:
         if isinstance(refusal, NoRoom):
             preference = overridden(self.settings.scheduler.preference, vars(self.order.request))
-            return victims.choose(self.tx.snapshot, refusal.query, preference, left)
+            return victims.choose(refusal.snapshot, refusal.query, preference, left)
         helpful = [each for each in left if self._helps(refusal, self.able[each.uuid][0])]
         return sorted(helpful, key=lambda each: each.worth)[:1]
 

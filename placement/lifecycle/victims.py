@@ -64,12 +64,12 @@ def choose(
     best: list[Victim] = []
     for shortfall in map(dict, filter(None, shortfalls)):
         useful = {v.uuid: v for key in shortfall for v in by_provider[key[0]] if v.frees(*key)}
-        chosen = _cheapest(shortfall, sorted(useful.values(), key=lambda each: each.worth), best)
+        chosen = cheapest(shortfall, sorted(useful.values(), key=lambda each: each.worth), best)
         best = min(best or chosen, chosen, key=_cost)
     return best
 
 
-def _cheapest(shortfall: Shortfall, by_worth: list[Victim], rival: list[Victim]) -> list[Victim]:
+def cheapest(shortfall: Shortfall, by_worth: list[Victim], rival: list[Victim]) -> list[Victim]:
     # No more worthy a tier is touched than has to be.
     pool: list[Victim] = []
     for victim in by_worth:

@@ -18,6 +18,7 @@ from placement.errors import Refusal
 from placement.ledger import allocations, consumers
 from placement.ledger.books import Transaction
 from placement.lifecycle import building, jobs
+from placement.lifecycle.reservations import drawing
 
 PROMISED = ("cluster", "root_uuid", "node", "vmid", "ip", "parts", "details")
 
@@ -121,7 +122,7 @@ def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, clai
     try:
         with suppress(ClusterStale), tx.attempt():
             allocations.write(tx, [claim.write({})])
-            placed = holding.put(tx, settings, order, replace(claim, **(waiter.promise or {})))
+            placed = drawing.put(tx, settings, order, replace(claim, **(waiter.promise or {})))
             building.begin_if_due(tx, settings, placed.claim, order)
             WAITERS.remove(tx.connection, waiter)
     except Refusal as refusal:  # Such as for a node that went down meanwhile.

@@ -1,0 +1,107 @@
+"""Who is on the set-aside nodes now, and for how long they count."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from placement.claims import charges, places
+from placement.claims.guests import GUESTS, Guest
+from placement.claims.record import CLAIMS, Claim, State
+from placement.config.settings import Settings
+from placement.ledger import consumers
+from placement.ledger.books import Reading
+from placement.lifecycle import consent
+from placement.lifecycle.reservations import record
+from placement.lifecycle.reservations.arithmetic import Hold, Key, Timetable
+from placement.lifecycle.reservations.record import Reservation
+from placement.scheduler.model import Allocations
+from placement.scheduler.names import SET_ASIDE
+from placement.scheduler.snapshot import Snapshot
+
+TIME_TO_DESTROY = 120.0
+"""Seconds allowed for an eviction, beside the cluster's `shutdown_grace`."""
+
+
+def set_aside(snapshot: Snapshot) -> frozenset[str]:
+    layout = snapshot.layout
+    return frozenset(layout.uuid_objects[layout.with_any_trait([SET_ASIDE]) & layout.nodes])
+
+
+def under(snapshot: Snapshot, nodes: Collection[str]) -> frozenset[str]:
+    return places.select(snapshot, lambda provider: provider.root_uuid in nodes)
+
+
+def keyed(allocations: Allocations) -> Counter[Key]:
+    return Counter({(uuid, name): n for uuid, name, n in charges.entries(allocations)})
+
+
+def nested(amounts: Iterable[tuple[Key, int]]) -> Allocations:
+    return charges.total({uuid: {name: amount}} for (uuid, name), amount in amounts)
+
+
+class Occupancy:
+    """All amounts are those on set-aside nodes. Whatever is not listed here stays for ever."""
+
+    def __init__(self, tx: Reading, settings: Settings) -> None:
+        self._tx, self._settings = tx, settings
+        self.nodes = set_aside(tx.snapshot)
+        self.open = {each.key: each for each in record.still_open(tx)}
+        inside = under(tx.snapshot, self.nodes)
+        providers = [tx.snapshot.providers[uuid] for uuid in inside]
+        self.free = {(p.uuid, name): p.free(name) for p in providers for name in p.inventories}
+        self.drawn: dict[tuple[str, str], Counter[Key]] = defaultdict(Counter)
+        """By open reservation, what its claims have claimed."""
+        self._taken: dict[tuple[str, str], Counter[Key]] = defaultdict(Counter)
+        """The same, with what their guests take beyond that."""
+        self.leaving: Counter[Key] = Counter()
+        """What is held by other claims that are being destroyed."""
+        self.yielding: dict[str, Counter[Key]] = {}
+        """By claim, what would be freed by evicting it."""
+        held = consumers.on_providers(tx.connection, inside)
+        there = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(held))
+        guests = {guest.consumer_uuid: guest for guest in there}
+        for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(held)):
+            amounts = keyed({u: r for u, r in held[claim.uuid].allocations.items() if u in inside})
+            self._count(claim, guests.get(claim.uuid), amounts)
+
+    def hold(self, reservation: Reservation) -> Hold:
+        drawn, taken = self.drawn[reservation.key], self._taken[reservation.key]
+        amounts = (keyed(reservation.promised) - drawn) + taken
+        return Hold(reservation.start, reservation.end, amounts)
+
+    def timetable(self, *, but: Reservation | None = None, evicting: bool = True) -> Timetable:
+        """With `evicting`, the room includes that of all who are going or can be made to."""
+        room = Counter(self.free)
+        gone = [self.leaving, *self.yielding.values()] if evicting else []
+        for amounts in (*self._taken.values(), *gone):
+            room.update(amounts)
+        others = (each for key, each in self.open.items() if not (but and key == but.key))
+        return Timetable(room, [self.hold(each) for each in others])
+
+    def notice(self, node: str) -> float:
+        """How long before a start the node's backfill has to be evicted."""
+        name = self._tx.snapshot.providers[node].labels.get(places.CLUSTER, "")
+        cluster = self._settings.cluster.get(name)
+        return TIME_TO_DESTROY + (cluster.shutdown_grace if cluster else 0)
+
+    def _count(self, claim: Claim, guest: Guest | None, amounts: Counter[Key]) -> None:
+        if (key := (claim.project, claim.reservation or "")) in self.open:
+            self._taken[key] += amounts
+            # A queued claim has no parts yet, but holds room while its victims go.
+            self.drawn[key] += amounts & keyed(claim.reserved) if claim.parts else amounts
+        elif claim.state == State.DESTROYING:
+            self.leaving += amounts
+        elif self._yields(claim, guest):
+            self.yielding[claim.uuid] = amounts
+
+    def _yields(self, claim: Claim, guest: Guest | None) -> bool:
+        willing = (
+            claim.asked.consents_to_end if claim.reservation else claim.yields_above is not None
+        )
+        cluster = self._settings.cluster.get(claim.cluster or "")
+        return (
+            willing
+            and consent.allows(cluster, consent.ALLOW_DESTROY)
+            and not consent.is_adopted(claim)
+            and (claim.spared_until or 0) <= self._tx.now
+            and not (guest and (guest.template or guest.details.get("protected")))
+        )

@@ -1,0 +1,147 @@
+"""A reservation, as it is stored and as it is shown."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, delete, exists
+
+from placement.claims import charges, events, places
+from placement.claims.record import CLAIMS, Claim, State
+from placement.config.section import schema_of
+from placement.db.records import Records
+from placement.db.tables.reservations import reservations
+from placement.errors import NotFound
+from placement.ledger.books import Reading, Transaction
+from placement.lifecycle.reservations.request import BookingRequest
+from placement.scheduler.model import Allocations, Resources
+from placement.scheduler.snapshot import Snapshot
+
+
+class Phase(StrEnum):
+    PENDING = "pending"
+    ACTIVE = "active"
+    ENDED = "ended"
+    CANCELLED = "cancelled"
+
+
+OPEN = (Phase.PENDING, Phase.ACTIVE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reservation:
+    project: str
+    name: str
+    request: Mapping[str, Any]
+    """As the client sent it."""
+    resources: Resources
+    count: int
+    start: float
+    end: float
+    places: Mapping[str, int]
+    """By node UUID, for how many guests."""
+    promised: Allocations
+    announced: str = Phase.PENDING
+    """The last phase that an event told of. The clock decides, so a dead leader delays nothing."""
+    message: str | None = None
+    """Why the promise cannot be kept as things stand."""
+    reported: Sequence[str] = ()
+    """The overstayers that an event has told of."""
+
+    @property
+    def asked(self) -> BookingRequest:
+        request: BookingRequest = schema_of(BookingRequest)().load(self.request)
+        return request
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.project, self.name
+
+    def phase(self, now: float) -> Phase:
+        if self.announced not in OPEN:
+            return Phase(self.announced)
+        return (
+            Phase.PENDING if now < self.start else Phase.ACTIVE if now < self.end else Phase.ENDED
+        )
+
+
+RESERVATIONS = Records(reservations, Reservation)
+
+HAS_CLAIMS: ColumnElement[bool] = exists().where(
+    CLAIMS.c.project == reservations.c.project, CLAIMS.c.reservation == reservations.c.name
+)
+
+
+def require(connection: Connection, project: str, name: str) -> Reservation:
+    reservation = RESERVATIONS.one(connection, project=project, name=name)
+    if reservation is None:
+        raise NotFound(f"The project {project} has no reservation {name[:255]}.")
+    return reservation
+
+
+def still_open(tx: Reading) -> list[Reservation]:
+    return RESERVATIONS.where(
+        tx.connection, reservations.c.end > tx.now, reservations.c.announced.in_(OPEN)
+    )
+
+
+def holders(connection: Connection, reservation: Reservation) -> list[Claim]:
+    """Its claims that hold room."""
+    claims = CLAIMS.all(connection, project=reservation.project, reservation=reservation.name)
+    return [claim for claim in claims if claim.held]
+
+
+def save(tx: Transaction, reservation: Reservation, who: str, action: str, why: str) -> Reservation:
+    RESERVATIONS.save(tx.connection, reservation)
+    events.record(tx, who, f"reservation_{action}", reservation.name, why, reservation.project)
+    return reservation
+
+
+def prune(tx: Transaction, retention: float) -> None:
+    old = reservations.c.end < tx.now - retention
+    tx.connection.execute(delete(reservations).where(old, ~HAS_CLAIMS))
+
+
+def node_label(snapshot: Snapshot, uuid: str) -> str:
+    node = snapshot.providers.get(uuid)
+    return places.node_name(node) if node else uuid
+
+
+def timeline(tx: Reading, **equal: str) -> list[dict[str, Any]]:
+    """Reservations as replies show them, by start. Times are seconds since the epoch."""
+    claims: dict[tuple[str, str | None], list[Claim]] = {}
+    for claim in CLAIMS.where(tx.connection, CLAIMS.c.reservation.is_not(None)):
+        if claim.held:
+            claims.setdefault((claim.project, claim.reservation), []).append(claim)
+    found = sorted(RESERVATIONS.all(tx.connection, **equal), key=lambda r: (r.start, r.key))
+    return [_shown(tx, each, claims.get(each.key, [])) for each in found]
+
+
+def shown(tx: Reading, reservation: Reservation) -> dict[str, Any]:
+    return _shown(tx, reservation, holders(tx.connection, reservation))
+
+
+def _shown(tx: Reading, reservation: Reservation, claims: Sequence[Claim]) -> dict[str, Any]:
+    phase, known = reservation.phase(tx.now), tx.snapshot.providers
+    drawn: Counter[str] = Counter()
+    for _, name, amount in charges.entries(charges.total(claim.reserved for claim in claims)):
+        drawn[name] += amount
+    nodes = [
+        {
+            "node": node_label(tx.snapshot, uuid),
+            "cluster": known[uuid].labels.get(places.CLUSTER) if uuid in known else None,
+            "provider_uuid": uuid,
+            "count": count,
+        }
+        for uuid, count in reservation.places.items()
+    ]
+    staying = (claim.name for claim in claims if claim.state != State.DESTROYING)
+    same = ("name", "project", "resources", "count", "start", "end", "message")
+    return {key: getattr(reservation, key) for key in same} | {
+        "state": phase,
+        "nodes": nodes,
+        "drawn": {"claims": len(claims), "resources": dict(drawn)},
+        "overstayers": [] if phase in OPEN else sorted(staying),
+    }
