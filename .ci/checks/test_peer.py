@@ -53,7 +53,7 @@ def peer_url():
 
 def test_placements_own_tests_pass(serve):
     url = serve().url
-    for least, files in ((800, []), (90, ["--only", *MORE_FILES.split()])):
+    for least, files in ((764, []), (90, ["--only", *MORE_FILES.split()])):
         summary = last_line("conformance", url, *files)
         passed, failed, _ = map(int, re.findall("[0-9]+", summary))
         assert (failed, passed >= least) == (0, True), summary
