@@ -10,15 +10,16 @@ from tests.support.lab import cluster_settings, with_nodes
 from tests.support.server import wait_until
 
 
-def crash_at(yard, nth, *, after):
+def crash_at(yard, nth, *, after, reads=False):
     """Run jobs until their nth write or task poll, from which on the leader can commit nothing.
 
-    Unless `after`, the call never reaches Proxmox. Gives whether there was such a call.
+    With `reads`, every call counts. Unless `after`, the call never reaches Proxmox. Gives whether
+    there was such a call.
     """
     seen = []
 
     def die(exchange):
-        if exchange.method != "GET" or "/tasks/" in exchange.path:
+        if reads or exchange.method != "GET" or "/tasks/" in exchange.path:
             seen.append(exchange)
             if len(seen) == nth:
                 Term.win(yard.site.books, by_force=True)
