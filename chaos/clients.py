@@ -24,18 +24,16 @@ class Client:
         self.live: list[Subject] = []
         self._in_flight: list[Subject] = []
         """Their last write was not answered, and may yet commit."""
-        self._gone: list[Subject] = []
 
     def work(self, stop: threading.Event, pause: float) -> None:
         while not stop.wait(self._rng.uniform(0, 2 * pause)):
             if not self._step():
                 stop.wait(PAUSE_AFTER_DOUBT)
 
-    def verify(self, *, deleted_too: bool) -> bool:
+    def verify(self) -> bool:
         """Read its subjects back. For after a write that began once all clients had stopped."""
         self._land()
-        subjects = [*self.live, *(self._gone if deleted_too else ())]
-        return all(self._read(subject) for subject in subjects)
+        return all(self._read(subject) for subject in list(self.live))
 
     def _step(self) -> bool:
         """False if the service did not answer."""
@@ -70,7 +68,7 @@ class Client:
                 self._compare(subject, subject.state_in(answer.json))
         else:
             self._journal.count(write.operation, Outcome.REFUSED)
-        self._bury_if_gone(subject)
+        self._forget_if_gone(subject)
         self._land()
         return True
 
@@ -85,7 +83,7 @@ class Client:
             return False
         self._journal.count("read", Outcome.READ)
         self._compare(subject, subject.state_in(answer.json) if answer.status == 200 else None)
-        self._bury_if_gone(subject)
+        self._forget_if_gone(subject)
         return True
 
     def _compare(self, subject: Subject, seen: State) -> None:
@@ -96,10 +94,9 @@ class Client:
         if isinstance(subject, Claim) and seen:
             self._journal.hold(subject.name, [seen["vmid"], seen["ip"]])
 
-    def _bury_if_gone(self, subject: Subject) -> None:
+    def _forget_if_gone(self, subject: Subject) -> None:
         if subject.possible == [None] and subject in self.live:
             self.live.remove(subject)
-            self._gone.append(subject)
 
     def _api(self) -> Api:
         return self._rng.choice(self._apis)

@@ -58,13 +58,13 @@ def restart_postgresql(rig: Rig, rng: Random) -> None:
 
 def freeze_leader(rig: Rig, rng: Random) -> None:
     """In the middle of a sync round, so that it wakes with something to write."""
-    sleeper = wait_for("a leader", rig.leader)
-    farewell = f"[{sleeper.pid} -] Another process has taken the lead."
-    farewells, objections = rig.log().count(farewell), rig.objections()
     with ExitStack() as asleep:
         # We take the write lock, since on SQLite a leader frozen with it cannot be replaced.
         with _hooked(rig.sim.hang("GET", "/cluster/resources", after=True)), rig.books.write():
+            sleeper = wait_for("a leader", rig.leader)
             asleep.enter_context(frozen(sleeper))
+        farewell = f"[{sleeper.pid} -] Another process has taken the lead."
+        farewells, objections = rig.log().count(farewell), rig.objections()
         wait_for("a new leader", lambda: rig.leader() not in (None, sleeper))
         rig.wait_until_well()
     wait_for(

@@ -4,6 +4,7 @@ import http.client
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import psutil
@@ -13,25 +14,25 @@ from chaos.journal import Broken
 from chaos.rig import GUESTS, Instance, Rig, frozen, wait_for
 from chaos.subjects import DEVICE_CLASS, Claim, Json
 from placement.claims import guests
+from placement.claims.record import CLAIMS
 from placement.ledger import consumers
 from placement.ledger.books import Books
 from placement.scheduler.model import Provider
 from placement.upkeep import audit
-from tests.support.api import Answer, Api
+from tests.support.api import Answer, Api, at_once
 
 NO_CLAIM = "/claims/never-made"
 CANDIDATES = [f"/allocation_candidates?resources={name}:1" for name in ("VCPU", DEVICE_CLASS)]
 _CRASH = re.compile(r".* (?:failed, and will try again|Exception in thread).*")
 
 
-def inspect(rig: Rig, clients: Sequence[Client], *, deleted_too: bool = False) -> None:
+def inspect(rig: Rig, clients: Sequence[Client]) -> None:
     write_once(rig)
-    # First, since reading the subjects back would help the workers to catch up.
     for server in rig.servers:
         for worker in server.workers():
             wait_for("providers at rest", partial(_compare_snapshot, rig, server, worker))
-    for client in clients:
-        wait_for("answers to reads", partial(client.verify, deleted_too=deleted_too))
+    at_once(lambda client: wait_for("answers to reads", client.verify), clients)
+    _find_strays(rig, clients)
     _compare_charges(rig, clients)
     audit_books(rig)
     for kind, detail in rig.objections():
@@ -63,6 +64,17 @@ def _unprejudiced(rig: Rig) -> Books:
     return Books(rig.books.database)
 
 
+def _find_strays(rig: Rig, clients: Sequence[Client]) -> None:
+    """What no client has was deleted, or refused."""
+    with _unprejudiced(rig).read() as reading:
+        owned = [*consumers.everyone(reading.connection).values()]
+        owned += reading.snapshot.providers.values()
+        stored = {each.uuid for each in owned if not each.owner}
+        stored |= {claim.name for claim in CLAIMS.all(reading.connection)}
+    strays = stored - {subject.name for client in clients for subject in client.live}
+    rig.journal.report(Broken.LOST, *(f"{name} should not exist, but does." for name in strays))
+
+
 def _compare_charges(rig: Rig, clients: Sequence[Client]) -> None:
     """A claim must hold in the ledger what it shows, on both nodes while it moves."""
     with rig.books.database.read() as connection:
@@ -83,6 +95,9 @@ def _compare_charges(rig: Rig, clients: Sequence[Client]) -> None:
 
 def _compare_snapshot(rig: Rig, server: Instance, worker: psutil.Process) -> bool:
     """False if sync changed a provider meanwhile, so that nothing can be said."""
+    with rig.books.write() as tx:  # So that even a worker that has just written is behind.
+        node = next(each for each in tx.snapshot.providers.values() if each.owner)
+        tx.put(replace(node, generation=node.generation + 1))
     before = _unprejudiced(rig).current()
     with _connected_to(server, worker) as api:
         differences = list(_differences(api, before.snapshot.providers))

@@ -54,4 +54,3 @@ def _strike(rig: Rig, plan: Plan, faults: Sequence[str], say: Callable[[str], ob
                 rig.wait_for_writes(plan.writes - plan.writes // 2)
             inspect(rig, clients)
             journal.survived[name] += journal.violation_count() == violations
-    inspect(rig, clients, deleted_too=True)

@@ -25,8 +25,11 @@ def test_a_broken_capacity_check_is_caught(tmp_path):
     assert set(run("sqlite", plan, tmp_path).violations) == {Broken.OVERFILLED}
 
 
-def test_dropped_commits_stale_snapshots_and_an_unfenced_leader_are_caught(tmp_path):
-    defects = ["commits", "snapshot", "fence"]
-    plan = Plan(rounds=1, writes=100, pause=0.3, faults=["freeze-leader"], defects=defects)
-    found = set(run("sqlite", plan, tmp_path).violations)
-    assert found >= {Broken.LOST, Broken.SNAPSHOT, Broken.DEPOSED}
+def test_dropped_commits_and_stale_snapshots_are_caught(tmp_path):
+    plan = Plan(rounds=1, writes=60, faults=["kill-worker"], defects=["commits", "snapshot"])
+    assert set(run("sqlite", plan, tmp_path).violations) >= {Broken.LOST, Broken.SNAPSHOT}
+
+
+def test_a_woken_leader_that_writes_is_caught(tmp_path):
+    plan = Plan(rounds=1, writes=2, clients=2, faults=["freeze-leader"], defects=["fence"])
+    assert set(run("sqlite", plan, tmp_path).violations) == {Broken.DEPOSED}
