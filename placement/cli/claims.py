@@ -8,7 +8,7 @@ import click
 from placement.cli import values
 from placement.cli.exits import Exit, Failure
 from placement.cli.output import Report, Table, facts, progress
-from placement.cli.remote import dry_run_option, project_option, remote
+from placement.cli.remote import dry_run_option, project_option, remote, with_pool_names
 from placement.cli.request import claim_options, request_from
 
 if TYPE_CHECKING:
@@ -48,7 +48,8 @@ def claim(client: "Client", name: str, detach: bool, timeout: float | None, **gi
     if made.status.state in ("failed", "lapsed"):
         why = made.status.message or f"The claim {name} is {made.status.state}."
         raise Failure(why, Exit.NO_ROOM_NOW if why.startswith(_WAITED_IN_VAIN) else Exit.FAILED)
-    return claim_report(made)
+    explanation = made.status.explanation
+    return claim_report(made, explanation and with_pool_names(client, explanation.summary))
 
 
 @click.command()
@@ -147,7 +148,7 @@ def release(
     return gone
 
 
-def claim_report(claim: "Claim") -> Report:
+def claim_report(claim: "Claim", why: str | None = None) -> Report:
     place, status = claim.placement, claim.status
     move = status.move
     table = facts(
@@ -167,11 +168,10 @@ def claim_report(claim: "Claim") -> Report:
         kept_until=status.kept_until,
         move=move and f"{move.source} to {move.target}: {move.state}. {move.message or ''}",
         evicts=[f"{each.project}/{each.name}" for each in status.victims] or None,
-        why=status.explanation and status.explanation.summary,
+        why=why,
         message=status.message,
     )
-    ending = ["This was a dry run: nothing has changed."] if status.dry_run else []
-    return Report("claim", claim.raw, [table, *ending], _flat(claim))
+    return Report("claim", claim.raw, [table], _flat(claim), status.dry_run)
 
 
 def _flat(claim: "Claim") -> dict[str, Any]:

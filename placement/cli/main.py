@@ -6,13 +6,36 @@ from typing import Any
 
 import click
 
-from placement.cli import claims, db, demo, serve, sync, tokens
+from placement.cli import (
+    claims,
+    db,
+    demo,
+    doctor,
+    history,
+    init,
+    moves,
+    nodes,
+    reservations,
+    serve,
+    sync,
+    tokens,
+)
 from placement.cli.exits import explained
 
 SECTIONS: dict[str, list[click.Command]] = {
-    "Set up and run": [serve.serve, demo.demo],
-    "Place guests": [claims.claim, claims.claims, claims.show, claims.extend, claims.release],
-    "Look after the service": [tokens.token, sync.sync, db.db],
+    "Set up": [init.init, doctor.doctor, serve.serve, demo.demo],
+    "Look around": [nodes.nodes, nodes.guests, nodes.candidates, history.events],
+    "Place guests": [
+        claims.claim,
+        claims.claims,
+        claims.show,
+        claims.extend,
+        claims.release,
+        moves.move,
+        reservations.reservations,
+    ],
+    "Look after nodes": [moves.cordon, moves.uncordon, moves.drain],
+    "Look after the service": [tokens.token, history.jobs, sync.sync, db.db],
 }
 
 

@@ -42,6 +42,7 @@ class Report:
     for_people: Sequence[Table | str]
     variables: Any = None
     """For `--format env`, where that is not `data`."""
+    dry_run: bool = False
     failure: Failure | None = None
     """Ends the command, once the rest is printed."""
 
@@ -68,6 +69,8 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
         else:
             for part in report.for_people:
                 click.echo(printable(part) if isinstance(part, str) else _drawn(part))
+            if report.dry_run:
+                click.echo("This was a dry run: nothing has changed.")
         if report.failure:
             raise report.failure
 

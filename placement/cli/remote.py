@@ -1,6 +1,7 @@
 """What the commands that talk to the service share: its address, a token, and its refusals."""
 
 import os
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -11,12 +12,13 @@ from click.core import ParameterSource
 
 from placement.cli.exits import Exit, Failure
 from placement.cli.output import Report, reporting
+from placement.cli.request import trait
 from placement.cli.values import options, read_text
 from placement.files import default_state_folder
 from placement.hosts import is_loopback
 
 if TYPE_CHECKING:
-    from placement.client import PlacementError
+    from placement.client import Client, PlacementError
 
 DEFAULT_URL = "http://127.0.0.1:8778"
 
@@ -60,10 +62,16 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
     ) -> Report:
         from placement.client import Client, PlacementError
 
+        if _is_here(url):
+            os.environ["no_proxy"] = "*"  # A proxy would see the token, and reach its own loopback.
         token = _token(url, token, token_file)
         try:
             with Client(url, token, project=project, ca_file=ca_file) as client:
-                return command(client, **rest)
+                try:
+                    return command(client, **rest)
+                except PlacementError as error:
+                    error.detail = with_pool_names(client, error.detail)
+                    raise
         except PlacementError as error:
             raise _failure(error, has_token=bool(token)) from None
 
@@ -74,6 +82,15 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
     return reported
 
 
+def with_pool_names(client: "Client", sentence: str) -> str:
+    """The service speaks of a pool by its trait."""
+    if "CUSTOM_POOL_" not in sentence:
+        return sentence
+    names = {trait("POOL", pool.name): pool.name for pool in client.nodes().pools}
+    sentence = sentence.replace("trait CUSTOM_POOL_", "pool CUSTOM_POOL_")
+    return re.sub(r"CUSTOM_POOL_(\w+)", lambda m: names.get(m[0], m[1].lower()), sentence)
+
+
 def _token(url: str, token: str | None, token_file: str | None) -> str | None:
     if token_file:
         if click.get_current_context().get_parameter_source("token") is ParameterSource.COMMANDLINE:
@@ -81,13 +98,16 @@ def _token(url: str, token: str | None, token_file: str | None) -> str | None:
         return read_text(token_file, "token")
     if token := token or os.environ.get("PLACEMENT_ADMIN_TOKEN"):
         return token
-    try:
-        is_here = is_loopback(urlsplit(url.strip()).hostname or "")
-    except ValueError:
-        return None
     first = default_state_folder() / "admin.token"
     # This machine's admin token is not for other machines to see.
-    return read_text(str(first), "token") if is_here and os.access(first, os.R_OK) else None
+    return read_text(str(first), "token") if _is_here(url) and os.access(first, os.R_OK) else None
+
+
+def _is_here(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url.strip()).hostname or "")
+    except ValueError:
+        return False
 
 
 def _failure(error: "PlacementError", *, has_token: bool) -> Failure:
@@ -96,6 +116,9 @@ def _failure(error: "PlacementError", *, has_token: bool) -> Failure:
     match error:
         case client.NotEnoughResources(can_ever_fit=False):
             return Failure(error.detail, Exit.NEVER_FITS)
+        case client.Conflict(code="placement.reservation_does_not_fit"):
+            is_hopeless = "next_start" in error.raw and error.raw["next_start"] is None
+            return Failure(error.detail, Exit.NEVER_FITS if is_hopeless else Exit.NO_ROOM_NOW)
         case client.Unauthorized() if not has_token:
             advice = "Set PLACEMENT_TOKEN, or give --token-file."
             return Failure(f"The service needs a token. {advice}", Exit.NOT_ALLOWED)

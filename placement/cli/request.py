@@ -54,6 +54,7 @@ claim_options = options(
         help=f"{', '.join(_POLICIES)}.",
     ),
     option("--ip-pool", metavar="NAME", help="Also hold an address from this pool."),
+    option("--reservation", metavar="NAME", help="Draw on this reservation."),
     choice_options,
     option("--template", metavar="NAME", help="A template's name or VMID, or an ostemplate."),
     option(

@@ -1,12 +1,25 @@
 """`token`. It works on the database, so that a lost admin token can be replaced."""
 
+import re
+from contextlib import closing
 from pathlib import Path
 
 import click
 
 from placement.cli.local import config_option, database_option, open_service
-from placement.logs import printable
+from placement.cli.output import Report, Table, reporting
+from placement.cli.values import Value
 from placement.units import format_time
+
+
+def _name(text: str) -> str:
+    # Names stand in events and logs, and a project's also in URLs, where / and * mean more.
+    if not re.fullmatch(r"\w[\w.@+-]{0,63}", text.strip()):
+        raise ValueError("Use 1 to 64 letters, digits and . _ @ + -, with a letter or digit first")
+    return text.strip()
+
+
+_NAME = Value("name", _name)
 
 
 @click.group()
@@ -15,48 +28,63 @@ def token() -> None:
 
 
 @token.command()
-@click.argument("name")
+@click.argument("name", type=_NAME)
 @click.option(
     "--role",
     type=click.Choice(["reader", "claimer", "admin"], case_sensitive=False),
     default="claimer",
     show_default=True,
 )
-@click.option("--project", help="Whose claims it works on. [default: its name]")
+@click.option("--project", type=_NAME, help="Whose claims it works on. [default: its name]")
 @config_option
 @database_option
+@reporting
 def create(
     name: str, role: str, project: str | None, config: Path | None, database: str | None
-) -> None:
+) -> Report:
     """Make a token and print it. It cannot be shown again."""
     from placement import tokens
 
-    with open_service(config, database).books.write() as tx:
-        secret = tokens.create(tx, name, tokens.Role[role.upper()], project or name)
-    click.echo(secret)
+    project = project or name
+    with closing(open_service(config, database)) as service, service.books.write() as tx:
+        secret = tokens.create(tx, name, tokens.Role[role.upper()], project)
+    data = {"name": name, "role": role, "project": project, "token": secret}
+    return Report("placement", data, [secret], {"token": secret})
 
 
 @token.command("list")
 @config_option
 @database_option
-def list_tokens(config: Path | None, database: str | None) -> None:
+@reporting
+def list_tokens(config: Path | None, database: str | None) -> Report:
     """List the tokens, without their secrets."""
     from placement import tokens
 
-    with open_service(config, database).books.database.read() as connection:
-        for each in tokens.list_all(connection):
-            state = f"revoked {format_time(each.revoked_at)}" if each.revoked_at else "active"
-            click.echo(printable(f"{each.name}  {each.role}  {each.project}  {state}"))
+    with closing(open_service(config, database)) as service, service.books.database.read() as db:
+        listed = [
+            {
+                "name": each.name,
+                "role": each.role,
+                "project": each.project,
+                "created_at": format_time(each.created_at),
+                "revoked_at": each.revoked_at and format_time(each.revoked_at),
+            }
+            for each in tokens.list_all(db)
+        ]
+    rows = [list(each.values()) for each in listed]
+    table = Table(("name", "role", "project", "created", "revoked"), rows, "There are no tokens.")
+    return Report("tokens", listed, [table])
 
 
 @token.command()
 @click.argument("name")
 @config_option
 @database_option
-def revoke(name: str, config: Path | None, database: str | None) -> None:
+@reporting
+def revoke(name: str, config: Path | None, database: str | None) -> Report:
     """Revoke a token, for all workers at once."""
     from placement import tokens
 
-    with open_service(config, database).books.write() as tx:
-        tokens.revoke(tx, name)
-    click.echo(f"Revoked {printable(name)}.")
+    with closing(open_service(config, database)) as service, service.books.write() as tx:
+        tokens.revoke(tx, name.strip())
+    return Report("token", {"name": name, "revoked": True}, [f"Revoked {name}."])

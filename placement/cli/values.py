@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -94,6 +95,16 @@ def _patience(text: str) -> str | bool:
     return text.strip().lower() == "forever" or _duration(text)
 
 
+def _time(text: str) -> datetime | str:
+    if text.strip().lower() == "now":
+        return "now"
+    try:
+        return datetime.fromisoformat(text.strip().upper()).astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text[:40]!r} is not now, or a time such as 2030-01-31 09:00") from None
+
+
+TIME = Value("time", _time)
 MEMORY = Value("size", _memory)
 DISK_SIZE = Value("size", lambda text: parse_size(text, GIB))
 DISK = Value("[storage:]size", _disk)

@@ -1,0 +1,68 @@
+"""`doctor`."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from placement.cli.exits import Failure
+from placement.cli.local import config_option, load_config
+from placement.cli.output import Report, progress, reporting
+
+if TYPE_CHECKING:
+    from placement.sync.doctor import Examination
+    from placement.sync.doctor_findings import Finding
+
+_INDENT = " " * 9
+
+
+@click.command()
+@config_option
+@reporting
+def doctor(config: Path | None) -> Report:
+    """Check each cluster's set-up, and say how to mend it.
+
+    It only reads. The exit status is 1 if something would stop the service from working.
+    """
+    from placement.sync.doctor import Examination
+
+    clusters = load_config(config).settings.clusters
+    if not clusters:
+        raise Failure(
+            "There is no [[cluster]] to check. Give --config, or run `pve-placement init`."
+        )
+    found = {cluster.name: examine(Examination(cluster)) for cluster in clusters}
+    lines = [line for name, each in found.items() for line in (f"{name}:", *described(each))]
+    data = [{"cluster": name, **asdict(one)} for name, each in found.items() for one in each]
+    failed = [name for name, each in found.items() if has_failed(each)]
+    failure = Failure(f"The service cannot work on {', '.join(failed)} yet.") if failed else None
+    return Report("findings", data, lines, failure=failure)
+
+
+def examine(examination: "Examination") -> list["Finding"]:
+    with progress() as show_step:
+        show_step(f"Checking {', '.join(examination.settings.urls)}")
+        return list(examination)
+
+
+def has_failed(findings: Iterable["Finding"]) -> bool:
+    return any(each.level == "failed" for each in findings)
+
+
+def described(findings: Iterable["Finding"]) -> Iterator[str]:
+    """Commands are never wrapped, so that they can be copied."""
+    width = max(shutil.get_terminal_size().columns, 40)
+    for each in findings:
+        yield from textwrap.wrap(
+            each.message,
+            width,
+            initial_indent=each.level.ljust(len(_INDENT)),
+            subsequent_indent=_INDENT,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        yield from (f"{_INDENT}  {command}" for command in each.commands)

@@ -1,0 +1,69 @@
+"""`events` and `jobs`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from placement.cli.output import Report, Table, note
+from placement.cli.remote import remote
+from placement.cli.values import options
+
+if TYPE_CHECKING:
+    from placement.client import Client
+
+_filters = options(
+    click.option("--subject", metavar="NAME", help="A claim, or CLUSTER/VMID."),
+    click.option("--project", metavar="NAME", help="For an admin: only this project's."),
+    click.option("--limit", type=click.IntRange(1), default=20, metavar="N", show_default=True),
+)
+
+
+@click.command()
+@remote
+@click.option("--action", metavar="ACTION")
+@_filters
+def events(client: "Client", **filters: Any) -> Report:
+    """List what was done, by whom and why, newest first."""
+    found = client.events(**filters)
+    rows = [(each.at, each.who, each.action, each.subject, each.why) for each in found]
+    table = Table(("time", "who", "action", "subject", "why"), rows, "There are no events.")
+    return Report("events", [each.raw for each in found], [table])
+
+
+class _ListsByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_ListsByDefault)
+def jobs() -> None:
+    """List the work on Proxmox, or resume it after a restore."""
+
+
+@jobs.command("list")
+@remote
+@click.option("--state", metavar="STATE")
+@click.option("--kind", metavar="KIND", help="As in build or destroy.")
+@click.option("--cluster", metavar="NAME")
+@_filters
+def list_jobs(client: "Client", **filters: Any) -> Report:
+    """List the jobs, newest first. This is the default."""
+    found = client.jobs(**filters)
+    if found.paused:
+        note(f"Jobs are paused until `pve-placement jobs resume`. {found.paused.why}")
+    rows = [
+        (j.id, j.created_at, j.kind, j.subject, j.state, j.error or j.message or j.step)
+        for j in found
+    ]
+    table = Table(("id", "began", "kind", "subject", "state", "note"), rows, "There are no jobs.")
+    return Report("jobs", found.raw, [table], found.raw["jobs"])
+
+
+@jobs.command()
+@remote
+def resume(client: "Client") -> Report:
+    """Let expiry, preemption and jobs go on."""
+    client.resume_jobs()
+    return Report("jobs", {"paused": None}, ["Expiry, preemption and jobs are running."])

@@ -1,0 +1,187 @@
+"""`init`."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from placement.cli.doctor import described, examine, has_failed
+from placement.cli.exits import Exit, Failure
+from placement.cli.values import read_text
+from placement.errors import SetupError
+from placement.files import write_private
+from placement.logs import printable
+
+if TYPE_CHECKING:
+    from placement.config.cluster import ClusterSettings
+    from placement.sync.doctor import Examination
+
+_TOKEN_HELP = """
+pve-placement needs an API token that may read. To make one, run on a Proxmox node:
+
+  pveum user add placement@pve
+  pveum user token add placement@pve sync
+  pveum acl modify / --roles PVEAuditor --users placement@pve --tokens 'placement@pve!sync'
+"""
+_CA_HELP = """
+Proxmox signs its certificate with an authority of its own. To trust that,
+fetch its file in another terminal:
+
+  {command}
+
+Or answer `insecure` to check no certificate. Then whoever is between here and
+Proxmox can read the token.
+"""
+_CONFIG = """\
+# Holds a secret. A running service follows edits, and `pve-placement doctor` checks them.
+
+[[cluster]]
+{keys}
+# vmid_range = [10000, 19999]
+# reserved_memory_mb = "4G"
+# pools = {{ gold = ["pve1", "pve2"] }}
+"""
+
+
+@click.command()
+@click.option("--url", "urls", multiple=True, metavar="URL", help="Of a Proxmox node, or several.")
+@click.option(
+    "--token-file",
+    default="-",
+    metavar="FILE",
+    help="Has the API token, or its secret. [default: stdin, or a hidden prompt]",
+)
+@click.option(
+    "--token-id",
+    default="placement@pve!sync",
+    metavar="ID",
+    show_default=True,
+    help="Whose secret it is, if the token does not say.",
+)
+@click.option("--ca-file", metavar="FILE", help="The cluster's /etc/pve/pve-root-ca.pem.")
+@click.option("--insecure", is_flag=True, help="Check no certificate.")
+@click.option("--name", metavar="NAME", help="For the cluster. [default: Proxmox's]")
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path, dir_okay=False),
+    default="placement.toml",
+    envvar="PLACEMENT_CONFIG",
+    metavar="FILE",
+    help="The file to write. [env: PLACEMENT_CONFIG; default: placement.toml]",
+)
+@click.option("--force", is_flag=True, help="Replace that file if it exists.")
+def init(
+    urls: tuple[str, ...],
+    token_file: str,
+    token_id: str,
+    ca_file: str | None,
+    insecure: bool,
+    name: str | None,
+    config: Path,
+    force: bool,
+) -> None:
+    """Connect to your cluster, check it, and write the config.
+
+    At a terminal it asks for what is missing. It changes nothing on Proxmox.
+    """
+    can_ask = sys.stdin.isatty()
+    if ca_file and insecure:
+        raise click.UsageError("Give --ca-file or --insecure, not both.")
+    if not (urls or can_ask):
+        raise click.UsageError("Give --url, as in --url pve1.example.org.")
+    if config.exists() and not force:
+        if not (can_ask and click.confirm(printable(f"{config} exists. Replace it?"))):
+            raise Failure(f"{config} exists, and stays. Give --force, or another --config.")
+        force = True
+    table: dict[str, Any] = {"name": name or "pve"}
+    table["urls"] = list(urls or [click.prompt("Address of a Proxmox node")])
+    if can_ask and token_file == "-":
+        click.echo(_TOKEN_HELP)
+    table["token"] = _token(token_file, token_id, can_ask)
+    table |= _trust(ca_file, insecure)
+    examination = _examined(table, can_ask, token_id)
+    table |= {"urls": list(examination.settings.urls), "name": name or _own_name(examination)}
+    if config.exists() and not force:
+        raise Failure(f"{config} has appeared meanwhile, and stays.")
+    keys = "\n".join(f"{key} = {_toml(value)}" for key, value in table.items())
+    write_private(config, _CONFIG.format(keys=keys).encode())
+    click.echo(printable(f"Wrote {config}. Now run:"))
+    click.echo(f"\n  pve-placement serve --config {printable(shlex.quote(str(config)))}")
+
+
+def _token(path: str, token_id: str, can_ask: bool) -> str:
+    text = read_text(path, "token or its secret").strip().removeprefix("PVEAPIToken=")
+    if "!" in text:
+        return text
+    if can_ask and path == "-":
+        token_id = click.prompt("Token ID", default=token_id)
+    return f"{token_id.strip()}={text}"
+
+
+def _trust(ca_file: str | None, insecure: bool) -> dict[str, Any]:
+    if insecure:
+        return {"verify_tls": False}
+    return {"ca_file": str(Path(ca_file).expanduser().absolute())} if ca_file else {}
+
+
+def _settings(table: dict[str, Any]) -> "ClusterSettings":
+    from placement.config.load import parse_settings
+
+    try:
+        return parse_settings({"cluster": [table]}).clusters[0]
+    except SetupError as error:
+        cause = str(error).partition("cluster[0]")[2].lstrip(".: ")
+        raise Failure(cause or str(error), Exit.BAD_INPUT) from None
+
+
+def _examined(table: dict[str, Any], can_ask: bool, token_id: str) -> "Examination":
+    """Until the checks pass, with what the person answers meanwhile put into `table`."""
+    from placement.sync.doctor import Examination
+
+    while True:
+        examination = Examination(_settings(table))
+        findings = examine(examination)
+        failed = [each for each in findings if each.level == "failed"]
+        distrusted = [each for each in failed if each.check == "tls" and each.commands]
+        if can_ask and distrusted:
+            table.pop("ca_file", None)
+            table |= _ask_for_trust(distrusted[0].commands[0])
+            continue
+        for line in described(findings):
+            click.echo(printable(line))
+        if not has_failed(findings):
+            return examination
+        if not (can_ask and click.confirm("Mend that, and then check again?", default=True)):
+            hint = " Give the authority with --ca-file." if distrusted else ""
+            raise Failure(f"Nothing was written, since the service could not work yet.{hint}")
+        if any(each.check == "sign-in" for each in failed):
+            table["token"] = _token("-", token_id, can_ask)
+        elif examination.view is None:
+            table["urls"] = [click.prompt("Address of a Proxmox node", default=table["urls"][0])]
+
+
+def _ask_for_trust(command: str) -> dict[str, Any]:
+    from placement.sync.doctor import ROOT_CA
+
+    click.echo(_CA_HELP.format(command=printable(command)))
+    default = ROOT_CA if Path(ROOT_CA).exists() else Path(ROOT_CA).name
+    while True:
+        answer = click.prompt("The authority's file", default=default).strip()
+        if answer.lower() == "insecure" or Path(answer).expanduser().is_file():
+            return _trust(answer, answer.lower() == "insecure")
+        click.echo(printable(f"There is no file {answer}."))
+
+
+def _own_name(examination: "Examination") -> str:
+    """A node that is in no cluster lends its own name."""
+    view = examination.view
+    assert view is not None
+    return view.cluster_name or next(iter(view.nodes))
+
+
+def _toml(value: object) -> str:
+    # JSON's strings, lists and booleans are TOML's too, but TOML wants DEL escaped.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

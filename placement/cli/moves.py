@@ -1,0 +1,163 @@
+"""`move`, `cordon`, `uncordon` and `drain`."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from placement.cli.claims import claim_report, follow_options
+from placement.cli.exits import Exit, Failure
+from placement.cli.output import Report, Table, facts, progress
+from placement.cli.remote import dry_run_option, project_option, remote
+from placement.cli.request import strategy_option
+
+if TYPE_CHECKING:
+    from placement.client import Client, Cordon, Drain, Move
+
+_POLL_SECONDS = 0.5
+_reason_option = click.option("--reason", metavar="TEXT", help="For the events.")
+
+
+@click.group()
+def move() -> None:
+    """Hold room on another node while you migrate a guest.
+
+    NAME is a claim's, or CLUSTER/VMID for any guest.
+    """
+
+
+@move.command()
+@click.argument("name")
+@remote
+@click.option("--to", "target", metavar="NODE", help="[default: chosen]")
+@click.option("--storage", metavar="ID", help="For its local disks. [default: the same id]")
+@strategy_option
+@dry_run_option
+@project_option
+def begin(client: "Client", name: str, **options: Any) -> Report:
+    """Hold room on the target. Migrating the guest is your part."""
+    if guest := _guest(name):
+        return _move_report(client.begin_guest_move(*guest, **options), options["dry_run"])
+    return claim_report(client.begin_move(name, **options))
+
+
+@move.command()
+@click.argument("name")
+@remote
+@project_option
+def confirm(client: "Client", name: str) -> Report:
+    """The guest has arrived: release the source."""
+    if guest := _guest(name):
+        return _move_report(client.confirm_guest_move(*guest))
+    return claim_report(client.confirm_move(name))
+
+
+@move.command()
+@click.argument("name")
+@remote
+@project_option
+def revert(client: "Client", name: str) -> Report:
+    """The guest stayed: release the target."""
+    if guest := _guest(name):
+        return _move_report(client.revert_guest_move(*guest))
+    return claim_report(client.revert_move(name))
+
+
+@click.command()
+@click.argument("node")
+@remote
+@_reason_option
+def cordon(client: "Client", node: str, reason: str | None) -> Report:
+    """Keep new guests off a node."""
+    return _cordon_report(client.cordon(node, reason=reason))
+
+
+@click.command()
+@click.argument("node")
+@remote
+@_reason_option
+def uncordon(client: "Client", node: str, reason: str | None) -> Report:
+    """Open a node again, and stop its drain."""
+    return _cordon_report(client.uncordon(node, reason=reason))
+
+
+@click.command()
+@click.argument("node")
+@remote
+@click.option("--migrate", is_flag=True, help="Have the service migrate, not only plan.")
+@click.option("--all-or-nothing", is_flag=True, help="Only if every guest can move.")
+@_reason_option
+@dry_run_option
+@click.option("--status", is_flag=True, help="Only show how far its drain has come.")
+@click.option("--stop", is_flag=True, help="Call off the moves that have not started.")
+@follow_options
+def drain(
+    client: "Client",
+    node: str,
+    status: bool,
+    stop: bool,
+    detach: bool,
+    timeout: float | None,
+    **request: Any,
+) -> Report:
+    """Cordon a node, and find a place for each of its guests.
+
+    It prints the commands that migrate them, or with --migrate has the service do it.
+    """
+    if status or stop:
+        if (status and stop) or any(request.values()):
+            raise click.UsageError("--status and --stop each go alone.")
+        return _drain_report(client.stop_drain(node) if stop else client.get_drain(node), None)
+    found = client.drain(node, **request)
+    if request["migrate"] and not (detach or found.dry_run):
+        found = _follow(client, node, found, timeout)
+    if found.stuck:
+        why = f"{len(found.stuck)} of the guests of {found.node} cannot leave."
+        return _drain_report(found, Failure(why, Exit.CONFLICT))
+    return _drain_report(found, None)
+
+
+def _guest(name: str) -> tuple[str, int] | None:
+    cluster, slash, vmid = name.partition("/")
+    if slash and not vmid.strip().isdecimal():
+        raise click.UsageError("Name a claim, or a guest as in lab/100.")
+    return (cluster, int(vmid)) if slash else None
+
+
+def _move_report(move: "Move", dry_run: bool = False) -> Report:
+    table = facts(state=move.state, source=move.source, target=move.target, message=move.message)
+    return Report("move", move.raw, [table], dry_run=dry_run)
+
+
+def _cordon_report(node: "Cordon") -> Report:
+    if node.disabled:
+        sentence = f"{node.node} takes no new guests: it is {node.disabled_because or 'disabled'}."
+    else:
+        sentence = f"{node.node} is open to new guests."
+    return Report("node", node.raw, [sentence])
+
+
+def _drain_report(found: "Drain", failure: Failure | None) -> Report:
+    rows = [
+        *((m.guest, m.name, m.state, m.target, m.message) for m in found.moves),
+        *((each.guest, each.name, "stuck", None, each.why) for each in found.stuck),
+        *((each.guest, each.name, "skipped", None, each.why) for each in found.skipped),
+    ]
+    shown: list[Table | str] = [f"The drain of {found.node}: {found.state}."]
+    shown.append(Table(("guest", "name", "state", "target", "note"), rows, "It has no moves."))
+    if commands := [f"  {m.command}" for m in found.moves if m.command and m.state == "held"]:
+        shown += ["", f"Run these on {found.node}. Sync confirms each move.", *commands]
+    return Report("drain", found.raw, shown, failure=failure, dry_run=found.dry_run)
+
+
+def _follow(client: "Client", node: str, found: "Drain", timeout: float | None) -> "Drain":
+    began = time.monotonic()
+    with progress() as show_step:
+        while busy := [each for each in found.moves if each.state in ("queued", "migrating")]:
+            step = f"{len(busy)} of {len(found.moves)} guests have still to leave {found.node}"
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise Failure(f"{step}. The drain goes on.", Exit.TIMED_OUT)
+            show_step(step)
+            time.sleep(_POLL_SECONDS)
+            found = client.get_drain(node)
+    return found

@@ -1,0 +1,140 @@
+"""`nodes`, `candidates` and `guests`: what there is, and what would fit."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from placement.cli.output import Report, Table, amount, bar, note
+from placement.cli.remote import remote, with_pool_names
+from placement.cli.request import choice_options, place_options, request_from, size_options, trait
+
+if TYPE_CHECKING:
+    from placement.client import Client, Guest, Node, Usage
+
+_CLASSES = {"VCPU": "cpus", "MEMORY_MB": "memory", "DISK_GB": "disk"}
+
+
+@click.command()
+@remote
+@click.option("--cluster", metavar="NAME")
+@click.option("--pool", metavar="NAME")
+def nodes(client: "Client", **filters: Any) -> Report:
+    """Show how full the nodes, pools and storages are.
+
+    Use counts guests and holds. Capacity is after reserves and ratios. ! marks an overfull one.
+    """
+    found = client.nodes(**filters)
+    for name, cluster in client.health().clusters.items():
+        if cluster.state != "ok":
+            note(f"Warning: sync of {name} is {cluster.state}. {cluster.cause or ''}")
+    has_clusters = len({node.cluster for node in found}) > 1
+    names = {node.uuid: node.name if has_clusters else node.node for node in found}
+    rows = [(names[node.uuid], *_gauges(node.resources), _remarks(node)) for node in found]
+    none = "There are no nodes. They come from a [[cluster]] in the config, after its first sync."
+    shown: list[Table | str] = [Table(("node", *_CLASSES.values(), "notes"), rows, none)]
+    if pools := [(pool.name, *_gauges(pool.resources), pool.nodes) for pool in found.pools]:
+        shown += ["", Table(("pool", *_CLASSES.values(), "nodes"), pools)]
+    if shared := [(each.name, *_gauges(each.resources)) for each in found.storages if each.shared]:
+        shown += ["", Table(("shared storage", *_CLASSES.values()), shared)]
+    return Report("nodes", found.raw, shown, found.raw["nodes"])
+
+
+@click.command()
+@remote
+@size_options
+@place_options
+@choice_options
+@click.option("--limit", type=click.IntRange(1), default=10, metavar="N", show_default=True)
+def candidates(client: "Client", **given: Any) -> Report:
+    """Show where a guest would fit, best first, and why.
+
+    Nothing is held.
+    """
+    query = request_from(given)
+    if cluster := query.pop("cluster", None):
+        query["required"] = [*query.get("required", ()), trait("CLUSTER", cluster)]
+    query["required"] = [_upper_case(term) for term in query.get("required", ())]
+    found = client.candidates(explain=True, **query)
+    storages = {each.uuid: each.storage or each.name for each in client.nodes().storages}
+    explanation = found.raw["explanation"]
+    listed = [
+        {
+            **scored,
+            "storage": next(
+                (
+                    storages.get(uuid)
+                    for uuid, held in each.allocations.items()
+                    if "DISK_GB" in held
+                ),
+                None,
+            ),
+            "allocations": each.allocations,
+        }
+        for each, scored in zip(found, explanation.get("scores", ()), strict=True)
+    ]
+    rows = [
+        (
+            each["node"],
+            each["storage"],
+            f"{each['score']:.3f}",
+            [f"{_CLASSES.get(part, part)} {value:.2f}" for part, value in each["parts"].items()],
+        )
+        for each in listed
+    ]
+    headers = ("node", "storage", "score", f"figures of {explanation.get('strategy')}")
+    summary = with_pool_names(client, explanation["summary"])
+    data = {"candidates": listed, "explanation": explanation}
+    return Report("candidates", data, [Table(headers, rows, "No node fits."), summary], listed)
+
+
+@click.command()
+@remote
+@click.option("--cluster", metavar="NAME")
+@click.option("--node", metavar="NAME")
+@click.option("--templates", is_flag=True, help="Only the templates.")
+def guests(client: "Client", templates: bool, **filters: Any) -> Report:
+    """List the guests that sync has seen, and what each takes."""
+    found = client.guests(template=templates or None, **filters)
+    rows = [
+        (
+            f"{each.cluster}/{each.vmid}",
+            each.name,
+            each.type,
+            each.node,
+            _activity(each),
+            *(amount(name, each.resources.get(name, 0)) for name in _CLASSES),
+        )
+        for each in found
+    ]
+    headers = ("guest", "name", "type", "node", "state", *_CLASSES.values())
+    table = Table(headers, rows, "There are no guests.")
+    return Report("guests", [each.raw for each in found], [table])
+
+
+def _upper_case(term: str) -> str:
+    """Claims take traits in any case. The Placement routes do not."""
+    return term.strip().upper().replace("IN:", "in:")
+
+
+def _gauges(resources: Mapping[str, "Usage"]) -> list[str]:
+    def gauge(name: str, usage: "Usage") -> str:
+        figures = f"{amount(name, usage.used)}/{amount(name, usage.capacity)}"
+        return f"{bar(usage.used, usage.capacity)} {figures}{'!' if usage.excess else ''}"
+
+    return [gauge(name, resources[name]) if name in resources else "" for name in _CLASSES]
+
+
+def _remarks(node: "Node") -> list[str]:
+    state = [node.disabled_because or node.state] if node.state != "enabled" else []
+    return [*state, *(["set aside"] if node.set_aside else []), *node.pools]
+
+
+def _activity(guest: "Guest") -> str:
+    if guest.missing_since:
+        return "missing"
+    if guest.template:
+        return "template"
+    if guest.migrating_to:
+        return f"migrating to {guest.migrating_to}"
+    return {True: "running", False: "stopped", None: "unknown"}[guest.running]

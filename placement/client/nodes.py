@@ -1,0 +1,63 @@
+"""Nodes. Each is named as `pve1`, `lab/pve1` or by its UUID. Only admins may change one."""
+
+from placement.client.connection import Connection, Reply, given
+from placement.client.errors import InvalidRequest
+from placement.client.node_results import Cordon, Drain, Node, Nodes
+
+
+class NodeCalls(Connection):
+    def nodes(self, *, cluster: str | None = None, pool: str | None = None) -> Nodes:
+        """The nodes, with their pools and storages, and how full each is."""
+        reply = self._call("GET", "nodes", query={"cluster": cluster, "pool": pool})
+        return reply.one(Nodes, items=reply.many(Node, "nodes"))
+
+    def cordon(self, node: str, *, reason: str | None = None) -> Cordon:
+        """Keep new guests off a node."""
+        body = given(reason=reason)
+        return self._call("PUT", "nodes", self._node(node), "cordon", body=body).one(Cordon)
+
+    def uncordon(self, node: str, *, reason: str | None = None) -> Cordon:
+        """Also stops its drain."""
+        query = {"reason": reason}
+        return self._call("DELETE", "nodes", self._node(node), "cordon", query=query).one(Cordon)
+
+    def drain(
+        self,
+        node: str,
+        *,
+        migrate: bool = False,
+        all_or_nothing: bool = False,
+        reason: str | None = None,
+        dry_run: bool = False,
+    ) -> Drain:
+        """Cordon a node and hold a target for each guest. With `migrate`, have them migrated."""
+        body = given(migrate=migrate, all_or_nothing=all_or_nothing, reason=reason)
+        path, query = ("nodes", self._node(node), "drain"), {"dry_run": dry_run}
+        return self._call("POST", *path, query=query, body=body).one(Drain)
+
+    def get_drain(self, node: str) -> Drain:
+        return self._on_node("GET", node, "drain").one(Drain)
+
+    def stop_drain(self, node: str) -> Drain:
+        """Revert the moves that have not started. The cordon stays."""
+        return self._on_node("DELETE", node, "drain").one(Drain)
+
+    def set_aside(self, node: str) -> None:
+        """Keep a node for reservations."""
+        self._on_node("PUT", node, "set-aside")
+
+    def take_back(self, node: str) -> None:
+        """Open a node that was set aside to all claims again."""
+        self._on_node("DELETE", node, "set-aside")
+
+    def _on_node(self, method: str, node: str, what: str) -> Reply:
+        return self._call(method, "nodes", self._node(node), what)
+
+    def _node(self, name: str) -> str:
+        """A path cannot hold the slash of `lab/pve1`, so such a node goes by its UUID."""
+        if "/" not in name:
+            return name
+        for node in self.nodes():
+            if node.name.lower() == name.strip().lower():
+                return node.uuid
+        raise InvalidRequest(f"There is no node {name}.")
