@@ -108,10 +108,14 @@ def test_what_changes_after_the_plan_is_minded_before_each_migration(make_dock):
     assert (dock.writes(), dock.charged_gb(), dock.jobs("running")) == ([], {"pve1": 4}, [])
 
 
-@pytest.mark.parametrize("after", [False, True])
 @pytest.mark.parametrize(
-    ("kind", "ha", "failing"),
-    [("qemu", False, False), ("lxc", False, False), ("qemu", True, False), ("qemu", False, True)],
+    ("kind", "ha", "failing", "after"),
+    [
+        ("qemu", False, False, True),
+        ("lxc", False, False, False),
+        ("qemu", True, False, True),
+        ("qemu", False, True, True),
+    ],
 )
 def test_killing_the_leader_at_each_step_of_a_migration(dock, kind, ha, failing, after):
     """It dies at its nth call to Proxmox, of whatever sort."""

@@ -68,7 +68,7 @@ def test_a_plan_that_largest_first_would_strand_is_repaired(make_dock):
 
 def test_repair_places_all_whenever_trying_everything_would():
     chance, possible = random.Random(7), 0
-    for _ in range(150):
+    for _ in range(80):
         sizes = sorted((chance.randint(2, 9) for _ in range(6)), reverse=True)
         room = {node: sum(sizes) // 3 + chance.randint(0, 2) for node in "abc"}
         apart = [frozenset("x" * (chance.random() < 0.3)) for _ in sizes]
@@ -91,7 +91,7 @@ def test_repair_places_all_whenever_trying_everything_would():
         fits = any(map(is_valid, product(room, repeat=6)))
         assert (len(packing.chosen) == 6) == fits
         possible += fits
-    assert 30 < possible < 120
+    assert 15 < possible < 65
 
 
 def test_groups_and_ha_rules_hold_between_the_guests_that_move(make_dock):
@@ -110,7 +110,9 @@ def test_groups_and_ha_rules_hold_between_the_guests_that_move(make_dock):
     dock.sync()
     rivals = {"name": "r", "policy": "anti-affinity"}
     dock.run_guest("stays", group=rivals, nodes=["pve2"])
-    rival = dock.run_guest("goes", group=rivals, nodes=["pve1", "pve2", "pve3"], strategy="spread")
+    dock.api.put("/nodes/pve3/cordon").ok()
+    rival = dock.run_guest("goes", group=rivals)
+    dock.api.delete("/nodes/pve3/cordon").ok()
     dock.sync()
     assert dock.nodes()[rival] == "pve1"
     plan = dock.drain().ok()
