@@ -1,0 +1,97 @@
+"""The dashboard, as an operator uses it."""
+
+from urllib.parse import quote
+
+from placement.lifecycle import pausing
+from placement.scheduler.model import Inventory, Provider
+from placement.units import format_time
+from tests.dashboard.conftest import press, rows
+from tests.sync.conftest import SMALL, add_small
+
+MARKUP = "\"'><img src=x onerror=alert(1)><blink>"
+
+
+def test_an_operator_tours_a_cluster_whose_names_are_markup(make_lab, visit):
+    lab = make_lab(4, pools={"gold": ["pve1", "pve2", "pve9"]}, reserved_memory_mb=0)
+    lab.cluster.add_storage("ceph", 5000, shared=True)
+    add_small(lab, 100, "pve1", name=MARKUP)
+    lab.cluster.add_guest(101, "pve2", memory_mb=80 * 1024)
+    lab.cluster.kill_node("pve3")
+    lab.sync()
+    lab.api.claim(quote(MARKUP), SMALL, nodes="pve1", storage="local-lvm").ok()
+    lab.api.put("/nodes/pve4/set-aside").ok()
+    booking = {"resources": SMALL, "count": 2, "start": format_time(lab.clock() + 7200)}
+    lab.api.put(f"/reservations/{quote(MARKUP)}", booking | {"duration": "2h"}).ok()
+    with lab.site.books.write() as tx:
+        pausing.pause(tx, MARKUP)
+
+    def shown_as_text():
+        return MARKUP in tab.inner_text("main") and not tab.locator("img, blink").count()
+
+    tab = visit(lab.site)
+    first, second, third, fourth = rows(tab, "nodes")
+    assert "8 GiB of 64 GiB · 4 GiB held" in first
+    assert "overfull" in second
+    assert "80 GiB of 64 GiB · 16 GiB over" in second
+    assert ("offline" in third, "set aside" in fourth) == (True, True)
+    assert "pools.gold names pve9" in tab.inner_text(".sync")
+    assert shown_as_text()
+    bar = tab.locator("#nodes tr").nth(2).locator(".bar").nth(1)
+    share = bar.locator(".excess").bounding_box()["width"] / bar.bounding_box()["width"]
+    assert round(share, 1) == 0.2
+
+    press(tab, "lab/pve1", "link")
+    assert rows(tab, "guests") == [f"100 {MARKUP} VM running 2 4 GiB 20 GiB"]
+    assert "lapses in 1h" in rows(tab, "holds")[0]
+    assert shown_as_text()
+    press(tab, "Pools and storage", "link")
+    assert rows(tab, "pools")[0].startswith("gold 2 2 ")
+    assert rows(tab, "storages")[0].startswith("ceph Shared by")
+    for name in ("Claims", "Events", "Reservations"):
+        press(tab, name, "link")
+        assert shown_as_text(), name
+    booked, now = (tab.locator(each).bounding_box() for each in ("rect.is-pending", "line.now"))
+    assert abs(booked["x"] - now["x"] - booked["width"]) < 3  # It starts in 2h, and lasts 2h.
+
+    press(tab, "Where would it go?", "link")
+    tab.get_by_label("Memory").fill(" 8 gb")
+    press(tab, "Ask")
+    assert "It would go to lab/pve1." in tab.inner_text("#answer")
+    expected = ["pve1 best", "pve2 short of MEMORY_MB", "pve3 offline", "pve4 set aside for"]
+    for row, start in zip(rows(tab, "verdicts"), expected, strict=True):
+        assert row.startswith(f"lab/{start}")
+    tab.get_by_label("Memory").fill(MARKUP)
+    press(tab, "Ask")
+    assert "is not a size such as" in tab.get_by_role("alert").inner_text()
+    assert tab.get_by_label("Memory").input_value() == MARKUP
+    assert not tab.locator("img, blink").count()
+
+    assert tab.evaluate("document.cookie") == ""
+    assert tab.goto("/claims").status == 401
+    tab.goto("/ui")
+    press(tab, "Sign out")
+    assert tab.goto("/ui/claims").status == 401
+
+
+def test_one_of_a_thousand_nodes_is_found_without_scripts_on_a_small_dark_screen(site, visit):
+    with site.books.write() as tx:
+        for number in range(1, 1001):
+            uuid, used = f"{number:036}", {"VCPU": 60} if number == 777 else {}
+            stock = {"VCPU": Inventory(64)}
+            tx.put(Provider(uuid, f"pve{number}", uuid, inventories=stock, used=used))
+    small = {"viewport": {"width": 400, "height": 800}, "color_scheme": "dark"}
+    tab = visit(site, "/ui/?page=2", java_script_enabled=False, **small)
+
+    def names():
+        return [row.split()[0] for row in rows(tab, "nodes")]
+
+    assert names() == [f"pve{number}" for number in range(51, 101)]
+    assert tab.evaluate("document.documentElement.scrollWidth") == 400
+    assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 28)"
+    press(tab, "vCPU", "link")
+    assert names()[:2] == ["pve777", "pve1"]
+    tab.get_by_label("Find a node").fill("PVE7")
+    press(tab, "Filter")
+    assert names()[:2] == ["pve777", "pve7"]
+    press(tab, "Next →", "link")
+    assert "111 nodes, page 2 of 3" in tab.inner_text("main")
