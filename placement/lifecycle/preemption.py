@@ -33,7 +33,7 @@ class Plan:
 
 
 def candidates(
-    tx: Reading, settings: Settings, below: int | None, *, allowed_only: bool = True
+    tx: Reading, settings: Settings, below: float | None, *, allowed_only: bool = True
 ) -> dict[str, tuple[Claim, Victim]]:
     """By UUID: the expired claims, and the preemptible ones with a priority `below` that."""
     clusters = [each.name for each in settings.clusters if each.allow_destroy or not allowed_only]

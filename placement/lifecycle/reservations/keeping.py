@@ -1,17 +1,18 @@
 """The leader's part: clearing the room for a start, ending claims, and telling of trouble."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from placement.claims import moves
 from placement.claims import record as claim_record
 from placement.claims.record import CLAIMS, State
 from placement.config.settings import Settings
 from placement.errors import Refusal, listing
-from placement.forms import MAX_INT
 from placement.ledger.books import Books, Reading, Transaction
-from placement.lifecycle import expiry, pausing, preemption, victims
+from placement.lifecycle import expiry, jobs, pausing, preemption, victims
 from placement.lifecycle.reservations import arithmetic, booking, occupancy, record
 from placement.lifecycle.reservations.arithmetic import Key
 from placement.lifecycle.reservations.occupancy import Occupancy
@@ -136,9 +137,16 @@ def _clearing(tx: Reading, settings: Settings, seen: Occupancy, node: str) -> It
         return
     last = max(due, key=lambda each: each.start)
     why = f"Evicted for the reservation {'/'.join(last.key)}, from {format_time(last.start)}."
-    able = preemption.candidates(tx, settings, below=MAX_INT + 1)
+    able = preemption.candidates(tx, settings, below=math.inf)
     by_worth = sorted((able[uuid][1] for uuid in useful & able.keys()), key=lambda v: v.worth)
     freed = sum((seen.yielding[victim.uuid] for victim in by_worth), Counter[Key]())
     if within_reach := Counter(shortfall) & freed:
         doomed = [able[victim.uuid][0] for victim in victims.cheapest(within_reach, by_worth, [])]
         yield partial(preemption.evict, settings=settings, claims=doomed, who=WHO, why=why)
+    if not Counter(shortfall) <= freed:
+        # A move that nobody ends would shield its claim. The next round can evict it.
+        for uuid in sorted(useful - able.keys()):
+            if moves.under_way(tx.connection, uuid) and not jobs.active(
+                tx.connection, consumer_uuid=uuid
+            ):
+                yield partial(moves.fail, consumer_uuid=uuid, who=WHO, why=why)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 
 from placement.claims import charges, places
 from placement.claims.guests import GUESTS, Guest
+from placement.claims.moves import MOVES, MoveState
 from placement.claims.record import CLAIMS, Claim, State
 from placement.config.settings import Settings
 from placement.ledger import consumers
@@ -38,6 +39,17 @@ def nested(amounts: Iterable[tuple[Key, int]]) -> Allocations:
     return charges.total({uuid: {name: amount}} for (uuid, name), amount in amounts)
 
 
+def _holdings(tx: Reading, providers: Collection[str]) -> dict[str, Counter[Key]]:
+    """By consumer. The source of a move counts as the mover's, since it may yet go back."""
+    under_way = MOVES.all(tx.connection, state=MoveState.MOVING)
+    movers = {move.migration_uuid: move.consumer_uuid for move in under_way}
+    held: dict[str, Counter[Key]] = defaultdict(Counter)
+    for uuid, consumer in consumers.on_providers(tx.connection, providers).items():
+        there = {p: amounts for p, amounts in consumer.allocations.items() if p in providers}
+        held[movers.get(uuid, uuid)] += keyed(there)
+    return held
+
+
 class Occupancy:
     """All amounts are those on set-aside nodes. Whatever is not listed here stays for ever."""
 
@@ -56,12 +68,11 @@ class Occupancy:
         """What is held by other claims that are being destroyed."""
         self.yielding: dict[str, Counter[Key]] = {}
         """By claim, what would be freed by evicting it."""
-        held = consumers.on_providers(tx.connection, inside)
+        held = _holdings(tx, inside)
         there = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(held))
         guests = {guest.consumer_uuid: guest for guest in there}
         for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(held)):
-            amounts = keyed({u: r for u, r in held[claim.uuid].allocations.items() if u in inside})
-            self._count(claim, guests.get(claim.uuid), amounts)
+            self._count(claim, guests.get(claim.uuid), held[claim.uuid])
 
     def hold(self, reservation: Reservation) -> Hold:
         drawn, taken = self.drawn[reservation.key], self._taken[reservation.key]
