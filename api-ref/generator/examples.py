@@ -12,6 +12,7 @@ from placement.api.routing import ROUTES, Route
 from placement.api.versions import HEADER, LATEST
 from tests.support.api import Answer
 
+FORM = "application/x-www-form-urlencoded"
 WIDTH = 100
 MOST_ITEMS = 4
 _RANDOM = re.compile(r"\b([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32})\b")
@@ -31,7 +32,9 @@ class Example:
         lines = [f"{self.route.method} {self.path}"]
         if not self.route.native:
             lines.append(f"{HEADER}: placement 1.{self.version}")
-        if self.body is not None:
+        if isinstance(self.body, bytes):
+            lines += [f"Content-Type: {FORM}", "", self.body.decode()]
+        elif self.body is not None:
             lines += ["Content-Type: application/json", "", _json(self.body, cut=False)]
         return "\n".join(lines)
 
@@ -62,10 +65,12 @@ class Recorder:
         """Send `"METHOD /path"`, and show it under the route that serves it.
 
         It must succeed, unless `status` names the refusal. `keep` is a pattern for the lines, or
-        top-level keys, to show of a reply that is long or differs between runs.
+        top-level keys, to show of a reply that is long or differs between runs. A body of bytes
+        is sent as a form.
         """
         method, path = request.split(" ", 1)
-        answer = self._site.api.request(method, path, body, version=f"1.{version}")
+        headers = {"Content-Type": FORM} if isinstance(body, bytes) else {}
+        answer = self._site.api.request(method, path, body, version=f"1.{version}", headers=headers)
         as_meant = answer.status == status if status else answer.status < 400
         assert as_meant, (request, answer.status, answer.content)
         rule, _ = self._site.app.url_map.bind("localhost").match(urlsplit(path).path)

@@ -29,7 +29,8 @@ def take():
         placement_api(Recorder(site, examples), site.api)
         simulator = cleanup.enter_context(Simulator(with_nodes(3, clock=clock)))
         lab = Lab(simulator, make_site, LAB_SETTINGS, {})
-        own_routes(Recorder(lab.site, examples), lab)
+        for walk in (own_routes, maintenance, reservations, watching):
+            walk(Recorder(lab.site, examples), lab)
     return examples
 
 
@@ -134,3 +135,32 @@ def own_routes(show, lab):
     show("PUT /claims/ci-1", {"resources": SMALL | {"DISK_GB": 8}, "create": create})
     show("GET /jobs")
     show("POST /jobs/resume")
+
+
+def maintenance(show, lab):
+    show("PUT /nodes/pve1/cordon", {"reason": "New disks."})
+    show("POST /nodes/pve1/drain", {})
+    show("GET /nodes/pve1/drain")
+    show("DELETE /nodes/pve1/drain")
+    show("DELETE /nodes/pve1/cordon")
+
+
+def reservations(show, lab):
+    window = {"start": "2027-01-16T09:00:00Z", "end": "2027-01-16T17:00:00Z"}
+    show("PUT /nodes/pve3/set-aside")
+    show("PUT /reservations/course", {"resources": SMALL, "count": 4, **window})
+    show("POST /reservations/course/extend", {"by": "1h"})
+    show("GET /reservations/course")
+    show("GET /reservations")
+    show("DELETE /reservations/course")
+    show("DELETE /nodes/pve3/set-aside")
+
+
+def watching(show, lab):
+    show("GET /nodes")
+    show("GET /metrics", keep='^[a-z_]*capacity[a-z_]*{.*"pve1".*VCPU')
+    show("POST /ui/sign-in", b"token=admin")
+    node = f"nodes/{lab.uuid('pve1')}"
+    for page in ("", node, "storage", "claims", "reservations", "events", "fit"):
+        show(f"GET /ui/{page}", keep="<title>")
+    show("POST /ui/sign-out")

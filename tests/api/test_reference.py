@@ -58,7 +58,7 @@ def test_the_reference_is_up_to_date(generator, examples):
 
 def test_the_overview_lists_exactly_the_error_codes_that_exist():
     source = "".join(path.read_text() for path in (ROOT / "placement").rglob("*.py"))
-    used = set(re.findall(r'(?<!Flask\()(?<!Logger\()"(placement\.[a-z_.]+)"', source))
+    used = set(re.findall(r'(?:code|BAD_VALUE) ?= ?"(placement\.[a-z_.]+)"', source))
     listed = re.findall(r"^\| `(placement\.[a-z_.]+)`", (REFERENCE / "README.md").read_text(), re.M)
     assert set(listed) == used
 
@@ -72,7 +72,7 @@ def test_the_document_is_valid_openapi_and_has_every_route(document):
 def test_every_example_conforms_to_the_document(document, examples):
     for example in (each for each in examples if each.version == LATEST):
         operation = document["paths"][template(example.route)][example.route.method.lower()]
-        if example.body is not None:
+        if isinstance(example.body, dict | list):
             assert faults(document, operation["requestBody"], example.body) == [], example.path
         response = operation["responses"][str(example.answer.status)]
         if example.answer.headers.get("content-type") == "application/json":
