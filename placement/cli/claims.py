@@ -49,7 +49,7 @@ def claim(client: "Client", name: str, detach: bool, timeout: float | None, **gi
         why = made.status.message or f"The claim {name} is {made.status.state}."
         raise Failure(why, Exit.NO_ROOM_NOW if why.startswith(_WAITED_IN_VAIN) else Exit.FAILED)
     explanation = made.status.explanation
-    return claim_report(made, explanation and with_pool_names(client, explanation.summary))
+    return claim_report(made, with_pool_names(client, explanation.summary) if explanation else None)
 
 
 @click.command()

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from placement.config.cluster import ClusterSettings
     from placement.sync.doctor import Examination
 
-_TOKEN_HELP = """
+TOKEN_HELP = """
 pve-placement needs an API token that may read. To make one, run on a Proxmox node:
 
   pveum user add placement@pve
@@ -99,7 +99,7 @@ def init(
     table: dict[str, Any] = {"name": name or "pve"}
     table["urls"] = list(urls or [click.prompt("Address of a Proxmox node")])
     if can_ask and token_file == "-":
-        click.echo(_TOKEN_HELP)
+        click.echo(TOKEN_HELP)
     table["token"] = _token(token_file, token_id, can_ask)
     table |= _trust(ca_file, insecure)
     examination = _examined(table, can_ask, token_id)

@@ -63,8 +63,8 @@ def _urls(endpoint: Endpoint) -> Generator[Finding, None, list[str]]:
             failures[url] = error
     for url, version in versions.items():
         yield Finding(Level.OK, "url", f"{url} answers as Proxmox VE {version}.")
-    for url, error in failures.items():
-        yield _url_failure(Level.WARNING if versions else Level.FAILED, url, error, endpoint)
+    for url, failure in failures.items():
+        yield _url_failure(Level.WARNING if versions else Level.FAILED, url, failure, endpoint)
     if not endpoint.verify_tls:
         risk = "verify_tls is off, so whoever is between here and Proxmox can read the token."
         yield Finding(Level.WARNING, "tls", risk)
