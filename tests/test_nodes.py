@@ -76,6 +76,10 @@ def test_a_node_says_why_it_takes_no_claims(lab):
         ("enabled", None),
         ("disabled", "offline"),
     ]
+    lab.api.put("/nodes/pve2/set-aside").ok()
+    lab.api.put("/nodes/pve2/cordon").ok()
+    node = listed(lab.api)["lab/pve2"]
+    assert (node["cordoned"], node["set_aside"], states()[2][1]) == (True, True, "cordoned")
     lab.clock.advance(86400)
     assert states()[1] == ("disabled", "not seen for too long")
 
