@@ -2,6 +2,7 @@
 
 import shutil
 import textwrap
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -44,7 +45,8 @@ def doctor(config: Path | None) -> Report:
 
 
 def examine(examination: "Examination") -> list["Finding"]:
-    with progress() as show_step:
+    with progress() as show_step, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Unverified HTTPS")  # A finding says so.
         show_step(f"Checking {', '.join(examination.settings.urls)}")
         return list(examination)
 

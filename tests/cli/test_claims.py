@@ -1,0 +1,136 @@
+import dataclasses
+import io
+import json
+import sys
+
+import pytest
+from werkzeug import Response
+
+from placement.claims.request import OUR_KEYS, ClaimRequest
+from placement.cli.exits import Exit
+
+DEBIAN = "local:vztmpl/debian.tar.zst"
+CONTAINER = f"--cpus 1 --memory 1G --disk 8G --create lxc --template {DEBIAN}"
+
+
+def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
+    line = "claim web --cpus 2 --memory 8G --disk 0.5T --pool Gold --ip-pool prod --hold 90m"
+    assert "dry run" in cli(line, "--dry-run").out
+    assert cli("claims").out == "There are no claims.\n"
+    assert "1 not in gold, 2 with room" in cli(line, "--explain").out
+    assert cli.json(line)["placement"]["node"] == "pve2"
+    assert lab.used("pve2") == {"VCPU": 2, "MEMORY_MB": 8192, "DISK_GB": 512}
+    row = cli("claims").out.splitlines()[1]
+    assert row.split() == ["web", "held", "pve2", "10000", "local-lvm", "192.0.2.2"]
+
+    extended = cli.json("extend web --by '1h 30m' --keep")["status"]
+    assert extended["hold_until"] == "2027-01-15T11:00:00Z"
+    assert extended["kept_until"]
+    assert cli.json("extend web --no-keep")["status"]["kept_until"] is None
+
+    assert "pve2 to pve3: moving" in cli("move begin web").out
+    assert cli.json("move revert web")["placement"]["node"] == "pve2"
+    cli.json("move begin web --to pve3")
+    assert cli.json("move confirm web")["placement"]["node"] == "pve3"
+
+    assert cli("release web").out == "Released web.\n"
+    assert lab.used("pve3") == {}
+    again = cli("release web")
+    assert (again.status, "no claim web" in again.out) == (0, True)
+    assert [each["subject"] for each in cli.json("events --subject web --limit 2")] == ["web"] * 2
+
+
+def test_every_field_of_a_claim_has_an_option(cli, wire):
+    cli(
+        "claim all --cpus 1 --memory 4096 --disk 8 --resource custom_pci_gpu=1 --storage s "
+        "--extra-disk ceph:1T --extra-disk 5G --numa --pool gold,bulk-1 --require !A --cluster c "
+        "--node a,b --node c --group g --ip-pool p --reservation r --strategy pack "
+        "--weight vcpu=2 --keep-room-for memory_mb=1G --randomize ties --seed 0 --template t "
+        "--create qemu --set net0=bridge=x --adopt 100 --hold 1h --on-lapse forget --max-age 1d "
+        "--expire-when-stopped 5m --priority 0 --preemptible --preempt --wait"
+    )
+    sent = json.loads(wire.sent("PUT")[0].data)
+    assert sent.keys() == {field.name for field in dataclasses.fields(ClaimRequest)} - OUR_KEYS
+    assert sent["resources"] == {"VCPU": 1, "MEMORY_MB": 4096, "DISK_GB": 8, "CUSTOM_PCI_GPU": 1}
+    assert sent["required"] == ["!A", "in:CUSTOM_POOL_GOLD,CUSTOM_POOL_BULK_1"]
+    assert sent["disks"] == [{"size": 1024, "storage": "ceph"}, {"size": 5}]
+    assert sent["create"] == {"type": "qemu", "net0": "bridge=x"}
+    assert (sent["nodes"], sent["seed"], sent["wait"]) == (["a", "b", "c"], 0, True)
+
+
+def test_each_kind_of_refusal_has_its_status_and_names_its_cause(cli, lab):
+    cli.json("claim full --memory 64G --node pve1")
+    reader = lab.site.as_role("reader").token
+    for line, status, words in [
+        ("claim a --memory 1G --node pve1", Exit.NO_ROOM_NOW, "short of MEMORY_MB"),
+        ("claim a --memory 1T", Exit.NEVER_FITS, "even if every node were empty"),
+        ("claim a --memory 1T --wait", Exit.NEVER_FITS, "even if every node were empty"),
+        ("claim a --memory 8", Exit.BAD_INPUT, "write 8G or 8M"),
+        ("claim a --memory lots", Exit.BAD_INPUT, "not a size"),
+        ("claim a --cpus 1 --hold soon", Exit.BAD_INPUT, "not a duration"),
+        ("claim a --cpus 1 --resource VCPU=2", Exit.BAD_INPUT, "given already"),
+        ("claim a", Exit.BAD_INPUT, "Say how much"),
+        ("claim a/b --cpus 1", Exit.BAD_INPUT, "no slash"),
+        ("claim a --cpus 1 --pool glod", Exit.BAD_INPUT, "no pool glod. Known pools: bulk-1, gold"),
+        (f"claim a {CONTAINER} --set Password=secret", Exit.BAD_INPUT, "--password-file"),
+        (f"claim a {CONTAINER} --ssh-keys absent.pub", Exit.BAD_INPUT, "Cannot read"),
+        (f"claim a --cpus 1 --token {reader}", Exit.NOT_ALLOWED, "Error: "),
+        ("show a", Exit.NOT_FOUND, "Error: "),
+        ("move confirm full", Exit.CONFLICT, "Error: "),
+    ]:
+        ended = cli(line, "--format", "env")
+        assert (ended.status, ended.out) == (status, ""), line
+        assert words in ended.err, line
+    lab.clock.advance(3600)
+    assert cli("claim a --cpus 1").status == Exit.SERVICE_DOWN
+    assert "sync of lab is stale" in cli("nodes").err
+
+
+@pytest.fixture
+def debian(lab):
+    lab.cluster.add_file(DEBIAN)
+    lab.sync(after=61)  # Templates are listed once a minute.
+
+
+@pytest.mark.usefixtures("debian")
+def test_a_container_is_built_and_destroyed_while_the_command_watches(
+    cli, lab, wire, leader, monkeypatch
+):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("correct horse\r\n"))
+    wire.before("GET", lambda _: None)
+    leader()
+    built = cli(f"claim ci {CONTAINER} --password-file - --format json")
+    assert json.loads(built.out)["status"]["state"] == "bound"
+    assert "ci is creating" in built.err
+    assert "horse" not in built.out + built.err
+    assert any(each.params.get("password") == "correct horse" for each in lab.sim.requests)
+    assert lab.cluster.guests[10000].running
+
+    assert cli("release ci --destroy").out == "Released ci.\n"
+    assert not lab.cluster.guests
+    assert [job["kind"] for job in cli.json("jobs")["jobs"]] == ["destroy", "build"]
+
+
+@pytest.mark.usefixtures("debian")
+def test_a_failed_build_and_a_spared_guest_are_failures(cli, lab, leader):
+    lab.cluster.plan_task("vzcreate", error="disk on fire")
+    leader()
+    failed = cli(f"claim ci {CONTAINER}")
+    assert (failed.status, "disk on fire" in failed.err) == (Exit.FAILED, True)
+
+    place = cli.json("claim own --cpus 1")["placement"]
+    lab.cluster.add_guest(place["vmid"], place["node"], name="own")
+    spared = cli("release own --destroy")
+    assert (spared.status, "was not destroyed" in spared.err) == (Exit.FAILED, True)
+    assert "guest still exists" in cli("release own").out
+    assert place["vmid"] in lab.cluster.guests
+
+
+def test_a_queued_claim_can_be_left_watched_for_a_while_or_waited_out(cli, wire, leader):
+    cli.json("claim full --memory 64G --node pve1")
+    line = "claim next --memory 1G --node pve1 --wait 8s"
+    assert cli.json(line, "--detach")["status"]["state"] == "queued"
+    assert cli(line, "--timeout", "0").status == Exit.TIMED_OUT
+    wire.before("GET", lambda _: Response(status=502))
+    leader()
+    assert cli(line).status == Exit.NO_ROOM_NOW

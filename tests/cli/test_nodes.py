@@ -1,0 +1,89 @@
+import time
+
+import pytest
+
+from placement.cli.exits import Exit
+
+
+def test_nodes_guests_and_candidates_tell_the_truth_in_80_columns(cli, lab, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    lab.cluster.add_storage("ceph", 10240, shared=True)
+    lab.cluster.add_guest(100, "pve1", name="db", cores=16, memory_mb=70 * 1024, disk_gb=500)
+    lab.cluster.add_guest(101, "pve2", name="web", memory_mb=1024, disk_gb=1)
+    lab.sync()
+    rows = [" ".join(line.split()) for line in cli("nodes").out.splitlines()]
+    assert "pve1 ██░░░░ 16/64 ██████ 70G/64G! ███░░░ 500G/1000G bulk-1" in rows
+    assert "gold █░░░░░ 1/128 █░░░░░ 1G/128G █░░░░░ 1G/2T 2" in rows
+    assert "lab/ceph ░░░░░░ 0/10T" in rows
+    assert [node["node"] for node in cli.json("nodes --pool gold")["nodes"]] == ["pve2", "pve3"]
+    assert "lab/100 db qemu pve1 running 16 70G 500G" in " ".join(cli("guests").out.split())
+
+    line = "candidates --memory 8G --cluster lab --require '!custom_pool_bulk_1'"
+    spread, packed = (cli.json(line, *more)["candidates"] for more in ([], ["--strategy", "pack"]))
+    assert [each["node"] for each in spread] == ["lab/pve3", "lab/pve2"]
+    assert [each["node"] for each in packed] == ["lab/pve2", "lab/pve3"]
+    assert spread[0]["score"] > spread[1]["score"]
+    assert "1 not in gold, 2 short of MEMORY_MB" in cli("candidates --memory 1T --pool gold").out
+
+
+def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
+    lab.cluster.add_guest(100, "pve1", name="db")
+    lab.sync()
+    assert "it is cordoned" in cli("cordon lab/pve1 --reason 'new RAM'").out
+    assert cli("claim a --cpus 1 --node pve1").status == Exit.NO_ROOM_NOW
+    assert "is open" in cli("uncordon pve1").out
+    assert cli.json("move begin lab/100 --to pve3")["target"] == "pve3"
+    assert cli.json("move revert lab/100")["state"] == "reverted"
+
+    lab.clock.advance(1)
+    assert "  qm migrate 100 pve2" in cli("drain pve1").out
+    assert cli.json("drain pve1 --status")["state"] == "draining"
+    assert cli.json("drain pve1 --stop")["state"] == "stopped"
+    assert cli("drain pve1 --migrate --timeout 0").status == Exit.TIMED_OUT
+    leader()
+    drained = cli("drain pve1 --migrate")
+    assert (drained.status, "pve1: drained" in drained.out) == (0, True)
+    assert "1 of 1 guests have still to leave" in drained.err
+    assert lab.cluster.guests[100].node == "pve2"
+
+    cli.json("cordon pve3")
+    stuck = cli("drain pve2")
+    assert (stuck.status, "stuck" in stuck.out) == (Exit.CONFLICT, True)
+
+
+@pytest.fixture
+def two_hours_east(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EET-2")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.usefixtures("two_hours_east")
+def test_room_is_reserved_in_local_time_drawn_on_and_cancelled(cli):
+    book = "reservations create {} --memory 32G --count 2 --duration 2h --start {}"
+    assert cli(book.format("now", "now")).status == Exit.NEVER_FITS
+    cli.json("reservations set-aside pve3")
+    assert cli.json(book.format("later", "'2027-02-01 09:00'"))["start"] == "2027-02-01T07:00:00Z"
+    assert cli(book.format("rival", "2027-02-01T08:00Z")).status == Exit.NO_ROOM_NOW
+    assert cli.json("reservations extend later --by 1h")["end"] == "2027-02-01T10:00:00Z"
+    assert "2027-02-01 12:00" in cli("reservations show later").out
+
+    cli.json(book.format("now", "now"))
+    assert cli.json("claim a --memory 32G --reservation now")["placement"]["node"] == "pve3"
+    assert "1 of 2" in cli("reservations list").out
+    assert cli("reservations take-back pve3").status == Exit.CONFLICT
+    for name in ("now", "later"):
+        cli.json("reservations cancel", name)
+    cli.json("reservations take-back pve3")
+    assert not any(node["set_aside"] for node in cli.json("nodes")["nodes"])
+
+
+def test_jobs_say_that_they_are_paused_until_they_are_resumed(cli, lab, tmp_path):
+    config = ("--config", lab.site.config_file)
+    assert cli("db backup", tmp_path / "backup", *config).status == 0
+    assert "jobs resume" in cli("db restore --replace", tmp_path / "backup", *config).out
+    assert "paused" in cli("jobs --limit 5").err
+    assert cli("jobs resume").status == 0
+    assert cli.json("jobs")["paused"] is None

@@ -1,0 +1,139 @@
+"""`doctor` and `init`, against the simulator."""
+
+import io
+import json
+import shlex
+import shutil
+import stat
+import sys
+import tomllib
+
+import pytest
+
+from placement.cli.exits import Exit
+from placement.simulator import AUDITOR, Simulator
+from tests.support.lab import cluster_settings, with_nodes
+from tests.support.postgres import free_port
+from tests.support.site import write_config
+
+
+@pytest.fixture
+def sim():
+    with Simulator(with_nodes(2)) as sim:
+        yield sim
+
+
+@pytest.fixture
+def doctor(run, sim, tmp_path):
+    """Gives the status, and the findings that are not `ok`."""
+
+    def examine(**settings):
+        write_config(tmp_path / "c.toml", {"cluster": [cluster_settings(sim, **settings)]})
+        ended = run("doctor", "--config", tmp_path / "c.toml", "--format", "json")
+        assert sim.cluster.access.token_value not in ended.out + ended.err
+        return ended.status, [each for each in json.loads(ended.out) if each["level"] != "ok"]
+
+    sim.cluster.next_id_range = (100, 10000)
+    return examine
+
+
+def obey(cluster, findings):
+    """Does to the cluster what the findings' commands would."""
+    roles = {"PVEAuditor": AUDITOR}
+    for command in (command for each in findings for command in each["commands"]):
+        match shlex.split(command):
+            case ["pveum", "role", "add", role, "--privs", privileges]:
+                roles[role] = privileges.split(",")
+            case ["pveum", "acl", "modify", path, "--roles", names, *holders]:
+                assert holders == ["--users", "placement@pve", "--tokens", "placement@pve!sync"]
+                cluster.grant(path, *(each for name in names.split(",") for each in roles[name]))
+            case ["pvesh", "set", "/cluster/options", "--next-id", bounds]:
+                cluster.next_id_range = tuple(int(b.split("=")[1]) for b in bounds.split(","))
+            case _:
+                pytest.fail(command)
+
+
+def test_the_doctors_commands_mend_what_it_finds(doctor, sim):
+    cluster = sim.cluster
+    allowed = dict.fromkeys(("allow_create", "allow_destroy", "allow_migrate"), True)
+    cluster.revoke("/")
+    status, findings = doctor()
+    assert status == 1
+    obey(cluster, findings)
+    assert doctor() == (0, [])
+
+    status, findings = doctor(**allowed)
+    assert (status, [each["message"].split()[0] for each in findings]) == (1, list(allowed))
+    obey(cluster, findings)
+    assert doctor(**allowed) == (0, [])
+
+    cluster.revoke("/storage/local-lvm", "Datastore.Audit")
+    status, findings = doctor()
+    assert (status, "/storage/local-lvm" in findings[0]["commands"][0]) == (1, True)
+    obey(cluster, findings)
+
+    for ours in ([10000, 19999], [100, 5000]):
+        cluster.next_id_range = None
+        status, findings = doctor(vmid_range=ours)
+        assert (status, [each["check"] for each in findings]) == (0, ["vmids"])
+        obey(cluster, findings)
+        assert doctor(vmid_range=ours) == (0, [])
+    assert {request.method for request in sim.requests} == {"GET"}
+
+
+def test_the_doctor_fails_only_on_what_would_stop_the_service(doctor, sim):
+    def check(status, words, **settings):
+        found = doctor(**settings)
+        assert found[0] == status, found
+        assert any(words in each["message"] for each in found[1]), found
+
+    dead = f"https://127.0.0.1:{free_port()}"
+    check(0, dead, urls=[dead, sim.url])
+    check(1, "unreachable", urls=[dead])
+    check(1, "is not trusted", ca_file=None)
+    check(1, "rejects the token placement@pve!sync", token="placement@pve!sync=wrong")
+    check(0, "pools.gold names the unknown node pve22. Did you mean pve2?", pools={"gold": "pve22"})
+    check(0, "main_storage is fast", main_storage="fast")
+    sim.cluster.add_guest(10000, "pve1")
+    check(1, "every id", vmid_range=[10000, 10000])
+    sim.cluster.storages["local-lvm"].inactive_on = {"pve1"}
+    check(0, "local-lvm is inactive on pve1")
+    sim.cluster.kill_node("pve2")
+    check(1, "no claim can have a disk")
+    sim.cluster.quorate = False
+    check(1, "no quorum")
+
+
+@pytest.fixture
+def init(run, sim, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def start(*arguments):
+        monkeypatch.setattr(sys, "stdin", io.StringIO(f"PVEAPIToken={sim.token}\r\n"))
+        return run("init", "--url", f"{sim.url}/#v1:0:18", *arguments)
+
+    return start
+
+
+def test_init_writes_a_private_config_only_once_it_works(init, run, sim, tmp_path):
+    config = tmp_path / "placement.toml"
+    distrusted = init()
+    assert (distrusted.status, "--ca-file" in distrusted.err) == (Exit.FAILED, True)
+    assert "scp root@127.0.0.1:/etc/pve/pve-root-ca.pem ." in distrusted.out
+    assert init("--ca-file", "absent.pem").status == Exit.BAD_INPUT
+    assert init("--ca-file", sim.ca_file, "--name", 'a"b').status == Exit.BAD_INPUT
+    assert not config.exists()
+
+    awkward = shutil.copy(sim.ca_file, tmp_path / 'a "b" \\ {c} 🔑\x7f.pem')
+    made = init("--ca-file", awkward.name)
+    assert made.status == 0, made.err
+    assert sim.cluster.access.token_value not in made.out + made.err
+    assert stat.S_IMODE(config.stat().st_mode) == 0o600
+    table = {"name": "lab", "urls": [sim.url], "token": sim.token, "ca_file": str(awkward)}
+    assert tomllib.loads(config.read_text()) == {"cluster": [table]}
+    assert run("sync", "--config", config).out == "lab: 2 nodes, 0 guests\n"
+
+    assert "--force" in init("--insecure").err
+    assert tomllib.loads(config.read_text()) == {"cluster": [table]}
+    assert "verify_tls is off" in init("--insecure", "--force").out
+    assert tomllib.loads(config.read_text())["cluster"][0]["verify_tls"] is False
