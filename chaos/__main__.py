@@ -1,6 +1,7 @@
 """Runs the harness, and prints its table. The exit status is 1 if it found a violation."""
 
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -40,6 +41,7 @@ EXAMPLES = 3
 )
 def main(setups: Sequence[str], **plan: Any) -> None:
     """Inject faults into throwaway servers, and check that nothing is lost."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Leave no server behind.
     folder = Path(tempfile.mkdtemp(prefix="placement-chaos-"))
     journals = {}
     for setup in dict.fromkeys(setups):
