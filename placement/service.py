@@ -4,10 +4,9 @@ import hmac
 import logging
 import os
 import time
-from ipaddress import ip_address
 from pathlib import Path
 
-from placement import tokens
+from placement import hosts, tokens
 from placement.claims import leases
 from placement.config.load import Config
 from placement.connections import Connections
@@ -97,8 +96,4 @@ class Service:
 
 
 def is_loopback(bind: str) -> bool:
-    host = bind.rpartition(":")[0].strip("[]")
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+    return hosts.is_loopback(bind.rpartition(":")[0])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from placement.sync.doctor import Examination
 
 TOKEN_HELP = """
-pve-placement needs an API token that may read. To make one, run on a Proxmox node:
+It takes an API token that may read. To make one, run on a Proxmox node:
 
   pveum user add placement@pve
   pveum user token add placement@pve sync
