@@ -1,0 +1,69 @@
+"""Every release must open the dumps here, whole. Add one for each new format; never edit one.
+
+`WRITE_FORMAT=1 pytest tests/formats` writes the current format's, if it has none.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from placement.db import dumps, schema
+from placement.db.dumps import Dump
+from placement.lifecycle import pausing
+from placement.upkeep import audit, backups
+from tests.support import busy
+
+FOLDER = Path(__file__).parent
+READS = ("/claims", "/reservations", "/jobs", "/events", "/guests", "/resource_providers")
+READS += (f"/allocations/{busy.CONSUMER}", "/usages?project_id=owner")
+
+
+def still_says(then, now):
+    """A later release may add keys to a reply, but keeps those that there were."""
+    if isinstance(then, dict):
+        return all(key in now and still_says(value, now[key]) for key, value in then.items())
+    if isinstance(then, list):
+        return len(then) == len(now) and all(map(still_says, then, now))
+    return then == now
+
+
+def write_dump(lab, path):
+    owner = busy.fill(lab)
+    lab.site.term.resign()
+    with lab.site.books.write() as tx:
+        pausing.pause(tx, "For the dump.")
+    dump = backups.back_up(lab.site.books.database)
+    answers = {read: owner.get(read).ok() for read in READS}
+    beside = {"now": lab.clock(), "token": owner.token, "answers": answers}
+    document = {"kind": "pve-placement dump", "version": dump.version, "tables": dump.tables}
+    path.write_text(json.dumps(document | beside, indent=1) + "\n")
+
+
+def test_the_current_format_has_a_dump_with_every_table_filled(make_lab):
+    path = FOLDER / f"{schema.known_versions()[0]}.json"
+    if not path.exists() and os.environ.get("WRITE_FORMAT"):
+        write_dump(make_lab(4, top=busy.TOP, **busy.CLUSTER), path)
+    tables = Dump.open(path).tables
+    assert {name for name, rows in tables.items() if rows} == set(schema.metadata.tables)
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
+def test_a_released_format_opens_whole_and_works(site, path):
+    stored = json.loads(path.read_text())
+    site.clock.now = stored["now"]
+    with schema.changing_schema(site.books.database) as connection:
+        dumps.load(connection, Dump.open(path), "the test's database")
+    site.restart()
+    owner = site.api.with_token(stored["token"])
+
+    assert audit.faults(site.books) == []
+    for read, answer in stored["answers"].items():
+        assert still_says(answer, owner.get(read).ok()), read
+    web = owner.get("/claims/web").ok()
+    assert owner.put("/claims/web", web).ok() == web
+    assert owner.post("/claims/mover/move/confirm").ok()["status"]["move"]["state"] == "confirmed"
+    assert owner.delete("/claims/web").status == 204
+    assert audit.faults(site.books) == []
