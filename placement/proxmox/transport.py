@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import orjson
 import requests
 from proxmoxer import AuthenticationError, ProxmoxAPI, ResourceException
+from requests.adapters import HTTPAdapter
 from urllib3.exceptions import ConnectTimeoutError
 
 from placement.proxmox import errors
@@ -65,6 +66,17 @@ class _StrictJson:
         except orjson.JSONDecodeError:
             return {}
         return body if isinstance(body, dict) else {}
+
+
+class _OwnAuthority(HTTPAdapter):
+    """Verifies chain and host name against `ca_file`, but not by Python 3.13's stricter rules.
+
+    Those refuse the authority of many a cluster, for having no key usage extension.
+    """
+
+    def init_poolmanager(self, *args: Any, **options: Any) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nothing until given ca_file.
+        super().init_poolmanager(*args, **options, ssl_context=context)
 
 
 class Transport:
@@ -122,6 +134,8 @@ class Transport:
         api._store["serializer"] = _StrictJson()
         api._store["session"].trust_env = False
         api._store["session"].max_redirects = 0
+        if self._endpoint.ca_file and self._endpoint.verify_tls:
+            api._store["session"].mount("https://", _OwnAuthority())
         return api
 
     def _trust(self) -> str | bool:
