@@ -7,6 +7,7 @@ import statistics
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ HARDWARE = [(32, 131072, 2000), (64, 262144, 4000), (128, 524288, 8000)]
 FLAVORS = [(1, 2048, 10), (2, 4096, 20), (4, 8192, 40), (8, 16384, 80)]
 CLASSES = ("VCPU", "MEMORY_MB", "DISK_GB")
 GUESTS_PER_NODE = 10
+BUILDERS = 2
 WRITE = "PUT /allocations"
 QUERIES = {
     "best 10 candidates": "&limit=10",
@@ -99,10 +101,17 @@ def add_provider(
 
 
 def build_cluster(target: Target, nodes: int, seed: int) -> None:
-    rng = random.Random(seed)
     for pool in POOLS:
         target.call("PUT", f"/traits/{pool}")
-    for index in range(nodes):
+    _add_nodes(target, range(1), seed)  # Alone, since Placement's first consumers race.
+    with ThreadPoolExecutor(BUILDERS) as builders:
+        shares = [range(1 + offset, nodes, BUILDERS) for offset in range(BUILDERS)]
+        list(builders.map(lambda share: _add_nodes(target.again(), share, seed), shares))
+
+
+def _add_nodes(target: Target, indexes: range, seed: int) -> None:
+    for index in indexes:
+        rng = random.Random(f"{seed}/{index}")
         node = new_id(rng)
         stock: Json = {name: {"total": n} for name, n in amounts(rng.choice(HARDWARE)).items()}
         stock["VCPU"]["allocation_ratio"] = 4.0
