@@ -7,7 +7,10 @@ from pathlib import Path
 from tests.support.pages import ROOT, Terminal, commands_in
 from tests.support.postgres import free_port
 
-PAGES = [ROOT / "README.md", *(p for top in ("docs", "api-ref", "examples") for p in (ROOT / top).rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *(p for top in ("docs", "api-ref", "examples") for p in (ROOT / top).rglob("*.md")),
+]
 
 
 def is_part_of(shown, whole):
@@ -23,7 +26,9 @@ def test_the_demo_answers_the_claim_as_shown(tmp_path):
     with Terminal(tmp_path, TMPDIR=str(tmp_path)) as terminal:
         # What comes before is the installing, which CI tries apart.
         terminal.start(f"{run.rpartition('.venv/bin/')[2]} --bind {bind}", until="/ui/")
-        first, again = (json.loads(terminal.run(claim.replace("127.0.0.1:8778", bind))) for _ in "12")
+        first, again = (
+            json.loads(terminal.run(claim.replace("127.0.0.1:8778", bind))) for _ in "12"
+        )
     assert is_part_of(shown, first), first
     assert again == first
 
@@ -39,5 +44,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
             assert path.exists(), f"{page}: {target}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
-                slugs = [re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings]
+                slugs = [
+                    re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings
+                ]
                 assert anchor in slugs, f"{page}: {target}#{anchor}"

@@ -1,7 +1,5 @@
 """What every route shares: versions, tokens, media types and headers."""
 
-from uuid import uuid4
-
 import pytest
 
 from placement.api.openapi import PATH_VARIABLE
@@ -10,7 +8,7 @@ from placement.tokens import Role
 from tests.support.api import holding
 
 VERSION = "OpenStack-API-Version"
-SOME = str(uuid4())
+SOME = "11111111-0000-4000-8000-111111111111"
 CANDIDATES = "/allocation_candidates?resources=VCPU:1"
 
 
