@@ -19,6 +19,7 @@ def _make(run: Run) -> Upid | None:
         if consent.own_guest(run):
             return None
     except Stranger:
+        run.remember(stranger=True)
         raise JobFailed(f"Another guest has taken the VMID {run.job.data['vmid']}.") from None
     run.settle()
     if not run.cluster.allow_create:
@@ -28,6 +29,7 @@ def _make(run: Run) -> Upid | None:
     if not is_ostemplate(source):
         return _clone(run, claim, blueprint)
     options = guest_options.for_new_container(claim, blueprint) | dict(run.job.secrets)
+    run.remember(begun=True)
     return run.send(lambda: run.actions.create_container(str(claim.node), vmid, source, options))
 
 
@@ -39,6 +41,7 @@ def _clone(run: Run, claim: Claim, blueprint: Blueprint) -> Upid:
     if not (row and template and template.template and row.ref.kind == blueprint.type):
         raise JobFailed(f"There is no {blueprint.type} template {vmid}.")
     run.remember(
+        begun=True,
         growth=guest_options.boot_disk_growth(claim, template),
         disks=guest_options.added_disks(claim, blueprint, {disk.key for disk in template.disks}),
         inherits_protection=template.protected,
@@ -64,7 +67,7 @@ def _unprotect(run: Run) -> None:
 
 
 def _configure(run: Run) -> None:
-    if is_ostemplate(run.job.data["source"]):
+    if "disks" not in run.job.data:  # It was not cloned by this job.
         return
     guest = _built(run)
     present = {disk.key for disk in guest.config.disks}
@@ -103,7 +106,9 @@ def _plan(run: Run) -> tuple[Claim, Blueprint]:
 
 
 def _if_ours(step: Callable[[Run], Upid | None], run: Run) -> Upid | None:
-    """A stranger on the VMID means that there is nothing of ours to undo."""
+    """Neither a stranger nor a guest that was there before this build is ours to undo."""
+    if not run.job.data.get("begun"):
+        return None
     try:
         return step(run)
     except Stranger:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from ipaddress import ip_interface
 
-from placement.claims import guests, holding, places, record
+from placement.claims import guests, holding, identifiers, moves, places, record
 from placement.claims.blueprint import Blueprint
 from placement.claims.guests import GUESTS, Guest
-from placement.claims.holding import Order
+from placement.claims.holding import CannotChange, Order
 from placement.claims.record import CLAIMS, Claim, State
 from placement.config.settings import Settings, look_up
 from placement.errors import Invalid
@@ -53,6 +53,8 @@ def begin_if_due(tx: Transaction, settings: Settings, claim: Claim, order: Order
         return claim
     if not consent.allows(settings.cluster.get(claim.cluster or ""), ALLOW_CREATE):
         raise NotAllowed(consent.is_off(claim.cluster or f"of {claim.node}", ALLOW_CREATE))
+    if moves.under_way(tx.connection, claim.uuid):
+        raise CannotChange(f"The claim {claim.name} is moving. Confirm or revert the move first.")
     source = str(claim.details.get("template_vmid") or order.request.source)
     storages = {part["provider"] for part in claim.parts.values() if DISK_GB in part["resources"]}
     jobs.start(
@@ -83,7 +85,10 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
     if claim is None:
         return
     if job.state == JobState.FAILED:
-        undone = not (job.data.get("undo_failed") or job.data.get("stranger"))
+        left = job.data.get("undo_failed") or job.data.get("stranger")
+        undone = bool(job.data.get("begun")) and not left
+        if job.data.get("stranger"):  # Or it would inherit an address that it was never given.
+            identifiers.hold_exactly(tx, claim.uuid)
         why = f"Its build failed. {job.error}"
         holding.release(tx, claim, "jobs", why, guest_is_gone=undone)
         if not job.cancelled:

@@ -259,3 +259,36 @@ def test_the_cap_on_guests_counts_builds(make_yard):
     yard = make_yard(max_guests=1)
     yard.put("a", create=CONTAINER).ok()
     assert yard.put("b", create=CONTAINER).code == "placement.exceeded_number_of_vms"
+
+
+@pytest.mark.parametrize("create", [CONTAINER, VM])
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_marked_guest_that_was_there_before_the_build_is_bound_and_never_undone(
+    make_yard, create, deleted
+):
+    """As when a guest is restored from a backup, and its claim is put again before sync sees it."""
+    yard = make_yard(allow_destroy=False)
+    vmid = yard.run_guest("db", template=create.get("clone", DEBIAN))
+    assert yard.put("db", create=create).ok()["status"]["state"] == "creating"
+    if deleted:
+        yard.api.delete("/claims/db").ok()
+    yard.work()
+    assert yard.state("db") == (None if deleted else "bound")
+    assert (yard.cluster.guests[vmid].running, yard.writes()) == (True, [])
+
+
+def test_a_stranger_that_spoils_a_build_does_not_inherit_its_address(make_yard):
+    yard = make_yard(top=POOL)
+    place = yard.put("ci", create=CONTAINER, ip_pool="ci").ok()["placement"]
+    yard.cluster.add_guest(place["vmid"], "pve1", name="stranger")
+    yard.sync()
+    yard.finish()
+    assert yard.state("ci") == "failed"
+    assert [yard.put(name, ip_pool="ci").status for name in "ab"] == [201, 201]
+
+
+def test_no_build_begins_on_a_node_that_the_claim_is_leaving(make_yard):
+    yard = make_yard(2)
+    yard.put("ci", template=DEBIAN).ok()
+    yard.api.post("/claims/ci/move", {}).ok()
+    assert yard.put("ci", create=CONTAINER).code == "placement.claim_cannot_change"
