@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from placement.claims import holding, record
+from placement.claims import holding, leases, record
 from placement.claims.guests import GUESTS
 from placement.claims.holding import CannotChange
 from placement.claims.record import CLAIMS, Claim, State
@@ -64,7 +64,6 @@ def begin(
     data = {
         "vmid": claim.vmid,
         "type": guest and guest.kind,
-        "held": claim.held,
         "for": room_for,
         "if_stopped": if_stopped,
     }
@@ -112,12 +111,16 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
         holding.release(tx, claim, job.who, "Its guest is gone.", guest_is_gone=True)
         waiters.victim_gone(tx, settings, claim)
         return
-    has_guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid) is not None
-    state = State.BOUND if has_guest else State.HELD if job.data["held"] else State.LAPSED
     message = f"Its guest was not destroyed. {job.error}"
     until = None if job.cancelled else tx.now + SPARED_FOR
-    record.save(tx, replace(claim, state=state, message=message, spared_until=until))
+    claim = replace(claim, message=message, spared_until=until)
     record.note(tx, claim, "jobs", "spared", message)
+    if GUESTS.one(tx.connection, consumer_uuid=claim.uuid):
+        record.save(tx, replace(claim, state=State.BOUND, deadline=None))
+    elif claim.deadline is not None:
+        record.save(tx, replace(claim, state=State.HELD))
+    else:  # It had lapsed, or its guest has vanished meanwhile.
+        leases.lapse(tx, claim, "jobs", message)
     waiters.victim_stays(tx, claim)
 
 

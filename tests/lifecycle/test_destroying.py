@@ -167,3 +167,30 @@ def test_a_leader_that_is_deposed_during_its_last_look_sends_nothing(yard):
     yard.site.restart()
     yard.finish()
     assert yard.guests() == set()
+
+
+def test_a_claim_whose_guest_vanished_during_a_destroy_that_failed_lapses(yard):
+    vmid = yard.run_guest("db")
+    yard.sync()
+    yard.api.delete("/claims/db?destroy=true").ok()
+    yard.cluster.remove_guest(vmid)
+    yard.sync()
+    yard.sync(after=301)
+    yard.cluster.revoke("/", "Sys.Audit")
+    yard.work()
+    assert (yard.state("db"), yard.usage()) == ("lapsed", yard.at_start)
+    assert "not destroyed" in yard.status("db")["message"]
+
+
+def test_a_lapsed_claim_holds_no_room_after_a_destroy_that_failed(yard):
+    vmid = yard.put("db").ok()["placement"]["vmid"]
+    yard.sync(after=3601)
+    yard.api.delete("/claims/db?destroy=true").ok()
+    yard.cluster.add_guest(vmid, "pve1", name="stranger")
+    yard.sync()
+    yard.cluster.remove_guest(vmid)
+    yard.sync()
+    yard.sync(after=301)
+    yard.cluster.revoke("/", "Sys.Audit")
+    yard.work()
+    assert (yard.state("db"), yard.usage()) == ("lapsed", yard.at_start)
