@@ -22,6 +22,8 @@ OSTEMPLATES = "ostemplates"
 """On a node: the volume ids of the container templates that it can read."""
 ADDED = "added_by_sync"
 """The traits, aggregates and classes that are the service's to remove, not an operator's."""
+RETIRED = "no longer synced"
+"""Why a provider is disabled that has left its cluster, or the config, and is still charged."""
 
 
 def sync_owner(cluster: str) -> str:

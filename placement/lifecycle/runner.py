@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from placement.claims import places
+from placement.claims.guests import GUESTS
 from placement.config.load import Config
 from placement.connections import Connections
 from placement.errors import Unavailable
@@ -13,6 +15,7 @@ from placement.leader import Deposed, Term
 from placement.lifecycle import jobs, pausing
 from placement.lifecycle.jobs import Interrupted, Job, JobFailed, JobState, Kind, Run, Wait
 from placement.proxmox import ProxmoxError, errors, parse_upid
+from placement.scheduler.names import DISABLED_BECAUSE
 
 log = logging.getLogger(__name__)
 
@@ -141,10 +144,29 @@ def _wait(run: Run, hindrance: Exception) -> None:
     since = run.now if job.waiting_since is None else job.waiting_since
     # To give up on an undo because Proxmox is away would leave an orphan.
     patient = job.state == JobState.UNDOING and not isinstance(hindrance, Wait)
-    if run.now - since >= run.cluster.job_timeout and not patient and job.task is None:
+    if run.now - since >= run.cluster.job_timeout and (
+        not (patient or job.task)
+        or (isinstance(hindrance, errors.NodeUnreachable) and _node_has_left(run))
+    ):
         raise JobFailed(f"Gave up waiting (job_timeout). {message}")
     if (message, since) != (job.message, job.waiting_since):
         run.save(message=message, waiting_since=since)
+
+
+def _node_has_left(run: Run) -> bool:
+    """Whether the node of its task, or else of its guest, is no longer synced."""
+    job = run.job
+    with run.term.books.read() as reading:
+        guest = GUESTS.one(reading.connection, cluster=job.cluster, vmid=job.data["vmid"])
+        known, ours = reading.snapshot.providers, places.of_cluster(reading.snapshot, job.cluster)
+    synced = {
+        places.node_name(known[uuid])
+        for uuid in ours
+        if places.is_node(known[uuid])
+        and known[uuid].labels.get(DISABLED_BECAUSE) != places.RETIRED
+    }
+    node = parse_upid(job.task).node if job.task else guest.node if guest else None
+    return node is not None and node not in synced
 
 
 def _step_done(run: Run, kind: Kind) -> bool:

@@ -72,7 +72,7 @@ def _retired(provider: Provider) -> Blueprint:
         provider.parent_uuid,
         traits={SHARES} & provider.traits,
         labels=labels,
-        disabled_because="no longer synced",
+        disabled_because=places.RETIRED,
     )
 
 

@@ -1,3 +1,4 @@
+import math
 from concurrent.futures import wait
 from itertools import count
 
@@ -139,3 +140,24 @@ def test_real_workers_create_and_destroy(serve):
         assert "hunter2" not in server.log
         assert "Traceback" not in server.log
         server.stop()
+
+
+@pytest.mark.parametrize("state", ["creating", "destroying"])
+def test_a_task_on_a_dead_node_is_waited_for_only_while_the_node_is_synced(make_yard, state):
+    yard = make_yard(2)
+    yard.cluster.task_seconds = math.inf
+    if state == "creating":
+        yard.put("db", nodes="pve2", create=CONTAINER).ok()
+    else:
+        yard.run_guest("db", nodes="pve2")
+        yard.api.delete("/claims/db?destroy=true").ok()
+    yard.work()
+    yard.cluster.kill_node("pve2")
+    for _ in range(3):
+        yard.work(2, after=3601)
+    assert yard.state("db") == state
+    yard.lab.configure(nodes=["pve1"])
+    for _ in range(3):
+        yard.work(2, after=3601)
+    assert yard.jobs()[0]["state"] == "failed"
+    assert yard.api.delete("/claims/db").status == 204
