@@ -73,8 +73,13 @@ def of_vmids(tx: Reading, cluster: str, vmids: Collection[int], view: ClusterVie
     for guest in guests:
         uuids.update((guest.consumer_uuid, guest.details.get("link") or guest.consumer_uuid))
     held = consumers.get_many(tx.connection, uuids)
-    # Where a linked consumer is gone, a migration's consumer may be holding its place.
-    left = (guest.details.get("held", ()) for guest in guests if guest.consumer_uuid not in held)
+    # Where a linked consumer has left, a migration's consumer may be holding its place.
+    left = (
+        place
+        for guest in guests
+        if (place := guest.details.get("held"))
+        and (guest.consumer_uuid not in held or held[guest.consumer_uuid].allocations != place)
+    )
     if providers := set().union(*left):
         held |= consumers.on_providers(tx.connection, providers)
     return _entries(tx, guests, claims, held)

@@ -6,6 +6,7 @@ charged to sync's own.
 
 from dataclasses import replace
 
+from placement.claims import charges
 from placement.claims.guests import Guest
 from placement.claims.linking import beyond, tagged_consumers
 from placement.ledger.allocations import Write
@@ -25,7 +26,7 @@ def judge(scene: Scene, entries: Entries, guest: Guest, before: Guest | None) ->
     for uuid in sorted(named, key=lambda each: each != guest.consumer_uuid):
         consumer, is_linked = entries.consumers.get(uuid), uuid == guest.consumer_uuid
         if consumer and _may_pay(scene, consumer) and (is_linked or uuid not in entries.linked):
-            return _linked(scene, consumer, guest, before)
+            return _linked(scene, entries, consumer, guest, before)
         if is_linked and _handed_over(scene, entries, guest):
             return Verdict(guest)
     return None
@@ -35,7 +36,9 @@ def _may_pay(scene: Scene, consumer: Consumer) -> bool:
     return consumer.owner is None and bool(scene.chart.nodes_of(consumer.allocations))
 
 
-def _linked(scene: Scene, consumer: Consumer, guest: Guest, before: Guest | None) -> Verdict:
+def _linked(
+    scene: Scene, entries: Entries, consumer: Consumer, guest: Guest, before: Guest | None
+) -> Verdict:
     chart, events = scene.chart, []
     held: Allocations = consumer.allocations
     if guest.consumer_uuid != consumer.uuid:
@@ -58,11 +61,14 @@ def _linked(scene: Scene, consumer: Consumer, guest: Guest, before: Guest | None
         writes.append(guest.own_write(beyond(guest.charge, held)))
     elif not was_settled:
         writes.append(guest.own_write({}))
+    else:  # Its consumer has gone ahead, and need not have left anything in its place.
+        behind = guest.details["held"] if _handed_over(scene, entries, guest) else {}
+        writes.append(guest.own_write(beyond(guest.charge, charges.total([held, behind]))))
     return Verdict(guest, None, writes, events)
 
 
 def _handed_over(scene: Scene, entries: Entries, guest: Guest) -> bool:
-    """Whether the consumer is gone only because a migration's consumer holds its place now."""
+    """Whether a migration's consumer holds the place that the linked one has left."""
     held = guest.details.get("held")
     return (
         held is not None

@@ -107,3 +107,16 @@ def test_a_claimer_links_only_its_own_consumer_to_a_free_guest(lab):
     assert [team.delete(LINK).status for _ in range(2)] == [204, 204]
     lab.sync()
     assert lab.used("pve1")["VCPU"] == 8
+
+
+def test_a_guest_stays_counted_where_it_is_when_its_consumer_leaves_nothing_there(lab, consumer):
+    migration = allocate(lab)
+    lab.api.post("/allocations", {consumer: holding({lab.uuid("pve2"): SMALL}, 1)}).ok()
+    lab.sync()
+    lab.api.delete(f"/allocations/{migration}").ok()
+    for _ in range(2):
+        lab.sync()
+        assert usage(lab) == [SMALL, SMALL, {}]
+    lab.cluster.move_guest(100, "pve2")
+    lab.sync()
+    assert usage(lab) == [{}, SMALL, {}]
