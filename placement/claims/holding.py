@@ -25,7 +25,7 @@ from placement.claims.request import ClaimRequest, to_keep
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, Invalid
 from placement.ledger import allocations, consumers
-from placement.ledger.books import Transaction
+from placement.ledger.books import Reading, Transaction
 from placement.scheduler.explain import explain_choice
 from placement.scheduler.query import Preference, Query, Restriction
 from placement.scheduler.search import search
@@ -95,7 +95,7 @@ def release(
     record.note(tx, claim, who, "released", why)
 
 
-def unplaced(tx: Transaction, order: Order, before: Claim | None) -> Claim:
+def unplaced(tx: Reading, order: Order, before: Claim | None) -> Claim:
     """The claim that the order asks for. One that was queued or failed stays the same claim."""
     request = order.request
     return Claim(
