@@ -8,7 +8,14 @@ from marshmallow import Schema, fields
 from marshmallow.validate import Length
 
 from placement.api.native.claim_view import ClaimView, view
-from placement.api.native.scope import OTHER_PROJECT, DryRunScope, Scope, project_filter, project_of
+from placement.api.native.scope import (
+    OTHER_PROJECT,
+    DryRunScope,
+    Scope,
+    place_filter,
+    project_filter,
+    project_of,
+)
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import record
 from placement.claims.holding import Order, Outcome
@@ -148,10 +155,8 @@ def show_claim(call: Call, name: str) -> Reply:
 def list_claims(call: Call) -> Reply:
     """List the project's claims, by name."""
     query, limit = call.query, min(call.query.get("limit", PAGE), PAGE)
-    equal: dict[str, Any] = {
-        key: query[key] for key in ("state", "cluster", "node", "vmid", "group") if key in query
-    }
-    equal |= project_filter(call)
+    equal: dict[str, Any] = {key: query[key] for key in ("state", "vmid", "group") if key in query}
+    equal |= project_filter(call) | place_filter(call, CLAIMS)
     with call.books.database.read() as connection:
         found = record.page(connection, limit + 1, query.get("after"), query.get("prefix"), **equal)
         moved = MOVES.where(connection, MOVES.c.consumer_uuid.in_([claim.uuid for claim in found]))

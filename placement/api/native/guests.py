@@ -4,7 +4,7 @@ from typing import Any
 
 from marshmallow import Schema, fields
 
-from placement.api.native.scope import Time, path_vmid
+from placement.api.native.scope import Time, path_vmid, place_filter
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import charges, guests, linking
 from placement.claims.guests import Guest
@@ -67,6 +67,7 @@ class Link(Form):
 def list_guests(call: Call) -> Reply:
     """List the guests and templates that sync has seen, by cluster and VMID."""
     equal = {"kind" if key == "type" else key: value for key, value in call.query.items()}
+    equal |= place_filter(call, guests.GUESTS)
     limit, after = min(equal.pop("limit", PAGE), PAGE), equal.pop("after", "/0")
     cluster, _, vmid = after.rpartition("/")
     if not (vmid.isascii() and vmid.isdigit() and len(vmid) <= 9):

@@ -5,6 +5,9 @@ from typing import Any
 from marshmallow import Schema, fields
 
 from placement.api.routing import Call, about
+from placement.claims import places
+from placement.config.settings import look_up
+from placement.db.records import Records
 from placement.errors import Forbidden, Invalid, NotFound
 from placement.forms import Flag, Text
 from placement.tokens import Role
@@ -46,6 +49,33 @@ def project_filter(call: Call) -> dict[str, str]:
     """For listings, where an admin may ask for every project with `*`."""
     everything = call.query.get("project") == EVERY_PROJECT and call.caller.role is Role.ADMIN
     return {} if everything else {"project": project_of(call)}
+
+
+def place_filter(call: Call, records: Records[Any]) -> dict[str, str]:
+    """`cluster` and `node` as the records spell them. A typo must not look like an empty node."""
+    equal: dict[str, str] = {
+        key: call.query[key] for key in ("cluster", "node") if key in call.query
+    }
+    if not equal:
+        return equal
+    with call.books.read() as reading:
+        # Records can outlive their cluster or node, so their own spelling always works.
+        unseen = {
+            key: typed
+            for key, typed in equal.items()
+            if not records.where(reading.connection, records.c[key] == typed, limit=1)
+        }
+        snapshot = reading.snapshot
+    if "cluster" in unseen:
+        equal["cluster"], _ = look_up("cluster", unseen["cluster"], call.settings.cluster)
+    if "node" in unseen:
+        uuid, *namesakes = places.nodes_named(snapshot, [unseen["node"]])
+        node = snapshot.providers[uuid]
+        equal["node"] = places.node_name(node)
+        cluster = None if namesakes else node.labels.get(places.CLUSTER)
+        if cluster and equal.setdefault("cluster", cluster) != cluster:
+            raise Invalid(f"The node {node.name} is not in the cluster {equal['cluster']}.")
+    return equal
 
 
 def path_vmid(text: str) -> int:
