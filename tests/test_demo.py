@@ -25,6 +25,9 @@ def test_the_commands_that_the_demo_prints_work_and_it_leaves_nothing_behind(tmp
             "192.0.2.10/24",
         )
 
+        *_, exports, command = (line for line in demo.welcome.splitlines() if line.startswith("  "))
+        assert b"pve3" in subprocess.check_output(f"{exports}; {command}", shell=True, env={})
+
         assert list(Path(demo.temporary).iterdir())
         os.killpg(demo.process.pid, signal.SIGINT)
         assert demo.process.wait() == 0

@@ -40,6 +40,7 @@ def claim(client: "Client", name: str, detach: bool, timeout: float | None, **gi
       pve-placement claim web-1 --cpus 2 --memory 8G --disk 40G --pool gold
     """
     made = client.claim(name, **request_from(given))
+    explanation = made.status.explanation  # Later reads do not have it.
     if made.status.state in _BUSY and not (detach or made.status.dry_run):
         followed = _follow(client, name, timeout)
         if followed is None:
@@ -48,7 +49,6 @@ def claim(client: "Client", name: str, detach: bool, timeout: float | None, **gi
     if made.status.state in ("failed", "lapsed"):
         why = made.status.message or f"The claim {name} is {made.status.state}."
         raise Failure(why, Exit.NO_ROOM_NOW if why.startswith(_WAITED_IN_VAIN) else Exit.FAILED)
-    explanation = made.status.explanation
     return claim_report(made, with_pool_names(client, explanation.summary) if explanation else None)
 
 

@@ -32,7 +32,7 @@ def backup(file: Path, config: Path | None, database: str | None) -> None:
         raise SetupError(f"{file} is the database itself. Name another file.")
     dump = backups.back_up(source)
     dump.save(file)
-    click.echo(printable(f"Backed up {_contents(dump)} to {file}."))
+    click.echo(printable(f"Backed up {_contents(dump)} from {source} to {file}."))
 
 
 @db.command()

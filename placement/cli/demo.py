@@ -31,7 +31,7 @@ Claim the best of them, with a storage, a VMID and an address:
 Or use the command line:
 
   export PLACEMENT_URL={url} PLACEMENT_TOKEN={token}
-  pve-placement nodes
+  {program} nodes
 
 The dashboard is at {url}/ui/ and takes the same token.
 """
@@ -73,8 +73,14 @@ def _serve(bind: str | None, folder: str, simulator: "subprocess.Popen[bytes]") 
     term.resign()
     service.close()
     auth = shlex.quote(f"X-Auth-Token: {shown}") if shown == token else f'"X-Auth-Token: "{shown}'
-    welcome = WELCOME.format(url=f"http://{bind}", auth=auth, token=shown)
+    welcome = WELCOME.format(url=f"http://{bind}", auth=auth, token=shown, program=_program())
     Server(service, when_ready=lambda _: click.echo(welcome)).run()
+
+
+def _program() -> str:
+    """How to call this command from another terminal, where no virtual environment is active."""
+    path = os.path.abspath(sys.argv[0])
+    return shlex.join([sys.executable, "-m", "placement"] if path.endswith(".py") else [path])
 
 
 def _settings(access: dict[str, Any]) -> dict[str, Any]:

@@ -138,8 +138,10 @@ def _cordon_report(node: "Cordon") -> Report:
 
 
 def _drain_report(found: "Drain", failure: Failure | None) -> Report:
+    stuck = {(each.guest, each.name) for each in found.stuck}  # Their cause tells of their move.
+    moves = [m for m in found.moves if (m.guest, m.name) not in stuck]
     rows = [
-        *((m.guest, m.name, m.state, m.target, m.message) for m in found.moves),
+        *((m.guest, m.name, m.state, m.target, m.message) for m in moves),
         *((each.guest, each.name, "stuck", None, each.why) for each in found.stuck),
         *((each.guest, each.name, "skipped", None, each.why) for each in found.skipped),
     ]

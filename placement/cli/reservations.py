@@ -83,8 +83,16 @@ def extend(client: "Client", name: str, by: str | None, end: datetime | str | No
 @project_option
 def cancel(client: "Client", name: str) -> Report:
     """Cancel a reservation. Claims that consented are destroyed, as at its end."""
-    client.cancel_reservation(name)
-    return Report("reservation", {"name": name}, [f"Nothing is reserved as {name} now."])
+    from placement.client import NotFound
+
+    try:
+        client.get_reservation(name)
+    except NotFound:
+        outcome = f"There is no reservation {name}, so nothing was cancelled."
+    else:
+        client.cancel_reservation(name)
+        outcome = f"Nothing is reserved as {name} now."
+    return Report("reservation", {"name": name}, [outcome])
 
 
 @reservations.command("set-aside")

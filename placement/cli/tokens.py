@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from placement.cli.local import config_option, database_option, open_service
-from placement.cli.output import Report, Table, reporting
+from placement.cli.output import Report, Table, note, reporting
 from placement.cli.values import Value
 from placement.units import format_time
 
@@ -48,6 +48,8 @@ def create(
     project = project or name
     with closing(open_service(config, database)) as service, service.books.write() as tx:
         secret = tokens.create(tx, name, tokens.Role[role.upper()], project)
+    if not (config or database):
+        note(f"Made in {service.books.database}. For another database, give --config.")
     data = {"name": name, "role": role, "project": project, "token": secret}
     return Report("placement", data, [secret], {"token": secret})
 

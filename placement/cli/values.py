@@ -88,7 +88,10 @@ def _disk(text: str) -> dict[str, Any]:
 
 def _duration(text: str) -> str:
     parse_duration(text)
-    return text.strip()
+    bare = text.strip()
+    if bare[-1].isdigit():  # The API reads seconds, so `--max-age 2` would destroy at once.
+        raise ValueError(f"{bare} needs a unit: write {bare}s, {bare}m, {bare}h or {bare}d")
+    return bare
 
 
 def _patience(text: str) -> str | bool:
