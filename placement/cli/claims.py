@@ -63,7 +63,7 @@ def claim(client: "Client", name: str, detach: bool, timeout: float | None, **gi
 @click.option("--project", metavar="NAME", help="For an admin: whose claims; '*' for all.")
 def claims(client: "Client", **filters: Any) -> Report:
     """List the claims."""
-    found = client.list_claims(**filters)
+    found = client.claims(**filters)
     has_projects = len({each.status.project for each in found}) > 1
     has_clusters = len({each.placement.cluster for each in found} - {None}) > 1
     rows = [

@@ -44,7 +44,7 @@ def create(client: "Client", name: str, **given: Any) -> Report:
 @click.option("--project", metavar="NAME", help="For an admin: whose; '*' for all.")
 def list_reservations(client: "Client", state: str | None) -> Report:
     """List the reservations, by start."""
-    found = client.list_reservations(state=state)
+    found = client.reservations(state=state)
     has_projects = len({each.project for each in found}) > 1
     rows = [
         (r.name, r.project if has_projects else None, r.state, r.start, r.end, _drawn(r))

@@ -66,7 +66,7 @@ class ClaimCalls(Connection):
     def get_claim(self, name: str) -> Claim:
         return self._call("GET", "claims", name, query=self._scoped()).one(Claim)
 
-    def list_claims(
+    def claims(
         self,
         *,
         project: str | None = None,

@@ -31,7 +31,7 @@ class ReservationCalls(Connection):
     def get_reservation(self, name: str) -> Reservation:
         return self._call("GET", "reservations", name, query=self._scoped()).one(Reservation)
 
-    def list_reservations(
+    def reservations(
         self, *, project: str | None = None, state: str | None = None
     ) -> list[Reservation]:
         query = self._scoped(project=project, state=state)

@@ -78,7 +78,7 @@ def test_token_checks_names_and_has_the_formats(cli, lab):
 def test_a_dead_service_and_a_bug_each_get_one_sentence(cli, monkeypatch):
     down = cli(f"nodes --url http://127.0.0.1:{free_port()}")
     assert (down.status, down.err.count("\n")) == (Exit.SERVICE_DOWN, 1)
-    monkeypatch.setattr(Client, "list_claims", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(Client, "claims", lambda *_, **__: 1 / 0)
     broken = cli("claims")
     assert (broken.status, broken.err.count("\n")) == (Exit.FAILED, 1)
     assert "ZeroDivisionError" in broken.err

@@ -48,7 +48,7 @@ def test_a_dry_run_explains_itself_and_holds_nothing(client):
     why = tried.status.explanation
     assert (tried.status.dry_run, why.strategy, why.nodes, why.fit) == (True, "pack", 3, 1)
     assert [(each.rule, each.nodes) for each in why.removed] == [("nodes", 2)]
-    assert client.list_claims() == []
+    assert client.claims() == []
 
 
 @pytest.mark.parametrize(
@@ -56,9 +56,9 @@ def test_a_dry_run_explains_itself_and_holds_nothing(client):
 )
 def test_a_name_arrives_as_it_was_given(client, name):
     assert client.claim(name, SMALL).name == client.get_claim(name).name == name
-    assert [each.name for each in client.list_claims(prefix=name)] == [name]
+    assert [each.name for each in client.claims(prefix=name)] == [name]
     client.release(name)
-    assert client.list_claims() == []
+    assert client.claims() == []
 
 
 @pytest.mark.parametrize("name", ["", ".", "..", "web/move", "a\nb"])
@@ -74,7 +74,7 @@ def test_a_batch_is_all_or_nothing_and_its_refusal_names_the_claim(client):
         client.claim_batch(batch)
     assert refused.value.claim == "z"
     assert len(client.claim_batch(batch[:3], dry_run=True)) == 3
-    assert client.list_claims() == []
+    assert client.claims() == []
 
     assert [each.placement.node for each in client.claim_batch(iter(batch[:3]))] == list("abc")
 
@@ -84,9 +84,9 @@ def test_listings_follow_pages(client, wire, monkeypatch):
     monkeypatch.setattr(reports, "_LARGEST_PAGE", 2)
     client.claim_batch({"name": name, "resources": SMALL} for name in "vwxyz")
 
-    assert [each.name for each in client.list_claims()] == list("vwxyz")
+    assert [each.name for each in client.claims()] == list("vwxyz")
     assert len(wire.sent("GET")) == 3
-    assert [each.name for each in client.list_claims(node="a", state="held")] == ["v", "y"]
+    assert [each.name for each in client.claims(node="a", state="held")] == ["v", "y"]
     assert [each.subject for each in client.events()] == list("zyxwv")
     assert [each.subject for each in client.events(limit=3)] == list("zyx")
     [event] = client.events(subject="w", action="claimed")
@@ -99,10 +99,10 @@ def test_an_admin_works_in_another_project(client, wire):
     theirs.begin_move("web")
     theirs.revert_move("web")
 
-    assert client.list_claims() == []
-    assert client.list_claims(project="*") == theirs.list_claims() == [theirs.get_claim("web")]
+    assert client.claims() == []
+    assert client.claims(project="*") == theirs.claims() == [theirs.get_claim("web")]
     theirs.release("web")
-    assert client.list_claims(project="*") == []
+    assert client.claims(project="*") == []
 
 
 def test_a_claim_moves(client):

@@ -53,7 +53,7 @@ def test_tls_is_verified_against_the_ca_file(site, tmp_path, monkeypatch):
     ],
 )
 def test_a_strange_answer_is_a_typed_error(client, wire, status, body, kind):
-    for call in (client.health, client.list_claims, client.candidates):
+    for call in (client.health, client.claims, client.candidates):
         wire.before("GET", lambda _: Response(body, status))
         with pytest.raises(public.PlacementError) as failed:
             call()
@@ -68,7 +68,7 @@ def test_a_redirect_is_reported_and_not_followed(client, wire):
 
 
 def test_a_url_and_token_work_as_pasted(wire):
-    assert Client(f" {wire.url}/ ", "\ufeffadmin\r\n").list_claims() == []
+    assert Client(f" {wire.url}/ ", "\ufeffadmin\r\n").claims() == []
 
 
 @pytest.mark.parametrize(
