@@ -9,11 +9,11 @@ import pytest
 from tests.support.demo import running_demo
 
 CHECKOUT = Path(__file__).parents[2]
+UV = [sys.executable, "-m", "uv", "-q"]
 
 
 def from_wheel(folder):
-    build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, CHECKOUT]
-    subprocess.run(build, check=True)
+    subprocess.run([*UV, "build", "--wheel", "-o", folder, CHECKOUT], check=True)
     [wheel] = folder.glob("*.whl")
     return wheel
 
@@ -26,8 +26,8 @@ def from_git(_folder):
 def test_the_installed_demo_takes_an_allocation(tmp_path, source):
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    install = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", "-q"]
-    subprocess.run([*install, "--no-compile", source(tmp_path)], check=True, cwd=tmp_path)
+    install = [*UV, "pip", "install", "-p", venv / "bin/python", source(tmp_path)]
+    subprocess.run(install, check=True, cwd=tmp_path)
 
     with running_demo(tmp_path, [venv / "bin/pve-placement"], cwd=tmp_path) as demo:
         node = demo.api.providers()["lab/pve3"]

@@ -63,6 +63,7 @@ def test_every_action_keeps_to_the_schema(sim):
     do.task_status(task)
     do.task_log(task)
     do.active_tasks("pve1", 200)
+    do.ended_tasks("pve1", 200, 0)
     for kind, template, vmid, changes in (
         ("qemu", 900, 300, {"onboot": False, "sshkeys": "ssh-ed25519 AAAA+/= me@host\n"}),
         ("lxc", 901, 301, {"onboot": True, "cores": 2}),
