@@ -1,5 +1,6 @@
 """One installation, put together: its settings, its books, its admin and its background duties."""
 
+import gc
 import hmac
 import logging
 import os
@@ -30,6 +31,8 @@ _ADMIN = Caller("admin", Role.ADMIN, ADMIN_PROJECT)
 
 class Service:
     def __init__(self, config: Config, clock: Clock = time.time, admin_token: str = "") -> None:
+        # By default, a sync round's short-lived records set off full collections again and again.
+        gc.set_threshold(50_000)
         self.config = config
         self.books = Books(open_database(config.settings.database_url), clock)
         self.connections = Connections()

@@ -34,6 +34,10 @@ class Chart:
                 if uuid not in self._closed or place not in self._disks:
                     self._disks[place] = uuid
 
+    def places(self) -> object:
+        """Equal for two charts that map everything alike."""
+        return self.roots, self._disks, self._cells, self._node_of, self._closed
+
     def disk(self, node: str, storage: str) -> str | None:
         """A storage that became shared, or a node's main one, leaves a closed provider behind."""
         found = filter(None, (self._disks.get((node, storage)), self._disks.get((None, storage))))

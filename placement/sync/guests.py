@@ -13,6 +13,7 @@ from placement.ledger import allocations, consumers
 from placement.ledger.allocations import Write
 from placement.ledger.books import Books, Reading, Transaction
 from placement.sync import entries as stored
+from placement.sync.agreement import Agreement
 from placement.sync.entries import Entries, Verdict
 from placement.sync.sighting import Scene
 from placement.sync.verdicts import judge, rehomed
@@ -39,7 +40,8 @@ class Outset:
 
 
 class GuestSync:
-    def __init__(self, books: Books, scene: Scene, outset: Outset) -> None:
+    def __init__(self, books: Books, scene: Scene, outset: Outset, agreement: Agreement) -> None:
+        self._agreement = agreement
         self._books, self._scene, self._outset = books, scene, outset
         self._view, self._cluster = scene.view, scene.settings.name
 
@@ -47,6 +49,7 @@ class GuestSync:
         """Returns warnings."""
         with self._books.read() as reading:
             entries = stored.of_cluster(reading, self._cluster)
+        self._agreement.begin_round(self._scene)
         vmids = sorted({*self._view.guests, *entries.guests, *entries.claims})
         due = [
             vmid for vmid in vmids if self._may_touch(entries, vmid) and self._due(entries, vmid)
@@ -72,10 +75,14 @@ class GuestSync:
     def _due(self, entries: Entries, vmid: int) -> bool:
         guest, claim = entries.guests.get(vmid), entries.claims.get(vmid)
         if seen := self._view.guests.get(vmid):
+            if self._agreement.still_holds(entries, seen):
+                return False
             verdict = judge(self._scene, entries, seen)
             same = (verdict.guest, verdict.claim) == (guest, claim)
-            ending = self._ending_move(entries, vmid)
-            return not same or bool(ending or verdict.changes(entries.consumers))
+            if not same or self._ending_move(entries, vmid) or verdict.changes(entries.consumers):
+                return True
+            self._agreement.reached(entries, seen)
+            return False
         if guest:
             return guest.missing_since is None or self._has_vanished(guest)
         return self._waiting(entries, vmid) is not claim

@@ -12,6 +12,7 @@ from placement.errors import SetupError
 from placement.ledger.books import Books
 from placement.proxmox import ClusterView, Problem, Surveyor
 from placement.sync import providers
+from placement.sync.agreement import Agreement
 from placement.sync.chart import Chart
 from placement.sync.guests import WHO, GuestSync, Outset
 from placement.sync.sighting import Scene
@@ -22,13 +23,14 @@ MOST_WARNINGS = 100
 
 
 class Rounds:
-    """For one thread at a time. It remembers configs between rounds, but nothing of the books."""
+    """For one thread at a time. What it remembers only spares work: the books are read anew."""
 
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
         self._surveyor: Surveyor | None = None
         self._made_for: object = None
         self._logged = Cluster("")
+        self._agreement = Agreement()
 
     def run(self, books: Books, settings: ClusterSettings) -> Cluster:
         with books.read() as reading:
@@ -44,7 +46,8 @@ class Rounds:
             providers.sync(books, settings, view, guests_counted=False)
         if view.fit or (view.guests and before.healthy_at is not None):
             chart = Chart(books.current().snapshot, settings.name, view.nodes)
-            warnings += GuestSync(books, Scene(settings, view, chart), outset).run()
+            scene = Scene(settings, view, chart)
+            warnings += GuestSync(books, scene, outset, self._agreement).run()
         if view.fit:
             warnings += providers.sync(books, settings, view, guests_counted=True)
         after = _health(before, settings, view, warnings)
