@@ -5,6 +5,7 @@ slow clients can hold them all. Here every connection can have a thread, and non
 """
 
 import socket
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -22,6 +23,8 @@ _STACK_BYTES = 1024 * 1024
 class Worker(ThreadWorker):  # type: ignore[misc]
     def init_process(self) -> None:
         threading.stack_size(_STACK_BYTES)
+        # The one writer gives up the interpreter at each statement, and all others wait for it.
+        sys.setswitchinterval(0.0005)
         self._busy_since: dict[Any, float] = {}
         super().init_process()
 
