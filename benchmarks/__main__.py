@@ -147,7 +147,7 @@ def devices() -> None:
 
 
 @main.command("quality")
-@click.option("--seeds", default=100, type=click.IntRange(1), show_default=True)
+@click.option("--seeds", default=50, type=click.IntRange(1), show_default=True)
 def run_quality(seeds: int) -> None:
     """How well each strategy places a stream of arrivals and departures."""
     header = (
