@@ -110,15 +110,23 @@ class Flag(fields.Boolean):
 class Duration(fields.Field[float]):
     """Seconds, from a number or from text such as `90m`."""
 
+    needs_unit = False
+
     def __init__(self, least: float = 0, **options: Any) -> None:
         error = "Must be at least {min} seconds."
         super().__init__(validate=validate.Range(least, error=error), **options)
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> float:
         try:
-            return parse_duration(str(value))
+            return parse_duration(str(value), needs_unit=self.needs_unit)
         except ValueError as error:
             raise ValidationError(f"{error}.") from None
+
+
+class Lifetime(Duration):
+    """A duration after which something is destroyed. Whoever types a bare 2 may mean days."""
+
+    needs_unit = True
 
 
 class Patience(Duration):
@@ -129,6 +137,10 @@ class Patience(Duration):
         if word in ("true", "yes", "on", "false", "no", "off"):
             return float(LONGEST_DURATION) if word in Flag.truthy else 0.0
         return super()._deserialize(value, *args, **kwargs)
+
+
+class Reprieve(Lifetime, Patience):
+    """A lifetime, or true for no end, or false for none."""
 
 
 class Several(fields.List[Any]):

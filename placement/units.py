@@ -43,10 +43,13 @@ def parse_size(text: str, unit: int) -> int:
     return math.ceil(Fraction(number) * scale / unit)
 
 
-def parse_duration(text: str) -> float:
-    """`90m`, `1h 30m` or `2 days` in seconds. A bare number is seconds."""
+def parse_duration(text: str, *, needs_unit: bool = False) -> float:
+    """`90m`, `1h 30m` or `2 days` in seconds. A bare number is seconds, or else refused."""
     spelled = text.strip().lower()
     if re.fullmatch(_NUMBER, spelled):
+        if needs_unit:
+            shorter = ", ".join(spelled + unit for unit in "smh")
+            raise ValueError(f"{spelled} needs a unit: write {shorter} or {spelled}d")
         spelled += "s"
     parts = _DURATION_PART.findall(spelled) if len(spelled) <= 100 else []
     if not parts or _DURATION_PART.sub("", spelled) or any(u not in _SECONDS for _, u in parts):

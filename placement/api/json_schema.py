@@ -11,7 +11,19 @@ from marshmallow import fields
 from placement.api.compat import candidate_query, query_fields, traits, values
 from placement.api.native.scope import Time
 from placement.config.scheduling import Randomize
-from placement.forms import Amounts, Choice, Count, Duration, Flag, Patience, Several, Size, Text
+from placement.forms import (
+    Amounts,
+    Choice,
+    Count,
+    Duration,
+    Flag,
+    Lifetime,
+    Patience,
+    Reprieve,
+    Several,
+    Size,
+    Text,
+)
 
 Json = dict[str, Any]
 Use = Literal["query", "body", "reply"]
@@ -21,6 +33,8 @@ _NAMES = "!?[^,]+(,!?[^,]+)*"
 _PAIR = "[^:,]+:[^:,]+"
 _NUMERAL = r"^\s*\+?[0-9._]+([eE][+-]?[0-9]+)?\s*$"
 _QUANTITY = r"^\s*[0-9.]+[0-9a-zA-Z. ]*$"
+_WITH_UNIT = r"^\s*[0-9.][0-9a-zA-Z. ]*[a-zA-Z]\s*$"
+_YES_OR_NO = "^(true|false|yes|no|on|off)$"
 
 _MEANINGS: Mapping[type, Json] = {
     values.Uuid: {"format": "uuid"},
@@ -32,10 +46,9 @@ _MEANINGS: Mapping[type, Json] = {
     traits.NameTest: {"pattern": "^(in|startswith):"},
     Randomize: {"type": "string", "pattern": "^(false|true|ties|top:[1-9][0-9]*)$"},
     Duration: {"type": ["number", "string"], "pattern": _QUANTITY},
-    Patience: {
-        "type": ["boolean", "number", "string"],
-        "pattern": f"{_QUANTITY}|^(true|false|yes|no|on|off)$",
-    },
+    Lifetime: {"type": "string", "pattern": _WITH_UNIT},
+    Patience: {"type": ["boolean", "number", "string"], "pattern": f"{_QUANTITY}|{_YES_OR_NO}"},
+    Reprieve: {"type": ["boolean", "string"], "pattern": f"{_WITH_UNIT}|{_YES_OR_NO}"},
     Time: {"format": "date-time"},
 }
 """What apispec cannot tell from a field's base class and validators. A subclass adds to these."""

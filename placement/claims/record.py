@@ -88,6 +88,8 @@ class Claim:
     """Its guest could not be destroyed, so expiry and preemption pass it over until then."""
     yields_above: int | None = None
     """Its priority, if it is preemptible."""
+    failure_code: str | None = None
+    """Why it has failed, for programs."""
     reservation: str | None = None
     """The one of its project that it draws on."""
 
@@ -104,10 +106,11 @@ class Claim:
         """The least that it is charged while it holds. Its guest may take more."""
         return total({part["provider"]: part["resources"]} for part in self.parts.values())
 
-    def failed(self, why: str) -> "Claim":
+    def failed(self, code: str, why: str) -> "Claim":
         """What is left of it once all that it held has been given up."""
         kept = ("uuid", "project", "name", "user", "request", "marker", "group", "created_at")
-        return Claim(state=State.FAILED, message=why, **{key: getattr(self, key) for key in kept})
+        same = {key: getattr(self, key) for key in kept}
+        return Claim(state=State.FAILED, failure_code=code, message=why, **same)
 
     def write(self, allocations: Allocations) -> Write:
         return Write(

@@ -18,6 +18,7 @@ from placement.forms import (
     Count,
     Duration,
     Flag,
+    Lifetime,
     Patience,
     Several,
     Size,
@@ -110,10 +111,10 @@ class ClaimRequest:
         Patience(), 0.0, about="Queue if it does not fit: `true`, or for at most as in `10m`."
     )
     max_age: float | None = setting(
-        Duration(1), None, about="It expires this long after it got its room."
+        Lifetime(1), None, about="It expires this long after it got its room, as in `2h`."
     )
     expire_when_stopped: float | None = setting(
-        Duration(1), None, about="It expires once its guest has been stopped for this long."
+        Lifetime(1), None, about="It expires once its guest has been stopped for this long."
     )
     priority: int = setting(
         Count(-MAX_INT), 0, about="Higher outranks lower. At most the project's `max_priority`."

@@ -15,7 +15,16 @@ if TYPE_CHECKING:
     from placement.client import Claim, Client
 
 _BUSY = ("queued", "creating", "destroying")
-_WAITED_IN_VAIN = "It waited in vain."
+_EXIT_BY_CODE = {
+    "placement.not_enough_resources": Exit.NO_ROOM_NOW,
+    "placement.no_available_vm_id": Exit.NO_ROOM_NOW,
+    "placement.no_available_ip": Exit.NO_ROOM_NOW,
+    "placement.exceeded_number_of_vms": Exit.NO_ROOM_NOW,
+    "placement.quota_exceeded": Exit.NO_ROOM_NOW,
+    "placement.reservation_not_started": Exit.NO_ROOM_NOW,
+    "placement.cluster_stale": Exit.SERVICE_DOWN,
+    "placement.not_allowed": Exit.NOT_ALLOWED,
+}
 
 follow_options = values.options(
     click.option("--detach", is_flag=True, help="Return at once, while the work goes on."),
@@ -48,7 +57,7 @@ def claim(client: "Client", name: str, detach: bool, timeout: float | None, **gi
         made = followed
     if made.status.state in ("failed", "lapsed"):
         why = made.status.message or f"The claim {name} is {made.status.state}."
-        raise Failure(why, Exit.NO_ROOM_NOW if why.startswith(_WAITED_IN_VAIN) else Exit.FAILED)
+        raise Failure(why, _EXIT_BY_CODE.get(made.status.code or "", Exit.FAILED))
     return claim_report(made, with_pool_names(client, explanation.summary) if explanation else None)
 
 

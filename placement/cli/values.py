@@ -87,11 +87,8 @@ def _disk(text: str) -> dict[str, Any]:
 
 
 def _duration(text: str) -> str:
-    parse_duration(text)
-    bare = text.strip()
-    if bare[-1].isdigit():  # The API reads seconds, so `--max-age 2` would destroy at once.
-        raise ValueError(f"{bare} needs a unit: write {bare}s, {bare}m, {bare}h or {bare}d")
-    return bare
+    parse_duration(text, needs_unit=True)
+    return text.strip()
 
 
 def _patience(text: str) -> str | bool:

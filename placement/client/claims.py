@@ -10,7 +10,7 @@ from placement.client.connection import Connection, given
 from placement.client.errors import NotFound, ServiceUnavailable, WaitTimedOut
 from placement.client.results import Claim
 
-Duration = str | float | timedelta
+Duration = str | timedelta
 _BUSY, _ENDED = ("queued", "creating", "destroying"), ("failed", "lapsed")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 

@@ -180,7 +180,7 @@ def _plain(value: object) -> object:
         case Set():
             return sorted(value)
         case timedelta():
-            return value.total_seconds()
+            return f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
         case datetime():
             return value.isoformat()
         case UUID():

@@ -95,6 +95,8 @@ class ClaimStatus(Result):
     state: str
     project: str
     created_at: datetime
+    code: str | None = None
+    """Why it has failed: `placement.build_failed`, or the code of its last refusal."""
     message: str | None = None
     hold_until: datetime | None = None
     expires_at: datetime | None = None

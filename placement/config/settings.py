@@ -16,7 +16,7 @@ from placement.config.scheduling import Randomize, Weights, overridden
 from placement.config.section import Location, setting, table, tables_by_name
 from placement.errors import Invalid, did_you_mean, listing
 from placement.files import default_state_folder
-from placement.forms import Amounts, Choice, Count, Duration, Text
+from placement.forms import Amounts, Choice, Count, Duration, Lifetime, Text
 from placement.scheduler.names import custom_name
 from placement.scheduler.query import DEFAULT_CAP, Preference, Shuffle
 from placement.scheduler.strategies import STRATEGIES
@@ -55,7 +55,7 @@ class Settings:
     tls_key_file: str | None = setting(Location(), None)
     log_level: str = setting(Choice(["debug", "info", "warning", "error"]), "info")
     default_hold: float = setting(Duration(1), 3600.0)
-    event_retention: float = setting(Duration(60), 90 * 86400.0)
+    event_retention: float = setting(Lifetime(60), 90 * 86400.0)
     scheduler: SchedulerSettings = setting(table(SchedulerSettings), SchedulerSettings())
     clusters: list[ClusterSettings] = setting(
         fields.List(table(ClusterSettings), error_messages={"invalid": "Write [[cluster]]."}),

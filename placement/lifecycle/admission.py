@@ -123,7 +123,7 @@ def _serve(tx: Transaction, settings: Settings, uuid: str, awaited: frozenset[st
             raise _StillWaiting(_usable_nodes(tx, refusal)) from None
         why = f"It waited in vain. {refusal.detail}"
         WAITERS.remove(tx.connection, waiter)
-        record.note(tx, record.save(tx, claim.failed(why)), "queue", "failed", why)
+        record.note(tx, record.save(tx, claim.failed(refusal.code, why)), "queue", "failed", why)
     else:
         if outcome.claim.state != State.QUEUED:
             WAITERS.remove(tx.connection, waiter)

@@ -17,6 +17,8 @@ from placement.lifecycle.jobs import JOBS, Job, JobState, Kind
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Restriction
 
+BUILD_FAILED = "placement.build_failed"
+
 
 def confined(tx: Transaction, settings: Settings, order: Order) -> Order:
     """The order, kept to the clusters where its guest may be built."""
@@ -92,7 +94,7 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
         why = f"Its build failed. {job.error}"
         holding.release(tx, claim, "jobs", why, guest_is_gone=undone)
         if not job.cancelled:
-            record.save(tx, claim.failed(why), is_new=True)
+            record.save(tx, claim.failed(BUILD_FAILED, why), is_new=True)
             record.note(tx, claim, "jobs", "failed", why)
     elif job.cancelled:  # During its very last task.
         undoing = replace(job, state=JobState.UNDOING, steps=job.undo, undo=[], ended_at=None)

@@ -16,12 +16,18 @@ SMALL = {"VCPU": 1}
 
 def test_a_claim_is_made_repeated_read_and_released(client, nodes, clock):
     made = client.claim(
-        "web", {"MEMORY_MB": "2G"}, nodes={"b"}, ip_pool="one", hold=timedelta(minutes=5)
+        "web",
+        {"MEMORY_MB": "2G"},
+        nodes={"b"},
+        ip_pool="one",
+        hold=timedelta(minutes=5),
+        max_age=timedelta(days=10),
     )
 
     assert (made.name, made.held, made.is_new, made.status.state) == ("web", True, True, "held")
     assert (made.placement.node, made.placement.ip_cidr) == ("b", "192.0.2.7/24")
     assert made.status.hold_until == datetime.fromtimestamp(clock.now + 300, UTC)
+    assert made.status.expires_at == datetime.fromtimestamp(clock.now + 864000, UTC)
     consumer = client.get_consumer(made.placement.consumer_uuid)
     assert consumer.allocations == {nodes["b"]: {"MEMORY_MB": 2048}}
     again = client.claim("web", {"MEMORY_MB": 2048}, ip_pool="one")

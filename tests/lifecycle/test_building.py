@@ -207,6 +207,7 @@ def test_a_failed_build_leaves_no_guest_and_no_hold(make_yard, create, task):
     failed = yard.lab.claimed("x")
     assert (failed["status"]["state"], failed["held"]) == ("failed", False)
     assert "no space left on device" in failed["status"]["message"]
+    assert failed["status"]["code"] == "placement.build_failed"
     assert (yard.guests(), yard.usage()) == (set(), yard.at_start)
     yard.put("other", ip_pool="ci").ok()
     assert yard.put("x", create=create, ip_pool="ci").status == 200

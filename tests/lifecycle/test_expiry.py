@@ -2,7 +2,7 @@ import pytest
 
 from placement.claims.record import CLAIMS
 from placement.lifecycle import expiry, pausing, preemption
-from tests.lifecycle.support import CONTAINER, POOL
+from tests.lifecycle.support import CONTAINER, POOL, sized
 
 
 @pytest.mark.both_databases
@@ -184,3 +184,18 @@ def test_ended_jobs_events_and_failed_claims_are_pruned(make_yard):
     yard.site.run("pruning")
     assert [job["subject"] for job in yard.jobs()] == ["unfinished"]
     assert (yard.state("failed"), yard.actions("failed")) == (None, [])
+
+
+def test_a_duration_that_ends_in_destruction_needs_its_unit(yard):
+    yard.put("ci", max_age="2h", hold=120, wait=5).ok()
+    for bare in (2, "2", " 2.5 "):
+        booking = {**sized(), "start": "now", "duration": bare}
+        for refused in (
+            yard.put("x", max_age=bare),
+            yard.put("x", expire_when_stopped=bare),
+            yard.api.post("/claims/ci/extend", {"by": bare}),
+            yard.api.post("/claims/ci/extend", {"keep": bare}),
+            yard.api.put("/reservations/course", booking),
+            yard.api.post("/reservations/course/extend", {"by": bare}),
+        ):
+            assert (refused.status, "needs a unit" in refused.detail) == (400, True)

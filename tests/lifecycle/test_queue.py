@@ -49,6 +49,16 @@ def test_a_wait_that_runs_out_fails_with_the_cause(yard):
     yard.work(after=1)
     assert yard.state("brief") == "failed"
     assert "in vain" in yard.status("brief")["message"]
+    assert yard.status("brief")["code"] == "placement.not_enough_resources"
+    assert yard.put("brief", wait="1m").ok()["status"]["code"] is None
+
+
+def test_a_failed_claim_has_the_code_of_what_it_waited_for(make_yard):
+    yard = make_yard(top=POOL)
+    for name in "abc":
+        yard.put(name, ip_pool="ci", wait="1m").ok()
+    yard.work(after=60)
+    assert yard.status("c")["code"] == "placement.no_available_ip"
 
 
 def test_a_deleted_waiter_gives_up_its_turn(yard):

@@ -85,7 +85,7 @@ def test_a_bad_booking_is_told_what_is_wrong(make_hall):
         assert (answer.status, cause in answer.detail) == (400, True), answer.detail
     assert "CUSTOM_CLUSTER_LAB" in hall.book("x", 1, 1, 1, 2, required="!custom_cluster_lab").detail
     assert hall.book("x?project=small", 3, 1, 1, 2).code == "placement.quota_exceeded"
-    hall.api.put("/reservations/zoned", sized(start="2090-01-01 09:00+02:00", duration=60)).ok()
+    hall.api.put("/reservations/zoned", sized(start="2090-01-01 09:00+02:00", duration="60s")).ok()
     assert hall.booking("zoned")["start"] == "2090-01-01T07:00:00Z"
 
 

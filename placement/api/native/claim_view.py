@@ -67,6 +67,7 @@ class VictimView(Schema):
 
 class Status(Schema):
     state = about(f"`moving`, or one of {', '.join(f'`{s}`' for s in State)}.", fields.String())
+    code = _text("Why it has failed: `placement.build_failed`, or the code of its last refusal.")
     message = _text("What its owner should know, such as why it lapsed.")
     project = fields.String()
     created_at = Time()
@@ -99,6 +100,7 @@ def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str
     moving = move is not None and move.state == MoveState.MOVING
     status = {
         "state": MoveState.MOVING if moving else claim.state,
+        "code": claim.failure_code,
         "message": claim.message,
         "project": claim.project,
         "created_at": claim.created_at,

@@ -24,7 +24,7 @@ from placement.claims.record import CLAIMS, State
 from placement.claims.request import ClaimRequest
 from placement.config.section import schema_of
 from placement.errors import Forbidden, Invalid, Refusal
-from placement.forms import Choice, Count, Duration, Flag, Form, Patience, Text
+from placement.forms import Choice, Count, Flag, Form, Lifetime, Reprieve, Text
 from placement.ledger.books import Transaction
 from placement.lifecycle import admission, expiry, removal
 from placement.tokens import Role
@@ -52,8 +52,8 @@ class DeleteOptions(Scope):
 
 
 class Extension(Form):
-    by = about("Added to its hold and its expiry, or to now if they are past.", Duration(1))
-    keep = about("Against expiry: `true`, for as long as in `2d`, or `false` to end.", Patience())
+    by = about("Added to its hold and its expiry, or to now if they are past.", Lifetime(1))
+    keep = about("Against expiry: `true`, for as long as in `2d`, or `false` to end.", Reprieve())
 
 
 class Batch(Form):

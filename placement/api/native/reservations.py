@@ -16,7 +16,7 @@ from placement.api.routing import Call, Reply, about, native
 from placement.claims import places
 from placement.config.section import schema_of
 from placement.errors import Invalid
-from placement.forms import Choice, Duration, Form, Text
+from placement.forms import Choice, Form, Lifetime, Text
 from placement.lifecycle.reservations import booking, record
 from placement.lifecycle.reservations.record import RESERVATIONS, Phase
 from placement.lifecycle.reservations.request import BookingRequest, Instant
@@ -65,7 +65,7 @@ class ReservationFilter(Schema):
 
 
 class Prolongation(Form):
-    by = about("Added to its end, as in `2h`.", Duration(1))
+    by = about("Added to its end, as in `2h`.", Lifetime(1))
     end = about("Instead of `by`: the new end. Safe to repeat.", Instant())
 
 

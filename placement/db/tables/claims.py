@@ -60,6 +60,7 @@ claims = Table(
     Column("kept_until", Moment),
     Column("spared_until", Moment),
     Column("yields_above", Integer),
+    Column("failure_code", Text),
     Column("reservation", Text),
     UniqueConstraint("project", "name"),
     UniqueConstraint("cluster", "vmid"),

@@ -11,7 +11,7 @@ from marshmallow.validate import Length
 
 from placement.claims.request import TraitTerms
 from placement.config.section import setting
-from placement.forms import Amounts, Count, Duration, Text
+from placement.forms import Amounts, Count, Lifetime, Text
 
 NOW = -math.inf
 """As a start. It is earlier than any moment, and a start in the past means at once."""
@@ -43,7 +43,7 @@ class BookingRequest:
     count: int = setting(Count(1, 100_000), 1, about="How many such guests.")
     start: float = setting(Instant(), about="ISO 8601 with a time zone, or `now`.")
     end: float | None = setting(Instant(), None, about="ISO 8601 with a time zone.")
-    duration: float | None = setting(Duration(1), None, about="Instead of `end`, as in `4h`.")
+    duration: float | None = setting(Lifetime(1), None, about="Instead of `end`, as in `4h`.")
     required: tuple[str, ...] = setting(
         TraitTerms(Text(2000), validate=Length(max=100)), (), about="Traits, as for a claim."
     )

@@ -11,6 +11,7 @@ def upgrade() -> None:
     for name in ("expires_at", "stopped_limit", "kept_until", "spared_until"):
         op.add_column("claims", Column(name, Double))
     op.add_column("claims", Column("yields_above", Integer))
+    op.add_column("claims", Column("failure_code", Text))
     op.create_table(
         "jobs",
         Column("id", BigInteger, primary_key=True, autoincrement=False),
