@@ -35,7 +35,7 @@ class Rig:
     def ours(self, backend: str = "PostgreSQL") -> tuple[Server, Target]:
         """With a stored token, which costs a look-up on every request, as users' tokens do."""
         server = self._stack.enter_context(Server(self._folder(), self.database(backend)))
-        token = server.command("token", "create", "bench", "--role", "admin").stdout.strip()
+        token = server.command("tokens", "create", "bench", "--role", "admin").stdout.strip()
         return server, Target(server.url, token)
 
     def theirs(self) -> Target:

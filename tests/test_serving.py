@@ -31,21 +31,21 @@ def test_the_first_start_makes_an_admin_token_and_says_only_where_it_is(serve):
 def test_tokens_are_made_listed_and_revoked_and_stored_only_as_hashes(site, run):
     config = ("--config", site.config_file)
     secret = run(
-        "token", "create", "ci", "--role", "Reader", "--project", "web", *config
+        "tokens", "create", "ci", "--role", "Reader", "--project", "web", *config
     ).out.strip()
     bearer = {"Authorization": f"bearer {secret}", "X-Auth-Token": None}
     assert site.api.get("/claims", headers=bearer).status == 200
     assert site.api.delete("/claims/x", headers=bearer).status == 403
-    assert "exists" in run("token", "create", "ci", *config).err
-    listed = run("token", "list", *config).out
+    assert "exists" in run("tokens", "create", "ci", *config).err
+    listed = run("tokens", "list", *config).out
     assert all(word in listed for word in ("ci", "reader", "web"))
     stored = b"".join(
         path.read_bytes() for path in site.books.database.backend.path.parent.iterdir()
     )
     assert secret.encode() not in stored + listed.encode()
 
-    assert "Did you mean ci?" in run("token", "revoke", "cii", *config).err
-    assert run("token", "revoke", "ci", *config).status == 0
+    assert "Did you mean ci?" in run("tokens", "revoke", "cii", *config).err
+    assert run("tokens", "revoke", "ci", *config).status == 0
     assert site.api.get("/claims", headers=bearer).status == 401
 
 

@@ -35,7 +35,7 @@ def run_program(*command, status=0, **options):
 def claimer_token(demo, folder):
     """With no more rights than automation needs, and unmistakable in a log."""
     [database] = demo.temporary.glob("*/*.db")
-    command = [*COMMAND, "token", "create", "example", "--database", f"sqlite:///{database}"]
+    command = [*COMMAND, "tokens", "create", "example", "--database", f"sqlite:///{database}"]
     return subprocess.check_output(command, env=clean_environment(folder), text=True).strip()
 
 

@@ -121,7 +121,7 @@ def extend(
     """Give a claim more time."""
     if not (by or keep or no_keep) or (keep and no_keep):
         raise click.UsageError("Give --by, as in --by 90m, or one of --keep and --no-keep.")
-    return claim_report(client.extend(name, by=by, keep=False if no_keep else keep))
+    return claim_report(client.extend_claim(name, by=by, keep=False if no_keep else keep))
 
 
 @click.command()
@@ -144,10 +144,10 @@ def release(
         had_guest = client.get_claim(name).status.state in ("bound", "moving")
     except NotFound:
         return replace(gone, for_people=[f"There is no claim {name}, so nothing was released."])
-    if not destroy and client.release(name) is None:
+    if not destroy and client.release_claim(name) is None:
         stays = " Its guest still exists, and stays counted." if had_guest else ""
         return replace(gone, for_people=[f"Released {name}.{stays}"])
-    if destroy and client.destroy(name) is None:
+    if destroy and client.release_claim(name, destroy=True) is None:
         return gone
     if detach:
         pending = f"{name} is released once its guest is gone."
@@ -197,4 +197,4 @@ def _follow(client: "Client", name: str, timeout: float | None) -> "Claim | None
                 why = (jobs[0].message or jobs[0].step) if jobs else None
             show_step(f"{name} is {state}: {why}" if why else f"{name} is {state}")
 
-        return client.wait(name, timeout=timeout, on_poll=describe)
+        return client.wait_for_claim(name, timeout=timeout, on_poll=describe)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from placement.cli.listing import ListsByDefault
 from placement.cli.output import Report, Table, note
 from placement.cli.remote import remote
 from placement.cli.values import options
@@ -30,14 +31,7 @@ def events(client: "Client", **filters: Any) -> Report:
     return Report("events", [each.raw for each in found], [table])
 
 
-class _ListsByDefault(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["list", *args]
-        return super().parse_args(ctx, args)
-
-
-@click.group(cls=_ListsByDefault)
+@click.group(cls=ListsByDefault)
 def jobs() -> None:
     """List the work on Proxmox, or resume it after a restore."""
 

@@ -47,23 +47,27 @@ _CONFIG = """\
 
 
 @click.command()
-@click.option("--url", "urls", multiple=True, metavar="URL", help="Of a Proxmox node, or several.")
+@click.option("--proxmox-url", "urls", multiple=True, metavar="URL", help="Of a node, or several.")
 @click.option(
-    "--token-file",
+    "--proxmox-token-file",
+    "token_file",
     default="-",
     metavar="FILE",
     help="Has the API token, or its secret. [default: stdin, or a hidden prompt]",
 )
 @click.option(
-    "--token-id",
+    "--proxmox-token-id",
+    "token_id",
     default="placement@pve!sync",
     metavar="ID",
     show_default=True,
     help="Whose secret it is, if the token does not say.",
 )
-@click.option("--ca-file", metavar="FILE", help="The cluster's /etc/pve/pve-root-ca.pem.")
+@click.option(
+    "--proxmox-ca-file", "ca_file", metavar="FILE", help="The cluster's /etc/pve/pve-root-ca.pem."
+)
 @click.option("--insecure", is_flag=True, help="Check no certificate.")
-@click.option("--name", metavar="NAME", help="For the cluster. [default: Proxmox's]")
+@click.option("--cluster", "name", metavar="NAME", help="What to call it. [default: Proxmox's]")
 @click.option(
     "--config",
     type=click.Path(path_type=Path, dir_okay=False),
@@ -72,7 +76,7 @@ _CONFIG = """\
     metavar="FILE",
     help="The file to write. [env: PLACEMENT_CONFIG; default: placement.toml]",
 )
-@click.option("--force", is_flag=True, help="Replace that file if it exists.")
+@click.option("--replace", is_flag=True, help="Overwrite that file if it exists.")
 def init(
     urls: tuple[str, ...],
     token_file: str,
@@ -81,7 +85,7 @@ def init(
     insecure: bool,
     name: str | None,
     config: Path,
-    force: bool,
+    replace: bool,
 ) -> None:
     """Connect to your cluster, check it, and write the config.
 
@@ -89,13 +93,13 @@ def init(
     """
     can_ask = sys.stdin.isatty()
     if ca_file and insecure:
-        raise click.UsageError("Give --ca-file or --insecure, not both.")
+        raise click.UsageError("Give --proxmox-ca-file or --insecure, not both.")
     if not (urls or can_ask):
-        raise click.UsageError("Give --url, as in --url pve1.example.org.")
-    if config.exists() and not force:
+        raise click.UsageError("Give --proxmox-url, as in --proxmox-url pve1.example.org.")
+    if config.exists() and not replace:
         if not (can_ask and click.confirm(printable(f"{config} exists. Replace it?"))):
-            raise Failure(f"{config} exists, and stays. Give --force, or another --config.")
-        force = True
+            raise Failure(f"{config} exists, and stays. Give --replace, or another --config.")
+        replace = True
     table: dict[str, Any] = {"name": name or "pve"}
     table["urls"] = list(urls or [click.prompt("Address of a Proxmox node")])
     if can_ask and token_file == "-":
@@ -104,7 +108,7 @@ def init(
     table |= _trust(ca_file, insecure)
     examination = _examined(table, can_ask, token_id)
     table |= {"urls": list(examination.settings.urls), "name": name or _own_name(examination)}
-    if config.exists() and not force:
+    if config.exists() and not replace:
         raise Failure(f"{config} has appeared meanwhile, and stays.")
     keys = "\n".join(f"{key} = {_toml(value)}" for key, value in table.items())
     write_private(config, _CONFIG.format(keys=keys).encode())
@@ -155,7 +159,7 @@ def _examined(table: dict[str, Any], can_ask: bool, token_id: str) -> "Examinati
         if not has_failed(findings):
             return examination
         if not (can_ask and click.confirm("Mend that, and then check again?", default=True)):
-            hint = " Give the authority with --ca-file." if distrusted else ""
+            hint = " Give the authority with --proxmox-ca-file." if distrusted else ""
             raise Failure(f"Nothing was written, since the service could not work yet.{hint}")
         if any(each.check == "sign-in" for each in failed):
             table["token"] = _token("-", token_id, can_ask)

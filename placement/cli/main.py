@@ -35,7 +35,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         reservations.reservations,
     ],
     "Look after nodes": [moves.cordon, moves.uncordon, moves.drain],
-    "Look after the service": [tokens.token, history.jobs, sync.sync, db.db],
+    "Look after the service": [tokens.group, history.jobs, sync.sync, db.db],
 }
 
 

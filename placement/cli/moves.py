@@ -29,7 +29,7 @@ def move() -> None:
 @move.command()
 @click.argument("name")
 @remote
-@click.option("--to", "target", metavar="NODE", help="[default: chosen]")
+@click.option("--target", metavar="NODE", help="[default: chosen]")
 @click.option("--storage", metavar="ID", help="For its local disks. [default: the same id]")
 @strategy_option
 @dry_run_option
@@ -38,7 +38,7 @@ def begin(client: "Client", name: str, **options: Any) -> Report:
     """Hold room on the target. Migrating the guest is your part."""
     if guest := _guest(name):
         return _move_report(client.begin_guest_move(*guest, **options), options["dry_run"])
-    return claim_report(client.begin_move(name, **options))
+    return claim_report(client.begin_claim_move(name, **options))
 
 
 @move.command()
@@ -49,7 +49,7 @@ def confirm(client: "Client", name: str) -> Report:
     """The guest has arrived: release the source."""
     if guest := _guest(name):
         return _move_report(client.confirm_guest_move(*guest))
-    return claim_report(client.confirm_move(name))
+    return claim_report(client.confirm_claim_move(name))
 
 
 @move.command()
@@ -60,7 +60,7 @@ def revert(client: "Client", name: str) -> Report:
     """The guest stayed: release the target."""
     if guest := _guest(name):
         return _move_report(client.revert_guest_move(*guest))
-    return claim_report(client.revert_move(name))
+    return claim_report(client.revert_claim_move(name))
 
 
 @click.command()

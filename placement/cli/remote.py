@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import click
-from click.core import ParameterSource
 
 from placement.cli.exits import Exit, Failure
 from placement.cli.output import Report, reporting
@@ -32,13 +31,8 @@ _connection_options = options(
         metavar="URL",
         help=f"The service. [env: PLACEMENT_URL; default: {DEFAULT_URL}]",
     ),
-    click.option(
-        "--token",
-        envvar="PLACEMENT_TOKEN",
-        metavar="TOKEN",
-        help="Others can see it in `ps`, so prefer the variable. [env: PLACEMENT_TOKEN]",
-    ),
-    click.option("--token-file", metavar="FILE", help="Read the token from here."),
+    # There is no --token, since others can see a command line.
+    click.option("--token-file", metavar="FILE", help="Has the token. [default: $PLACEMENT_TOKEN]"),
     click.option(
         "--ca-file",
         envvar="PLACEMENT_CA_FILE",
@@ -54,7 +48,6 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
     @wraps(command)
     def run(
         url: str,
-        token: str | None,
         token_file: str | None,
         ca_file: str | None,
         project: str | None = None,
@@ -64,7 +57,7 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
 
         if _is_here(url):
             os.environ["no_proxy"] = "*"  # A proxy would see the token, and reach its own loopback.
-        token = _token(url, token, token_file)
+        token = _token(url, token_file)
         try:
             with Client(url, token, project=project, ca_file=ca_file) as client:
                 try:
@@ -91,12 +84,10 @@ def with_pool_names(client: "Client", sentence: str) -> str:
     return re.sub(r"CUSTOM_POOL_(\w+)", lambda m: names.get(m[0], m[1].lower()), sentence)
 
 
-def _token(url: str, token: str | None, token_file: str | None) -> str | None:
+def _token(url: str, token_file: str | None) -> str | None:
     if token_file:
-        if click.get_current_context().get_parameter_source("token") is ParameterSource.COMMANDLINE:
-            raise click.UsageError("Give --token or --token-file, not both.")
         return read_text(token_file, "token")
-    if token := token or os.environ.get("PLACEMENT_ADMIN_TOKEN"):
+    if token := os.environ.get("PLACEMENT_TOKEN") or os.environ.get("PLACEMENT_ADMIN_TOKEN"):
         return token
     first = default_state_folder() / "admin.token"
     # This machine's admin token is not for other machines to see.

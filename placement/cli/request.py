@@ -23,7 +23,7 @@ size_options = options(
 place_options = options(
     option("--pool", multiple=True, metavar="NAME", help="Only in this pool of nodes, or these."),
     option("--cluster", metavar="NAME", help="Only in this cluster."),
-    option("--require", multiple=True, metavar="TRAIT", help="A, !A to forbid, or in:A,B."),
+    option("--required", multiple=True, metavar="TRAIT", help="A, !A to forbid, or in:A,B."),
 )
 storage_option = option("--storage", metavar="ID", help="For --disk. [default: chosen]")
 node_option = option(
@@ -63,7 +63,7 @@ claim_options = options(
         help="Build and start the guest, from --template.",
     ),
     option("--set", "settings", type=values.PAIR, multiple=True, help="For --create: tags=ci."),
-    option("--ssh-keys", metavar="FILE", help="For --create: public keys to let in."),
+    option("--ssh-keys-file", metavar="FILE", help="For --create: public keys to let in."),
     option("--password-file", metavar="FILE", help="For --create. With -, stdin or a prompt."),
     option("--adopt", type=int, metavar="VMID", help="Take over this existing guest."),
     option("--hold", type=DURATION, help="How long to hold while there is no guest."),
@@ -92,7 +92,7 @@ def request_from(given: Mapping[str, Any]) -> dict[str, Any]:
     left = {key: value for key, value in given.items() if _is_given(value)}
     fields = {
         "resources": _resources(left),
-        "required": [*left.pop("require", ()), *_pool_terms(left.pop("pool", ()))],
+        "required": [*left.pop("required", ()), *_pool_terms(left.pop("pool", ()))],
         "nodes": split(left.pop("nodes", ())),
         "weights": {key.upper(): value for key, value in left.pop("weights", ())},
         "keep_room_for": dict(left.pop("keep_room_for", ())),
@@ -141,8 +141,8 @@ def _group(left: dict[str, Any]) -> dict[str, str] | None:
 
 def _create(left: dict[str, Any]) -> dict[str, Any] | None:
     if "create" not in left:
-        if left.keys() & {"settings", "ssh_keys", "password_file"}:
-            raise click.UsageError("--set, --ssh-keys and --password-file need --create.")
+        if left.keys() & {"settings", "ssh_keys_file", "password_file"}:
+            raise click.UsageError("--set, --ssh-keys-file and --password-file need --create.")
         return None
     kind = left.pop("create")
     create = {key.lower(): value for key, value in left.pop("settings", ())} | {"type": kind}
@@ -150,8 +150,8 @@ def _create(left: dict[str, Any]) -> dict[str, Any] | None:
         raise click.UsageError("Others can see a command line: give --password-file instead.")
     if "template" not in left and not create.keys() & {"ostemplate", "clone"}:
         raise click.UsageError("--create needs --template.")
-    if "ssh_keys" in left:
-        create[_SSH_KEYS[kind]] = read_text(left.pop("ssh_keys"), "SSH keys")
+    if "ssh_keys_file" in left:
+        create[_SSH_KEYS[kind]] = read_text(left.pop("ssh_keys_file"), "SSH keys")
     if "password_file" in left:
         create[_SECRETS[kind]] = read_text(left.pop("password_file"), "password")
     return create

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from placement.cli import values
+from placement.cli.listing import ListsByDefault
 from placement.cli.output import Report, Table, amount, facts
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import place_options, request_from, size_options
@@ -14,9 +15,9 @@ if TYPE_CHECKING:
     from placement.client import Client, Reservation
 
 
-@click.group()
+@click.group(cls=ListsByDefault)
 def reservations() -> None:
-    """Book room for later, on nodes that are set aside.
+    """List and book room for later, on nodes that are set aside.
 
     A TIME is `now`, or as in `2030-01-31 09:00`: local time, unless it has a zone.
     """
@@ -43,7 +44,7 @@ def create(client: "Client", name: str, **given: Any) -> Report:
 @click.option("--state", metavar="STATE", help="pending, active, ended or cancelled.")
 @click.option("--project", metavar="NAME", help="For an admin: whose; '*' for all.")
 def list_reservations(client: "Client", state: str | None) -> Report:
-    """List the reservations, by start."""
+    """List the reservations, by start. This is the default."""
     found = client.reservations(state=state)
     has_projects = len({each.project for each in found}) > 1
     rows = [

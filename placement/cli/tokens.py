@@ -1,4 +1,4 @@
-"""`token`. It works on the database, so that a lost admin token can be replaced."""
+"""`tokens`. It works on the database, so that a lost admin token can be replaced."""
 
 import re
 from contextlib import closing
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from placement.cli.listing import ListsByDefault
 from placement.cli.local import config_option, database_option, open_service
 from placement.cli.output import Report, Table, note, reporting
 from placement.cli.values import Value
@@ -22,12 +23,12 @@ def _name(text: str) -> str:
 _NAME = Value("name", _name)
 
 
-@click.group()
-def token() -> None:
-    """Make, list and revoke tokens."""
+@click.group("tokens", cls=ListsByDefault)
+def group() -> None:
+    """List, make and revoke tokens."""
 
 
-@token.command()
+@group.command()
 @click.argument("name", type=_NAME)
 @click.option(
     "--role",
@@ -54,12 +55,12 @@ def create(
     return Report("placement", data, [secret], {"token": secret})
 
 
-@token.command("list")
+@group.command("list")
 @config_option
 @database_option
 @reporting
 def list_tokens(config: Path | None, database: str | None) -> Report:
-    """List the tokens, without their secrets."""
+    """List the tokens, without their secrets. This is the default."""
     from placement import tokens
 
     with closing(open_service(config, database)) as service, service.books.database.read() as db:
@@ -78,7 +79,7 @@ def list_tokens(config: Path | None, database: str | None) -> Report:
     return Report("tokens", listed, [table])
 
 
-@token.command()
+@group.command()
 @click.argument("name")
 @config_option
 @database_option

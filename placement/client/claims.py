@@ -82,7 +82,7 @@ class ClaimCalls(Connection):
         query |= given(vmid=vmid, group=group, prefix=prefix)
         return self._every(Claim, "claims", query)
 
-    def extend(
+    def extend_claim(
         self, name: str, *, by: Duration | None = None, keep: Duration | bool | None = None
     ) -> Claim:
         """`by` moves its hold and its expiry. `keep` stops it from expiring; False ends that."""
@@ -90,35 +90,33 @@ class ClaimCalls(Connection):
         reply = self._call("POST", "claims", name, "extend", query=self._scoped(), body=body)
         return reply.one(Claim)
 
-    def release(self, name: str) -> Claim | None:
-        """Give a claim up, if there is one. A guest that still exists stays counted.
+    def release_claim(self, name: str, *, destroy: bool = False) -> Claim | None:
+        """Give a claim up, if there is one. Its guest stays, and stays counted, unless `destroy`.
 
-        Returns the claim only if it has to stay until an unfinished build is undone.
+        Returns the claim only if it has to stay until its guest is gone, or its build undone.
         """
-        return self._delete(name)
+        reply = self._call("DELETE", "claims", name, query=self._scoped(destroy=destroy))
+        return reply.one(Claim) if reply.status == 202 else None
 
-    def destroy(self, name: str) -> Claim | None:
-        """Destroy its guest and then release it. Returns the claim if there is work to wait for."""
-        return self._delete(name, destroy=True)
-
-    def wait(
+    def wait_for_claim(
         self,
         name: str,
-        *states: str,
+        *,
+        state: str | None = None,
         timeout: float | None = None,
         on_poll: Callable[[Claim], object] | None = None,
     ) -> Claim | None:
-        """Until the claim is in one of `states`; with none, until the service is done with it.
+        """Until the claim is in `state`; with none, until the service is done with it.
 
         Returns None once it is gone, and a claim that has failed or lapsed as it is.
         """
         began = answered = time.monotonic()
-        state, pause = "out of reach", _FIRST_PAUSE
+        seen, pause = "out of reach", _FIRST_PAUSE
         while True:
             try:
                 claim = self.get_claim(name)
-                state, answered = claim.status.state, time.monotonic()
-                if state in (*states, *_ENDED) or not (states or state in _BUSY):
+                seen, answered = claim.status.state, time.monotonic()
+                if seen in (state, *_ENDED) or not (state or seen in _BUSY):
                     return claim
                 if on_poll:
                     on_poll(claim)
@@ -130,10 +128,6 @@ class ClaimCalls(Connection):
                     raise
             left = math.inf if timeout is None else began + timeout - time.monotonic()
             if left <= 0:
-                raise WaitTimedOut(f"The claim {name} is still {state} after {timeout:g} seconds.")
+                raise WaitTimedOut(f"The claim {name} is still {seen} after {timeout:g} seconds.")
             time.sleep(min(pause, left))
             pause = min(pause * 1.5, _LONGEST_PAUSE)
-
-    def _delete(self, name: str, **query: bool) -> Claim | None:
-        reply = self._call("DELETE", "claims", name, query=self._scoped(**query))
-        return reply.one(Claim) if reply.status == 202 else None

@@ -5,11 +5,11 @@ from placement.client.results import Claim, Move
 
 
 class MoveCalls(Connection):
-    def begin_move(
+    def begin_claim_move(
         self,
         name: str,
-        target: str | None = None,
         *,
+        target: str | None = None,
         storage: str | None = None,
         strategy: str | None = None,
         dry_run: bool = False,
@@ -19,12 +19,12 @@ class MoveCalls(Connection):
         query = self._scoped(dry_run=dry_run)
         return self._call("POST", "claims", name, "move", query=query, body=body).one(Claim)
 
-    def confirm_move(self, name: str) -> Claim:
+    def confirm_claim_move(self, name: str) -> Claim:
         """The guest has arrived: release the source."""
         reply = self._call("POST", "claims", name, "move", "confirm", query=self._scoped())
         return reply.one(Claim)
 
-    def revert_move(self, name: str) -> Claim:
+    def revert_claim_move(self, name: str) -> Claim:
         """The guest stayed: release the target."""
         reply = self._call("POST", "claims", name, "move", "revert", query=self._scoped())
         return reply.one(Claim)
@@ -33,13 +33,13 @@ class MoveCalls(Connection):
         self,
         cluster: str,
         vmid: int,
-        target: str | None = None,
         *,
+        target: str | None = None,
         storage: str | None = None,
         strategy: str | None = None,
         dry_run: bool = False,
     ) -> Move:
-        """As `begin_move`, for any guest that sync knows. For admins."""
+        """As `begin_claim_move`, for any guest that sync knows. For admins."""
         body, query = given(target=target, storage=storage, strategy=strategy), {"dry_run": dry_run}
         return self._call("POST", "guests", cluster, vmid, "move", query=query, body=body).one(Move)
 

@@ -69,6 +69,6 @@ def test_racing_claims_on_a_synced_cluster(serve):
         begun = at_once(lambda _: client.begin_guest_move("lab", 205), range(4))
         assert len({move.migration_uuid for move in begun}) == 1
         assert client.revert_guest_move("lab", 205).state == "reverted"
-        cluster.move_guest(205, client.begin_guest_move("lab", 205, "pve3").target)
+        cluster.move_guest(205, client.begin_guest_move("lab", 205, target="pve3").target)
         assert client.confirm_guest_move("lab", 205).state == "confirmed"
         server.stop()

@@ -30,7 +30,7 @@ def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
 
     assert "pve2 to pve3: moving" in cli("move begin web").out
     assert cli.json("move revert web")["placement"]["node"] == "pve2"
-    cli.json("move begin web --to pve3")
+    cli.json("move begin web --target pve3")
     assert cli.json("move confirm web")["placement"]["node"] == "pve3"
 
     assert cli("release web").out == "Released web.\n"
@@ -43,7 +43,7 @@ def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
 def test_every_field_of_a_claim_has_an_option(cli, wire):
     cli(
         "claim all --cpus 1 --memory 4096 --disk 8 --resource custom_pci_gpu=1 --storage s "
-        "--extra-disk ceph:1T --extra-disk 5G --numa --pool gold,bulk-1 --require !A --cluster c "
+        "--extra-disk ceph:1T --extra-disk 5G --numa --pool gold,bulk-1 --required !A --cluster c "
         "--node a,b --node c --group g --ip-pool p --reservation r --strategy pack "
         "--weight vcpu=2 --keep-room-for memory_mb=1G --randomize ties --seed 0 --template t "
         "--create qemu --set net0=bridge=x --adopt 100 --hold 1h --on-lapse forget --max-age 1d "
@@ -58,9 +58,9 @@ def test_every_field_of_a_claim_has_an_option(cli, wire):
     assert (sent["nodes"], sent["seed"], sent["wait"]) == (["a", "b", "c"], 0, True)
 
 
-def test_each_kind_of_refusal_has_its_status_and_names_its_cause(cli, lab):
+def test_each_kind_of_refusal_has_its_status_and_names_its_cause(cli, lab, tmp_path):
     cli.json("claim full --memory 64G --node pve1")
-    reader = lab.site.as_role("reader").token
+    (reader := tmp_path / "token").write_text(lab.site.as_role("reader").token)
     for line, status, words in [
         ("claim a --memory 1G --node pve1", Exit.NO_ROOM_NOW, "short of MEMORY_MB"),
         ("claim a --memory 1T", Exit.NEVER_FITS, "even if every node were empty"),
@@ -73,8 +73,8 @@ def test_each_kind_of_refusal_has_its_status_and_names_its_cause(cli, lab):
         ("claim a/b --cpus 1", Exit.BAD_INPUT, "no slash"),
         ("claim a --cpus 1 --pool glod", Exit.BAD_INPUT, "no pool glod. Known pools: bulk-1, gold"),
         (f"claim a {CONTAINER} --set Password=secret", Exit.BAD_INPUT, "--password-file"),
-        (f"claim a {CONTAINER} --ssh-keys absent.pub", Exit.BAD_INPUT, "Cannot read"),
-        (f"claim a --cpus 1 --token {reader}", Exit.NOT_ALLOWED, "Error: "),
+        (f"claim a {CONTAINER} --ssh-keys-file absent.pub", Exit.BAD_INPUT, "Cannot read"),
+        (f"claim a --cpus 1 --token-file {reader}", Exit.NOT_ALLOWED, "Error: "),
         ("show a", Exit.NOT_FOUND, "Error: "),
         ("move confirm full", Exit.CONFLICT, "Error: "),
     ]:

@@ -8,7 +8,6 @@ import sys
 from placement.cli import remote
 from placement.cli.exits import Exit
 from placement.client import Client
-from tests.support.api import ADMIN_TOKEN
 from tests.support.postgres import free_port
 from tests.support.server import COMMAND
 
@@ -63,16 +62,18 @@ def test_the_token_comes_from_the_nearest_source(cli, lab, tmp_path, monkeypatch
     assert project("--token-file", tmp_path / "token") == "d"
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("no_proxy", "")
-    assert project("--token", ADMIN_TOKEN) == "admin"
+    assert project() == "c"
 
 
-def test_token_checks_names_and_has_the_formats(cli, lab):
+def test_token_checks_names_and_has_the_formats(cli, lab, monkeypatch):
     config = ("--config", lab.site.config_file)
     for bad in (["a b"], ["\x1b[2J"], [""], ["ci", "--project", "*"]):
-        assert cli("token create", *bad, *config).status == Exit.BAD_INPUT
-    name, _, secret = cli("token create ci --format env", *config).out.strip().partition("=")
-    assert (name, cli("claims --token", secret).status) == ("PLACEMENT_TOKEN", 0)
-    assert [(t["name"], t["revoked_at"]) for t in cli.json("token list", *config)] == [("ci", None)]
+        assert cli("tokens create", *bad, *config).status == Exit.BAD_INPUT
+    name, _, secret = cli("tokens create ci --format env", *config).out.strip().partition("=")
+    assert name == "PLACEMENT_TOKEN"
+    monkeypatch.setenv(name, secret)
+    assert cli.json("claim a --cpus 1")["status"]["project"] == "ci"
+    assert [(t["name"], t["revoked_at"]) for t in cli.json("tokens", *config)] == [("ci", None)]
 
 
 def test_a_dead_service_and_a_bug_each_get_one_sentence(cli, monkeypatch):

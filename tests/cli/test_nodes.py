@@ -18,7 +18,7 @@ def test_nodes_guests_and_candidates_tell_the_truth_in_80_columns(cli, lab, monk
     assert [node["node"] for node in cli.json("nodes --pool gold")["nodes"]] == ["pve2", "pve3"]
     assert "lab/100 db qemu pve1 running 16 70G 500G" in " ".join(cli("guests").out.split())
 
-    line = "candidates --memory 8G --cluster lab --require '!custom_pool_bulk_1'"
+    line = "candidates --memory 8G --cluster lab --required '!custom_pool_bulk_1'"
     spread, packed = (cli.json(line, *more)["candidates"] for more in ([], ["--strategy", "pack"]))
     assert [each["node"] for each in spread] == ["lab/pve3", "lab/pve2"]
     assert [each["node"] for each in packed] == ["lab/pve2", "lab/pve3"]
@@ -32,7 +32,7 @@ def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
     assert "it is cordoned" in cli("cordon lab/pve1 --reason 'new RAM'").out
     assert cli("claim a --cpus 1 --node pve1").status == Exit.NO_ROOM_NOW
     assert "is open" in cli("uncordon pve1").out
-    assert cli.json("move begin lab/100 --to pve3")["target"] == "pve3"
+    assert cli.json("move begin lab/100 --target pve3")["target"] == "pve3"
     assert cli.json("move revert lab/100")["state"] == "reverted"
 
     lab.clock.advance(1)
@@ -72,7 +72,7 @@ def test_room_is_reserved_in_local_time_drawn_on_and_cancelled(cli):
 
     cli.json(book.format("now", "now"))
     assert cli.json("claim a --memory 32G --reservation now")["placement"]["node"] == "pve3"
-    assert "1 of 2" in cli("reservations list").out
+    assert "1 of 2" in cli("reservations").out
     assert cli("reservations take-back pve3").status == Exit.CONFLICT
     for name in ("now", "later"):
         cli.json("reservations cancel", name)

@@ -110,7 +110,7 @@ def init(run, sim, tmp_path, monkeypatch):
 
     def start(*arguments):
         monkeypatch.setattr(sys, "stdin", io.StringIO(f"PVEAPIToken={sim.token}\r\n"))
-        return run("init", "--url", f"{sim.url}/#v1:0:18", *arguments)
+        return run("init", "--proxmox-url", f"{sim.url}/#v1:0:18", *arguments)
 
     return start
 
@@ -118,14 +118,14 @@ def init(run, sim, tmp_path, monkeypatch):
 def test_init_writes_a_private_config_only_once_it_works(init, run, sim, tmp_path):
     config = tmp_path / "placement.toml"
     distrusted = init()
-    assert (distrusted.status, "--ca-file" in distrusted.err) == (Exit.FAILED, True)
+    assert (distrusted.status, "--proxmox-ca-file" in distrusted.err) == (Exit.FAILED, True)
     assert "scp root@127.0.0.1:/etc/pve/pve-root-ca.pem ." in distrusted.out
-    assert init("--ca-file", "absent.pem").status == Exit.BAD_INPUT
-    assert init("--ca-file", sim.ca_file, "--name", 'a"b').status == Exit.BAD_INPUT
+    assert init("--proxmox-ca-file", "absent.pem").status == Exit.BAD_INPUT
+    assert init("--proxmox-ca-file", sim.ca_file, "--cluster", 'a"b').status == Exit.BAD_INPUT
     assert not config.exists()
 
     awkward = shutil.copy(sim.ca_file, tmp_path / 'a "b" \\ {c} 🔑\x7f.pem')
-    made = init("--ca-file", awkward.name)
+    made = init("--proxmox-ca-file", awkward.name)
     assert made.status == 0, made.err
     assert sim.cluster.access.token_value not in made.out + made.err
     assert stat.S_IMODE(config.stat().st_mode) == 0o600
@@ -133,7 +133,7 @@ def test_init_writes_a_private_config_only_once_it_works(init, run, sim, tmp_pat
     assert tomllib.loads(config.read_text()) == {"cluster": [table]}
     assert run("sync", "--config", config).out == "lab: 2 nodes, 0 guests\n"
 
-    assert "--force" in init("--insecure").err
+    assert "--replace" in init("--insecure").err
     assert tomllib.loads(config.read_text()) == {"cluster": [table]}
-    assert "verify_tls is off" in init("--insecure", "--force").out
+    assert "verify_tls is off" in init("--insecure", "--replace").out
     assert tomllib.loads(config.read_text())["cluster"][0]["verify_tls"] is False

@@ -48,5 +48,5 @@ def test_a_claim_that_is_built_is_still_explained(cli, lab, leader):
 def test_without_a_config_the_database_that_was_used_is_named(run, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     database = str(tmp_path / "pve-placement" / "placement.db")
-    assert database in run("token", "create", "ci").err
+    assert database in run("tokens", "create", "ci").err
     assert database in run("db", "backup", tmp_path / "backup").out

@@ -36,8 +36,8 @@ def test_a_claim_is_made_repeated_read_and_released(client, nodes, clock):
     with pytest.raises(dataclasses.FrozenInstanceError):
         made.placement.node = "c"
 
-    client.release("web")
-    client.release("web")
+    client.release_claim("web")
+    client.release_claim("web")
     with pytest.raises(public.NotFound):
         client.get_claim("web")
 
@@ -63,14 +63,14 @@ def test_a_dry_run_explains_itself_and_holds_nothing(client):
 def test_a_name_arrives_as_it_was_given(client, name):
     assert client.claim(name, SMALL).name == client.get_claim(name).name == name
     assert [each.name for each in client.claims(prefix=name)] == [name]
-    client.release(name)
+    client.release_claim(name)
     assert client.claims() == []
 
 
 @pytest.mark.parametrize("name", ["", ".", "..", "web/move", "a\nb"])
 def test_a_name_that_would_reach_another_route_is_never_sent(client, wire, name):
     with pytest.raises(public.InvalidRequest, match="is not a name"):
-        client.release(name)
+        client.release_claim(name)
     assert wire.seen == []
 
 
@@ -102,24 +102,24 @@ def test_listings_follow_pages(client, wire, monkeypatch):
 def test_an_admin_works_in_another_project(client, wire):
     theirs = Client(wire.url, ADMIN_TOKEN, project="team")
     theirs.claim("web", SMALL)
-    theirs.begin_move("web")
-    theirs.revert_move("web")
+    theirs.begin_claim_move("web")
+    theirs.revert_claim_move("web")
 
     assert client.claims() == []
     assert client.claims(project="*") == theirs.claims() == [theirs.get_claim("web")]
-    theirs.release("web")
+    theirs.release_claim("web")
     assert client.claims(project="*") == []
 
 
 def test_a_claim_moves(client):
     client.claim("web", SMALL)
-    assert client.begin_move("web", dry_run=True).status.move.target == "b"
-    assert client.begin_move("web", "c").status.state == "moving"
-    assert client.revert_move("web").placement.node == "a"
-    client.begin_move("web")
-    assert client.confirm_move("web").placement.node == "b"
+    assert client.begin_claim_move("web", dry_run=True).status.move.target == "b"
+    assert client.begin_claim_move("web", target="c").status.state == "moving"
+    assert client.revert_claim_move("web").placement.node == "a"
+    client.begin_claim_move("web")
+    assert client.confirm_claim_move("web").placement.node == "b"
     with pytest.raises(public.Conflict) as refused:
-        client.revert_move("web")
+        client.revert_claim_move("web")
     assert refused.value.code == "placement.cannot_move"
 
 

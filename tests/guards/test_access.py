@@ -100,11 +100,11 @@ def test_no_secret_shows_anywhere(busy_lab, caplog):
 @pytest.mark.both_databases
 def test_a_revocation_reaches_every_worker_at_once(serve):
     replicas = [serve(workers=1), serve(workers=1)]
-    secret = replicas[0].command("token", "create", "ci").stdout.strip()
+    secret = replicas[0].command("tokens", "create", "ci").stdout.strip()
 
     def statuses():
         return [each.api.with_token(secret).get("/claims").status for each in replicas]
 
     assert statuses() == [200, 200]
-    assert replicas[0].command("token", "revoke", "ci").returncode == 0
+    assert replicas[0].command("tokens", "revoke", "ci").returncode == 0
     assert statuses() == [401, 401]

@@ -11,7 +11,7 @@ from placement.cli.main import main
 
 @pytest.fixture
 def run(capsys, monkeypatch, tmp_path):
-    """`run("token", "list")` gives its `status`, `out` and `err`."""
+    """`run("tokens", "list")` gives its `status`, `out` and `err`."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     for name in ("CONFIG", "DATABASE", "URL", "TOKEN", "ADMIN_TOKEN"):
         monkeypatch.delenv(f"PLACEMENT_{name}", raising=False)
