@@ -25,7 +25,7 @@ def endpoint_of(cluster: ClusterSettings) -> Endpoint:
     except OSError as error:
         raise SetupError(f"Cannot read {cluster.token_file}: {error.strerror}.") from None
     except ValueError as error:
-        raise SetupError(f"Cannot sign in to the cluster {cluster.name}: {error}.") from None
+        raise SetupError(f"Cannot sign in to the cluster {cluster.name}. {error}") from None
 
 
 class Connections:

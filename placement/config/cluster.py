@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from dataclasses import fields as dataclass_fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from marshmallow import ValidationError, fields
@@ -16,8 +16,20 @@ from placement.forms import Choice, Count, Duration, Flag, Several, Size, Text
 from placement.scheduler.names import custom_name
 from placement.units import GIB, MIB
 
-_TOKEN = re.compile(r"[^\s!]+@[^\s@!]+![^\s=]+=\S+")
+_TOKEN = re.compile(r"([^\s!]+@[^\s@!]+)!([^\s=]+)=(\S+)")
 _PLAIN_NAME = Regexp(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}\Z", error="Use letters, digits, . _ and -.")
+
+
+class TokenParts(NamedTuple):
+    user: str
+    name: str
+    secret: str
+
+
+def split_token(token: str) -> TokenParts | None:
+    """None unless it is `user@realm!name=secret`, and fit for an HTTP header."""
+    parts = _TOKEN.fullmatch(token) if token.isascii() and token.isprintable() else None
+    return TokenParts(*parts.groups()) if parts else None
 
 
 class ProxmoxUrl(Text):
@@ -139,10 +151,7 @@ class ClusterSettings(Capacity):
             raise ValueError("Give exactly one of token, token_file, or user with password.")
         if bool(self.user) != bool(self.password):
             raise ValueError("user and password go together.")
-        token = self.api_token()
-        if token is not None and not _TOKEN.fullmatch(token):
-            key = "token" if self.token else "The text in token_file"
-            raise ValueError(f"{key} must look like user@realm!name=secret.")
+        self.api_token()
         if self.vmid_range[0] > self.vmid_range[1]:
             raise ValueError("vmid_range must be [lowest, highest].")
         if self.staleness <= self.sync_interval:
@@ -156,10 +165,17 @@ class ClusterSettings(Capacity):
         return self.stale_after or max(120.0, 3 * self.sync_interval)
 
     def api_token(self) -> str | None:
+        """Reads `token_file` anew. Raises OSError, or ValueError if it is not a token."""
         text = self.token
         if self.token_file:
             text = Path(self.token_file).read_text("utf-8-sig", "replace")
-        return text and text.strip().removeprefix("PVEAPIToken=")
+        if text is None:
+            return None
+        token = text.lstrip("\ufeff").strip().removeprefix("PVEAPIToken=")
+        if split_token(token) is None:
+            key = "The text in token_file" if self.token_file else "token"
+            raise ValueError(f"{key} must look like user@realm!name=secret.")
+        return token
 
     def capacity_of(self, node: str) -> Capacity:
         return DEFAULT_CAPACITY.overlaid(self).overlaid(self.settings_of(node))

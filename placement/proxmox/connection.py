@@ -106,7 +106,8 @@ class Connection:
         return transports[url]
 
     def _without_secrets(self, text: str, params: Params) -> str:
-        for key, value in (*self.endpoint.credentials().items(), *params.items()):
-            if value and (key.endswith("password") or key == "token_value"):
-                text = text.replace(str(value), "***")
+        token = self.endpoint.token_parts
+        secrets = [value for key, value in params.items() if key.endswith("password")]
+        for secret in filter(None, (token and token.secret, self.endpoint.password, *secrets)):
+            text = text.replace(str(secret), "***")
         return text

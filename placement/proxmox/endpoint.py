@@ -1,20 +1,18 @@
 """Where a cluster is and how to sign in to it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
-_TOKEN = re.compile(r"(?:PVEAPIToken=)?([^\s!]+@[^\s!@]+)!([^\s=]+)=([!-~]+)")
+from placement.config.cluster import TokenParts, split_token
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Give `token` (`user@realm!name=secret`), or `user` and `password`.
+    """`urls` are like `https://pve1:8006`. Give `token`, or `user` and `password`.
 
     `realm` applies to a `user` that names none. A failed read goes round all the URLs again
-    `retries` times, `retry_wait` seconds apart. Bad values raise ValueError.
+    `retries` times, `retry_wait` seconds apart.
     """
 
     urls: Sequence[str]
@@ -29,41 +27,12 @@ class Endpoint:
     retries: int = 2
     retry_wait: float = 1.0
 
-    def __post_init__(self) -> None:
-        urls = [self.urls] if isinstance(self.urls, str) else self.urls
-        object.__setattr__(self, "urls", tuple(_normal_url(url) for url in urls))
-        if not self.urls:
-            raise ValueError("urls is empty: give at least one, such as https://pve1:8006")
-        if bool(self.token) == bool(self.password) or (self.password and not self.user):
-            raise ValueError("give either a token, or a user and a password")
-        if self.timeout <= 0 or self.retries < 0 or self.retry_wait < 0:
-            raise ValueError("timeout must be above 0, and retries and retry_wait at least 0")
-        self.credentials()
+    @property
+    def token_parts(self) -> TokenParts | None:
+        return split_token(self.token) if self.token else None
 
-    def credentials(self) -> dict[str, str]:
-        """The sign-in as proxmoxer takes it."""
-        if not self.token:
-            user = (self.user or "").strip()
-            user = user if "@" in user else f"{user}@{self.realm}"
-            return {"user": user, "password": self.password or ""}
-        token = self.token.lstrip("\ufeff").strip()
-        parts = _TOKEN.fullmatch(token)
-        if not parts or not token.isascii():
-            raise ValueError("the token must look like user@realm!name=secret")
-        return {"user": parts[1], "token_name": parts[2], "token_value": parts[3]}
-
-
-def _normal_url(url: str) -> str:
-    """`https://host:port[/prefix]`, from a bare host or an address copied from a browser."""
-    if "@" in url:
-        raise ValueError("a Proxmox URL must not hold a user or password")
-    url = url.strip()
-    try:
-        parts = urlsplit(url if "://" in url else f"https://{url}")
-        host, port = parts.hostname, parts.port or 8006
-    except ValueError as error:
-        raise ValueError(f"{url!r} is not a URL: {error}") from None
-    if parts.scheme != "https" or not host:
-        raise ValueError(f"{url!r} is not a Proxmox URL, which looks like https://pve1:8006")
-    prefix = parts.path.rstrip("/").removesuffix("/api2/json")
-    return f"https://{f'[{host}]' if ':' in host else host}:{port}{prefix}"
+    @property
+    def user_id(self) -> str:
+        """With its realm. For a token, the user that owns it."""
+        user = token.user if (token := self.token_parts) else self.user or ""
+        return user if "@" in user else f"{user}@{self.realm}"

@@ -1,16 +1,17 @@
 """One call to one URL through proxmoxer, with every failure turned into a typed error."""
 
 import logging
+import math
 import os
 import ssl
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import orjson
 import requests
-from proxmoxer import AuthenticationError, ProxmoxAPI, ResourceException
+from proxmoxer.backends import https
+from proxmoxer.core import ProxmoxResource, ResourceException
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import ConnectTimeoutError
 
@@ -22,8 +23,7 @@ from placement.proxmox.endpoint import Endpoint
 logging.getLogger("proxmoxer.core").addFilter(lambda record: record.levelno > logging.INFO)
 
 _CONNECT_TIMEOUT = 5.0
-# proxmoxer renews a ticket after an hour, in the middle of a call, and cannot once it has
-# expired. Signing in afresh before that keeps sign-in failures apart from a write's outcome.
+# A ticket lasts two hours, and Proxmox takes 3 s to refuse one, which looks like a hanging node.
 _SIGN_IN_LIFE = 3000.0
 
 
@@ -80,63 +80,58 @@ class _OwnAuthority(HTTPAdapter):
 
 
 class Transport:
-    """A proxmoxer client for one URL. Not for sharing between threads."""
+    """A proxmoxer client for one URL. Not for sharing between threads.
+
+    It is put together from proxmoxer's parts, because `ProxmoxAPI` sends a password outside its
+    session, where `_OwnAuthority` does not apply.
+    """
 
     def __init__(self, endpoint: Endpoint, url: str) -> None:
-        self._endpoint, self._url = endpoint, url
-        self._api: Any = None
-        self._signed_in_at = 0.0
+        self._endpoint = endpoint
+        self._session = session = https.ProxmoxHttpSession()
+        session.trust_env, session.max_redirects = False, 0
+        if token := endpoint.token_parts:
+            session.auth = https.ProxmoxHTTPApiTokenAuth(*token)
+        else:
+            session.auth = https.ProxmoxHTTPAuthBase()
+        if endpoint.ca_file and endpoint.verify_tls:
+            session.mount("https://", _OwnAuthority())
+        base = f"{url}/api2/json"
+        self._api = ProxmoxResource(base_url=base, session=session, serializer=_StrictJson())
+        self._ticket_until = -math.inf
 
     def send(self, method: str, path: str, params: Mapping[str, object], timeout: float) -> object:
         """The reply's `data`. Raises Failure."""
-        has_ticket = self._api is not None and not self._endpoint.token
-        if has_ticket and time.monotonic() - self._signed_in_at < _SIGN_IN_LIFE:
+        if self._endpoint.token:
+            return self._call(method, path, params, timeout)
+        if time.monotonic() < self._ticket_until:
             try:
                 return self._call(method, path, params, timeout)
             except Failure as failure:
                 # An expired ticket is turned away before anything is done, so a write may repeat.
                 if failure.error is not errors.BadCredentials:
                     raise
-        if has_ticket or self._api is None:
-            self.close()
-            self._api = self._sign_in(timeout)
-            self._signed_in_at = time.monotonic()
+        self._sign_in(timeout)
         return self._call(method, path, params, timeout)
 
-    def close(self) -> None:
-        if self._api is not None:
-            self._api._store["session"].close()
-            self._api = None
-
-    def _sign_in(self, timeout: float) -> Any:
-        url = urlsplit(self._url)
+    def _sign_in(self, timeout: float) -> None:
+        self._ticket_until = -math.inf
+        form = {"username": self._endpoint.user_id, "password": self._endpoint.password}
         try:
-            api = ProxmoxAPI(
-                url.netloc,
-                path_prefix=url.path.strip("/") or None,
-                verify_ssl=self._trust(),
-                timeout=(min(timeout, _CONNECT_TIMEOUT), timeout),
-                proxies={"https": "", "all": ""},  # Empty, so the environment cannot fill them.
-                **self._endpoint.credentials(),
-            )
-        except AuthenticationError as error:
-            # proxmoxer raises this for any status, also that of a proxy whose node is down.
-            down = "code: 5" in str(error)
-            raise Failure(
-                errors.Unreachable if down else errors.BadCredentials, str(error)
-            ) from None
-        except (ValueError, KeyError, TypeError):
-            raise Failure(errors.BadReply, "the sign-in did not return a ticket") from None
-        except OSError as error:
-            failure = _network_failure(error)
-            failure.undecided = False
-            raise failure from None
-        api._store["serializer"] = _StrictJson()
-        api._store["session"].trust_env = False
-        api._store["session"].max_redirects = 0
-        if self._endpoint.ca_file and self._endpoint.verify_tls:
-            api._store["session"].mount("https://", _OwnAuthority())
-        return api
+            reply = self._call("POST", "/access/ticket", form, timeout)
+        except Failure as failure:
+            # The request itself has not been sent, so another URL may have it.
+            kept = (errors.Unreachable, errors.BadCredentials, errors.BadReply)
+            error = failure.error if issubclass(failure.error, kept) else errors.Unreachable
+            detail = f"signing in as {self._endpoint.user_id}: {failure.detail}"
+            raise Failure(error, detail, timed_out=failure.timed_out) from None
+        if isinstance(reply, dict) and reply.get("NeedTFA"):
+            raise Failure(errors.BadCredentials, "the user needs a second factor; use a token")
+        if not (isinstance(reply, dict) and reply.keys() >= {"ticket", "CSRFPreventionToken"}):
+            raise Failure(errors.BadReply, "the sign-in did not return a ticket")
+        self._session.headers["Cookie"] = f"PVEAuthCookie={reply['ticket']}"
+        self._session.headers["CSRFPreventionToken"] = str(reply["CSRFPreventionToken"])
+        self._ticket_until = time.monotonic() + _SIGN_IN_LIFE
 
     def _trust(self) -> str | bool:
         if not self._endpoint.verify_tls:
@@ -147,7 +142,8 @@ class Transport:
         return str(named) if named else True
 
     def _call(self, method: str, path: str, params: Mapping[str, object], timeout: float) -> object:
-        session = self._api._store["session"]
+        session = self._session
+        session.auth.verify_ssl = self._trust()
         session.auth.timeout = (min(timeout, _CONNECT_TIMEOUT), timeout)
         if method != "GET":
             # Proxmox drops idle connections; a write that raced with that would be left in doubt.

@@ -17,10 +17,9 @@ def command(*words: str) -> str:
 
 
 def rejected(level: Level, url: str, endpoint: Endpoint) -> Finding:
-    sign_in = endpoint.credentials()
-    user, token = sign_in["user"], sign_in.get("token_name")
-    if token is None:
-        return Finding(level, "sign-in", f"{url} rejects the password of {user}.")
+    if endpoint.token_parts is None:
+        return Finding(level, "sign-in", f"{url} rejects the password of {endpoint.user_id}.")
+    user, token, _ = endpoint.token_parts
     message = (
         f"{url} rejects the token {user}!{token}: its secret is wrong, or it has expired or is "
         "gone. On a Proxmox node, see whether it exists, or else make it:"
@@ -70,10 +69,9 @@ def _definition(role: str, needed: Sequence[Privilege]) -> Iterator[str]:
 
 def _grants(endpoint: Endpoint, role: str, paths: Sequence[str]) -> Iterator[str]:
     """A token can do only what both it and its user may, so both get the role."""
-    sign_in = endpoint.credentials()
-    holders = ["--users", sign_in["user"]]
-    if "token_name" in sign_in:
-        holders += ["--tokens", f"{sign_in['user']}!{sign_in['token_name']}"]
+    holders = ["--users", endpoint.user_id]
+    if token := endpoint.token_parts:
+        holders += ["--tokens", f"{token.user}!{token.name}"]
     for path in paths:
         roles = role if path == "/" or role == AUDITOR else f"{AUDITOR},{role}"
         yield command("pveum", "acl", "modify", path, "--roles", roles, *holders)

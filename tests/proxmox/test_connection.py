@@ -9,11 +9,20 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import trustme
 
+from placement.config.load import parse_settings
+from placement.connections import endpoint_of
+from placement.errors import SetupError
 from placement.proxmox import Actions, Connection, Endpoint, GuestRef, errors
 from tests.proxmox.conftest import DEBIAN, calls, connect
 
 WEB = GuestRef("pve1", "qemu", 100)
 TOKEN = "placement@pve!sync=s3cret"
+
+
+def configured(**options):
+    table = {"name": "lab", "urls": ["pve1"], "token": TOKEN} | options
+    given = {key: value for key, value in table.items() if value is not None}
+    return endpoint_of(parse_settings({"cluster": [given]}).clusters[0])
 
 
 @pytest.fixture
@@ -60,31 +69,33 @@ def not_proxmox(tmp_path, request):
     [
         (" PVE1 ", "https://pve1:8006"),
         ("https://pve1:8006/#v1:0:18", "https://pve1:8006"),
-        ("https://pve1:443/lab/api2/json/", "https://pve1:443/lab"),
+        ("https://pve1:443/api2/json/", "https://pve1:443"),
         ("https://[2001:db8::1]", "https://[2001:db8::1]:8006"),
     ],
 )
 def test_a_url_is_taken_as_people_type_it(typed, meant):
-    assert Endpoint([typed], f"\ufeffPVEAPIToken={TOKEN}\r\n").urls == (meant,)
+    endpoint = configured(urls=[typed], token=f"\ufeffPVEAPIToken={TOKEN}\r\n")
+    assert (endpoint.urls, endpoint.token) == ((meant,), TOKEN)
 
 
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"urls": []}, "urls is empty"),
-        ({"urls": ["http://pve1"]}, "looks like https://"),
-        ({"urls": ["https://root:s3cret@pve1"]}, "must not hold"),
-        ({"urls": ["pve1:port"]}, "not a URL"),
+        ({"urls": []}, "urls"),
+        ({"urls": ["http://pve1"]}, "an https URL"),
+        ({"urls": ["https://root:s3cret@pve1"]}, "an https URL"),
+        ({"urls": ["pve1:port"]}, "Not a URL"),
         ({"token": "s3cret"}, "user@realm!name=secret"),
         ({"token": f"{TOKEN}\nmore"}, "user@realm!name=secret"),
-        ({"token": None}, "either a token"),
-        ({"token": None, "password": "s3cret"}, "either a token"),
+        ({"token": f"{TOKEN}\u2026"}, "user@realm!name=secret"),
+        ({"token": None}, "exactly one of token"),
+        ({"token": None, "password": "s3cret"}, "go together"),
         ({"timeout": 0}, "timeout"),
     ],
 )
 def test_a_bad_endpoint_names_its_fault_but_not_its_secret(options, complaint):
-    with pytest.raises(ValueError, match=complaint) as caught:
-        Endpoint(**{"urls": ["pve1"], "token": TOKEN} | options)
+    with pytest.raises(SetupError, match=complaint) as caught:
+        configured(**options)
     assert "s3cret" not in str(caught.value)
 
 
@@ -95,6 +106,18 @@ def test_a_password_sign_in_outlives_its_ticket(sim, cluster, clock):
     actions.stop(WEB)
     assert not cluster.guests[100].running
     assert len(calls(sim, "/access/ticket")) == 2
+
+
+def test_a_sign_in_that_is_lost_leaves_no_write_in_doubt(sim, cluster):
+    sim.drop("POST", "/access/ticket", after=True)
+    Actions(connect(sim, user="placement@pve", password=cluster.access.password)).stop(WEB)
+    assert [call.node for call in calls(sim, "/stop")] == ["pve2"]
+
+
+def test_a_user_with_a_second_factor_is_told_to_use_a_token(sim, cluster):
+    sim.hook("POST", "/access/ticket", lambda call: call.reply.update(NeedTFA=1), after=True)
+    with pytest.raises(errors.BadCredentials, match="second factor; use a token"):
+        connect(sim, user="placement@pve", password=cluster.access.password).read("/version")
 
 
 @pytest.mark.parametrize("wrong", [{"token": TOKEN}, {"user": "placement@pve", "password": "x1"}])
