@@ -1,17 +1,19 @@
 """`db`: backups, restores, checks and moves."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from placement.cli.local import config_option, database_option, load_config
+from placement.cli.local import config_option, database_of, database_option, existing_books
 from placement.errors import SetupError
 from placement.logs import printable
 
 if TYPE_CHECKING:
-    from placement.db.database import Database
     from placement.db.dumps import Dump
+
+_GZIP = b"\x1f\x8b"
 
 
 @click.group()
@@ -27,9 +29,8 @@ def backup(file: Path, config: Path | None, database: str | None) -> None:
     """Write a backup to FILE. The service may be running."""
     from placement.upkeep import backups
 
-    source = _database(config, database)
-    if source.backend.url.database == str(file.resolve()):
-        raise SetupError(f"{file} is the database itself. Name another file.")
+    source = database_of(config, database)
+    _check_may_replace(file)
     dump = backups.back_up(source)
     dump.save(file)
     click.echo(printable(f"Backed up {_contents(dump)} from {source} to {file}."))
@@ -45,11 +46,12 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
     from placement.db.dumps import Dump
     from placement.upkeep import backups
 
-    dump = Dump.open(file)
-    backups.restore(_database(config, database), dump, replace=replace)
+    dump, target = Dump.open(file), database_of(config, database)
+    backups.restore(target, dump, replace=replace)
+    click.echo(printable(f"Restored {_contents(dump)} to {target}."))
     click.echo(
-        f"Restored {_contents(dump)}. Claims wait for one healthy sync. Expiry, preemption and "
-        "jobs are paused until you run `pve-placement jobs resume`."
+        "Claims wait for one healthy sync. Expiry, preemption and jobs are paused until you run "
+        "`pve-placement jobs resume`."
     )
 
 
@@ -58,15 +60,9 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
 @database_option
 def check(config: Path | None, database: str | None) -> None:
     """Check that the books agree with themselves. The exit status is 1 if they do not."""
-    from placement.db import schema
-    from placement.ledger.books import Books
-    from placement.upkeep import audit, backups
+    from placement.upkeep import audit
 
-    checked = _database(config, database)
-    with schema.explained_failures(checked):
-        if backups.stored_format(checked) != schema.known_versions()[0]:
-            raise SetupError(f"{checked} is in an older format. Start the service to upgrade it.")
-        books = Books(checked)
+    with existing_books(database_of(config, database)) as books:
         faults, notes = audit.faults(books), audit.excesses(books)
     for line in (*(f"Fault: {each}" for each in faults), *(f"Note: {each}" for each in notes)):
         click.echo(printable(line))
@@ -80,19 +76,25 @@ def check(config: Path | None, database: str | None) -> None:
 @config_option
 @database_option
 def move(target_url: str, config: Path | None, database: str | None) -> None:
-    """Copy the books into the empty database at TARGET_URL. Stop the service first."""
+    """Copy the books into the empty database at TARGET_URL. Stop the service first.
+
+    Others can see a command line, so give its password in PGPASSWORD.
+    """
     from placement.db.database import Database
     from placement.upkeep import backups
 
     target = Database(target_url)
-    dump = backups.move(_database(config, database), target)
+    dump = backups.move(database_of(config, database), target)
     click.echo(printable(f"Copied {_contents(dump)} to {target}. Now set `database` to it."))
 
 
-def _database(config: Path | None, url: str | None) -> "Database":
-    from placement.db.database import Database
-
-    return Database(load_config(config, database=url).settings.database_url)
+def _check_may_replace(file: Path) -> None:
+    """A slip must not put a backup in the place of the config, or of the database itself."""
+    with suppress(OSError):  # Writing it will tell what is wrong.
+        if file.is_file():
+            with file.open("rb") as old:
+                if old.read(2) not in (b"", _GZIP):
+                    raise SetupError(f"{file} exists, and is not a backup. Name another file.")
 
 
 def _contents(dump: "Dump") -> str:

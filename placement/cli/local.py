@@ -1,13 +1,18 @@
 """Options of the commands that work on the config file and database directly."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from placement.errors import SetupError
+
 if TYPE_CHECKING:
     from placement.config.load import Config
-    from placement.service import Service
+    from placement.db.database import Database
+    from placement.ledger.books import Books
 
 config_option = click.option(
     "--config",
@@ -34,7 +39,21 @@ def load_config(path: Path | None, **overrides: Any) -> "Config":
     return config
 
 
-def open_service(path: Path | None, database: str | None) -> "Service":
-    from placement.service import Service
+def database_of(path: Path | None, url: str | None) -> "Database":
+    """Naming it creates nothing."""
+    from placement.db.database import Database
 
-    return Service(load_config(path, database=database))
+    return Database(load_config(path, database=url).settings.database_url)
+
+
+@contextmanager
+def existing_books(database: "Database") -> Iterator["Books"]:
+    """Neither sets a database up nor upgrades one, which an older service may be running on."""
+    from placement.db import schema
+    from placement.ledger.books import Books
+    from placement.upkeep import backups
+
+    with schema.explained_failures(database):
+        if backups.stored_format(database) != schema.known_versions()[0]:
+            raise SetupError(f"{database} is in an older format. Start the service to upgrade it.")
+        yield Books(database)

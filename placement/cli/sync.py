@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from placement.cli.local import config_option, database_option, open_service
+from placement.cli.local import config_option, database_option, load_config
 from placement.errors import SetupError
 from placement.logs import printable
 
@@ -19,10 +19,12 @@ def sync(config: Path | None, database: str | None) -> None:
     A running service lends it the lead meanwhile.
     """
     from placement.leader import Deposed, Leader, Term
+    from placement.service import Service
 
-    with closing(open_service(config, database)) as service:
-        if not service.config.settings.clusters:
-            raise SetupError("There is no [[cluster]] to sync. Give --config a file with one.")
+    loaded = load_config(config, database=database)
+    if not loaded.settings.clusters:
+        raise SetupError("There is no [[cluster]] to sync. Give --config a file with one.")
+    with closing(Service(loaded)) as service:
         term, leader = Term.win(service.books, by_force=True), Leader(service.books)
         assert term is not None
         leader.start(term)

@@ -1,16 +1,19 @@
 """`tokens`. It works on the database, so that a lost admin token can be replaced."""
 
 import re
-from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from placement.cli.listing import ListsByDefault
-from placement.cli.local import config_option, database_option, open_service
+from placement.cli.local import config_option, database_of, database_option, existing_books
 from placement.cli.output import Report, Table, note, reporting
 from placement.cli.values import Value
 from placement.units import format_time
+
+if TYPE_CHECKING:
+    from placement.db.database import Database
 
 
 def _name(text: str) -> str:
@@ -45,12 +48,17 @@ def create(
 ) -> Report:
     """Make a token and print it. It cannot be shown again."""
     from placement import tokens
+    from placement.db import schema
 
-    project = project or name
-    with closing(open_service(config, database)) as service, service.books.write() as tx:
+    project, chosen = project or name, database_of(config, database)
+    if is_new := _is_empty(chosen):  # Tokens may be made before the service first starts.
+        with schema.changing_schema(chosen) as connection:
+            schema.upgrade(connection, str(chosen))
+    with existing_books(chosen) as books, books.write() as tx:
         secret = tokens.create(tx, name, tokens.Role[role.upper()], project)
-    if not (config or database):
-        note(f"Made in {service.books.database}. For another database, give --config.")
+    if is_new or not (config or database):
+        where = f"{chosen}, which is new" if is_new else chosen
+        note(f"Made in {where}. For another database, give --config or --database.")
     data = {"name": name, "role": role, "project": project, "token": secret}
     return Report("placement", data, [secret], {"token": secret})
 
@@ -63,7 +71,7 @@ def list_tokens(config: Path | None, database: str | None) -> Report:
     """List the tokens, without their secrets. This is the default."""
     from placement import tokens
 
-    with closing(open_service(config, database)) as service, service.books.database.read() as db:
+    with existing_books(database_of(config, database)) as books, books.database.read() as db:
         listed = [
             {
                 "name": each.name,
@@ -88,6 +96,15 @@ def revoke(name: str, config: Path | None, database: str | None) -> Report:
     """Revoke a token, for all workers at once."""
     from placement import tokens
 
-    with closing(open_service(config, database)) as service, service.books.write() as tx:
+    with existing_books(database_of(config, database)) as books, books.write() as tx:
         tokens.revoke(tx, name.strip())
     return Report("token", {"name": name, "revoked": True}, [f"Revoked {name}."])
+
+
+def _is_empty(database: "Database") -> bool:
+    from placement.db import schema
+
+    if not database.backend.exists():
+        return True
+    with schema.explained_failures(database), database.read() as connection:
+        return schema.stored_version(connection) is None

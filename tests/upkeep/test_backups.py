@@ -121,7 +121,12 @@ def test_a_backup_neither_invents_a_database_nor_overwrites_it(site, run, backup
     assert not absent.exists()
     assert not backup.exists()
     itself = site.books.database.backend.path
-    assert "the database itself" in run("db", "backup", itself, "--config", site.config_file).err
+    for precious in (itself, site.config_file):
+        before = precious.stat().st_ino
+        assert "not a backup" in run("db", "backup", precious, "--config", site.config_file).err
+        assert precious.stat().st_ino == before
+    for _ in range(2):
+        assert run("db", "backup", backup, "--config", site.config_file).status == 0
 
 
 def test_a_dump_of_an_older_format_is_upgraded_on_the_way_in(site):
