@@ -1,30 +1,21 @@
 """`claim`, `claims`, `show`, `extend` and `release`."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from placement.cli import values
-from placement.cli.exits import Exit, Failure
+from placement.cli.exits import Exit, Failure, exit_for
+from placement.cli.history import PAUSED
 from placement.cli.output import Report, Table, facts, progress
-from placement.cli.remote import dry_run_option, project_option, remote, with_pool_names
+from placement.cli.pools import with_pool_names
+from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import claim_options, request_from
 
 if TYPE_CHECKING:
     from placement.client import Claim, Client
 
 _BUSY = ("queued", "creating", "destroying")
-_EXIT_BY_CODE = {
-    "placement.not_enough_resources": Exit.NO_ROOM_NOW,
-    "placement.no_available_vm_id": Exit.NO_ROOM_NOW,
-    "placement.no_available_ip": Exit.NO_ROOM_NOW,
-    "placement.exceeded_number_of_vms": Exit.NO_ROOM_NOW,
-    "placement.quota_exceeded": Exit.NO_ROOM_NOW,
-    "placement.reservation_not_started": Exit.NO_ROOM_NOW,
-    "placement.cluster_stale": Exit.SERVICE_DOWN,
-    "placement.not_allowed": Exit.NOT_ALLOWED,
-}
 
 follow_options = values.options(
     click.option("--detach", is_flag=True, help="Return at once, while the work goes on."),
@@ -55,9 +46,9 @@ def claim(client: "Client", name: str, detach: bool, timeout: float | None, **gi
         if followed is None:
             raise Failure(f"The claim {name} was deleted meanwhile.", Exit.NOT_FOUND)
         made = followed
-    if made.status.state in ("failed", "lapsed"):
+    if not (made.held or made.status.state in _BUSY):
         why = made.status.message or f"The claim {name} is {made.status.state}."
-        raise Failure(why, _EXIT_BY_CODE.get(made.status.code or "", Exit.FAILED))
+        raise Failure(why, exit_for(made.status.code))
     return claim_report(made, with_pool_names(client, explanation.summary) if explanation else None)
 
 
@@ -139,15 +130,15 @@ def release(
     """
     from placement.client import NotFound
 
-    gone = Report("claim", {"name": name, "released": True}, [f"Released {name}."])
+    outcome = f"Released {name}."
     try:
-        had_guest = client.get_claim(name).status.state in ("bound", "moving")
+        if client.get_claim(name).status.state in ("bound", "moving") and not destroy:
+            outcome += " Its guest still exists, and stays counted."
     except NotFound:
-        return replace(gone, for_people=[f"There is no claim {name}, so nothing was released."])
-    if not destroy and client.release_claim(name) is None:
-        stays = " Its guest still exists, and stays counted." if had_guest else ""
-        return replace(gone, for_people=[f"Released {name}.{stays}"])
-    if destroy and client.release_claim(name, destroy=True) is None:
+        # The DELETE is still sent: only its answer tells this from a wrong URL.
+        outcome = f"There is no claim {name}, so nothing was released."
+    gone = Report("claim", {"name": name, "released": True}, [outcome])
+    if client.release_claim(name, destroy=destroy) is None:
         return gone
     if detach:
         pending = f"{name} is released once its guest is gone."
@@ -193,8 +184,9 @@ def _follow(client: "Client", name: str, timeout: float | None) -> "Claim | None
         def describe(claim: "Claim") -> None:
             state, why = claim.status.state, claim.status.message
             if state != "queued":
-                jobs = client.jobs(subject=name, limit=1)
+                jobs = client.jobs(project=claim.status.project, subject=name, limit=1)
                 why = (jobs[0].message or jobs[0].step) if jobs else None
+                why = PAUSED if jobs.paused else why
             show_step(f"{name} is {state}: {why}" if why else f"{name} is {state}")
 
         return client.wait_for_claim(name, timeout=timeout, on_poll=describe)

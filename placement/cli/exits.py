@@ -27,7 +27,17 @@ class Exit(IntEnum):
     CLOSED_PIPE = 141
 
 
-BY_STATUS = {
+_BY_CODE = {
+    "placement.not_enough_resources": Exit.NO_ROOM_NOW,
+    "placement.no_available_vm_id": Exit.NO_ROOM_NOW,
+    "placement.no_available_ip": Exit.NO_ROOM_NOW,
+    "placement.exceeded_number_of_vms": Exit.NO_ROOM_NOW,
+    "placement.quota_exceeded": Exit.NO_ROOM_NOW,
+    "placement.reservation_not_started": Exit.NO_ROOM_NOW,
+    "placement.cluster_stale": Exit.SERVICE_DOWN,
+    "placement.not_allowed": Exit.NOT_ALLOWED,
+}
+_BY_STATUS = {
     400: Exit.BAD_INPUT,
     401: Exit.NOT_ALLOWED,
     403: Exit.NOT_ALLOWED,
@@ -35,6 +45,11 @@ BY_STATUS = {
     409: Exit.CONFLICT,
     503: Exit.SERVICE_DOWN,
 }
+
+
+def exit_for(code: str | None, status: int = 500) -> Exit:
+    """For a refusal, by its code or else its HTTP status."""
+    return _BY_CODE.get(code or "") or _BY_STATUS.get(status, Exit.FAILED)
 
 
 class Failure(Exception):
@@ -53,7 +68,7 @@ def explained() -> Iterator[None]:
     except Failure as failure:
         _end(f"Error: {failure}", failure.status)
     except Refusal as refusal:
-        _end(f"Error: {refusal}", BY_STATUS.get(refusal.status, Exit.FAILED))
+        _end(f"Error: {refusal}", exit_for(refusal.code, refusal.status))
     except SetupError as error:
         _end(f"Error: {error}", Exit.FAILED)
     except (KeyboardInterrupt, click.Abort):

@@ -12,6 +12,8 @@ from placement.cli.values import options
 if TYPE_CHECKING:
     from placement.client import Client
 
+PAUSED = "Jobs are paused until `pve-placement jobs resume`."
+
 _filters = options(
     click.option("--subject", metavar="NAME", help="A claim, or CLUSTER/VMID."),
     click.option("--project", metavar="NAME", help="For an admin: only this project's."),
@@ -46,7 +48,7 @@ def list_jobs(client: "Client", **filters: Any) -> Report:
     """List the jobs, newest first. This is the default."""
     found = client.jobs(**filters)
     if found.paused:
-        note(f"Jobs are paused until `pve-placement jobs resume`. {found.paused.why}")
+        note(f"{PAUSED} {found.paused.why}")
     rows = [
         (j.id, j.created_at, j.kind, j.subject, j.state, j.error or j.message or j.step)
         for j in found

@@ -7,6 +7,7 @@ import click
 
 from placement.cli.claims import claim_report, follow_options
 from placement.cli.exits import Exit, Failure
+from placement.cli.history import PAUSED
 from placement.cli.output import Report, Table, facts, progress
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import strategy_option
@@ -109,12 +110,15 @@ def drain(
             raise click.UsageError("--status and --stop each go alone.")
         return _drain_report(client.stop_drain(node) if stop else client.get_drain(node), None)
     found = client.drain(node, **request)
-    if request["migrate"] and not (detach or found.dry_run):
+    watching = request["migrate"] and not (detach or found.dry_run)
+    if watching:
         found = _follow(client, node, found, timeout)
+    why = None
     if found.stuck:
         why = f"{len(found.stuck)} of the guests of {found.node} cannot leave."
-        return _drain_report(found, Failure(why, Exit.CONFLICT))
-    return _drain_report(found, None)
+    elif watching and found.state != "drained":  # After status 0, a script may well reboot it.
+        why = f"{found.node} is not empty: its drain was called off, or changed, meanwhile."
+    return _drain_report(found, Failure(why, Exit.CONFLICT) if why else None)
 
 
 def _guest(name: str) -> tuple[str, int] | None:
@@ -159,7 +163,7 @@ def _follow(client: "Client", node: str, found: "Drain", timeout: float | None) 
             step = f"{len(busy)} of {len(found.moves)} guests have still to leave {found.node}"
             if timeout is not None and time.monotonic() - began >= timeout:
                 raise Failure(f"{step}. The drain goes on.", Exit.TIMED_OUT)
-            show_step(step)
+            show_step(f"{step}. {PAUSED}" if client.jobs(limit=1).paused else step)
             time.sleep(_POLL_SECONDS)
             found = client.get_drain(node)
     return found

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from placement.cli.output import Report, Table, amount, bar, note
-from placement.cli.remote import remote, with_pool_names
-from placement.cli.request import choice_options, place_options, request_from, size_options, trait
+from placement.cli.pools import with_pool_names
+from placement.cli.remote import remote
+from placement.cli.request import SIZES, choice_options, place_options, request_from, size_options
+from placement.scheduler.names import DISK_GB, custom_name
 
 if TYPE_CHECKING:
-    from placement.client import Client, Guest, Node, Usage
-
-_CLASSES = {"VCPU": "cpus", "MEMORY_MB": "memory", "DISK_GB": "disk"}
+    from placement.client import Candidate, Client, Guest, Node, Usage
 
 
 @click.command()
@@ -32,11 +32,11 @@ def nodes(client: "Client", **filters: Any) -> Report:
     names = {node.uuid: node.name if has_clusters else node.node for node in found}
     rows = [(names[node.uuid], *_gauges(node.resources), _remarks(node)) for node in found]
     none = "There are no nodes. They come from a [[cluster]] in the config, after its first sync."
-    shown: list[Table | str] = [Table(("node", *_CLASSES.values(), "notes"), rows, none)]
+    shown: list[Table | str] = [Table(("node", *SIZES.values(), "notes"), rows, none)]
     if pools := [(pool.name, *_gauges(pool.resources), pool.nodes) for pool in found.pools]:
-        shown += ["", Table(("pool", *_CLASSES.values(), "nodes"), pools)]
+        shown += ["", Table(("pool", *SIZES.values(), "nodes"), pools)]
     if shared := [(each.name, *_gauges(each.resources)) for each in found.storages if each.shared]:
-        shown += ["", Table(("shared storage", *_CLASSES.values()), shared)]
+        shown += ["", Table(("shared storage", *SIZES.values()), shared)]
     return Report("nodes", found.raw, shown, found.raw["nodes"])
 
 
@@ -53,24 +53,18 @@ def candidates(client: "Client", **given: Any) -> Report:
     """
     query = request_from(given)
     if cluster := query.pop("cluster", None):
-        query["required"] = [*query.get("required", ()), trait("CLUSTER", cluster)]
+        query["required"] = [*query.get("required", ()), custom_name("CLUSTER", cluster.strip())]
     query["required"] = [_upper_case(term) for term in query.get("required", ())]
     found = client.candidates(explain=True, **query)
     storages = {each.uuid: each.storage or each.name for each in client.nodes().storages}
     explanation = found.raw["explanation"]
+
+    def storage_of(candidate: "Candidate") -> str | None:
+        disks = (uuid for uuid, held in candidate.allocations.items() if DISK_GB in held)
+        return storages.get(next(disks, ""))
+
     listed = [
-        {
-            **scored,
-            "storage": next(
-                (
-                    storages.get(uuid)
-                    for uuid, held in each.allocations.items()
-                    if "DISK_GB" in held
-                ),
-                None,
-            ),
-            "allocations": each.allocations,
-        }
+        {**scored, "storage": storage_of(each), "allocations": each.allocations}
         for each, scored in zip(found, explanation.get("scores", ()), strict=True)
     ]
     rows = [
@@ -78,7 +72,7 @@ def candidates(client: "Client", **given: Any) -> Report:
             each["node"],
             each["storage"],
             f"{each['score']:.3f}",
-            [f"{_CLASSES.get(part, part)} {value:.2f}" for part, value in each["parts"].items()],
+            [f"{SIZES.get(part, part)} {value:.2f}" for part, value in each["parts"].items()],
         )
         for each in listed
     ]
@@ -103,11 +97,11 @@ def guests(client: "Client", templates: bool, **filters: Any) -> Report:
             each.type,
             each.node,
             _activity(each),
-            *(amount(name, each.resources.get(name, 0)) for name in _CLASSES),
+            *(amount(name, each.resources.get(name, 0)) for name in SIZES),
         )
         for each in found
     ]
-    headers = ("guest", "name", "type", "node", "state", *_CLASSES.values())
+    headers = ("guest", "name", "type", "node", "state", *SIZES.values())
     table = Table(headers, rows, "There are no guests.")
     return Report("guests", [each.raw for each in found], [table])
 
@@ -122,7 +116,7 @@ def _gauges(resources: Mapping[str, "Usage"]) -> list[str]:
         figures = f"{amount(name, usage.used)}/{amount(name, usage.capacity)}"
         return f"{bar(usage.used, usage.capacity)} {figures}{'!' if usage.excess else ''}"
 
-    return [gauge(name, resources[name]) if name in resources else "" for name in _CLASSES]
+    return [gauge(name, resources[name]) if name in resources else "" for name in SIZES]
 
 
 def _remarks(node: "Node") -> list[str]:

@@ -1,7 +1,6 @@
 """What the commands that talk to the service share: its address, a token, and its refusals."""
 
 import os
-import re
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any
@@ -9,15 +8,15 @@ from urllib.parse import urlsplit
 
 import click
 
-from placement.cli.exits import Exit, Failure
+from placement.cli.exits import Exit, Failure, exit_for
 from placement.cli.output import Report, reporting
-from placement.cli.request import trait
+from placement.cli.pools import with_pool_names
 from placement.cli.values import options, read_text
 from placement.files import default_state_folder
 from placement.hosts import is_loopback
 
 if TYPE_CHECKING:
-    from placement.client import Client, PlacementError
+    from placement.client import PlacementError
 
 DEFAULT_URL = "http://127.0.0.1:8778"
 
@@ -75,15 +74,6 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
     return reported
 
 
-def with_pool_names(client: "Client", sentence: str) -> str:
-    """The service speaks of a pool by its trait."""
-    if "CUSTOM_POOL_" not in sentence:
-        return sentence
-    names = {trait("POOL", pool.name): pool.name for pool in client.nodes().pools}
-    sentence = sentence.replace("trait CUSTOM_POOL_", "pool CUSTOM_POOL_")
-    return re.sub(r"CUSTOM_POOL_(\w+)", lambda m: names.get(m[0], m[1].lower()), sentence)
-
-
 def _token(url: str, token_file: str | None) -> str | None:
     if token_file:
         return read_text(token_file, "token")
@@ -102,6 +92,8 @@ def _is_here(url: str) -> bool:
 
 
 def _failure(error: "PlacementError", *, has_token: bool) -> Failure:
+    from requests.exceptions import SSLError
+
     from placement import client
 
     match error:
@@ -115,20 +107,15 @@ def _failure(error: "PlacementError", *, has_token: bool) -> Failure:
             return Failure(f"The service needs a token. {advice}", Exit.NOT_ALLOWED)
         case client.ServiceUnavailable(status=None):
             advice = "Is `pve-placement serve` running there?"
+            if isinstance(error.__cause__, SSLError):
+                advice = "Check that it speaks https, and that --ca-file names its authority."
             return Failure(f"{error.detail.rstrip('.')}. {advice}", Exit.SERVICE_DOWN)
-    statuses: dict[type, Exit] = {
-        client.NotEnoughResources: Exit.NO_ROOM_NOW,
-        client.NoAvailableVmid: Exit.NO_ROOM_NOW,
-        client.NoAvailableIp: Exit.NO_ROOM_NOW,
-        client.TooManyGuests: Exit.NO_ROOM_NOW,
-        client.QuotaExceeded: Exit.NO_ROOM_NOW,
-        client.InvalidRequest: Exit.BAD_INPUT,
-        client.ServiceUnavailable: Exit.SERVICE_DOWN,
-        client.Unauthorized: Exit.NOT_ALLOWED,
-        client.Forbidden: Exit.NOT_ALLOWED,
-        client.NotFound: Exit.NOT_FOUND,
-        client.Conflict: Exit.CONFLICT,
-        client.WaitTimedOut: Exit.TIMED_OUT,
-    }
-    known = (statuses[kind] for kind in type(error).__mro__ if kind in statuses)
-    return Failure(error.detail, next(known, Exit.FAILED))
+        case client.ServiceUnavailable():
+            return Failure(error.detail, Exit.SERVICE_DOWN)
+        case client.InvalidRequest():
+            return Failure(error.detail, Exit.BAD_INPUT)
+        case client.WaitTimedOut():
+            return Failure(error.detail, Exit.TIMED_OUT)
+        case client.Unauthorized() | client.Forbidden() | client.NotFound() | client.Conflict():
+            return Failure(error.detail, exit_for(error.code, error.status or 500))
+    return Failure(error.detail)

@@ -1,6 +1,5 @@
 """The options that say what is wanted, and the request that they make."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -8,8 +7,12 @@ import click
 from click import option
 
 from placement.cli import values
+from placement.cli.pools import pool_terms
 from placement.cli.values import DURATION, options, read_text
+from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 
+SIZES = {VCPU: "cpus", MEMORY_MB: "memory", DISK_GB: "disk"}
+"""The resource classes that have an option, and a column, of their own."""
 _SECRETS = {"lxc": "password", "qemu": "cipassword"}
 _SSH_KEYS = {"lxc": "ssh-public-keys", "qemu": "sshkeys"}
 _POLICIES = ("anti-affinity", "affinity", "soft-anti-affinity", "soft-affinity")
@@ -25,10 +28,6 @@ place_options = options(
     option("--cluster", metavar="NAME", help="Only in this cluster."),
     option("--required", multiple=True, metavar="TRAIT", help="A, !A to forbid, or in:A,B."),
 )
-storage_option = option("--storage", metavar="ID", help="For --disk. [default: chosen]")
-node_option = option(
-    "--node", "nodes", multiple=True, metavar="NAME", help="Only here, or on these."
-)
 strategy_option = option(
     "--strategy", metavar="NAME", help="spread, pack, topsis, weighted or keep_room."
 )
@@ -41,11 +40,11 @@ choice_options = options(
 )
 claim_options = options(
     size_options,
-    storage_option,
+    option("--storage", metavar="ID", help="For --disk. [default: chosen]"),
     option("--extra-disk", "disks", type=values.DISK, multiple=True, help="As in ceph:500G."),
     option("--numa", is_flag=True, help="Take CPUs and memory from one NUMA cell."),
     place_options,
-    node_option,
+    option("--node", "nodes", multiple=True, metavar="NAME", help="Only here, or on these."),
     option("--group", metavar="NAME", help="Keep its members apart, or as --policy says."),
     option(
         "--policy",
@@ -92,8 +91,8 @@ def request_from(given: Mapping[str, Any]) -> dict[str, Any]:
     left = {key: value for key, value in given.items() if _is_given(value)}
     fields = {
         "resources": _resources(left),
-        "required": [*left.pop("required", ()), *_pool_terms(left.pop("pool", ()))],
-        "nodes": split(left.pop("nodes", ())),
+        "required": [*left.pop("required", ()), *pool_terms(_split(left.pop("pool", ())))],
+        "nodes": _split(left.pop("nodes", ())),
         "weights": {key.upper(): value for key, value in left.pop("weights", ())},
         "keep_room_for": dict(left.pop("keep_room_for", ())),
         "group": _group(left),
@@ -102,12 +101,7 @@ def request_from(given: Mapping[str, Any]) -> dict[str, Any]:
     return left | {key: value for key, value in fields.items() if value}
 
 
-def trait(kind: str, name: str) -> str:
-    """As the service spells a Proxmox name."""
-    return f"CUSTOM_{kind}_{re.sub(r'[^A-Z0-9]', '_', name.strip().upper())}"
-
-
-def split(lists: Collection[str]) -> list[str]:
+def _split(lists: Collection[str]) -> list[str]:
     return [name.strip() for each in lists for name in each.split(",")]
 
 
@@ -116,19 +110,13 @@ def _is_given(value: object) -> bool:
 
 
 def _resources(left: dict[str, Any]) -> dict[str, int]:
-    named = {"VCPU": "cpus", "MEMORY_MB": "memory", "DISK_GB": "disk"}
-    pairs = [(name, left.pop(key)) for name, key in named.items() if key in left]
+    pairs = [(name, left.pop(key)) for name, key in SIZES.items() if key in left]
     pairs += left.pop("resource", ())
     if not pairs:
         raise click.UsageError("Say how much, as in --cpus 2 --memory 8G --disk 40G.")
     if len(dict(pairs)) < len(pairs):
         raise click.UsageError("--resource names a class that is given already.")
     return dict(pairs)
-
-
-def _pool_terms(pools: Collection[str]) -> list[str]:
-    traits = [trait("POOL", name) for name in split(pools)]
-    return [f"in:{','.join(traits)}"] if len(traits) > 1 else traits
 
 
 def _group(left: dict[str, Any]) -> dict[str, str] | None:

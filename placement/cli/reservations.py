@@ -86,13 +86,12 @@ def cancel(client: "Client", name: str) -> Report:
     """Cancel a reservation. Claims that consented are destroyed, as at its end."""
     from placement.client import NotFound
 
+    outcome = f"Nothing is reserved as {name} now."
     try:
         client.get_reservation(name)
     except NotFound:
         outcome = f"There is no reservation {name}, so nothing was cancelled."
-    else:
-        client.cancel_reservation(name)
-        outcome = f"Nothing is reserved as {name} now."
+    client.cancel_reservation(name)  # In either case: only its answer tells that from a wrong URL.
     return Report("reservation", {"name": name}, [outcome])
 
 

@@ -85,7 +85,7 @@ class ClaimCalls(Connection):
     def extend_claim(
         self, name: str, *, by: Duration | None = None, keep: Duration | bool | None = None
     ) -> Claim:
-        """`by` moves its hold and its expiry. `keep` stops it from expiring; False ends that."""
+        """Each call adds `by` to its hold and expiry. `keep` puts expiry off; False ends that."""
         body = given(by=by, keep=keep)
         reply = self._call("POST", "claims", name, "extend", query=self._scoped(), body=body)
         return reply.one(Claim)
@@ -114,14 +114,13 @@ class ClaimCalls(Connection):
         seen, pause = "out of reach", _FIRST_PAUSE
         while True:
             try:
-                claim = self.get_claim(name)
+                if (claim := self._claim_if_any(name)) is None:
+                    return None
                 seen, answered = claim.status.state, time.monotonic()
                 if seen in (state, *_ENDED) or not (state or seen in _BUSY):
                     return claim
                 if on_poll:
                     on_poll(claim)
-            except NotFound:
-                return None
             except ServiceUnavailable:
                 # The work survives a restart of the service, so the wait for it does too.
                 if time.monotonic() - answered >= self._timeout:
@@ -131,3 +130,9 @@ class ClaimCalls(Connection):
                 raise WaitTimedOut(f"The claim {name} is still {seen} after {timeout:g} seconds.")
             time.sleep(min(pause, left))
             pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+    def _claim_if_any(self, name: str) -> Claim | None:
+        try:
+            return self.get_claim(name)
+        except NotFound:
+            return None

@@ -195,7 +195,7 @@ def _root_cause(error: BaseException) -> BaseException:
 
 
 def _reply(response: requests.Response) -> Reply:
-    status = response.status_code
+    status, retry_after = response.status_code, response.headers.get("Retry-After", "")
     try:
         body = {} if status == 204 else json.loads(response.content)
     except ValueError:
@@ -204,9 +204,11 @@ def _reply(response: requests.Response) -> Reply:
         case dict() if status < 300:
             return Reply(status, body)
         case {"errors": [{"detail": str()} as refusal, *_]}:
-            error = refusal
-        case _:
-            where = f" It points to {response.headers['Location']}." if response.is_redirect else ""
-            origin = response.url.partition("?")[0]
-            error = {"detail": f"{origin} answered {status}, not as pve-placement does.{where}"}
-    raise error_for(status, error, response.headers.get("Retry-After", ""))
+            raise error_for(status, refusal, retry_after)
+    where = f" It points to {response.headers['Location']}." if response.is_redirect else ""
+    detail = (
+        f"{response.url.partition('?')[0]} answered {status}, not as pve-placement does.{where}"
+    )
+    if status in (404, 409):  # From a proxy, these say nothing of any claim.
+        raise PlacementError(detail, {"detail": detail, "status": status})
+    raise error_for(status, {"detail": detail}, retry_after)

@@ -134,3 +134,14 @@ def test_a_queued_claim_can_be_left_watched_for_a_while_or_waited_out(cli, wire,
     wire.before("GET", lambda _: Response(status=502))
     leader()
     assert cli(line).status == Exit.NO_ROOM_NOW
+
+
+@pytest.mark.parametrize(("held", "status"), [(True, 0), (False, Exit.FAILED)])
+def test_a_state_from_a_later_server_is_judged_by_whether_room_is_held(cli, wire, held, status):
+    def from_the_future(request):
+        reply = wire.pass_on(request).json
+        reply["held"], reply["status"]["state"] = held, "dreaming"
+        return Response(json.dumps(reply))
+
+    wire.before("PUT", from_the_future)
+    assert cli("claim web --cpus 1").status == status

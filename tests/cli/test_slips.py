@@ -1,6 +1,13 @@
 """Slips of a newcomer that must not pass for answers."""
 
+import pytest
+from werkzeug import Response
+
 from placement.cli.exits import Exit
+from placement.db import schema
+from placement.db.database import Database
+from placement.lifecycle import pausing
+from placement.upkeep import backups
 
 
 def test_a_misspelled_node_or_cluster_does_not_look_empty(cli, lab):
@@ -50,3 +57,58 @@ def test_without_a_config_the_database_that_was_used_is_named(run, tmp_path, mon
     database = str(tmp_path / "pve-placement" / "placement.db")
     assert database in run("tokens", "create", "ci").err
     assert database in run("db", "backup", tmp_path / "backup").out
+
+
+@pytest.mark.parametrize("line", ["tokens", "tokens revoke ci", "db check", "sync"])
+def test_a_command_in_the_wrong_place_makes_no_database(run, tmp_path, line):
+    ended = run(*line.split())
+    assert ended.status == Exit.FAILED
+    assert ("no [[cluster]]" if line == "sync" else "holds no books") in ended.err
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.both_databases
+def test_only_the_first_token_says_that_its_database_is_new(run, database_url):
+    database = ("--database", database_url)
+    assert "holds no books" in run("tokens", *database).err
+    assert "which is new" in run("tokens", "create", "a", *database).err
+    assert run("tokens", "create", "b", *database).err == ""
+
+
+@pytest.mark.parametrize("line", ["tokens", "tokens create ci", "tokens revoke ci"])
+def test_tokens_do_not_upgrade_the_database_under_an_older_service(run, database_url, line):
+    database = Database(database_url)
+    with schema.changing_schema(database) as connection:
+        schema.upgrade(connection, "It", to="0001")
+    assert "older format" in run(*line.split(), "--database", database_url).err
+    assert backups.back_up(database).version == "0001"
+
+
+def test_a_wrong_url_does_not_pass_for_a_release(cli, wire):
+    cli.json("claim web --cpus 1")
+    for line in ("release web", "release web --destroy", "reservations cancel course"):
+        assert cli(line, "--url", f"{wire.url}/v1").status == Exit.NOT_FOUND
+        wire.before("GET", lambda _: Response("<h1>Not Found</h1>", 404))
+        assert cli(line).status == Exit.FAILED
+    assert cli.json("show web")["held"]
+
+
+def test_a_tls_failure_is_not_blamed_on_a_stopped_service(cli, wire):
+    ended = cli("nodes --url", wire.url.replace("http", "https"))
+    assert (ended.status, "--ca-file" in ended.err) == (Exit.SERVICE_DOWN, True)
+
+
+def test_a_drain_that_another_calls_off_does_not_look_finished(cli, lab, wire):
+    lab.cluster.add_guest(100, "pve1", name="db")
+    lab.sync()
+    wire.before("GET", lambda _: lab.api.delete("/nodes/pve1/cordon").ok())
+    ended = cli("drain pve1 --migrate")
+    assert (ended.status, "pve1 is not empty" in ended.err) == (Exit.CONFLICT, True)
+
+
+def test_whoever_waits_for_a_paused_job_is_told(cli, lab):
+    cli.json("claim web --cpus 1")
+    with lab.site.books.write() as tx:
+        pausing.pause(tx, "For a test.")
+    ended = cli("release web --destroy --timeout 0")
+    assert (ended.status, "jobs resume" in ended.err) == (Exit.TIMED_OUT, True)

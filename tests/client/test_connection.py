@@ -46,6 +46,7 @@ def test_tls_is_verified_against_the_ca_file(site, tmp_path, monkeypatch):
     [
         (502, "<h1>Bad Gateway</h1>", public.ServiceUnavailable),
         (500, '{"errors": []}', public.PlacementError),
+        (404, "<h1>Not Found</h1>", public.PlacementError),
         (200, "<h1>Sign in</h1>", public.PlacementError),
         (200, "[]", public.PlacementError),
         (200, "{}", public.PlacementError),
