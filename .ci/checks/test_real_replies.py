@@ -75,7 +75,7 @@ def vmid_as_number_and_as_text(data):
 def node_storages(data):
     thin = node_replies.parse_node_storages(data, "pve")["local-lvm"]
     assert (thin.active, thin.shared, thin.content) == (True, False, {"images", "rootdir"})
-    assert (thin.total_bytes, thin.used_bytes) == (4290772992, 43765884)
+    assert thin.total_bytes == 4290772992
 
 
 @covers("node-network")

@@ -75,8 +75,7 @@ def test_every_action_keeps_to_the_schema(sim):
         do.resize_disk(guest, config.boot_disk, 20, digest=do.config(guest).digest)
         do.start(guest)
         do.status(guest)
-        do.check_migration(guest, "pve1")
-        moving = {"online": True, "restart": True, "local_disks": True, "shutdown_timeout": 30}
+        moving = {"online": True, "restart": True, "local_disks": True}
         do.migrate(guest, "pve1", target_storage="ceph", **moving)
         guest = do.locate(vmid).ref
         do.shutdown(guest, 30, then_stop=True)

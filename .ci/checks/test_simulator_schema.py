@@ -43,10 +43,8 @@ def read_everything(api, version):
     for guest in ("qemu/100", "lxc/300"):
         for path in ("config", "pending", "status/current"):
             node(guest).get(path)
-    node.qemu(100).migrate.get()
     if version >= 9:
         api.cluster.ha.rules.get()
-        node.lxc(300).migrate.get()
 
 
 def write_everything(api):

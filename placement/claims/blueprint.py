@@ -183,7 +183,7 @@ Create = _Builder.from_dict({**_EITHER, **_BY_TYPE["lxc"], **_BY_TYPE["qemu"]}, 
 
 
 def is_ostemplate(source: str) -> bool:
-    return ":" in source
+    return ":" in source  # No guest's name has a colon, and every volume id has.
 
 
 def without_secrets(sent: Any) -> Any:

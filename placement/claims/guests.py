@@ -20,7 +20,6 @@ from placement.scheduler.model import Allocations
 
 INSTANCE = "INSTANCE"
 SYNC_PROJECT = "proxmox"
-_remembered = lru_cache(maxsize=50_000)  # Sync asks for every guest's UUIDs in every round.
 _REMEMBERED = 2**15  # Every round asks for each guest's UUIDs, and hashing them adds up.
 
 
@@ -72,13 +71,11 @@ GUESTS = Records(guests, Guest)
 
 
 @lru_cache(_REMEMBERED)
-@_remembered
 def own_consumer(cluster: str, vmid: int) -> str:
     return str(uuid5(NAMESPACE_URL, f"pve-placement:guest:{cluster}/{vmid}"))
 
 
 @lru_cache(_REMEMBERED)
-@_remembered
 def arrival_consumer(cluster: str, vmid: int) -> str:
     return str(uuid5(NAMESPACE_URL, f"pve-placement:arrival:{cluster}/{vmid}"))
 

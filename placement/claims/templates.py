@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import func
 
 from placement.claims import places
+from placement.claims.blueprint import is_ostemplate
 from placement.claims.guests import GUESTS, Guest
 from placement.claims.record import Claim
 from placement.errors import Invalid, did_you_mean
@@ -57,7 +58,7 @@ def with_source(tx: Reading, claim: Claim, template: str | None) -> Claim:
 
 
 def _sources(tx: Reading, template: str) -> list[Source]:
-    if _is_ostemplate(template):
+    if is_ostemplate(template):
         roots = places.select(tx.snapshot, lambda provider: template in _ostemplates(provider))
         return [Source("lxc", roots)] if roots else []
     is_vmid = template.isascii() and template.isdigit() and len(template) <= 9
@@ -72,10 +73,6 @@ def _unknown(tx: Reading, template: str) -> Invalid:
     known = {guest.name for guest in GUESTS.where(tx.connection, *_PRESENT) if guest.name}
     known.update(*map(_ostemplates, tx.snapshot.providers.values()))
     return Invalid(f"Sync knows no template {template}.{did_you_mean(template, known)}")
-
-
-def _is_ostemplate(template: str) -> bool:
-    return ":" in template  # No guest's name has a colon, and every volume id has.
 
 
 def _ostemplates(provider: Provider) -> Collection[str]:

@@ -1,7 +1,7 @@
 """The settings of one Proxmox cluster."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from dataclasses import fields as dataclass_fields
 from pathlib import Path
@@ -12,6 +12,7 @@ from marshmallow import ValidationError, fields
 from marshmallow.validate import Length, Range, Regexp
 
 from placement.config.section import Location, setting, table, tables_by_name
+from placement.errors import did_you_mean
 from placement.forms import Choice, Count, Duration, Flag, Several, Size, Text
 from placement.scheduler.names import custom_name
 from placement.units import GIB, MIB
@@ -176,6 +177,15 @@ class ClusterSettings(Capacity):
             key = "The text in token_file" if self.token_file else "token"
             raise ValueError(f"{key} must look like user@realm!name=secret.")
         return token
+
+    def misnamed_nodes(self, synced: Collection[str]) -> Iterator[str]:
+        """A warning for each node in `pools` or `node` that is not among these."""
+        named = {f"pools.{pool}": members for pool, members in self.pools.items()}
+        known = {name.lower() for name in synced}
+        for key, names in (named | {"node": tuple(self.node)}).items():
+            for name in (name for name in names if name.lower() not in known):
+                hint = did_you_mean(name, synced)
+                yield f"{key} names {name}, which is not among the synced nodes.{hint}"
 
     def capacity_of(self, node: str) -> Capacity:
         return DEFAULT_CAPACITY.overlaid(self).overlaid(self.settings_of(node))

@@ -22,9 +22,8 @@ from placement.proxmox.actions import Actions
 from placement.proxmox.connection import Connection
 from placement.proxmox.endpoint import Endpoint
 from placement.proxmox.errors import ProxmoxError
-from placement.proxmox.guest_config import Disk, GuestConfig, GuestKind, NumaPin
+from placement.proxmox.guest_config import Disk, GuestConfig, GuestKind
 from placement.proxmox.ha import HaRule
-from placement.proxmox.node_replies import MigrationCheck
 from placement.proxmox.permissions import (
     TO_CREATE,
     TO_DESTROY,
@@ -56,9 +55,7 @@ __all__ = [
     "GuestRef",
     "GuestRow",
     "HaRule",
-    "MigrationCheck",
     "Node",
-    "NumaPin",
     "PciMapping",
     "Permissions",
     "Privilege",

@@ -5,7 +5,6 @@ from urllib.parse import quote
 from placement.proxmox import errors, tasks
 from placement.proxmox.connection import Connection, Params
 from placement.proxmox.guest_config import GuestConfig, parse_both
-from placement.proxmox.node_replies import MigrationCheck, parse_migration_check
 from placement.proxmox.paths import guest_path, node_path, task_path
 from placement.proxmox.permissions import Permissions, read_permissions
 from placement.proxmox.resources import (
@@ -130,7 +129,6 @@ class Actions:
         restart: bool = False,
         local_disks: bool = False,
         target_storage: str | None = None,
-        shutdown_timeout: int | None = None,
     ) -> Upid:
         """A running VM needs `online`, a running container `restart`; each ignores the other.
 
@@ -141,13 +139,8 @@ class Actions:
             form |= {"online": online or None, "with-local-disks": local_disks or None}
             form |= {"targetstorage": target_storage}
         else:
-            form |= {"restart": restart or None, "timeout": shutdown_timeout}
-            form |= {"target-storage": target_storage}
+            form |= {"restart": restart or None, "target-storage": target_storage}
         return self._start_task("POST", f"{guest_path(guest)}/migrate", form)
-
-    def check_migration(self, guest: GuestRef, target: str | None = None) -> MigrationCheck:
-        """Raises Unsupported for a container on a Proxmox that has no such check."""
-        return parse_migration_check(self._read(f"{guest_path(guest)}/migrate", {"target": target}))
 
     def task_status(self, task: Upid) -> TaskStatus:
         return tasks.parse_task_status(self._read(f"{task_path(task)}/status"))

@@ -7,7 +7,7 @@ from placement.proxmox.guest_config import GuestConfig
 from placement.proxmox.reader import Fact
 from placement.proxmox.resources import GuestRow
 from placement.proxmox.tasks import TaskStatus
-from placement.proxmox.values import GIB
+from placement.units import GIB
 
 
 @dataclass(slots=True)
@@ -56,12 +56,9 @@ class ConfigCache:
     def notice(self, tasks: Iterable[TaskStatus]) -> None:
         """A task betrays what a row hides: a VMID reused, a second disk grown or moved."""
         before, self._tasks = self._tasks, set(tasks)
-        self.distrust(task.upid.vmid for task in self._tasks - before if task.upid.vmid)
-
-    def distrust(self, vmids: Iterable[int]) -> None:
-        for vmid in vmids:
-            if vmid in self._entries:
-                self._entries[vmid].outdated = True
+        for task in self._tasks - before:
+            if task.upid.vmid in self._entries:
+                self._entries[task.upid.vmid].outdated = True
 
     def take_due(
         self, rows: Sequence[GuestRow], nodes: Collection[str], now: float

@@ -82,8 +82,6 @@ class GuestConfig:
     """What binds the guest to this host and so stops any migration, in words."""
     networks: tuple[tuple[str, str], ...]
     """Each `netN` and `ipconfigN` as written, for changing one part of it."""
-    pending: frozenset[str] = frozenset()
-    """The keys that change at the next start."""
 
     @property
     def placeholder(self) -> bool:
@@ -111,8 +109,7 @@ def parse_both(kind: GuestKind, current: object, upcoming: object) -> GuestConfi
     now, then = values.record(current, "the config"), values.record(upcoming, "the config")
     if now == then:
         return parse_config(kind, now)
-    changed = frozenset(key for key in {*now, *then} if now.get(key) != then.get(key))
-    return replace(_larger(parse_config(kind, now), parse_config(kind, then)), pending=changed)
+    return _larger(parse_config(kind, now), parse_config(kind, then))
 
 
 def parse_config(kind: GuestKind, data: object) -> GuestConfig:

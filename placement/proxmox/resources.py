@@ -9,6 +9,7 @@ from types import MappingProxyType
 from placement.proxmox import values
 from placement.proxmox.errors import BadReply
 from placement.proxmox.guest_config import PLACEHOLDER_LOCKS, GuestKind
+from placement.units import MIB
 
 _KINDS: tuple[GuestKind, ...] = ("qemu", "lxc")
 
@@ -73,7 +74,6 @@ class Storage:
     active: bool
     total_bytes: int | None
     """None while it is not known. On Ceph and ZFS it drifts."""
-    used_bytes: int | None
     templates: frozenset[str] | None = None
     """The volume ids of its container templates; None while they are not known."""
 
@@ -98,8 +98,6 @@ class PciMapping:
     name: str
     devices: Mapping[str, int]
     """How many each node has."""
-    mediated: bool
-    """Each device can be split among several guests."""
     live_migration: bool
 
 
@@ -136,7 +134,7 @@ def parse_guest_row(data: object, node: str, kind: GuestKind) -> GuestRow:
         name=values.optional_text(row.get("name"), "name"),
         template=values.flag(row.get("template")) if "maxmem" in row else None,
         cpus=values.number(sizes.get("maxcpu") or sizes.get("cpus") or 0, "maxcpu") or None,
-        memory_mb=math.ceil(memory / values.MIB) if memory else None,
+        memory_mb=math.ceil(memory / MIB) if memory else None,
         boot_disk_bytes=values.positive(sizes.get("maxdisk"), "maxdisk"),
         uptime=values.integer(row.get("uptime") or 0, "uptime"),
     )
@@ -149,12 +147,11 @@ def _node_row(row: Mapping[str, object]) -> NodeRow:
         status=values.text(row.get("status", "unknown"), "status"),
         ha_state=values.optional_text(row.get("hastate"), "hastate"),
         cpus=values.positive(row.get("maxcpu"), "maxcpu"),
-        memory_mb=memory // values.MIB if memory else None,
+        memory_mb=memory // MIB if memory else None,
     )
 
 
 def _storage_row(row: Mapping[str, object]) -> Storage:
-    total = values.positive(row.get("maxdisk"), "maxdisk")
     return Storage(
         node=values.text(row.get("node"), "a storage's node"),
         name=values.text(row.get("storage"), "a storage's name"),
@@ -162,8 +159,7 @@ def _storage_row(row: Mapping[str, object]) -> Storage:
         shared=values.flag(row.get("shared")),
         content=frozenset(values.words(row.get("content"), "content")),
         active=row.get("status") == "available",
-        total_bytes=total,
-        used_bytes=values.integer(row.get("disk") or 0, "disk") if total else None,
+        total_bytes=values.positive(row.get("maxdisk"), "maxdisk"),
     )
 
 
@@ -210,7 +206,6 @@ def parse_pci_mappings(data: object) -> tuple[PciMapping, ...]:
                     )
                 )
             ),
-            mediated=values.flag(row.get("mdev")),
             live_migration=values.flag(row.get("live-migration-capable")),
         )
         for row in values.records(data, "the PCI mappings")

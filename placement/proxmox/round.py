@@ -53,7 +53,8 @@ class Round:
         self._only, self._now = only, now
         self._rows = listing.resources.guests
         self._node_rows = sorted(listing.resources.nodes, key=lambda row: row.name)
-        self._in_scope = [row for row in self._node_rows if only is None or row.name in only]
+        named = {name.lower() for name in only or ()}
+        self._in_scope = [r for r in self._node_rows if only is None or r.name.lower() in named]
         self._storages: dict[str, dict[str, Storage]] = defaultdict(dict)
         for storage in sorted(listing.resources.storages, key=lambda storage: storage.name):
             self._storages[storage.node][storage.name] = storage
@@ -106,8 +107,6 @@ class Round:
             warnings=(*facts.failures(), *self._warnings(guests)),
             version=version.value,
             cluster_name=members.cluster_name if members else None,
-            standalone=members is not None and members.cluster_name is None,
-            quorate=members.quorate if members else None,
             nodes=MappingProxyType(nodes),
             guests=MappingProxyType(guests),
             pci_mappings=MappingProxyType({each.name: each for each in mappings.value or ()}),
@@ -225,13 +224,10 @@ class Round:
 
         entry = self._configs[row.ref.vmid]
         config, error = entry.fact.value, entry.fact.error
-        fresh = self._configs.fresh(entry)
-        trouble = None if fresh else self._trouble(row.ref.node)
+        trouble = None if self._configs.fresh(entry) else self._trouble(row.ref.node)
         return Guest(
             row=row,
             config=config,
-            config_read_at=entry.fact.read_at,
-            config_fresh=fresh,
             config_error=trouble or (str(error) if error else None),
             volumes=tuple(sized(disk) for disk in config.disks if disk.takes_space)
             if config
@@ -281,13 +277,13 @@ class Round:
             row,
             active=active and row.node in self._online,
             total_bytes=sizes.total_bytes,
-            used_bytes=sizes.used_bytes,
             templates=None if found is None else frozenset(found),
         )
 
     def _warnings(self, guests: Mapping[int, Guest]) -> Iterator[str]:
-        for name in sorted((self._only or set()) - self._status.keys()):
-            yield f"The cluster has no node {name!r}; it has {', '.join(self._status)}"
+        for name in sorted(self._only or ()):
+            if name.lower() not in map(str.lower, self._status):
+                yield f"The cluster has no node {name!r}; it has {', '.join(self._status)}"
         for row in self._in_scope:
             if row.name not in self._online:
                 yield f"Node {row.name} is offline"

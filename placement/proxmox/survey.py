@@ -40,15 +40,13 @@ class Surveyor:
         self._facts = Facts(connection, self._reader, max_age)
         self._configs = ConfigCache(rotation, max_age)
 
-    def survey(self, *, reread: Iterable[int] = (), expected: Iterable[int] = ()) -> ClusterView:
+    def survey(self, *, expected: Iterable[int] = ()) -> ClusterView:
         """Never raises for a fault of the cluster: that is an unfit view, at worst an empty one.
 
-        The configs of `reread` are read whatever their rows say. `expected` are the VMIDs of
-        guests that the caller has seen before: after a restart, only they let us tell a guest
-        that was deleted from one that an ACL now hides.
+        `expected` are the VMIDs of guests that the caller has seen before: after a restart, only
+        they let us tell a guest that was deleted from one that an ACL now hides.
         """
         now = self._clock()
-        self._configs.distrust(reread)
         try:
             listing = self._lister.list(expected)
             return Round(listing, self._facts, self._configs, self._only, now).run()

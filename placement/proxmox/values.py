@@ -5,9 +5,6 @@ from collections.abc import Mapping
 
 from placement.proxmox.errors import BadReply
 
-MIB = 2**20
-GIB = 2**30
-
 _LARGEST = 2.0**63
 _SIZE = re.compile(r"([0-9.]+)(?:([KMGT])(?:iB)?)?")
 

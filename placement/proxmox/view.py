@@ -52,9 +52,6 @@ class Guest:
     row: GuestRow
     config: GuestConfig | None
     """The last one read, in this round or before."""
-    config_read_at: float | None
-    config_fresh: bool
-    """Read in this round."""
     config_error: str | None
     """Why the config is missing or may be outdated."""
     volumes: tuple[Disk, ...]
@@ -88,8 +85,7 @@ class ClusterView:
     warnings: tuple[str, ...] = ()
     version: str | None = None
     cluster_name: str | None = None
-    standalone: bool = False
-    quorate: bool | None = None
+    """Proxmox's own name for it; None for a standalone node."""
     nodes: Mapping[str, Node] = field(default_factory=_empty)
     """Only those that the surveyor is limited to."""
     guests: Mapping[int, Guest] = field(default_factory=_empty)
@@ -103,25 +99,8 @@ class ClusterView:
         """Whether the view is whole enough to release anything."""
         return not self.problems
 
-    def migration_blockers(self, vmid: int, target: str | None = None) -> tuple[str, ...]:
-        """Why a guest cannot leave its node, or cannot take its devices to `target`.
-
-        Capacity, storages and bridges on the target, and HA rules are the caller's to judge.
-        """
-        return tuple(self._blockers(self.guests[vmid], target))
-
-    def _blockers(self, guest: Guest, target: str | None) -> Iterator[str]:
-        node = self.nodes.get(guest.ref.node)
-        if node and node.trouble:
-            yield f"its node does not answer: {node.trouble}"
-        if guest.row.lock:
-            yield f"it is locked ({guest.row.lock})"
-        if guest.config is None:
-            yield f"its config is not known: {guest.config_error}"
-        yield from self.ties(guest, target)
-
-    def ties(self, guest: Guest, target: str | None = None) -> Iterator[str]:
-        """The blockers that lie in the guest's config, and so do not pass by waiting."""
+    def ties(self, guest: Guest) -> Iterator[str]:
+        """What in a guest's config stops any migration, and so does not pass by waiting."""
         if guest.config is None:
             return
         node = self.nodes.get(guest.ref.node)
@@ -135,7 +114,5 @@ class ClusterView:
                     yield f"{disk.key} is a linked clone on the local storage {storage.name}"
         for name in dict.fromkeys(guest.config.pci_mappings):
             mapping = self.pci_mappings.get(name)
-            if target and not (mapping and target in mapping.devices):
-                yield f"the PCI mapping {name} has no device on {target}"
-            elif guest.row.running and not (mapping and mapping.live_migration):
+            if guest.row.running and not (mapping and mapping.live_migration):
                 yield f"the PCI mapping {name} cannot move while the guest runs"

@@ -27,11 +27,11 @@ class Move:
         return self.storage_map.get(source) or self.storage_map.get("", source)
 
 
-def local_disks(state: State, guest: Guest) -> dict[str, Disk]:
+def _local_disks(state: State, guest: Guest) -> dict[str, Disk]:
     return {key: disk for key, disk in guest.disks.items() if state.is_local(disk.storage)}
 
 
-def host_devices(guest: Guest) -> dict[str, str | None]:
+def _host_devices(guest: Guest) -> dict[str, str | None]:
     """Passed-through devices by config key, each with its mapping if it has one."""
     return {
         key: properties(value).get("mapping")
@@ -40,13 +40,13 @@ def host_devices(guest: Guest) -> dict[str, str | None]:
     }
 
 
-def mapped_on(state: State, mapping: str, node: str) -> bool:
+def _mapped_on(state: State, mapping: str, node: str) -> bool:
     entries = state.pci_mappings.get(mapping, {}).get("map", [])
     return any(properties(entry)["node"] == node for entry in entries)
 
 
 def relocate(state: State, guest: Guest, move: Move) -> None:
-    for key, disk in local_disks(state, guest).items():
+    for key, disk in _local_disks(state, guest).items():
         if disk.owned and disk.storage and move.storage_for(disk.storage) != disk.storage:
             moved = new_volume(state, guest, move.storage_for(disk.storage), disk)
             if disk.size is None:
@@ -124,10 +124,10 @@ def _check_disks(state: State, guest: Guest, move: Move) -> None:
 
 
 def _check_devices(state: State, guest: Guest, move: Move) -> None:
-    for key, mapping in host_devices(guest).items():
+    for key, mapping in _host_devices(guest).items():
         if mapping is None:
             raise ApiError(f"can't migrate VM which uses local devices: {key}")
-        if not mapped_on(state, mapping, move.target):
+        if not _mapped_on(state, mapping, move.target):
             raise ApiError(f"can't migrate to '{move.target}': missing mapped devices {key}")
         if guest.running and not state.pci_mappings[mapping].get("live-migration-capable"):
             raise ApiError(f"can't live migrate running VM which uses mapped devices: {key}")

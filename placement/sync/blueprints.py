@@ -52,7 +52,7 @@ class Blueprints:
     ) -> None:
         self._settings, self._view, self._known = settings, view, known
         self._cluster = settings.name
-        self.warnings = list(self._unknown_nodes())
+        self.warnings = list(settings.misnamed_nodes(view.nodes))
         self.all = [each for node in view.nodes.values() for each in self._tree(node)]
         """Parents come before their children."""
         self.all += self._shared()
@@ -186,14 +186,6 @@ class Blueprints:
     def _total(self, provider: Blueprint, name: str) -> int:
         before = self._known.get(provider.uuid)
         return before.inventories[name].total if before and name in before.inventories else 0
-
-    def _unknown_nodes(self) -> Iterator[str]:
-        synced = {name.lower() for name in self._view.nodes}
-        named = {f"pools.{pool}": members for pool, members in self._settings.pools.items()}
-        for key, members in (named | {"node": tuple(self._settings.node)}).items():
-            for name in members:
-                if name.lower() not in synced:
-                    yield f"{key} names {name}, which is not among the synced nodes"
 
 
 def _guest_storages(node: Node) -> list[Storage]:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from placement.config.cluster import ClusterSettings
 from placement.connections import endpoint_of
-from placement.errors import did_you_mean, listing
+from placement.errors import listing
 from placement.proxmox import Actions, ClusterView, Connection, Endpoint, Surveyor, errors
 from placement.sync import doctor_access
 from placement.sync.blueprints import GUEST_CONTENT
@@ -40,7 +40,8 @@ class Examination:
             yield from (Finding(Level.FAILED, "cluster", f"{each}.") for each in problems)
             if view.fit:  # Otherwise what is absent from it may well exist.
                 yield from _nodes(view)
-                yield from _node_names(settings, view)
+                for warning in settings.misnamed_nodes(view.nodes):
+                    yield Finding(Level.WARNING, "config", warning)
                 yield from _storages(settings, view)
                 yield _vmids(settings, view, actions.next_id_range())
         except errors.ProxmoxError as error:
@@ -101,18 +102,6 @@ def _nodes(view: ClusterView) -> Iterator[Finding]:
     summary = f"{ready} of {len(view.nodes)} nodes can take guests."
     yield Finding(Level.OK if ready else Level.FAILED, "nodes", summary)
     yield from (Finding(Level.WARNING, "cluster", f"{warning}.") for warning in view.warnings[:20])
-
-
-def _node_names(settings: ClusterSettings, view: ClusterView) -> Iterator[Finding]:
-    known = {name.lower() for name in view.nodes}
-    named = {f"pools.{pool}": members for pool, members in settings.pools.items()}
-    for key, names in (named | {"node": tuple(settings.node)}).items():
-        for name in names:
-            if name.lower() not in known:
-                hint = did_you_mean(name, view.nodes)
-                yield Finding(
-                    Level.WARNING, "config", f"{key} names the unknown node {name}.{hint}"
-                )
 
 
 def _storages(settings: ClusterSettings, view: ClusterView) -> Iterator[Finding]:

@@ -97,7 +97,7 @@ def _health(
     healthy_at = view.started_at if view.fit else before.healthy_at
     details = {
         "version": view.version,
-        "standalone": view.standalone,
+        "cluster_name": view.cluster_name,
         "nodes": len(view.nodes),
         "guests": len(view.guests),
     }

@@ -92,7 +92,9 @@ def test_the_doctor_fails_only_on_what_would_stop_the_service(doctor, sim):
     check(1, "unreachable", urls=[dead])
     check(1, "is not trusted", ca_file=None)
     check(1, "rejects the token placement@pve!sync", token="placement@pve!sync=wrong")
-    check(0, "pools.gold names the unknown node pve22. Did you mean pve2?", pools={"gold": "pve22"})
+    check(
+        0, "pve22, which is not among the synced nodes. Did you mean pve2?", pools={"gold": "pve22"}
+    )
     check(0, "main_storage is fast", main_storage="fast")
     sim.cluster.add_guest(10000, "pve1")
     check(1, "every id", vmid_range=[10000, 10000])

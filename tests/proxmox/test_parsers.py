@@ -116,7 +116,6 @@ def test_pending_changes_are_charged_at_the_larger_value():
     )
     assert (config.cpus, config.memory_mb, len(config.addresses)) == (6, 8192, 2)
     assert [disk.size_bytes for disk in config.disks] == [GIB, 2 * GIB]
-    assert config.pending == {"memory", "cores", "scsi0", "scsi1", "ipconfig0"}
     assert parse_pending("lxc", [{"key": "cores", "value": 2, "delete": 1}]).cpus is None
 
 

@@ -33,7 +33,7 @@ def test_a_healthy_cluster_is_seen_whole(cluster, survey):
     view = survey()
 
     assert (view.problems, view.warnings) == ((), ())
-    assert (view.cluster_name, view.quorate, view.standalone) == ("lab", True, False)
+    assert view.cluster_name == "lab"
     assert view.version.startswith(str(cluster.version))
     node = view.nodes["pve1"]
     assert (node.cpus, node.memory_mb, node.load, node.responsive) == (16, 65536, (3, 2, 1), True)
@@ -49,7 +49,7 @@ def test_a_healthy_cluster_is_seen_whole(cluster, survey):
     assert (ceph.shared, ceph.active, ceph.total_bytes) == (True, True, 10_000 * GIB)
     web = view.guests[100]
     assert (web.name, web.config.cpus, web.config.memory_mb) == ("web", 2, 8192)
-    assert (web.config_fresh, web.config_error, web.row.running) == (True, None, True)
+    assert (web.config_error, web.row.running) == (None, True)
     assert [(d.storage, d.size_bytes // GIB) for d in web.volumes] == [
         ("local-lvm", 20),
         ("ceph", 50),
@@ -61,7 +61,7 @@ def test_a_standalone_node_needs_no_quorum(surveyor_of):
     cluster.add_node("solo")
     with Simulator(cluster) as sim:
         view = surveyor_of(sim).survey()
-    assert (view.fit, view.standalone, view.warnings) == (True, True, ())
+    assert (view.fit, view.cluster_name, view.warnings) == (True, None, ())
     assert view.nodes["solo"].responsive
 
 
@@ -84,22 +84,20 @@ def test_ha_groups_and_rules_come_in_one_form(cluster, survey):
 
 def test_guests_outside_the_chosen_nodes_still_show_their_addresses(cluster, sim, surveyor_of):
     cluster.configure_guest(101, net0="name=eth0,bridge=vmbr0,ip=192.0.2.9/24")
-    view = surveyor_of(sim, nodes=["pve1", "pve9"]).survey()
+    view = surveyor_of(sim, nodes=["PVE1", "pve9"]).survey()
     assert list(view.nodes) == ["pve1"]
     assert str(view.guests[101].config.addresses[0]) == "192.0.2.9/24"
     assert view.warnings == ("The cluster has no node 'pve9'; it has pve1, pve2, pve3",)
 
 
-def test_configs_are_read_again_only_on_a_change_or_on_request(cluster, sim, survey):
+def test_configs_are_read_again_only_on_a_change(cluster, sim, survey):
     survey()
     assert configs_read(sim) == [100, 101]
-    assert not survey().guests[100].config_fresh
+    survey()
     assert configs_read(sim) == []
     cluster.configure_guest(101, memory=2048)
     assert survey().guests[101].config.memory_mb == 2048
     assert configs_read(sim) == [101]
-    survey(reread=[100, 999])
-    assert configs_read(sim) == [100]
 
 
 def test_old_configs_take_turns_and_parallel_reads_are_bounded(cluster, sim, clock, surveyor_of):
@@ -141,14 +139,15 @@ def test_a_guest_being_built_has_no_size_until_it_has_its_real_one(cluster, acti
     assert (guest.config.placeholder, guest.config.memory_mb) == (False, 8192)
 
 
-def test_an_unreadable_config_is_remembered_and_tried_again(sim, survey):
+def test_an_unreadable_config_is_remembered_and_tried_again(cluster, sim, survey):
     survey()
     sim.fail("GET", "*/100/pending", message="input/output error")
-    view = survey(reread=[100])
+    cluster.configure_guest(100, memory="8192")
+    view = survey()
     assert (view.fit, view.guests[100].config.memory_mb) == (True, 4096)
     assert "input/output error" in view.guests[100].config_error
     assert "guest 100" in view.warnings[0]
-    assert survey().guests[100].config_fresh
+    assert survey().guests[100].config.memory_mb == 8192
 
 
 def test_a_dead_node_is_not_called_and_its_guests_keep_their_configs(cluster, sim, clock, survey):
@@ -286,12 +285,10 @@ def test_a_migration_in_flight_names_its_target(cluster, survey):
 def test_what_stops_a_migration_is_named(cluster, survey):
     cluster.add_pci_mapping("gpu", {"pve1": 1, "pve2": 1})
     iso = cluster.add_file("local:iso/debian.iso")
-    cluster.configure_guest(100, hostpci0="mapping=gpu", ide2=f"{iso},media=cdrom", lock="backup")
+    cluster.configure_guest(100, hostpci0="mapping=gpu", ide2=f"{iso},media=cdrom")
     view = survey()
-    assert view.migration_blockers(101, "pve1") == ()
-    assert view.migration_blockers(100, "pve3") == (
-        "it is locked (backup)",
+    assert list(view.ties(view.guests[101])) == []
+    assert list(view.ties(view.guests[100])) == [
         "ide2 is the local ISO local:iso/debian.iso",
-        "the PCI mapping gpu has no device on pve3",
-    )
-    assert "while the guest runs" in view.migration_blockers(100, "pve2")[-1]
+        "the PCI mapping gpu cannot move while the guest runs",
+    ]

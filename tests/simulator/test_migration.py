@@ -64,14 +64,6 @@ def test_what_ties_a_vm_to_its_node(cluster, api, config, cause):
     assert whereabouts(api, "qemu/100") == ("pve1", None, "running")
 
 
-def test_the_precheck_names_the_storage_that_a_node_lacks(cluster, api):
-    cluster.add_storage("nvme", nodes=["pve1", "pve2"])
-    cluster.configure_guest(100, scsi1="nvme:10")
-    check = api.nodes("pve1").qemu(100).migrate.get()
-    assert check["allowed_nodes"] == ["pve2"]
-    assert check["not_allowed_nodes"]["pve3"] == {"unavailable_storages": ["nvme"]}
-
-
 def test_a_failed_migration_leaves_the_guest_unlocked_at_home(cluster, api):
     cluster.plan_task("qmigrate", error="migration aborted")
     assert outcome(api, api.nodes("pve1").qemu(100).migrate.post(**LIVE)) == "migration aborted"
