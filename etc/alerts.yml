@@ -73,10 +73,10 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Expiry, preemption and jobs are paused. GET /jobs says why."
+          summary: "Expiry, preemption and jobs are paused. `pve-placement jobs` says why."
 
       - alert: PlacementJobStuck
-        expr: max without (instance) (pve_placement_oldest_job_seconds) > 3600
+        expr: max without (instance) (pve_placement_oldest_job_age_seconds) > 3600
         labels: {severity: warning}
         annotations:
           summary: "A job has been under way for {{ $value | humanizeDuration }}."
@@ -85,10 +85,14 @@ groups:
         expr: time() - max without (instance) (pve_placement_last_job_failure_timestamp_seconds) < 900
         labels: {severity: warning}
         annotations:
-          summary: "A job failed. GET /jobs?state=failed says why."
+          summary: "A job failed. `pve-placement jobs --state failed` says why."
 
       - alert: PlacementErrors
-        expr: sum by (job, instance) (rate(pve_placement_requests_total{status="500"}[5m])) > 0
+        # A route's first 500 begins a series, in which `increase` sees nothing.
+        expr: >-
+          count by (job, instance) (increase(pve_placement_requests_total{status="500"}[5m]) > 0
+          or (pve_placement_requests_total{status="500"}
+          unless pve_placement_requests_total{status="500"} offset 5m))
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} fails requests. Its log has the cause."
@@ -96,7 +100,7 @@ groups:
       - alert: PlacementSlowClaims
         expr: >-
           histogram_quantile(0.99, sum by (job, instance, le) (rate(
-          pve_placement_request_seconds_bucket{method="PUT", route="/claims/<name>"}[10m]))) > 1
+          pve_placement_request_duration_seconds_bucket{method="PUT", route="/claims/<name>"}[10m]))) > 1
         for: 15m
         labels: {severity: warning}
         annotations:

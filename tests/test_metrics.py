@@ -34,7 +34,7 @@ def test_gauges_follow_the_books(make_lab):
         shown = [now.values(f"{kind}_{figure}", **labels, **memory) for figure in figures]
         assert shown == [[65536], [8192], [4096], [0]]
     assert now.values("storage_used", storage="local-lvm") == [40]
-    assert now.values("sync_age_seconds") == now.values("oldest_job_seconds") == [7]
+    assert now.values("sync_age_seconds") == now.values("oldest_job_age_seconds") == [7]
     for name, labels in (
         ("sync_state", {"state": "ok"}),
         ("node_enabled", {}),
@@ -65,7 +65,7 @@ def test_claims_are_counted_by_outcome_and_no_label_comes_from_a_client(site):
     expected = {"created": 1, "repeated": 1, "not_enough_resources": 2, "invalid": 1, "denied": 1}
     assert {each: increase("claim_requests_total", outcome=each) for each in expected} == expected
     assert increase("claim_requests_total") == 6
-    assert increase("request_seconds_count", method="PUT", route="/claims/<name>") == 7
+    assert increase("request_duration_seconds_count", method="PUT", route="/claims/<name>") == 7
     assert increase("requests_total", route="other", status="404") == 1
     assert "zebra" not in after.text.lower()
 

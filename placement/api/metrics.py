@@ -103,7 +103,7 @@ def _work(reading: Reading) -> Iterator[Metric]:
     failed = jobs.newest(connection, _RECENT_FAILURES, None, state=jobs.JobState.FAILED)
     for name, text, value in (
         ("queue_length", "Claims that wait for room.", claims[State.QUEUED]),
-        ("oldest_job_seconds", "The age of the oldest job under way.", oldest),
+        ("oldest_job_age_seconds", "The age of the oldest job under way.", oldest),
         (
             "last_job_failure_timestamp_seconds",
             "When a job last failed, or 0.",

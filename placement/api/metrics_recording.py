@@ -39,7 +39,7 @@ _requests = Counter(
     f"{PREFIX}requests", "Requests answered.", ["method", "route", "status"], registry=None
 )
 _seconds = Histogram(
-    f"{PREFIX}request_seconds",
+    f"{PREFIX}request_duration_seconds",
     "Time taken to answer, from routing to the finished reply.",
     ["method", "route"],
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10),
