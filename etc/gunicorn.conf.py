@@ -3,6 +3,8 @@
     PLACEMENT_CONFIG=/etc/pve-placement/placement.toml gunicorn -c gunicorn.conf.py
 
 It takes the settings that `serve` uses, with bind, workers and TLS from the config file.
+It imports internals for that, so take it anew with each release, and give settings of your own on
+gunicorn's command line.
 """
 
 import os
@@ -16,5 +18,3 @@ globals().update(gunicorn_settings(Config(Path(_file) if _file else None).settin
 
 wsgi_app = "placement.wsgi:application"
 preload_app = False  # Loading starts the background threads, which a fork would lose.
-
-# Your own settings go here.

@@ -3,7 +3,7 @@
 from marshmallow import Schema
 from marshmallow.validate import Regexp
 
-from placement.api.dashboard.layout import ROWS, Typed, page, render
+from placement.api.dashboard.layout import ROWS, Typed, own, page, render
 from placement.api.routing import Call, Reply, about
 from placement.claims import events, overview, record
 from placement.claims.moves import MOVES, MoveState
@@ -20,12 +20,6 @@ class ClaimListing(Schema):
 class EventListing(Schema):
     subject = Typed()
     before = about("An event's `id`.", Text(validate=Regexp(r"^[0-9]{1,18}\.[0-9]{1,9}$")))
-
-
-def own(call: Call) -> dict[str, str]:
-    """The filter for all that belongs to a project."""
-    project = call.caller.only_project
-    return {} if project is None else {"project": project}
 
 
 @page("/claims", query=ClaimListing)

@@ -6,8 +6,7 @@ from typing import Any
 
 from marshmallow import Schema
 
-from placement.api.dashboard.activity import own
-from placement.api.dashboard.layout import Typed, page, paged, render
+from placement.api.dashboard.layout import Typed, own, page, paged, render
 from placement.api.routing import Call, Reply, about
 from placement.claims import charges, clusters, overview
 from placement.claims.guests import GUESTS

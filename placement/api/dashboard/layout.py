@@ -1,4 +1,4 @@
-"""What all pages share: their declaration, their headers, their frame and their paging."""
+"""What all pages share: their declaration, headers, frame, paging and project."""
 
 import math
 from base64 import b64encode
@@ -65,6 +65,12 @@ def page(
     path: str, method: str = "GET", role: Role | None = Role.READER, **details: Any
 ) -> Callable[[Handler], Handler]:
     return native(method, f"/ui{path}", role, page=True, media_type=HTML, **details)
+
+
+def own(call: Call) -> dict[str, str]:
+    """The filter for all that belongs to a project."""
+    project = call.caller.only_project
+    return {} if project is None else {"project": project}
 
 
 def home() -> str:

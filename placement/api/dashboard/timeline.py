@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from marshmallow import Schema
 
 from placement.api.dashboard import words
-from placement.api.dashboard.activity import own
-from placement.api.dashboard.layout import page, paged, render
+from placement.api.dashboard.layout import own, page, paged, render
 from placement.api.routing import Call, Reply, about
 from placement.forms import Count, Duration
 from placement.lifecycle.reservations import record
