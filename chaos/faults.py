@@ -14,7 +14,7 @@ from chaos.journal import Broken
 from chaos.launcher import FREEZING_PATH
 from chaos.rig import Rig, frozen, status, wait_for
 from placement.simulator.hooks import Hook
-from tests.support.api import Api
+from tests.support.api import Api, at_once
 from tests.support.postgres import Postgres
 
 Fault = Callable[[Rig, Random], None]
@@ -54,6 +54,14 @@ def restart_postgresql(rig: Rig, rng: Random) -> None:
     rig.postgres.stop(rng.choice(["fast", "immediate"]))
     _expect_prompt_refusals(rig, [_WRITE, *_READS])
     rig.postgres.start()
+
+
+def freeze_postgresql(rig: Rig, rng: Random) -> None:
+    """Its sockets stay open, so only a missing answer shows it."""
+    assert rig.postgres
+    postmaster = _postmaster(rig.postgres)
+    with frozen(postmaster), frozen(*postmaster.children()):
+        _expect_prompt_refusals(rig, [_WRITE, *_READS])
 
 
 def freeze_leader(rig: Rig, rng: Random) -> None:
@@ -123,6 +131,7 @@ FAULTS: dict[str, Fault] = {
         kill_leader,
         kill_everything,
         restart_postgresql,
+        freeze_postgresql,
         freeze_leader,
         freeze_writer,
         fill_disk,
@@ -133,7 +142,7 @@ FAULTS: dict[str, Fault] = {
 
 
 def possible_on(setup: str) -> list[str]:
-    return [n for n, f in FAULTS.items() if setup == "postgresql" or f is not restart_postgresql]
+    return [name for name in FAULTS if setup == "postgresql" or "postgresql" not in name]
 
 
 def _kill(process: psutil.Process) -> None:
@@ -168,13 +177,15 @@ def _expect(rig: Rig, api: Api, method: str, path: str, wanted: int) -> None:
 
 
 def _expect_prompt_refusals(rig: Rig, requests: Sequence[tuple[str, str]]) -> None:
-    for server in rig.servers:
-        for method, path in requests:
-            began = time.monotonic()
-            _expect(rig, server.api, method, path, 503)
-            rig.journal.outage_seconds.append(seconds := time.monotonic() - began)
-            if seconds > PROMPT_SECONDS:
-                rig.journal.report(Broken.ANSWER, f"{method} {path} took {seconds:.0f} s to fail.")
+    def expect(api: Api, method: str, path: str) -> None:
+        began = time.monotonic()
+        _expect(rig, api, method, path, 503)
+        rig.journal.outage_seconds.append(seconds := time.monotonic() - began)
+        if seconds > PROMPT_SECONDS:
+            rig.journal.report(Broken.ANSWER, f"{method} {path} took {seconds:.0f} s to fail.")
+
+    every = [(server.api, *request) for server in rig.servers for request in requests]
+    at_once(lambda each: expect(*each), every)
     time.sleep(OUTAGE_SECONDS)
 
 

@@ -1,9 +1,8 @@
 """PostgreSQL, through psycopg 3: for several replicas."""
 
-from importlib.util import find_spec
 from typing import Any
 
-from sqlalchemy import URL, Connection, func, select, text
+from sqlalchemy import URL, Connection, event, func, select, text
 
 from placement.db.backend import WRITER_PATIENCE, Backend
 from placement.db.statement import Statement
@@ -25,10 +24,15 @@ class PostgreSQL(Backend):
     begin_write = Statement(text("BEGIN ISOLATION LEVEL READ COMMITTED"))
 
     def __init__(self, url: URL) -> None:
-        if find_spec("psycopg") is None:
-            raise SetupError("PostgreSQL needs the postgres extra: pip install '.[postgres]'.")
+        try:
+            from placement.db.postgresql_watch import Connector
+        except ImportError:
+            hint = "pip install '.[postgres]'"
+            raise SetupError(f"PostgreSQL needs the postgres extra: {hint}.") from None
         defaults = {key: value for key, value in _NOTICE_OUTAGES.items() if key not in url.query}
         super().__init__(url.set(drivername="postgresql+psycopg"), **defaults)
+        connect = Connector().connect
+        event.listen(self.engine, "do_connect", lambda _d, _r, args, more: connect(*args, **more))
 
     def prepare_connection(self, raw: Any) -> None:
         raw.execute(
