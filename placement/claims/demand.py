@@ -1,5 +1,6 @@
 """A claim's request, as a query for the scheduler."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -16,10 +17,12 @@ from placement.scheduler.names import CELL_CLASSES, DISK_GB, NUMA_MEMORY_MB, NUM
 from placement.scheduler.query import Clauses, Group, Preference, Query, Restriction, Slot
 from placement.scheduler.search import Candidates
 from placement.scheduler.snapshot import Snapshot
+from placement.scheduler.trait_terms import ANY_OF, Terms, read_terms
 
 CELL_KEY = "_cell"
 DISK_KEY = "_disk"
 _STORAGE_PREFIX = "CUSTOM_STORAGE_"
+_SPACED_NOT = re.compile(r"!\s+")
 
 Limits = tuple[tuple[str, Restriction], ...]
 
@@ -113,19 +116,14 @@ def _named_places(
         yield Restriction("nodes", "not among those named", uuids)
 
 
-def traits(tx: Reading, terms: tuple[str, ...]) -> tuple[Clauses, frozenset[str]]:
-    required, forbidden = [], set()
-    for term in map(str.upper, terms):
-        names = [name.strip() for name in term.removeprefix("IN:").split(",")]
-        if term.startswith("IN:"):
-            required.append(frozenset(names))
-        else:
-            forbidden |= {name[1:].strip() for name in names if name.startswith("!")}
-            required += [frozenset([name]) for name in names if not name.startswith("!")]
-    tx.vocabulary.check(Kind.TRAIT, sorted(forbidden.union(*required)))
-    if any(clause <= forbidden for clause in required):
-        raise Invalid("required both requires and forbids a trait.")
-    return tuple(required), frozenset(forbidden)
+def traits(tx: Reading, typed: tuple[str, ...]) -> Terms:
+    tidy = (_SPACED_NOT.sub("!", term.upper()).replace("IN:", ANY_OF, 1) for term in typed)
+    try:
+        terms = read_terms(tidy)
+    except ValueError as error:
+        raise Invalid(f"required: {error}") from None
+    tx.vocabulary.check_terms("required", terms)
+    return terms
 
 
 def _storage_traits(snapshot: Snapshot, required: Clauses) -> Iterator[tuple[str, Restriction]]:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, select
 from placement.db.tables.ledger import custom_names
 from placement.errors import Invalid, did_you_mean, listing
 from placement.scheduler.names import POOL_PREFIX
+from placement.scheduler.trait_terms import Terms
 
 CUSTOM_PREFIX = "CUSTOM_"
 
@@ -42,6 +43,12 @@ class Vocabulary:
         for name in names:
             if name not in known:
                 raise Invalid(f"There is no {kind} {name[:255]}.{self._hint(kind, name)}")
+
+    def check_terms(self, key: str, terms: Terms, code: str | None = None) -> None:
+        """`code` is for a contradiction."""
+        if both := terms.contradiction:
+            raise Invalid(f"{key} both requires and forbids {listing(both)}.", code=code)
+        self.check(Kind.TRAIT, terms.names)
 
     def _hint(self, kind: Kind, name: str) -> str:
         known = self.names[kind]

@@ -13,7 +13,6 @@ from placement.api.compat.query_fields import (
     Repeated,
     Traits,
     read_group,
-    split_names,
 )
 from placement.api.compat.values import Uuid
 from placement.api.routing import about
@@ -21,10 +20,11 @@ from placement.api.versions import needs, since, until
 from placement.config.scheduling import Randomize, Weights
 from placement.errors import Invalid, listing
 from placement.forms import Amounts, Choice, Count, Flag
-from placement.ledger.vocabulary import Kind, Vocabulary
+from placement.ledger.vocabulary import Vocabulary
 from placement.scheduler.names import DISABLED
 from placement.scheduler.query import Group, Query
 from placement.scheduler.strategies import STRATEGIES
+from placement.scheduler.trait_terms import ANY_OF, read_terms
 
 NESTED_PROVIDERS = 29
 RESOURCELESS_GROUPS = 36
@@ -138,16 +138,14 @@ def _root_traits(
 ) -> tuple[frozenset[str], frozenset[str]]:
     if len(values) > 1:
         raise Invalid("root_required may be given only once.", code="placement.query.duplicate_key")
+    if values and values[0].startswith(ANY_OF):
+        raise Invalid("root_required: in: is not available here.")
     try:
-        names = split_names(values[0]) if values else []
-    except ValidationError as error:
+        terms = read_terms(values)
+    except ValueError as error:
         raise Invalid(f"root_required: {error}") from None
-    required = frozenset(name for name in names if not name.startswith("!"))
-    forbidden = frozenset(name[1:] for name in names if name.startswith("!"))
-    if both := required & forbidden:
-        raise Invalid(f"root_required both requires and forbids {listing(both)}.", code=BAD_VALUE)
-    vocabulary.check(Kind.TRAIT, sorted(required | forbidden))
-    return required, forbidden
+    vocabulary.check_terms("root_required", terms, BAD_VALUE)
+    return frozenset().union(*terms.required), terms.forbidden
 
 
 def _check_groups(groups: tuple[Group, ...], in_subtrees: frozenset[str], version: int) -> None:

@@ -7,18 +7,15 @@ from marshmallow import ValidationError, fields
 
 from placement.api.compat.values import canonical_uuid
 from placement.api.versions import LATEST
-from placement.errors import Invalid, listing
 from placement.forms import MAX_INT
 from placement.ledger.vocabulary import Kind, Vocabulary
-from placement.scheduler.query import Clauses, Group
+from placement.scheduler.query import Group
+from placement.scheduler.trait_terms import ANY_OF, Terms, read_terms
 
 FORBIDDEN_TRAITS = 22
 SEVERAL_MEMBER_OF = 24
 FORBIDDEN_AGGREGATES = 32
 ANY_TRAITS = 39
-
-Terms = tuple[Clauses, frozenset[str]]
-"""What must hold, and what must not."""
 
 
 class QueryText(fields.Field[Any]):
@@ -54,23 +51,17 @@ class Traits(QueryText):
     repeats = True
 
     def _deserialize(self, value: list[str], *_: Any, **__: Any) -> Terms:
-        clauses, forbidden = [], set[str]()
         # Before any-of, only the last of several `required` counts.
-        for term in value if self.has(ANY_TRAITS) else value[-1:]:
-            names = split_names(term.removeprefix("in:"))
-            negated = {name[1:] for name in names if name.startswith("!")}
-            if term.startswith("in:"):
-                if not self.has(ANY_TRAITS):
-                    raise ValidationError("in: is not available.")
-                if negated:
-                    raise ValidationError("in: cannot hold a forbidden trait. Give that apart.")
-                clauses.append(frozenset(names))
-                continue
-            if negated and not self.has(FORBIDDEN_TRAITS):
-                raise ValidationError("Forbidden traits are not available.")
-            forbidden |= negated
-            clauses += [frozenset([name]) for name in names if not name.startswith("!")]
-        return tuple(dict.fromkeys(clauses)), frozenset(forbidden)
+        given = value if self.has(ANY_TRAITS) else value[-1:]
+        if given[0].startswith(ANY_OF) and not self.has(ANY_TRAITS):
+            raise ValidationError("in: is not available.")
+        try:
+            terms = read_terms(given)
+        except ValueError as error:
+            raise ValidationError(str(error)) from None
+        if terms.forbidden and not self.has(FORBIDDEN_TRAITS):
+            raise ValidationError("Forbidden traits are not available.")
+        return terms
 
 
 class Aggregates(QueryText):
@@ -92,7 +83,7 @@ class Aggregates(QueryText):
                 forbidden |= uuids
             else:
                 raise ValidationError("Forbidden aggregates are not available.")
-        return tuple(dict.fromkeys(clauses)), frozenset(forbidden)
+        return Terms(tuple(dict.fromkeys(clauses)), frozenset(forbidden))
 
 
 class Repeated(QueryText):
@@ -102,21 +93,12 @@ class Repeated(QueryText):
         return value
 
 
-def split_names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",")]
-    if not all(name.removeprefix("!") for name in names):
-        raise ValidationError("Must be names with commas between, none of them empty.")
-    return names
-
-
 def read_group(query: Mapping[str, Any], suffix: str, vocabulary: Vocabulary) -> Group:
     resources = query.get(f"resources{suffix}", {})
-    required, forbidden = query.get(f"required{suffix}", ((), frozenset()))
-    member_of, not_member_of = query.get(f"member_of{suffix}", ((), frozenset()))
-    if clash := [clause for clause in required if clause <= forbidden]:
-        raise Invalid(f"required{suffix} both requires and forbids {listing(clash[0])}.")
+    required, forbidden = traits = query.get(f"required{suffix}", Terms())
+    member_of, not_member_of = query.get(f"member_of{suffix}", Terms())
     vocabulary.check(Kind.CLASS, resources)
-    vocabulary.check(Kind.TRAIT, sorted(forbidden.union(*required)))
+    vocabulary.check_terms(f"required{suffix}", traits)
     in_tree = query.get(f"in_tree{suffix}")
     return Group(suffix, resources, required, forbidden, member_of, not_member_of, in_tree)
 
