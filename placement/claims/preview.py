@@ -3,17 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from placement.claims import choosing, clusters, demand, places
 from placement.claims.quotas import TooManyGuests
 from placement.claims.record import Claim, State
 from placement.claims.request import ClaimRequest
 from placement.config.settings import Settings
 from placement.ledger.books import Reading
-from placement.scheduler import filters
-from placement.scheduler.explain import Explanation, could_ever_fit, explain
-from placement.scheduler.names import DISABLED_BECAUSE, DISK_GB
+from placement.scheduler.explain import Explanation, could_ever_fit, explain, reasons, removals
+from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Query, Restriction, Shuffle
 from placement.scheduler.search import Candidates, search
 from placement.scheduler.snapshot import Snapshot
@@ -49,9 +46,8 @@ def place(reading: Reading, settings: Settings, request: ClaimRequest) -> Previe
     query, preference = demand.constrained(reading, settings, nobodys, request, sized)
     query = choosing.restricted(demand.open_nodes_only(query), *_closed(reading, settings))
     fitting = _best_of_each(search(snapshot, query, replace(preference, randomize=Shuffle())))
-    others = [each for each in _ruled_out(snapshot, query) if each.node_uuid not in fitting]
     return Preview(
-        [*fitting.values(), *reversed(others)],
+        [*fitting.values(), *_ruled_out(snapshot, query)],
         explain(snapshot, query),
         preference.strategy,
         preference.randomize != Shuffle(),
@@ -83,17 +79,7 @@ def _best_of_each(found: Candidates) -> dict[str, Verdict]:
 
 
 def _ruled_out(snapshot: Snapshot, query: Query) -> Iterator[Verdict]:
-    """Every node, in the order of the rules. Those that pass each rule alone come last."""
-    layout = snapshot.layout
-    options = [np.ones(len(layout.link_root), np.bool_) for _ in query.slots]
-    alive = layout.nodes.copy()
-    for rule in filters.rules(snapshot, query, options):
-        before = alive.copy()
-        for slot in rule.slots:
-            options[slot] &= rule.passes
-            alive &= layout.roots_with(options[slot])
-        for node in map(snapshot.at, (before & ~alive).nonzero()[0][::-1]):
-            own = node.labels.get(DISABLED_BECAUSE) if rule.name == "disabled" else None
-            yield Verdict(node.uuid, reason=own or rule.reason)
-    for node in map(snapshot.at, alive.nonzero()[0][::-1]):
-        yield Verdict(node.uuid, reason="unable to meet all conditions at once")
+    for rule, removed in reversed(list(removals(snapshot, query))):
+        uuids = snapshot.layout.uuid_objects[removed]
+        for uuid, reason in zip(uuids, reasons(snapshot, rule, removed), strict=True):
+            yield Verdict(uuid, reason=reason)

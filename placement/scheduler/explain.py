@@ -1,18 +1,18 @@
 """Why nodes were ruled out. A second pass over the filters, made only when someone asks."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from placement.scheduler import filters
-from placement.scheduler.arrange import Arranger, slots_interact
-from placement.scheduler.frames import build_frames
+from placement.scheduler.filters import Rule
 from placement.scheduler.layout import Mask
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.scheduler.query import Preference, Query
-from placement.scheduler.search import Candidates, search
+from placement.scheduler.search import Candidates, roots_that_fit, search
 from placement.scheduler.snapshot import Snapshot
 
 
@@ -62,36 +62,49 @@ class Explanation:
 
 def explain(snapshot: Snapshot, query: Query) -> Explanation:
     layout = snapshot.layout
-    options = [np.ones(len(layout.link_root), np.bool_) for _ in query.slots]
-    room_aside = [links.copy() for links in options]
-    alive, short = layout.nodes.copy(), np.zeros(layout.size, np.bool_)
+    room_aside = [np.ones(len(layout.link_root), np.bool_) for _ in query.slots]
+    short = np.zeros(layout.size, np.bool_)
     tally: Counter[tuple[str, str]] = Counter()
+    for rule, removed in removals(snapshot, query):
+        if rule.name == "capacity":
+            short |= removed
+        else:
+            for slot in rule.slots:
+                room_aside[slot] &= rule.passes
+        tally.update((rule.name, reason) for reason in reasons(snapshot, rule, removed))
+    counted = [Removal(rule, reason, count) for (rule, reason), count in tally.items()]
+    nodes, nearest = int(layout.nodes.sum()), _nearest_miss(snapshot, query, room_aside, short)
+    return Explanation(nodes, nodes - tally.total(), counted, nearest)
+
+
+def removals(snapshot: Snapshot, query: Query) -> Iterator[tuple[Rule, Mask]]:
+    """Each rule, with the nodes that it is the first to remove. All others fit."""
+    layout = snapshot.layout
+    options = [np.ones(len(layout.link_root), np.bool_) for _ in query.slots]
+    alive = layout.nodes.copy()
     for rule in filters.rules(snapshot, query, options):
         before = alive.copy()
         for slot in rule.slots:
             options[slot] &= rule.passes
             alive &= layout.roots_with(options[slot])
-            if rule.name != "capacity":
-                room_aside[slot] &= rule.passes
-        removed = before & ~alive
-        if rule.name == "capacity":
-            short |= removed
-        if rule.name == "disabled":
-            labels = [snapshot.at(row).labels for row in removed.nonzero()[0]]
-            tally.update((rule.name, own.get(DISABLED_BECAUSE, rule.reason)) for own in labels)
-        else:
-            tally[rule.name, rule.reason] += int(removed.sum())
-    fit = int((alive & _roots_that_fit(snapshot, query)).sum())
-    tally["arrangement", "unable to meet all conditions at once"] = int(alive.sum()) - fit
-    removals = [Removal(rule, reason, count) for (rule, reason), count in tally.items() if count]
-    nearest = _nearest_miss(snapshot, query, room_aside, short)
-    return Explanation(int(layout.nodes.sum()), fit, removals, nearest)
+        yield rule, before & ~alive
+    fits = roots_that_fit(snapshot, query)
+    reason = "unable to meet all conditions at once"
+    yield Rule("arrangement", reason, fits[layout.link_root], ()), alive & ~fits
+
+
+def reasons(snapshot: Snapshot, rule: Rule, removed: Mask) -> list[str]:
+    """One for each node. A disabled node gives its own."""
+    if rule.name != "disabled":
+        return [rule.reason] * int(removed.sum())
+    nodes = map(snapshot.at, removed.nonzero()[0])
+    return [node.labels.get(DISABLED_BECAUSE, rule.reason) for node in nodes]
 
 
 def explain_choice(found: Candidates, preference: Preference) -> dict[str, Any]:
     """What was ruled out, and how each of the rest came by its score."""
-    removals = explain(found.snapshot, found.query).as_dict()
-    return removals | {"strategy": preference.strategy, "scores": found.score_parts()}
+    ruled_out = explain(found.snapshot, found.query).as_dict()
+    return ruled_out | {"strategy": preference.strategy, "scores": found.score_parts()}
 
 
 def could_ever_fit(snapshot: Snapshot, query: Query) -> bool:
@@ -99,19 +112,6 @@ def could_ever_fit(snapshot: Snapshot, query: Query) -> bool:
     lasting = tuple(each for each in query.restrictions if not each.passing)
     patient = replace(query, restrictions=lasting, skip_disabled="none")
     return len(search(snapshot.emptied(), patient, Preference(), limit=1)) > 0
-
-
-def _roots_that_fit(snapshot: Snapshot, query: Query) -> Mask:
-    frames = build_frames(snapshot, query)
-    fits = np.zeros(snapshot.layout.size, np.bool_)
-    whole = len(frames.fixed) == len(query.slots)
-    if whole and not slots_interact(query) and not query.one_provider_per_tree:
-        fits[frames.roots] = True
-        return fits
-    arranger = Arranger(snapshot, query)
-    for frame, root in enumerate(frames.roots):
-        fits[root] = fits[root] or any(arranger.arrangements(frames.options_in(frame)))
-    return fits
 
 
 def _nearest_miss(

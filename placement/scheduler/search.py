@@ -10,7 +10,7 @@ import numpy as np
 
 from placement.scheduler.arrange import Arrangement, Arranger, slots_interact
 from placement.scheduler.frames import Frames, build_frames
-from placement.scheduler.layout import Layout, Rows, Vector
+from placement.scheduler.layout import Layout, Mask, Rows, Vector
 from placement.scheduler.outlook import Outlook, Rating
 from placement.scheduler.query import DEFAULT_CAP, Preference, Query, SearchTooLarge
 from placement.scheduler.ranking import best_first
@@ -92,7 +92,8 @@ def search(
     scores = rating.scores.clip(0, 1).round(SCORE_DIGITS)
     bounded = limit is not None and limit <= cap
     truncated = False
-    if _are_candidates(layout, frames, query) and (bounded or len(scores) <= cap):
+    are_candidates = _are_whole(layout, frames, query) and _are_distinct(layout, frames)
+    if are_candidates and (bounded or len(scores) <= cap):
         order = best_first(layout, frames.roots, scores, preference, limit)
         choices = np.stack([frames.fixed[slot][order] for slot in range(len(query.slots))], axis=1)
     else:
@@ -114,12 +115,26 @@ def search(
     return Candidates(snapshot, query, roots, choices, scores[order], rating, order, truncated)
 
 
-def _are_candidates(layout: Layout, frames: Frames, query: Query) -> bool:
-    """Whether every frame is already one whole, valid and distinct candidate: the usual case."""
+def roots_that_fit(snapshot: Snapshot, query: Query) -> Mask:
+    frames = build_frames(snapshot, query)
+    fits = np.zeros(snapshot.layout.size, np.bool_)
+    if _are_whole(snapshot.layout, frames, query):
+        fits[frames.roots] = True
+        return fits
+    arranger = Arranger(snapshot, query)
+    for frame, root in enumerate(frames.roots):
+        fits[root] = fits[root] or any(arranger.arrangements(frames.options_in(frame)))
+    return fits
+
+
+def _are_whole(layout: Layout, frames: Frames, query: Query) -> bool:
+    """Whether every frame is already one valid candidate: the usual case."""
     if len(frames.fixed) < len(query.slots) or slots_interact(query):
         return False
-    if query.one_provider_per_tree and layout.parents != {None}:
-        return False
+    return not query.one_provider_per_tree or layout.parents == {None}
+
+
+def _are_distinct(layout: Layout, frames: Frames) -> bool:
     # Sharing providers alone are the same candidate for every root that reaches them.
     return not all(layout.sharing[providers].any() for providers in frames.fixed.values())
 
