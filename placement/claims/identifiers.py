@@ -9,10 +9,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 from itertools import islice
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, Integer, bindparam, delete, insert, select
 
 from placement.db.records import Records
+from placement.db.statement import Statement
 from placement.db.tables.claims import identifier_cursors
 from placement.db.tables.claims import identifiers as table
 from placement.ledger.books import Transaction
@@ -26,20 +28,19 @@ _NOBODY = ""
 _BATCH = 32
 _in_space = table.c.space == bindparam("space")
 _is_this = _in_space & (table.c.value == bindparam("value"))
-_HELD_BY = select(table.c.space, table.c.value).where(table.c.holder == bindparam("holder"))
-_HOLDERS = select(table.c.holder).where(_is_this, table.c.holder != _NOBODY)
-_DELETE = delete(table).where(_is_this, table.c.holder == bindparam("holder"))
-_INSERT = insert(table)
-_EVER_USED = select(table.c.value).where(
-    _in_space, table.c.value.between(bindparam("first"), bindparam("last"))
-)
-_LONGEST_FREE = (
+_is_among = _in_space & table.c.value.between(bindparam("first"), bindparam("last"))
+_is_holder = table.c.holder == bindparam("holder")
+_HELD_BY = Statement(select(table.c.space, table.c.value).where(_is_holder))
+_HOLDERS = Statement(select(table.c.holder, table.c.released_at).where(_is_this))
+_DELETE = Statement(delete(table).where(_is_this, _is_holder))
+_INSERT = Statement(insert(table))
+_EVER_USED = Statement(select(table.c.value).where(_is_among))
+_LONGEST_FREE = Statement(
     select(table.c.value)
-    .where(_in_space, table.c.released_at <= bindparam("cooled"))
-    .where(table.c.value.between(bindparam("first"), bindparam("last")))
+    .where(_is_among, table.c.released_at <= bindparam("cooled"))
     .order_by(table.c.released_at, table.c.value)
-    .limit(_BATCH)
-    .offset(bindparam("skipped"))
+    .limit(bindparam("most", type_=Integer))
+    .offset(bindparam("skipped", type_=Integer))
 )
 
 
@@ -69,25 +70,24 @@ def of_address(address: object) -> Identifier:
 
 
 def held_by(connection: Connection, holder: str) -> set[Identifier]:
-    return {(space, int(v, 16)) for space, v in connection.execute(_HELD_BY, {"holder": holder})}
+    return {(space, int(v, 16)) for space, v in _HELD_BY.rows(connection, {"holder": holder})}
 
 
 def holders(connection: Connection, identifier: Identifier) -> list[str]:
-    return list(connection.scalars(_HOLDERS, _key(identifier)))
+    rows = _HOLDERS.rows(connection, _key(identifier))
+    return [row.holder for row in rows if row.holder != _NOBODY]
 
 
 def released_at(connection: Connection, identifier: Identifier) -> float | None:
     """None if it is held, or never was."""
-    query = select(table.c.released_at).where(_is_this)
-    moment: float | None = connection.scalar(query, _key(identifier))
-    return moment
+    return next((row.released_at for row in _HOLDERS.rows(connection, _key(identifier))), None)
 
 
 def hold(tx: Transaction, holder: str, added: Iterable[Identifier]) -> None:
     """Add to what the holder has."""
-    if keys := [_key(identifier) for identifier in added]:
-        tx.connection.execute(_DELETE, [key | {"holder": _NOBODY} for key in keys])
-        tx.connection.execute(_INSERT, [key | {"holder": holder} for key in keys])
+    for key in map(_key, added):
+        _DELETE.run(tx.connection, key | {"holder": _NOBODY})
+        _INSERT.run(tx.connection, key | {"holder": holder})
 
 
 def hold_exactly(tx: Transaction, holder: str, wanted: Collection[Identifier] = ()) -> None:
@@ -96,9 +96,9 @@ def hold_exactly(tx: Transaction, holder: str, wanted: Collection[Identifier] = 
     hold(tx, holder, set(wanted) - before)
     for identifier in before.difference(wanted):
         key = _key(identifier)
-        tx.connection.execute(_DELETE, key | {"holder": holder})
+        _DELETE.run(tx.connection, key | {"holder": holder})
         if not holders(tx.connection, identifier):
-            tx.connection.execute(_INSERT, {**key, "holder": _NOBODY, "released_at": tx.now})
+            _INSERT.run(tx.connection, {**key, "holder": _NOBODY, "released_at": tx.now})
 
 
 def next_free(
@@ -108,15 +108,13 @@ def next_free(
     never_used = _never_used(tx, space, spans, skip)
     if never_used is not None:
         return never_used
-    query = {"space": space, "first": _text(spans[0][0]), "last": _text(spans[-1][1])}
+    query = _among(space, spans[0][0], spans[-1][1]) | {"cooled": tx.now - cooldown, "most": _BATCH}
     skipped = 0
-    while values := tx.connection.scalars(
-        _LONGEST_FREE, {**query, "cooled": tx.now - cooldown, "skipped": skipped}
-    ).all():
-        for number in (int(value, 16) for value in values):
+    while rows := _LONGEST_FREE.rows(tx.connection, query | {"skipped": skipped}):
+        for number in (int(row.value, 16) for row in rows):
             if number not in skip and any(first <= number <= last for first, last in spans):
                 return number
-        skipped += len(values)
+        skipped += len(rows)
     return None
 
 
@@ -126,8 +124,8 @@ def _never_used(tx: Transaction, space: str, spans: Spans, skip: Collection[int]
     cursor = _CURSORS.one(tx.connection, pool=pool)
     numbers, found = _numbers(spans, int(cursor.value, 16) if cursor else 0), None
     while found is None and (batch := list(islice(numbers, _BATCH))):
-        ends = {"space": space, "first": _text(batch[0]), "last": _text(batch[-1])}
-        used = {int(value, 16) for value in tx.connection.scalars(_EVER_USED, ends)}
+        rows = _EVER_USED.rows(tx.connection, _among(space, batch[0], batch[-1]))
+        used = {int(row.value, 16) for row in rows}
         found = next(
             (number for number in batch if number not in used and number not in skip), None
         )
@@ -140,6 +138,10 @@ def _never_used(tx: Transaction, space: str, spans: Spans, skip: Collection[int]
 def _numbers(spans: Spans, start: int) -> Iterator[int]:
     for first, last in spans:
         yield from range(max(first, start), last + 1)
+
+
+def _among(space: str, first: int, last: int) -> dict[str, Any]:
+    return {"space": space, "first": _text(first), "last": _text(last)}
 
 
 def _key(identifier: Identifier) -> dict[str, str]:
