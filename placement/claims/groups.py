@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
 from placement.claims.record import HOLDING, Claim
 from placement.claims.request import GroupRequest, parse
@@ -12,6 +12,9 @@ from placement.db.tables.claims import claims, moves
 from placement.errors import Conflict
 from placement.ledger.books import Reading
 from placement.scheduler.query import Preference, Query, Restriction
+
+_is_moving = (moves.c.consumer_uuid == claims.c.uuid) & (moves.c.state == "moving")
+_with_moves = claims.outerjoin(moves, _is_moving)
 
 
 def applied(
@@ -36,33 +39,29 @@ def applied(
 
 def following(tx: Reading, claim: Claim, along: Collection[str], query: Query) -> Query:
     """For an affinity group that leaves a node: only the members not `along` say where to."""
-    theirs = (claims.c.project == claim.project, claims.c.group == claim.group)
-    others = (*theirs, claims.c.state.in_(HOLDING), claims.c.uuid.not_in(along))
-    moving = (moves.c.consumer_uuid == claims.c.uuid) & (moves.c.state == "moving")
     bound_for = select(func.coalesce(moves.c.target_uuid, claims.c.root_uuid))
-    bound_for = bound_for.select_from(claims.outerjoin(moves, moving)).where(*others)
+    bound_for = bound_for.select_from(_with_moves).where(_members(claim, claim.group, but=along))
     rules = [rule for rule in query.restrictions if rule.rule != "group"]
     if nodes := frozenset(tx.connection.scalars(bound_for)):
         rules.append(Restriction("group", f"away from the affinity group {claim.group}", nodes))
     return replace(query, restrictions=tuple(rules))
 
 
+def _members(claim: Claim, group: str | None, but: Collection[str] = ()) -> ColumnElement[bool]:
+    theirs = (claims.c.project == claim.project) & (claims.c.group == group)
+    return theirs & claims.c.state.in_(HOLDING) & claims.c.uuid.not_in(but)
+
+
 def _moving_member(tx: Reading, claim: Claim, group: GroupRequest) -> str | None:
-    theirs = (claims.c.project == claim.project, claims.c.group == group.name)
-    moving = (moves.c.consumer_uuid == claims.c.uuid, moves.c.state == "moving")
-    name: str | None = tx.connection.scalar(select(claims.c.name).where(*theirs, *moving).limit(1))
+    movers = select(claims.c.name).where(_members(claim, group.name), _is_moving)
+    name: str | None = tx.connection.scalar(movers.limit(1))
     return name
 
 
 def _members_by_node(tx: Reading, claim: Claim, group: GroupRequest) -> Counter[str]:
     """The other members. One that is moving is on both its nodes."""
-    others = (
-        claims.c.project == claim.project,
-        claims.c.group == group.name,
-        claims.c.uuid != claim.uuid,
-        claims.c.state.in_(HOLDING),
-    )
-    sample = tx.connection.scalar(select(claims.c.request).where(*others).limit(1))
+    others = _members(claim, group.name, but=[claim.uuid])
+    sample = tx.connection.scalar(select(claims.c.request).where(others).limit(1))
     if sample is None:
         return Counter()
     if (theirs := parse(sample).group) and theirs.policy != group.policy:
@@ -70,10 +69,5 @@ def _members_by_node(tx: Reading, claim: Claim, group: GroupRequest) -> Counter[
             f"The group {group.name} has the policy {theirs.policy}, not {group.policy}.",
             code="placement.group_policy_differs",
         )
-    moving = (moves.c.consumer_uuid == claims.c.uuid) & (moves.c.state == "moving")
-    where = select(claims.c.root_uuid, moves.c.target_uuid).select_from(
-        claims.outerjoin(moves, moving)
-    )
-    return Counter(
-        node for row in tx.connection.execute(where.where(*others)) for node in row if node
-    )
+    where = select(claims.c.root_uuid, moves.c.target_uuid).select_from(_with_moves).where(others)
+    return Counter(node for row in tx.connection.execute(where) for node in row if node)
