@@ -27,7 +27,17 @@ def write_private(path: Path, content: bytes) -> None:
                 file.flush()
                 os.fsync(descriptor)
             os.replace(draft, path)
+            _sync_folder(path.parent)
         finally:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise SetupError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _sync_folder(folder: Path) -> None:
+    """Without this a power cut could undo the rename, after we have reported success."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,19 +1,15 @@
 """`db`: backups, restores, checks and moves."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from placement.cli.local import config_option, database_of, database_option, existing_books
-from placement.errors import SetupError
 from placement.logs import printable
 
 if TYPE_CHECKING:
     from placement.db.dumps import Dump
-
-_GZIP = b"\x1f\x8b"
 
 
 @click.group()
@@ -30,7 +26,6 @@ def backup(file: Path, config: Path | None, database: str | None) -> None:
     from placement.upkeep import backups
 
     source = database_of(config, database)
-    _check_may_replace(file)
     dump = backups.back_up(source)
     dump.save(file)
     click.echo(printable(f"Backed up {_contents(dump)} from {source} to {file}."))
@@ -86,15 +81,6 @@ def move(target_url: str, config: Path | None, database: str | None) -> None:
     target = Database(target_url)
     dump = backups.move(database_of(config, database), target)
     click.echo(printable(f"Copied {_contents(dump)} to {target}. Now set `database` to it."))
-
-
-def _check_may_replace(file: Path) -> None:
-    """A slip must not put a backup in the place of the config, or of the database itself."""
-    with suppress(OSError):  # Writing it will tell what is wrong.
-        if file.is_file():
-            with file.open("rb") as old:
-                if old.read(2) not in (b"", _GZIP):
-                    raise SetupError(f"{file} exists, and is not a backup. Name another file.")
 
 
 def _contents(dump: "Dump") -> str:

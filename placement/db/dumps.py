@@ -28,6 +28,8 @@ class Dump:
     tables: dict[str, list[dict[str, Any]]]
 
     def save(self, path: Path) -> None:
+        if path.is_file() and not _may_replace(path):
+            raise SetupError(f"{path} exists, and is not a backup. Name another file.")
         document = {"kind": _KIND, "version": self.version, "tables": self.tables}
         write_private(path, gzip.compress(orjson.dumps(document), compresslevel=6))
 
@@ -46,6 +48,16 @@ class Dump:
             raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
         schema.check_known(dump.version, str(path))
         return dump
+
+
+def _may_replace(path: Path) -> bool:
+    """Only an earlier backup or an empty file, so that a slip cannot cost the config or books."""
+    start = orjson.dumps({"kind": _KIND})[:-1]
+    try:
+        with gzip.open(path) as file:
+            return file.read(len(start)) in (start, b"")
+    except (OSError, EOFError, zlib.error):
+        return False
 
 
 def take(connection: Connection, version: str) -> Dump:

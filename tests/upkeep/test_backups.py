@@ -115,18 +115,25 @@ def test_a_bad_backup_changes_nothing(site, run, backup, spoil, cause):
     assert set(site.api.providers()) == {"old", "new"}
 
 
-def test_a_backup_neither_invents_a_database_nor_overwrites_it(site, run, backup, tmp_path):
+def test_a_backup_invents_no_database(run, backup, tmp_path):
     absent = tmp_path / "typo.db"
     assert "holds no books" in run("db", "backup", backup, "--database", f"sqlite:///{absent}").err
     assert not absent.exists()
     assert not backup.exists()
-    itself = site.books.database.backend.path
-    for precious in (itself, site.config_file):
-        before = precious.stat().st_ino
-        assert "not a backup" in run("db", "backup", precious, "--config", site.config_file).err
-        assert precious.stat().st_ino == before
-    for _ in range(2):
-        assert run("db", "backup", backup, "--config", site.config_file).status == 0
+
+
+def test_a_backup_replaces_only_a_backup(site, run, backup, tmp_path):
+    archive = tmp_path / "logs.gz"
+    archive.write_bytes(gzip.compress(b"other things"))
+    for other in (site.books.database.backend.path, site.config_file, archive):
+        assert "is not a backup" in run("db", "backup", other, "--config", site.config_file).err
+    assert gzip.decompress(archive.read_bytes()) == b"other things"
+
+    backup.touch()
+    for count in (1, 2):
+        site.api.add_provider(f"pve{count}")
+        run("db", "backup", backup, "--config", site.config_file)
+        assert len(Dump.open(backup).tables["providers"]) == count
 
 
 def test_a_dump_of_an_older_format_is_upgraded_on_the_way_in(site):
