@@ -114,7 +114,7 @@ def _check_writer(change: Write, current: Consumer | None, only_project: str | N
     if current and current.owner and not change.owner:
         raise Conflict(
             f"The consumer {current.uuid} is managed by {current.owner}, and is read-only here.",
-            code="placement.consumer.managed",
+            code=consumers.MANAGED,
         )
     if change.generation not in ("any", current.generation if current else None):
         raise StaleConsumer(change.consumer, current)

@@ -9,6 +9,9 @@ from placement.db.database import Record
 from placement.db.statement import Statement
 from placement.db.tables.ledger import allocations, consumers
 
+MANAGED = "placement.consumer.managed"
+"""The code of a refusal to change a consumer that has an owner."""
+
 _HOLDINGS = select(
     consumers, allocations.c.provider_uuid, allocations.c.resource_class, allocations.c.amount
 ).join_from(consumers, allocations)

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from sqlalchemy import delete, insert, update
+from sqlalchemy import delete, insert, select, update
 
-from placement.db.tables.ledger import allocations, custom_names
+from placement.db.tables.ledger import allocations, consumers, custom_names
 from placement.errors import Conflict, Invalid, NotFound, listing
 from placement.ledger.books import Transaction
+from placement.ledger.consumers import MANAGED
 from placement.ledger.vocabulary import STANDARD, Kind, Vocabulary
 
 CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}\Z")
@@ -63,6 +64,10 @@ def rename_class(tx: Transaction, old: str, new: str) -> None:
     _check_changeable(tx, Kind.CLASS, old)
     if new == old:
         return
+    held = allocations.c.resource_class == old
+    owners = select(consumers.c.owner).join_from(consumers, allocations)
+    if owner := tx.connection.scalar(owners.where(held, consumers.c.owner.is_not(None))):
+        raise Conflict(f"{old} is held by {owner}, which goes by that name.", code=MANAGED)
 
     def renamed(by_class: Mapping[str, Value]) -> dict[str, Value]:
         return {new if name == old else name: value for name, value in by_class.items()}
@@ -72,7 +77,6 @@ def rename_class(tx: Transaction, old: str, new: str) -> None:
         if old in provider.inventories:
             inventories, used = renamed(provider.inventories), renamed(provider.used)
             tx.put(replace(provider, inventories=inventories, used=used))
-    held = allocations.c.resource_class == old
     tx.connection.execute(update(allocations).where(held).values(resource_class=new))
     _forget(tx, Kind.CLASS, old)
 

@@ -25,6 +25,19 @@ def test_the_reply_is_the_request_as_sent_and_four_keys_more(api, nodes):
     assert [place[key] for key in ("storage", "vmid", "ip_cidr")] == [None] * 3
 
 
+def test_a_class_that_it_holds_cannot_be_renamed_under_it(api):
+    node = api.add_provider("gpu-node", VCPU=4, CUSTOM_GPU=1)
+    api.claim("web", {"CUSTOM_GPU": 1}).ok()
+
+    def rename():
+        return api.put("/resource_classes/CUSTOM_GPU", {"name": "CUSTOM_CARD"}, version="1.6")
+
+    assert rename().status == 409
+    assert api.usage(node) == {"VCPU": 0, "CUSTOM_GPU": 1}
+    api.delete("/claims/web").ok()
+    assert rename().status == 200
+
+
 def test_it_shows_on_the_ledger_where_it_is_read_only(api, nodes):
     consumer = placed(api.claim("web", SMALL), "consumer_uuid")
     assert api.held_by(consumer) == {nodes["a"]: SMALL}
@@ -96,7 +109,8 @@ def test_a_bad_request_names_its_fault_and_holds_nothing(api):
         ({"resources": {"VCPU": 1, "vcpu": 1}}, "twice"),
         ({"resources": {"VCPUS": 1}}, "VCPUS"),
         ({"required": ["CUSTOM_NONE"]}, "CUSTOM_NONE"),
-        ({"required": ["HW_CPU_X86_AVX", "!HW_CPU_X86_AVX"]}, "both"),
+        ({"required": ["HW_CPU_X86_AVX", "!HW_CPU_X86_AVX"]}, "forbids HW_CPU_X86_AVX"),
+        ({"required": ["in:HW_CPU_X86_AVX,!HW_CPU_X86_SSE"]}, "cannot hold a forbidden"),
         ({"nodes": ["d"]}, "no node d"),
         ({"cluster": "lab"}, "no cluster lab"),
         ({"storage": "a"}, "needs DISK_GB"),

@@ -68,7 +68,11 @@ def show_class(call: Call, name: str) -> Reply:
     until=6,
     body=ClassName,
     reply=ResourceClass,
-    errors={400: _STANDARD, 404: _NO_CLASS, 409: "The new name is taken."},
+    errors={
+        400: _STANDARD,
+        404: _NO_CLASS,
+        409: "The new name is taken, or a claim or a synced guest holds the class.",
+    },
 )
 def rename_class(call: Call, name: str) -> Reply:
     """Rename a custom resource class."""
