@@ -7,15 +7,16 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
 
-from benchmarks import peer, quality, storm, traffic
-from benchmarks.traffic import QUERIES, Target, build_cluster, latencies
+from benchmarks import peer, quality, simulated, storm, sync_cost, traffic
+from benchmarks.traffic import GUESTS_PER_NODE, QUERIES, Target, build_cluster, latencies
 from placement.scheduler.strategies import STRATEGIES
 from tests.support.postgres import Postgres
-from tests.support.server import Server
+from tests.support.server import Server, wait_until
 
 SEED = 1
 
@@ -28,20 +29,20 @@ class Rig:
 
     def database(self, backend: str = "PostgreSQL") -> str:
         if backend == "SQLite":
-            return f"sqlite:///{self._folder()}/placement.db"
+            return f"sqlite:///{self.folder()}/placement.db"
         self._postgres = self._postgres or self._stack.enter_context(Postgres(durable=True))
         return self._postgres.new_database()
 
-    def ours(self, backend: str = "PostgreSQL") -> tuple[Server, Target]:
+    def ours(self, backend: str = "PostgreSQL", **settings: object) -> tuple[Server, Target]:
         """With a stored token, which costs a look-up on every request, as users' tokens do."""
-        server = self._stack.enter_context(Server(self._folder(), self.database(backend)))
+        server = self._stack.enter_context(Server(self.folder(), self.database(backend), settings))
         token = server.command("tokens", "create", "bench", "--role", "admin").stdout.strip()
         return server, Target(server.url, token)
 
     def theirs(self) -> Target:
-        return self._stack.enter_context(peer.serving(self._folder(), self.database()))
+        return self._stack.enter_context(peer.serving(self.folder(), self.database()))
 
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
         return Path(
             self._stack.enter_context(tempfile.TemporaryDirectory(prefix="placement-bench-"))
         )
@@ -99,6 +100,11 @@ def run_storm(nodes: int, guests: int, clients: int) -> None:
             target = servers.theirs() if name == "Placement" else servers.ours()[1]
             build_cluster(target, nodes, SEED)
             results[name] = storm.storm(target, place, guests, clients, SEED)
+    with simulated.cluster(nodes, GUESTS_PER_NODE * nodes) as cluster, rig() as servers:
+        _, target = servers.ours(cluster=[cluster], ip_pools={"prod": {"network": "10.0.0.0/8"}})
+        wait_until(lambda: target.call("GET", "/healthz")["clusters"]["lab"]["state"] == "ok")
+        place = partial(storm.by_claim, ip_pool="prod")
+        results["pve-placement, synced claims"] = storm.storm(target, place, guests, clients, SEED)
     show(("", *results["Placement"]), [(name, *each.values()) for name, each in results.items()])
 
 
@@ -144,6 +150,17 @@ def devices() -> None:
                 (count, limit[1:] or "none", found, statistics.median(ms for ms, _ in runs))
             )
     show(("Groups", "Limit", "Candidates", "ms"), rows)
+
+
+@main.command()
+@click.option("--nodes", default=50, type=click.IntRange(1), show_default=True)
+@click.option("--guests", default=5000, type=click.IntRange(1), show_default=True)
+@click.option("--latency-ms", default=20, show_default=True, help="Of each call to Proxmox.")
+def sync(nodes: int, guests: int, latency_ms: int) -> None:
+    """A first import and a quiet round, on SQLite."""
+    with rig() as servers:
+        figures = sync_cost.measure(servers.folder(), nodes, guests, latency_ms / 1000)
+    show(list(figures), [list(figures.values())])
 
 
 @main.command("quality")

@@ -27,8 +27,8 @@ def by_candidates(target: Target, guest: str, flavor: Sequence[int]) -> Counter[
     return tally + Counter({"gave up": 1})
 
 
-def by_claim(target: Target, guest: str, flavor: Sequence[int]) -> Counter[str]:
-    body = {"resources": amounts(flavor), "strategy": "pack"}
+def by_claim(target: Target, guest: str, flavor: Sequence[int], **more: str) -> Counter[str]:
+    body = {"resources": amounts(flavor), "strategy": "pack", **more}
     status, _ = target.send("PUT", f"/claims/{guest}", body)
     return Counter({{201: "placed", 409: "conflicts"}.get(status, "errors"): 1})
 
