@@ -75,7 +75,7 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
 
 
 def _token(url: str, token_file: str | None) -> str | None:
-    if token_file:
+    if token_file is not None:  # An unset variable there must not fall back on the admin's token.
         return read_text(token_file, "token")
     if token := os.environ.get("PLACEMENT_TOKEN") or os.environ.get("PLACEMENT_ADMIN_TOKEN"):
         return token

@@ -108,6 +108,8 @@ class Connection:
                 verify=self._ca_file or True,
                 allow_redirects=False,  # The token would go along to wherever they point.
             )
+        except UnicodeEncodeError:
+            raise InvalidRequest("A filter or reason is not valid Unicode text.") from None
         except requests.Timeout as error:
             detail = f"{self._url} did not answer within {self._timeout:g} seconds."
             raise ServiceUnavailable(detail) from error

@@ -75,6 +75,7 @@ def test_each_kind_of_refusal_has_its_status_and_names_its_cause(cli, lab, tmp_p
         (f"claim a {CONTAINER} --set Password=secret", Exit.BAD_INPUT, "--password-file"),
         (f"claim a {CONTAINER} --ssh-keys-file absent.pub", Exit.BAD_INPUT, "Cannot read"),
         (f"claim a --cpus 1 --token-file {reader}", Exit.NOT_ALLOWED, "Error: "),
+        ("claims --prefix \udcff", Exit.BAD_INPUT, "not valid Unicode"),
         ("show a", Exit.NOT_FOUND, "Error: "),
         ("move confirm full", Exit.CONFLICT, "Error: "),
     ]:

@@ -51,6 +51,7 @@ def test_the_token_comes_from_the_nearest_source(cli, lab, tmp_path, monkeypatch
     first.parent.mkdir(parents=True)
     first.write_text(tokens["a"] + "\n")
     assert project() == "a"
+    assert cli("claims --token-file", "").status == Exit.BAD_INPUT
     with monkeypatch.context() as patch:
         patch.setattr(remote, "is_loopback", lambda host: False)
         assert cli("claims").status == Exit.NOT_ALLOWED
