@@ -41,7 +41,9 @@ class Guest:
     Its state: `running`, `lock`, `ha_managed`, `migrating_to`, `tags`. From its config:
     `protected`, `addresses`, `bridges`, `storages`, and `blockers` (why it cannot migrate, in
     words). `ha_rules` are the strict ones that name it. `settled` is set once it has been seen
-    where its claim or linked consumer stands; `link` is the consumer that a call linked it to.
+    where its claim or linked consumer stands. `appeared` is the revision that first saw it, or saw
+    it return. `link` is the consumer that a call linked it to, and `linked_project` the project
+    that last had it linked, by call or tag.
     """
     stopped_since: float | None = None
     missing_since: float | None = None

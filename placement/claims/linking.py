@@ -9,7 +9,9 @@ from placement.claims.guests import GUESTS, Guest
 from placement.errors import Conflict, Forbidden, Invalid
 from placement.ledger import allocations, consumers
 from placement.ledger.books import Transaction
+from placement.ledger.consumers import Consumer
 from placement.scheduler.model import Allocations
+from placement.scheduler.names import MEMORY_MB
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LINK_DETAILS = ("held", "held_at", "settled", "astray_since", "flag")
@@ -39,6 +41,12 @@ def unlinked(guest: Guest) -> Guest:
     return replace(guest, consumer_uuid=guest.own_consumer, details=details)
 
 
+def without_link(guest: Guest) -> Guest:
+    """No consumer resumes its link, and no project has a title to it."""
+    details = {k: v for k, v in guest.details.items() if k not in ("link", "linked_project")}
+    return replace(guest, details=details)
+
+
 def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str | None) -> Guest:
     consumer = consumers.get(tx.connection, uuid)
     if consumer is None:
@@ -53,7 +61,12 @@ def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str |
     nodes = _nodes_of(tx, consumer.allocations, guest.cluster)
     if not nodes:
         raise CannotLink(f"The consumer {uuid} holds nothing on a node of {guest.cluster}.")
-    details = {**guest.details, "link": uuid}
+    is_theirs = guest.details.get("linked_project") == consumer.project
+    if only_project is not None and not (is_theirs and guest.consumer_uuid == uuid):
+        if not is_theirs:
+            _check_made_before(consumer, guest)
+        _check_pays_for(consumer, guest, nodes)
+    details = {**guest.details, "link": uuid, "linked_project": consumer.project}
     if guest.consumer_uuid != uuid:
         _check_not_moving(tx, guest)
         if nodes == {guest.node}:
@@ -72,14 +85,13 @@ def unlink(tx: Transaction, guest: Guest, who: str, only_project: str | None) ->
     consumer = consumers.get(tx.connection, uuid)
     if consumer and consumer.owner:
         raise CannotLink(f"The guest {guest.label} belongs to a claim. Delete the claim instead.")
-    if consumer:
-        _check_project(consumer.project, only_project)
+    project = guest.details.get("linked_project")
+    _check_project(project, only_project)
     if uuid in tagged_consumers(guest.details.get("tags", ())):
         raise CannotLink(f"A tag of the guest {guest.label} links it. Remove the tag in Proxmox.")
     _check_not_moving(tx, guest)
     allocations.write(tx, [guest.own_write(guest.charge or {})], facts=True)
-    guests.save(tx, unlinked(replace(guest, details={**guest.details, "link": None})))
-    project = consumer.project if consumer else None
+    guests.save(tx, unlinked(without_link(guest)))
     events.record(tx, who, "unlinked", guest.label, f"From the consumer {uuid}.", project)
 
 
@@ -90,7 +102,33 @@ def _nodes_of(tx: Transaction, held: Allocations, cluster: str) -> set[str]:
     return {places.node_name(root) for root in ours if places.is_node(root)}
 
 
-def _check_project(project: str, only_project: str | None) -> None:
+def _check_made_before(consumer: Consumer, guest: Guest) -> None:
+    """An orchestrator claims and then builds, so a guest that came first is somebody else's."""
+    if guest.missing_since is not None:
+        raise CannotLink(f"Sync does not see the guest {guest.label} now. Try again once it does.")
+    if consumer.revision >= guest.details.get("appeared", 0):
+        raise CannotLink(
+            f"The guest {guest.label} was there before the consumer {consumer.uuid} was last "
+            "written, so it may be somebody else's. Tag it with that UUID in Proxmox, or have an "
+            "admin link it."
+        )
+
+
+def _check_pays_for(consumer: Consumer, guest: Guest, nodes: set[str]) -> None:
+    """So a link takes no charge off a node that the linking project does not bear itself."""
+    if guest.charge is None or nodes != {guest.node}:
+        raise CannotLink(
+            f"The guest {guest.label} is not yet built on the node that the consumer "
+            f"{consumer.uuid} holds. Try again once it is."
+        )
+    if lack := charges.by_class(beyond(guest.charge, consumer.allocations)).get(MEMORY_MB):
+        raise CannotLink(
+            f"The guest {guest.label} has {lack:,} {MEMORY_MB} more than the consumer "
+            f"{consumer.uuid} holds. Shrink it, or tag it with that UUID in Proxmox."
+        )
+
+
+def _check_project(project: str | None, only_project: str | None) -> None:
     if only_project not in (None, project):
         raise Forbidden(f"This token may link only consumers of the project {only_project}.")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import select, union
 
-from placement.claims import events, guests, identifiers, leases, moves, places, record
+from placement.claims import events, guests, identifiers, leases, linking, moves, places, record
 from placement.claims.guests import GUESTS, Guest
 from placement.claims.moves import Move
 from placement.claims.record import CLAIMS, Claim, State
@@ -173,6 +173,10 @@ def _end_move(tx: Transaction, move: Move, node: str) -> None:
 
 def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim | None) -> None:
     guest = verdict.guest
+    if before is None or before.missing_since is not None:
+        # It may be another guest on the same VMID.
+        guest = linking.without_link(guest) if guest.consumer_uuid == guest.own_consumer else guest
+        guest = replace(guest, details={**guest.details, "appeared": tx.revision})
     if guest != before:
         guests.save(tx, guest)
     addresses = guest.details.get("addresses", [])

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from placement.claims import charges
 from placement.claims.guests import Guest
-from placement.claims.linking import beyond, tagged_consumers
+from placement.claims.linking import beyond, tagged_consumers, without_link
 from placement.ledger.allocations import Write
 from placement.ledger.consumers import Consumer
 from placement.scheduler.model import Allocations
@@ -20,20 +20,24 @@ from placement.sync.sighting import Scene
 def judge(scene: Scene, entries: Entries, guest: Guest, before: Guest | None) -> Verdict | None:
     """None if the guest has no such consumer."""
     called = guest.details.get("link")
-    named = (
-        [called] if called else [] if guest.template else tagged_consumers(guest.details["tags"])
-    )
+    tagged = [] if guest.template else tagged_consumers(guest.details["tags"])
+    named = [called, *tagged] if called else tagged
     for uuid in sorted(named, key=lambda each: each != guest.consumer_uuid):
         consumer, is_linked = entries.consumers.get(uuid), uuid == guest.consumer_uuid
-        if consumer and _may_pay(scene, consumer) and (is_linked or uuid not in entries.linked):
+        is_free = is_linked or uuid not in entries.linked
+        if consumer and is_free and _may_pay(scene, consumer, guest, tagged):
+            # A VMID is soon reused, and the call may have been about its last guest.
+            guest = guest if uuid == called else without_link(guest)
             return _linked(scene, entries, consumer, guest, before)
         if is_linked and _handed_over(scene, entries, guest):
             return Verdict(guest)
     return None
 
 
-def _may_pay(scene: Scene, consumer: Consumer) -> bool:
-    return consumer.owner is None and bool(scene.chart.nodes_of(consumer.allocations))
+def _may_pay(scene: Scene, consumer: Consumer, guest: Guest, tagged: list[str]) -> bool:
+    # Once a consumer is deleted, any project can make one with its UUID.
+    is_meant = consumer.uuid in tagged or consumer.project == guest.details.get("linked_project")
+    return is_meant and consumer.owner is None and bool(scene.chart.nodes_of(consumer.allocations))
 
 
 def _linked(
@@ -45,7 +49,9 @@ def _linked(
         events.append(("linked", f"To the consumer {consumer.uuid}."))
     at_home = chart.nodes_of(held) <= {guest.node}
     was_settled = guest.details.get("settled")
-    guest = settling(scene, replace(guest, consumer_uuid=consumer.uuid), at_home=at_home)
+    details = {**guest.details, "linked_project": consumer.project}
+    guest = replace(guest, consumer_uuid=consumer.uuid, details=details)
+    guest = settling(scene, guest, at_home=at_home)
     # Where the guest has stayed and its consumer has left, the orchestrator is about to migrate it.
     unasked = before.node != guest.node if before and was_settled else guest.details.get("settled")
     writes = []
@@ -75,6 +81,7 @@ def _handed_over(scene: Scene, entries: Entries, guest: Guest) -> bool:
         and scene.chart.nodes_of(held) == {guest.node}
         and any(
             other.owner is None
+            and other.project == guest.details.get("linked_project")
             and other.allocations == held
             and other.revision > guest.details["held_at"]
             and other.uuid not in entries.linked

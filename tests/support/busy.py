@@ -29,7 +29,7 @@ def fill(lab):
     admin.put("/nodes/pve4/set-aside").ok()
     owner.put("/reservations/course", {"resources": SMALL, "count": 2, **WINDOW}).ok()
     owner.put(f"/allocations/{CONSUMER}", holding({lab.uuid("pve1"): SMALL}, project="owner")).ok()
-    owner.put("/guests/lab/101/consumer", {"consumer_uuid": CONSUMER}).ok()
+    admin.put("/guests/lab/101/consumer", {"consumer_uuid": CONSUMER}).ok()
     group = {"name": "web", "policy": "soft-anti-affinity"}
     web = owner.claim("web", SMALL, ip_pool="lan", group=group, max_age="30d").ok()["placement"]
     cluster.add_guest(web["vmid"], web["node"], name="web", config={"description": web["marker"]})

@@ -92,11 +92,12 @@ def test_a_clone_that_copied_the_tag_is_counted_by_itself(lab):
 
 
 def test_a_claimer_links_only_its_own_consumer_to_a_free_guest(lab):
-    add_small(lab, 100, "pve1")
-    add_small(lab, 101, "pve1")
     lab.sync()
     team, other = lab.site.as_role("claimer", "team"), lab.site.as_role("claimer", "other")
     first, second = ({"consumer_uuid": allocate(lab, project="team")} for _ in range(2))
+    add_small(lab, 100, "pve1")
+    add_small(lab, 101, "pve1")
+    lab.sync()
     assert other.put(LINK, first).status == 403
     assert team.put(LINK, {"consumer_uuid": str(uuid4())}).status == 400
     assert [team.put(LINK, first).status for _ in range(2)] == [200, 200]
@@ -107,6 +108,74 @@ def test_a_claimer_links_only_its_own_consumer_to_a_free_guest(lab):
     assert [team.delete(LINK).status for _ in range(2)] == [204, 204]
     lab.sync()
     assert lab.used("pve1")["VCPU"] == 8
+
+
+def link(api, consumer):
+    return api.put(LINK, {"consumer_uuid": consumer})
+
+
+def test_only_an_admin_links_a_guest_that_was_there_before_the_consumer(lab):
+    add_small(lab, 100, "pve1")
+    lab.sync()
+    late = allocate(lab, project="team")
+    refusal = link(lab.site.as_role("claimer", "team"), late)
+    assert (refusal.code, "Tag it" in refusal.detail) == ("placement.cannot_link", True)
+    assert lab.used("pve1")["VCPU"] == 4
+    link(lab.api, late).ok()
+    assert lab.used("pve1") == SMALL
+    assert lab.api.get(f"/guests?consumer_uuid={late.upper()}").ok()["guests"][0]["vmid"] == 100
+
+
+def test_a_claimers_link_takes_no_charge_off_a_node_that_its_consumer_does_not_bear(lab):
+    lab.sync()
+    team, tiny = lab.site.as_role("claimer", "team"), str(uuid4())
+    elsewhere = allocate(lab, "pve2", project="team")
+    lab.api.allocate({lab.uuid("pve1"): {"MEMORY_MB": 96}}, tiny, project="team").ok()
+    add_small(lab, 100, "pve1")
+    lab.sync()
+    before = usage(lab)
+    assert "not yet built on the node" in link(team, elsewhere).detail
+    assert "4,000 MEMORY_MB more" in link(team, tiny).detail
+    lab.sync()
+    assert usage(lab) == before
+
+
+def test_a_link_whose_consumer_is_gone_stays_its_projects(lab):
+    lab.sync()
+    team, other = lab.site.as_role("claimer", "team"), lab.site.as_role("claimer", "other")
+    consumer = allocate(lab, project="team")
+    add_small(lab, 100, "pve1")
+    lab.sync()
+    link(team, consumer).ok()
+    team.delete(f"/allocations/{consumer}").ok()
+    other.allocate({lab.uuid("pve1"): SMALL}, consumer, project="other").ok()
+    for _ in range(2):
+        assert (link(other, consumer).status, other.delete(LINK).status) == (409, 403)
+        lab.sync()
+        assert lab.used("pve1")["VCPU"] == 4
+    link(team, allocate(lab, project="team")).ok()
+    assert lab.used("pve1")["VCPU"] == 4
+
+
+@pytest.mark.parametrize("how", ["call", "tag"])
+def test_the_next_guest_on_a_vmid_is_linked_to_its_own_consumer(lab, consumer, how):
+    lab.api.delete(f"/allocations/{consumer}").ok()
+    lab.cluster.remove_guest(100)
+    if how == "call":
+        lab.sync()
+    theirs = allocate(lab, project="team")
+    add_small(lab, 100, "pve1", config={"tags": theirs} if how == "tag" else {})
+    lab.sync()
+    if how == "call":
+        link(lab.site.as_role("claimer", "team"), theirs).ok()
+    assert lab.used("pve1") == SMALL
+
+
+def test_another_projects_consumer_of_the_same_size_does_not_pass_for_a_migration(lab, consumer):
+    allocate(lab, project="other")
+    lab.api.delete(f"/allocations/{consumer}").ok()
+    lab.sync()
+    assert lab.used("pve1")["VCPU"] == 4
 
 
 def test_a_guest_stays_counted_where_it_is_when_its_consumer_leaves_nothing_there(lab, consumer):

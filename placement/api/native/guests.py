@@ -15,9 +15,10 @@ from placement.tokens import Role
 PAGE = 1000
 _LINK = "/guests/<cluster>/<vmid>/consumer"
 _LINK_ERRORS = {
-    403: "The consumer is another project's.",
+    403: "The consumer or the link is another project's.",
     404: "Sync knows no such guest.",
-    409: "The guest or the consumer is taken, or is moving (`placement.cannot_link`).",
+    409: "The guest or the consumer is taken or moving, or they do not match "
+    "(`placement.cannot_link`).",
 }
 
 
@@ -67,6 +68,8 @@ class Link(Form):
 def list_guests(call: Call) -> Reply:
     """List the guests and templates that sync has seen, by cluster and VMID."""
     equal = {"kind" if key == "type" else key: value for key, value in call.query.items()}
+    if "consumer_uuid" in equal:
+        equal["consumer_uuid"] = equal["consumer_uuid"].lower()
     equal |= place_filter(call, guests.GUESTS)
     limit, after = min(equal.pop("limit", PAGE), PAGE), equal.pop("after", "/0")
     cluster, _, vmid = after.rpartition("/")
@@ -80,7 +83,11 @@ def list_guests(call: Call) -> Reply:
 
 @native("PUT", _LINK, Role.CLAIMER, body=Link, reply=GuestView, errors=_LINK_ERRORS)
 def link_guest(call: Call, cluster: str, vmid: str) -> Reply:
-    """Say that a plain consumer stands for this guest, so that it is counted once."""
+    """Say that a plain consumer stands for this guest, so that it is counted once.
+
+    Unless the caller is an admin, the guest must have appeared after the consumer was written, and
+    the consumer must hold all of its memory, on its node.
+    """
     caller, uuid = call.caller, str(call.body["consumer_uuid"])
     with call.books.write() as tx:
         guest = guests.require(tx.connection, cluster, path_vmid(vmid))
