@@ -6,11 +6,10 @@ from typing import Any
 from marshmallow import Schema, ValidationError, fields, pre_load, validate
 
 from placement.errors import did_you_mean, listing
-from placement.units import GIB, LONGEST_DURATION, MIB, parse_duration, parse_size
+from placement.units import LONGEST_DURATION, UNIT_BY_SUFFIX, parse_duration, parse_size
 
 MAX_INT = 2**31 - 1
 _NUMBER = fields.Float()
-_UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
 
 
 class Form(Schema):
@@ -159,7 +158,7 @@ class Amounts(fields.Dict):
         super().__init__(keys=Name(), values=Count(least), **options)
         self._name: fields.Field[Any] = Name()
         self._count: fields.Field[Any] = Count(least)
-        self._sizes = {suffix: Size(unit, least) for suffix, unit in _UNIT_BY_SUFFIX.items()}
+        self._sizes = {suffix: Size(unit, least) for suffix, unit in UNIT_BY_SUFFIX.items()}
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> dict[str, int]:
         if not isinstance(value, Mapping):

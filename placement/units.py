@@ -11,6 +11,8 @@ Clock = Callable[[], float]
 
 MIB = 1024**2
 GIB = 1024**3
+UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
+"""The bytes in one unit of a resource class, by how its name ends."""
 LONGEST_DURATION = 100 * 365 * 86400
 
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"

@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 import click
 
 from placement.cli.exits import Exit, Failure
-from placement.units import GIB, MIB, parse_duration, parse_size
+from placement.units import GIB, MIB, UNIT_BY_SUFFIX, parse_duration, parse_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 # `qm` reads a bare number as MiB, but whoever types 8 or 64 means GiB.
 _LEAST_BARE_MEMORY = 512
-_UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
 
 
 class Value(click.ParamType[Any]):
@@ -74,7 +73,7 @@ def _pair(text: str) -> tuple[str, str]:
 def _amount(text: str) -> tuple[str, int]:
     key, value = _pair(text)
     name = key.upper()
-    if unit := _UNIT_BY_SUFFIX.get(name[-3:]):
+    if unit := UNIT_BY_SUFFIX.get(name[-3:]):
         return name, parse_size(value, unit)
     if not value.strip().isdecimal():
         raise ValueError(f"{value[:40]!r} is not a whole number")

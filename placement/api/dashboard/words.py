@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 from placement.claims.overview import Usage
 from placement.scheduler.model import Resources
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
-from placement.units import GIB, MIB, format_duration
+from placement.units import GIB, MIB, UNIT_BY_SUFFIX, format_duration
 
 _TITLES = {VCPU: "vCPU", MEMORY_MB: "Memory", DISK_GB: "Disk"}
-_BYTES = {"_MB": MIB, "_GB": GIB}
 _UNITS = (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB))
 
 
@@ -18,7 +17,7 @@ def title(resource_class: str) -> str:
 
 
 def amount(count: int, resource_class: str) -> str:
-    if not (unit := _BYTES.get(resource_class[-3:])) or not count:
+    if not (unit := UNIT_BY_SUFFIX.get(resource_class[-3:])) or not count:
         return f"{count:,}"
     name, size = next(each for each in _UNITS if count * unit >= each[1])
     return f"{count * unit / size:,.1f}".removesuffix(".0") + f"\N{NO-BREAK SPACE}{name}"
