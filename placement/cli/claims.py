@@ -167,7 +167,7 @@ def claim_report(claim: "Claim", why: str | None = None) -> Report:
         expires=status.expires_at,
         kept_until=status.kept_until,
         move=move and f"{move.source} to {move.target}: {move.state}. {move.message or ''}",
-        evicts=[f"{each.project}/{each.name}" for each in status.victims] or None,
+        evicts=[f"{each.project}/{each.name or each.vmid}" for each in status.victims] or None,
         why=why,
         message=status.message,
     )

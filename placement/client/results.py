@@ -85,9 +85,10 @@ class Victim(Result):
     """A claim that is evicted for another."""
 
     project: str
-    name: str
     node: str
     vmid: int
+    name: str | None = None
+    """None if it is another project's, unless the token is an admin's."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from placement.claims.quotas import QuotaExceeded, TooManyGuests
 from placement.claims.record import CLAIMS, HOLDING, Claim
 from placement.config.scheduling import overridden
 from placement.config.settings import Settings, look_up
-from placement.errors import Conflict, Refusal
+from placement.errors import Conflict, Refusal, listing
 from placement.ledger import consumers
 from placement.ledger.books import Reading, Transaction
 from placement.lifecycle import consent, expiry, pausing, removal, victims, waiters
@@ -106,11 +106,13 @@ def plan(
 def carry_out(
     tx: Transaction, settings: Settings, order: Order, before: Claim | None, plan: Plan
 ) -> Claim:
-    count = len(plan.victims)
-    message = f"Its room on {plan.placed.node} is held, while {count} other claim(s) are evicted."
+    # Each side reads these words, and neither may learn the names of another project's claims.
+    guests = listing(f"{victim.cluster}/{victim.vmid}" for victim in plan.victims)
+    message = f"Its room on {plan.placed.node} is held, while these are evicted: {guests}."
     claim = waiters.enqueue(tx, order, before, message)
     for victim in plan.victims:
-        why = f"Evicted for {claim.project}/{claim.name} (priority {order.request.priority})."
+        whom = claim.name if claim.project == victim.project else f"the project {claim.project}"
+        why = f"Evicted for {whom} (priority {order.request.priority})."
         yields = victim.yields_above is not None and victim.yields_above < order.request.priority
         idle = not (expiry.is_too_old(victim, tx.now) or (yields and order.request.preempt))
         removal.begin(tx, settings, victim, order.user, why, room_for=claim.uuid, if_stopped=idle)

@@ -31,7 +31,7 @@ def delete(
     if destroy and claim.cluster:
         return begin(tx, settings, claim, who, "Deleted with its guest.")
     if claim.state == State.QUEUED:
-        waiters.dequeue(tx, claim, f"{claim.name}, which needed its room, was deleted.")
+        waiters.dequeue(tx, claim)
     holding.release(tx, claim, who, "Deleted.")
     return None
 

@@ -69,9 +69,9 @@ def enqueue(tx: Transaction, order: Order, before: Claim | None, why: str) -> Cl
     return record.save(tx, claim, is_new=before is None)
 
 
-def dequeue(tx: Transaction, claim: Claim, why: str) -> None:
+def dequeue(tx: Transaction, claim: Claim) -> None:
     if waiter := WAITERS.one(tx.connection, claim_uuid=claim.uuid):
-        _withdraw_promise(tx, waiter, claim, why)
+        _withdraw_promise(tx, waiter, claim, "The claim that needed its room was deleted.")
         WAITERS.remove(tx.connection, waiter)
 
 
@@ -105,7 +105,7 @@ def victim_gone(tx: Transaction, settings: Settings, victim: Claim) -> None:
 def victim_stays(tx: Transaction, victim: Claim) -> None:
     """The others would go for nothing. The queue's next round chooses again."""
     for waiter, claim in _waiting_for(tx, victim):
-        _withdraw_promise(tx, waiter, claim, f"{victim.name} stays, so this would not be enough.")
+        _withdraw_promise(tx, waiter, claim, "Another victim stays, so this would not be enough.")
 
 
 def is_ready(waiter: Waiter, now: float) -> bool:
@@ -154,6 +154,7 @@ def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
 
 
 def _withdraw_promise(tx: Transaction, waiter: Waiter, claim: Claim, why: str) -> None:
+    """`why` is told to the victims, whose projects may differ, so it names no claim."""
     if waiter.promise is None:
         return
     for victim in waiter.victims:

@@ -102,6 +102,6 @@ def _flag(scene: Scene, claim: Claim, guest: Guest, seen: proxmox.Guest) -> str 
     if its_own or claim.marker in config.description or claim.asked.adopt:
         return None
     return (
-        f"The guest {guest.label} is named {config.name or 'nothing'}, not {claim.name}. "
+        f"The guest {guest.label} is named {config.name or 'nothing'}, unlike its claim. "
         "Someone else may have taken this VMID."
     )

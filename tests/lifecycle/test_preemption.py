@@ -1,4 +1,5 @@
 import math
+import re
 from itertools import combinations
 
 import pytest
@@ -131,6 +132,26 @@ def test_a_refusal_says_when_only_allow_destroy_stood_in_the_way(make_yard):
     refused = yard.put("x", **URGENT)
     assert refused.status == 409
     assert "allow_destroy" in refused.detail
+
+
+@pytest.mark.parametrize("ending", ["evicted", "requester deleted", "fellow victim stays"])
+def test_neither_side_learns_the_names_of_the_others_claims(yard, ending):
+    low, high = yard.site.as_role("claimer", "low"), yard.site.as_role("claimer", "high")
+    yard.run_guest("secret-fellow", 32, ending == "evicted", priority=-1, preemptible=True)
+    place = low.put("/claims/secret-low", sized(32, priority=-1, preemptible=True)).ok()
+    place = place["placement"]
+    yard.cluster.add_guest(place["vmid"], "pve1", config={"description": place["marker"]})
+    asked = sized(64, preempt=True)
+    dry, real = (high.put(f"/claims/secret-high?dry_run={flag}", asked).ok() for flag in (1, 0))
+    victim = {"project": "low", "name": None, "node": "pve1", "vmid": place["vmid"]}
+    assert victim in dry["status"]["victims"]
+    if ending == "requester deleted":
+        high.delete("/claims/secret-high").ok()
+    yard.work()
+    assert (low.get("/claims/secret-low").status == 404) == (ending == "evicted")
+    for project, api, replies in (("low", low, []), ("high", high, [dry, real])):
+        replies += [api.get(path).ok() for path in ("/claims", "/events", "/jobs")]
+        assert set(re.findall(r"secret-(\w+)", str(replies))) == {project}
 
 
 def test_a_project_cannot_outrank_its_ceiling(make_yard):

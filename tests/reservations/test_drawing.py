@@ -47,7 +47,8 @@ def test_backfill_is_evicted_in_time_for_the_start_and_no_more_of_it_than_needed
     hall.go_to(2, -11 * 60)
     assert (hall.guests(), hall.booking("course")["state"]) == ({"dear"}, "pending")
     [event] = hall.api.get("/events?action=destroyed").ok()["events"]
-    assert (event["who"], "/course" in event["why"]) == ("reservations", True)
+    why = f"Evicted for a reservation of the project admin, from {hall.at(2)}."
+    assert (event["who"], event["why"]) == ("reservations", why)
     assert hall.put("late", preemptible=True).code == NO_ROOM
     assert hall.put("dear", 33, preemptible=True, priority=9).code == NO_ROOM
     assert hall.put("patient", 32, preemptible=True, wait=True).status == 202

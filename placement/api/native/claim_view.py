@@ -60,7 +60,7 @@ class Placement(Schema):
 
 class VictimView(Schema):
     project = fields.String()
-    name = fields.String()
+    name = _text("Null if it is another project's, unless the caller is an admin.")
     node = fields.String()
     vmid = fields.Integer()
 
@@ -116,6 +116,12 @@ def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str
         "placement": _placement(claim),
         "status": status | {key: value for key, value in more_status.items() if value},
     }
+
+
+def victim_view(victim: Claim, only_project: str | None) -> dict[str, Any]:
+    """Any token can read whose guest is where, but not what another project calls its claims."""
+    name = victim.name if only_project in (None, victim.project) else None
+    return {"project": victim.project, "name": name, "node": victim.node, "vmid": victim.vmid}
 
 
 def _placement(claim: Claim) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from marshmallow import Schema, fields
 from marshmallow.validate import Length
 
-from placement.api.native.claim_view import ClaimView, view
+from placement.api.native.claim_view import ClaimView, victim_view, view
 from placement.api.native.scope import (
     OTHER_PROJECT,
     DryRunScope,
@@ -225,5 +225,6 @@ def _status(outcomes: list[Outcome]) -> int:
 def _view(call: Call, tx: Transaction, outcome: Outcome) -> dict[str, Any]:
     claim = outcome.claim
     move = None if outcome.is_new else MOVES.one(tx.connection, consumer_uuid=claim.uuid)
-    more = {"explanation": outcome.explanation, "victims": outcome.victims}
+    victims = [victim_view(each, call.caller.only_project) for each in outcome.victims]
+    more = {"explanation": outcome.explanation, "victims": victims}
     return view(claim, move, dry_run=call.query.get("dry_run"), **more)

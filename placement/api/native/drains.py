@@ -116,9 +116,9 @@ def drain_node(call: Call, node: str) -> Reply:
     return Reply(reply | ({"dry_run": True} if dry_run else {}))
 
 
-@native("GET", _DRAIN, Role.READER, reply=DrainView, errors=_NO_NODE)
+@native("GET", _DRAIN, Role.ADMIN, reply=DrainView, errors=_NO_NODE)
 def show_drain(call: Call, node: str) -> Reply:
-    """Show how far a node's drain has come."""
+    """Show how far a node's drain has come. It names the claims of every project."""
     with call.books.read() as reading:
         return Reply(_drain(reading, node))
 

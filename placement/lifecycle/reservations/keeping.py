@@ -136,7 +136,9 @@ def _clearing(tx: Reading, settings: Settings, seen: Occupancy, node: str) -> It
     if not useful:
         return
     last = max(due, key=lambda each: each.start)
-    why = f"Evicted for the reservation {'/'.join(last.key)}, from {format_time(last.start)}."
+    why = (
+        f"Evicted for a reservation of the project {last.project}, from {format_time(last.start)}."
+    )
     able = preemption.candidates(tx, settings, below=math.inf)
     by_worth = sorted((able[uuid][1] for uuid in useful & able.keys()), key=lambda v: v.worth)
     freed = sum((seen.yielding[victim.uuid] for victim in by_worth), Counter[Key]())
