@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from placement.claims import holding, leases, record
+from placement.claims.clusters import ClusterStale
 from placement.claims.guests import GUESTS
 from placement.claims.holding import CannotChange
 from placement.claims.record import CLAIMS, Claim, State
@@ -92,7 +93,19 @@ def _shut_down(run: Run) -> Upid | None:
     if any(job.data["for"] == run.job.data["for"] and job.steps[0] == "check" for job in others):
         raise Wait("Another victim of the same claim is still being checked.")
     # Should it have been started since the check, Proxmox refuses to destroy it.
-    return None if run.job.data["if_stopped"] else power.halt(run, ALLOW_DESTROY, gently=True)
+    if run.job.data["if_stopped"]:
+        return None
+    return power.halt(run, ALLOW_DESTROY, gently=True, check=_check_need)
+
+
+def _check_need(run: Run) -> None:
+    if run.job.data["for"]:
+        claim, settings = consent.claim_of(run), run.settings
+        try:
+            with run.term.books.write() as tx:
+                waiters.recheck_promise(tx, settings, claim)
+        except ClusterStale as stale:
+            raise Wait(stale.detail) from None
 
 
 def _restart(run: Run) -> Upid | None:
@@ -129,7 +142,7 @@ DESTROY = Kind(
     (
         Step("check", _check),
         Step("shutdown", _shut_down, undo=(Step("restart", _restart),)),
-        Step("destroy", partial(power.destroy, setting=ALLOW_DESTROY)),
+        Step("destroy", partial(power.destroy, setting=ALLOW_DESTROY, check=_check_need)),
     ),
     _finish,
 )

@@ -21,6 +21,7 @@ from placement.lifecycle import building, jobs
 from placement.lifecycle.reservations import drawing
 
 PROMISED = ("cluster", "root_uuid", "node", "vmid", "ip", "parts", "details")
+_IN_VAIN = "The claim that needed its room can no longer be placed there."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,15 +119,36 @@ def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, clai
             message = "Its room is held, and it waits for its VMID to cool down (vmid_cooldown)."
             record.save(tx, replace(claim, message=message))
         return
-    order = waiter.order(claim)
     try:
         with suppress(ClusterStale), tx.attempt():
-            allocations.write(tx, [claim.write({})])
-            placed = drawing.put(tx, settings, order, replace(claim, **(waiter.promise or {})))
-            building.begin_if_due(tx, settings, placed.claim, order)
-            WAITERS.remove(tx.connection, waiter)
-    except Refusal as refusal:  # Such as for a node that went down meanwhile.
-        _withdraw_promise(tx, waiter, claim, refusal.detail)
+            _hand_over(tx, settings, waiter, claim)
+    except Refusal:
+        _withdraw_promise(tx, waiter, claim, _IN_VAIN)
+
+
+def recheck_promise(tx: Transaction, settings: Settings, victim: Claim) -> None:
+    """Call the evictions off if the hand-over would now be refused, as on a node that was closed.
+
+    Raises `ClusterStale` while that cannot be told.
+    """
+    for waiter, claim in _waiting_for(tx, victim):
+        try:
+            with tx.attempt(keep=False):
+                for each in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(waiter.victims)):
+                    holding.release(tx, each, "", "", guest_is_gone=True)
+                _hand_over(tx, settings, waiter, claim)
+        except ClusterStale:
+            raise
+        except Refusal:
+            _withdraw_promise(tx, waiter, claim, _IN_VAIN)
+
+
+def _hand_over(tx: Transaction, settings: Settings, waiter: Waiter, claim: Claim) -> None:
+    order = waiter.order(claim)
+    allocations.write(tx, [claim.write({})])
+    placed = drawing.put(tx, settings, order, replace(claim, **(waiter.promise or {})))
+    building.begin_if_due(tx, settings, placed.claim, order)
+    WAITERS.remove(tx.connection, waiter)
 
 
 def _waiting_for(tx: Transaction, victim: Claim) -> list[tuple[Waiter, Claim]]:

@@ -126,6 +126,39 @@ def test_a_victim_is_started_again_if_the_requester_goes_away(yard):
     assert (yard.guest_of("ci").running, yard.state("ci"), yard.usage()) == (True, "bound", before)
 
 
+@pytest.mark.parametrize("step", ["shutdown", "destroy"])
+@pytest.mark.parametrize("change", ["cordon", "set-aside", "rival", "allow_create"])
+def test_nobody_is_evicted_for_a_promise_that_can_no_longer_be_kept(make_yard, change, step):
+    yard = make_yard()
+    yard.run_guest("ci", 48, preemptible=True)
+    yard.sync()
+    apart = {"name": "web", "policy": "anti-affinity"}
+    yard.put("x", 32, group=apart, create=CONTAINER, **URGENT).ok()
+    if step == "destroy":
+        yard.cluster.task_seconds = math.inf
+        yard.work()
+    if change == "rival":
+        yard.put("rival", group=apart).ok()
+    elif change == "allow_create":
+        yard.lab.configure(allow_create=False)
+    else:
+        yard.api.put(f"/nodes/pve1/{change}").ok()
+    yard.finish()
+    yard.work()
+    assert (yard.state("ci"), yard.guest_of("ci").running) == ("bound", True)
+    assert (yard.state("x"), len(yard.writes())) == ("failed", 0 if step == "shutdown" else 2)
+
+
+def test_an_eviction_waits_while_the_cluster_is_out_of_sight(yard):
+    yard.run_guest("ci", 64, preemptible=True)
+    yard.put("x", **URGENT).ok()
+    yard.clock.advance(600)
+    yard.work()
+    assert yard.writes() == []
+    yard.work(after=1)
+    assert (yard.guests(), yard.state("x")) == (set(), "held")
+
+
 def test_a_refusal_says_when_only_allow_destroy_stood_in_the_way(make_yard):
     yard = make_yard(allow_destroy=False)
     yard.run_guest("ci", 64, preemptible=True)

@@ -60,6 +60,17 @@ def test_backfill_is_evicted_in_time_for_the_start_and_no_more_of_it_than_needed
     assert (hall.state("a"), hall.state("patient"), hall.overfilled()) == (None, "held", [])
 
 
+def test_backfill_stays_while_its_node_could_not_serve_the_reservation(hall):
+    hall.run_guest("filler", 64, preemptible=True)
+    hall.book("course", 1, 8, 1, 2).ok()
+    hall.api.put("/nodes/pve1/cordon").ok()
+    hall.go_to(1)
+    assert hall.guests() == {"filler"}
+    hall.api.delete("/nodes/pve1/cordon").ok()
+    hall.go_to(1)
+    assert hall.guests() == set()
+
+
 def test_nothing_backfills_or_is_booked_over_where_it_could_not_be_destroyed(hall):
     hall.run_guest("filler", 64, preemptible=True)
     hall.lab.configure(allow_destroy=False)

@@ -123,7 +123,8 @@ def _clearing(tx: Reading, settings: Settings, seen: Occupancy, node: str) -> It
     """Evict as little of the node's backfill as the coming starts need."""
     known, until = tx.snapshot.providers, tx.now + seen.notice(node)
     due = [each for each in seen.open.values() if node in each.places and each.start < until]
-    if not due or pausing.paused(tx.connection):
+    # No claim could take the room that is cleared on a disabled node.
+    if not due or DISABLED in known[node].traits or pausing.paused(tx.connection):
         return
     timetable = seen.timetable(evicting=False)
     shortfall = {
