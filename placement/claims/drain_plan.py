@@ -48,7 +48,7 @@ def hold_targets(tx: Transaction, settings: Settings, node: Provider, who: str) 
     for party in filter(plan.__contains__, ready):
         for each, relocation in zip(party.travellers, plan[party].relocations, strict=True):
             target = tx.snapshot.providers[plan[party].node]
-            moves.hold_target(tx, each.mover, target, relocation, who)
+            moves.hold_target(tx, settings, each.mover, target, relocation, who)
     for party in (each for each in ready if each not in plan):
         stuck += _left_over(tx, settings, party)
     return stuck

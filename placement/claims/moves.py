@@ -46,6 +46,8 @@ class Move:
     target: str
     relocation: Relocation
     begun_at: float
+    deadline: float | None
+    """While it is under way on a synced cluster: when it fails, if its guest has not set out."""
 
 
 MOVES = Records(moves, Move)
@@ -82,13 +84,19 @@ def begin(
         return move
     mover = mover_of(tx, consumer_uuid)
     choosing.check_open(tx, settings, mover.source.labels.get(places.CLUSTER))
-    return hold_target(tx, mover, *find_target(tx, settings, mover, request), who)
+    return hold_target(tx, settings, mover, *find_target(tx, settings, mover, request), who)
 
 
 def hold_target(
-    tx: Transaction, mover: Mover, target: Provider, relocation: Relocation, who: str
+    tx: Transaction,
+    settings: Settings,
+    mover: Mover,
+    target: Provider,
+    relocation: Relocation,
+    who: str,
 ) -> Move:
     consumer = mover.consumer
+    cluster = settings.cluster.get(mover.source.labels.get(places.CLUSTER, ""))
     move = Move(
         consumer_uuid=consumer.uuid,
         migration_uuid=str(uuid4()),
@@ -98,6 +106,7 @@ def hold_target(
         target=places.node_name(target),
         relocation=relocation,
         begun_at=tx.now,
+        deadline=tx.now + cluster.move_hold if cluster else None,
     )
     arriving = _rewrite(consumer, charges.relocate(consumer.allocations, relocation))
     allocations.write(tx, [arriving, _migration(move, mover.local(tx.snapshot), consumer)])
@@ -187,6 +196,8 @@ def _migration(move: Move, held: Allocations | None = None, of: Consumer | None 
 
 
 def _settle(tx: Transaction, move: Move, who: str) -> Move:
+    if move.state != MoveState.MOVING:
+        move = replace(move, deadline=None)
     MOVES.save(tx.connection, move)
     action = "move_begun" if move.state == MoveState.MOVING else f"move_{move.state}"
     why = f"From {move.source} to {move.target}. {move.message or ''}".strip()

@@ -49,6 +49,8 @@ class Move(Result):
     target: str
     target_provider_uuid: str
     migration_uuid: str
+    begun_at: datetime
+    hold_until: datetime | None = None
     message: str | None = None
 
 

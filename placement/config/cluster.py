@@ -134,6 +134,7 @@ class ClusterSettings(Capacity):
     stale_after: float | None = setting(Duration(0.1), None)
     vanish_grace: float = setting(Duration(), 300.0)
     follow_after: float = setting(Duration(), 300.0)
+    move_hold: float = setting(Duration(1), 86400.0)
     count_stopped_guests: bool = setting(Flag(), True)
     unlimited_container_cpus: int = setting(Count(), 1)
 

@@ -59,7 +59,13 @@ def of(reading: Reading, node: Provider) -> Progress:
 
 
 def _move(reading: Reading, resident: Resident, move: Move, job: Job | None) -> dict[str, Any]:
-    shown = {"target": move.target, "state": move.state, "message": move.message, "command": None}
+    shown = {
+        "target": move.target,
+        "state": move.state,
+        "message": move.message,
+        "hold_until": None if job else move.deadline,
+        "command": None,
+    }
     if move.state != MoveState.MOVING:
         return shown
     if resident.guest is None:

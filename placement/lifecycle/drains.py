@@ -92,9 +92,7 @@ def history(connection: Connection, node: Provider) -> list[Event]:
 
 def has_started(resident: Resident, job: Job | None) -> bool:
     """By the service's hand, or, as far as sync has seen, by anyone's."""
-    details = resident.guest.details if resident.guest else {}
-    seen = details.get("migrating_to") or details.get("lock") == "migrate"
-    return bool(seen or (job and migration.has_started(job)))
+    return migration.was_seen(resident.guest) or bool(job and migration.has_started(job))
 
 
 def named(resident: Resident) -> dict[str, str | int | None]:

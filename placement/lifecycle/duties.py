@@ -9,7 +9,15 @@ from placement.config.settings import Settings
 from placement.connections import Connections
 from placement.leader import Duty
 from placement.ledger.books import Books
-from placement.lifecycle import admission, building, expiry, jobs, migration, removal
+from placement.lifecycle import (
+    abandoned_moves,
+    admission,
+    building,
+    expiry,
+    jobs,
+    migration,
+    removal,
+)
 from placement.lifecycle.reservations import keeping
 from placement.lifecycle.reservations import record as reservations
 from placement.lifecycle.runner import Runner
@@ -23,6 +31,7 @@ def duties(config: Config, connections: Connections) -> list[Duty]:
         Duty("queue", 0.5, lambda term: admission.serve_queue(term.books, config.settings)),
         Duty("expiry", 2.0, lambda term: expiry.sweep(term.books, config.settings)),
         Duty("reservations", 2.0, lambda term: keeping.keep(term.books, config.settings)),
+        Duty("moves", 5.0, lambda term: abandoned_moves.end(term.books)),
         Duty("pruning", 3600.0, lambda term: _prune(term.books, config.settings)),
     ]
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from placement.claims import events, moves
-from placement.claims.guests import GUESTS
+from placement.claims.guests import GUESTS, Guest
 from placement.claims.moves import Move
 from placement.claims.record import CLAIMS, State
 from placement.claims.residents import Resident
@@ -39,6 +39,12 @@ def by_move(reading: Reading) -> dict[str, Job]:
 
 def has_started(job: Job) -> bool:
     return job.sent_at is not None or job.task is not None or job.steps[0] != "migrate"
+
+
+def was_seen(guest: Guest | None) -> bool:
+    """Whether sync last saw the guest migrating, by anyone's hand."""
+    details = guest.details if guest else {}
+    return bool(details.get("migrating_to")) or details.get("lock") == "migrate"
 
 
 def _migrate(run: Run) -> Upid | None:

@@ -137,3 +137,14 @@ def test_killing_the_leader_at_each_step_of_a_migration(dock, kind, ha, failing,
         if not crashed:
             break
     assert nth > 6
+
+
+def test_a_move_that_waits_for_its_job_outlasts_its_hold(make_dock):
+    dock = make_dock(64, move_hold="1m")
+    dock.add(100)
+    dock.sync()
+    dock.drain(migrate=True).ok()
+    dock.sync(after=61)
+    dock.site.run("moves")
+    dock.finish()
+    assert dock.nodes() == {100: "pve2"}

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from placement.units import format_time
 from tests.sync.conftest import SMALL, add_small, build
 
 
@@ -97,3 +98,35 @@ def test_a_move_whose_guest_is_deleted_fails_and_leaves_nothing(lab, moving):
     lab.sync(after=300)
     assert usage(lab) == [{}, {}, {}]
     assert lab.api.get("/events?action=move_failed").ok()["events"]
+
+
+DAY = 86400
+
+
+def usage_after(lab, seconds):
+    lab.sync(after=seconds)
+    lab.site.run("moves")
+    return usage(lab)
+
+
+def test_a_move_that_nobody_carries_out_gives_up_its_target(lab, moving):
+    assert move(lab, moving).ok()["hold_until"] == format_time(lab.clock() + DAY)
+    assert usage_after(lab, DAY - 1) == [SMALL, SMALL, {}]
+    assert usage_after(lab, 2) == [SMALL, {}, {}]
+    assert "move_hold" in lab.api.post(f"/guests/lab/{moving}/move/confirm").detail
+
+
+def test_the_clock_alone_ends_no_move(lab, moving):
+    lab.sync()
+    lab.clock.advance(2 * DAY)
+    lab.cluster.move_guest(moving, "pve2")
+    lab.site.run("moves")
+    assert usage(lab) == [SMALL, SMALL, {}]
+
+
+def test_a_move_outlasts_its_hold_while_the_guest_is_on_its_way(lab, moving):
+    lab.cluster.task_seconds = math.inf
+    lab.cluster.migrate_guest(moving, "pve2")
+    usage_after(lab, 2 * DAY)
+    assert move(lab, moving).ok()["state"] == "moving"
+    assert lab.api.get("/events?action=move_failed").ok()["events"] == []

@@ -13,6 +13,8 @@ from placement.claims.moves import Move, MoveState
 from placement.claims.record import Claim, Part, State
 from placement.scheduler.names import DISK_GB
 
+MOVE_DEADLINE = "When it fails if its guest has not set out. Null where sync does not look."
+
 
 def _text(description: str) -> fields.String:
     return about(description, fields.String(allow_none=True, dump_default=None))
@@ -29,6 +31,8 @@ class MoveView(Schema):
     target_provider_uuid = fields.String(attribute="target_uuid")
     migration_uuid = about("The consumer that holds the source meanwhile.", fields.String())
     message = _text("Why it failed.")
+    begun_at = Time()
+    hold_until = about(MOVE_DEADLINE, Time(allow_none=True, attribute="deadline"))
 
 
 class DiskView(Schema):

@@ -5,7 +5,8 @@ from typing import Any
 
 from marshmallow import Schema, fields
 
-from placement.api.native.scope import DryRun
+from placement.api.native.claim_view import MOVE_DEADLINE
+from placement.api.native.scope import DryRun, Time
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import cordons, places
 from placement.config.section import schema_of
@@ -52,6 +53,7 @@ class DrainMoveView(ResidentView):
     message = about(
         "What to expect, what it waits for, or why it failed.", fields.String(allow_none=True)
     )
+    hold_until = about(MOVE_DEADLINE, Time(allow_none=True))
     command = about(
         "To run on the drained node. Null once the move has ended, and without a guest.",
         fields.String(allow_none=True),

@@ -81,6 +81,7 @@ moves = Table(
     Column("target", Text, nullable=False),
     Column("relocation", Document, nullable=False),
     Column("begun_at", Moment, nullable=False),
+    Column("deadline", Moment),
 )
 
 identifiers = Table(

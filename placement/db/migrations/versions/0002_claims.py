@@ -71,6 +71,7 @@ def upgrade() -> None:
         Column("target", Text, nullable=False),
         Column("relocation", Text, nullable=False),
         Column("begun_at", Double, nullable=False),
+        Column("deadline", Double),
     )
     op.create_table(
         "identifiers",
