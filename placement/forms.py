@@ -13,7 +13,10 @@ _NUMBER = fields.Float()
 
 
 class Form(Schema):
-    """A schema whose keys may come in any case, and which names what a wrong key may mean."""
+    """A schema whose keys may come in any case, and which names what a wrong key may mean.
+
+    A field's metadata may have `hints`: by wrong key, the advice where spelling would mislead.
+    """
 
     @pre_load
     def _match_keys(self, data: Any, **_: Any) -> Any:
@@ -24,8 +27,7 @@ class Form(Schema):
         for typed, value in data.items():
             key = typed.strip().lower()
             if key not in known:
-                hint = did_you_mean(key, known) or f" Known: {listing(known, 60)}."
-                problems[typed] = [f"Unknown key.{hint}"]
+                problems[typed] = [f"Unknown key.{self._hint(key, known)}"]
             elif key in matched:
                 problems[typed] = ["Given twice."]
             matched[key] = value
@@ -34,6 +36,12 @@ class Form(Schema):
         if problems:
             raise ValidationError(problems)
         return matched
+
+    def _hint(self, key: str, known: list[str]) -> str:
+        for field in self.load_fields.values():
+            if advice := field.metadata.get("hints", {}).get(key):
+                return f" {advice}"
+        return did_you_mean(key, known) or f" Known: {listing(known, 60)}."
 
 
 class Text(fields.String):

@@ -65,7 +65,7 @@ def constrained(
     restrictions = (*query.restrictions, *_named_places(tx.snapshot, settings, request))
     query = replace(query, groups=(main, *rest), restrictions=restrictions)
     if request.source and not GUESTS.one(tx.connection, consumer_uuid=claim.uuid):
-        query = templates.applied(tx, request.source, query)
+        query = templates.applied(tx, request.source, request.create, query)
     tx.vocabulary.check(Kind.CLASS, [*(request.weights or ()), *(request.keep_room_for or ())])
     preference = overridden(settings.scheduler.preference, vars(request))
     return groups.applied(tx, claim, request.group, query, preference)

@@ -37,6 +37,8 @@ class State(StrEnum):
 
 
 HOLDING = frozenset({State.HELD, State.BOUND, State.CREATING, State.DESTROYING})
+FOREVER = 1e12
+"""A moment that never comes. Not infinity, for which a dump's JSON has no spelling."""
 
 
 class Part(TypedDict):
@@ -83,7 +85,7 @@ class Claim:
     stopped_limit: float | None = None
     """For how long its guest may be stopped before it expires."""
     kept_until: float | None = None
-    """It does not expire before this."""
+    """It does not expire before this, which may be `FOREVER`."""
     spared_until: float | None = None
     """Its guest could not be destroyed, so expiry and preemption pass it over until then."""
     yields_above: int | None = None
@@ -100,6 +102,10 @@ class Claim:
     @property
     def held(self) -> bool:
         return self.state in HOLDING
+
+    @property
+    def kept_forever(self) -> bool:
+        return self.kept_until == FOREVER
 
     @property
     def reserved(self) -> Allocations:

@@ -34,13 +34,13 @@ OUR_KEYS = frozenset({"name", "held", "placement", "status"})
 """Keys of the reply that a request may carry, so that a reply can be sent back as it is."""
 
 
-class TextOrNumber(Text):
-    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> str:
-        return super()._deserialize(str(value) if type(value) is int else value, *args, **kwargs)
-
-
 class TraitTerms(Several):
     """One term to an item. Commas part terms, except those of an `in:`."""
+
+    def __init__(self) -> None:
+        advice = 'A node pool is a trait, as in "required": ["CUSTOM_POOL_GOLD"].'
+        hints = dict.fromkeys(("pool", "pools", "node_pool"), advice)
+        super().__init__(Text(2000), validate=Length(max=100), metadata={"hints": hints})
 
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:
         items = [value] if isinstance(value, str) and value.strip() else value
@@ -68,9 +68,7 @@ class ClaimRequest:
         Amounts(validate=Length(1, 32)), about='Amounts by class. Sizes such as `"8G"` work.'
     )
     required: tuple[str, ...] = setting(
-        TraitTerms(Text(2000), validate=Length(max=100)),
-        (),
-        about="Traits: `A`, `!B` to forbid, `in:C,D` for either.",
+        TraitTerms(), (), about="Traits: `A`, `!B` to forbid, `in:C,D` for either."
     )
     cluster: str | None = setting(Text(), None, about="Only in this cluster.")
     nodes: tuple[str, ...] = setting(
@@ -81,7 +79,7 @@ class ClaimRequest:
         Several(table(DiskRequest), validate=Length(max=32)), (), about="Disks beside `DISK_GB`."
     )
     template: str | None = setting(
-        TextOrNumber(), None, about="Only where this name, VMID or ostemplate can be built from."
+        Text(), None, about="Only where this name, VMID or ostemplate can be built from."
     )
     adopt: int | None = setting(
         Count(100, 999_999_999), None, about="For an admin: take over the guest with this VMID."

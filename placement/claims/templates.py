@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import func
 
 from placement.claims import places
-from placement.claims.blueprint import is_ostemplate
+from placement.claims.blueprint import Blueprint, is_ostemplate
 from placement.claims.guests import GUESTS, Guest
 from placement.claims.record import Claim
 from placement.errors import Invalid, did_you_mean
@@ -31,11 +31,16 @@ class Source:
     """None for an ostemplate."""
 
 
-def applied(tx: Reading, template: str, query: Query) -> Query:
+def applied(tx: Reading, template: str, create: Blueprint | None, query: Query) -> Query:
     """The query, held to the nodes that can use the template and the storages that suit it."""
     found = _sources(tx, template)
     if not found:
         raise _unknown(tx, template)
+    if create and not any(source.kind == create.type for source in found):
+        raise Invalid(
+            f"create.type is {create.type}, but {template} is a {found[0].kind} template."
+        )
+    found = _buildable(found, create)
     roots = frozenset().union(*(source.roots for source in found))
     nodes = Restriction("template", f"unable to use the template {template}", roots)
     suitable = frozenset(uuid for source in found for uuid in _storages(tx.snapshot, source))
@@ -48,7 +53,8 @@ def with_source(tx: Reading, claim: Claim, template: str | None) -> Claim:
     """The claim, naming the template for its node. A copy on that node itself comes first."""
     if template is None or GUESTS.one(tx.connection, consumer_uuid=claim.uuid):
         return claim
-    usable = [s.guest for s in _sources(tx, template) if s.guest and claim.root_uuid in s.roots]
+    sources = _buildable(_sources(tx, template), claim.asked.create)
+    usable = [s.guest for s in sources if s.guest and claim.root_uuid in s.roots]
     best = min(usable, key=lambda guest: (guest.node != claim.node, guest.vmid), default=None)
     found = {
         "template_vmid": best and best.vmid,
@@ -67,6 +73,11 @@ def _sources(tx: Reading, template: str) -> list[Source]:
     )
     found = GUESTS.where(tx.connection, *_PRESENT, named)
     return [Source(guest.kind, _reach(tx.snapshot, guest), guest) for guest in found]
+
+
+def _buildable(sources: list[Source], create: Blueprint | None) -> list[Source]:
+    """A VM template and a container template may share a name."""
+    return [source for source in sources if create is None or source.kind == create.type]
 
 
 def _unknown(tx: Reading, template: str) -> Invalid:

@@ -104,6 +104,7 @@ class ClaimStatus(Result):
     hold_until: datetime | None = None
     expires_at: datetime | None = None
     kept_until: datetime | None = None
+    kept_forever: bool = False
     victims: tuple[Victim, ...] = ()
     move: Move | None = None
     dry_run: bool = False

@@ -8,7 +8,7 @@ from placement.claims import holding, record
 from placement.claims.guests import GUESTS
 from placement.claims.holding import CannotChange
 from placement.claims.moves import MOVES, MoveState
-from placement.claims.record import CLAIMS, Claim, State
+from placement.claims.record import CLAIMS, FOREVER, Claim, State
 from placement.config.settings import Settings
 from placement.ledger.books import Books, Transaction
 from placement.lifecycle import pausing, removal
@@ -64,7 +64,10 @@ def extend(tx: Transaction, claim: Claim, who: str, by: float | None, keep: floa
     if claim.state in (State.QUEUED, State.DESTROYING, State.FAILED):
         raise CannotChange(f"The claim {claim.name} is {claim.state}, so it cannot be extended.")
     told = []
-    if keep is not None:
+    if keep == LONGEST_DURATION:
+        claim = replace(claim, kept_until=FOREVER)
+        told.append("Kept until further notice.")
+    elif keep is not None:
         claim = replace(claim, kept_until=tx.now + keep if keep else None)
         told.append(f"Kept until {format_time(tx.now + keep)}." if keep else "No longer kept.")
     if by:
@@ -76,8 +79,9 @@ def extend(tx: Transaction, claim: Claim, who: str, by: float | None, keep: floa
 
         claim = replace(claim, deadline=later(claim.deadline), expires_at=later(claim.expires_at))
         guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)
-        if claim.stopped_limit is not None and guest and guest.stopped_since is not None:
-            due = max(guest.stopped_since + claim.stopped_limit, claim.kept_until or 0)
+        stopped_since = guest.stopped_since if guest else None
+        if claim.stopped_limit and stopped_since and not claim.kept_forever:
+            due = max(stopped_since + claim.stopped_limit, claim.kept_until or 0)
             claim = replace(claim, kept_until=later(due))
         told.append(f"By {format_duration(by)}.")
     record.note(tx, claim, who, "extended", " ".join(told))

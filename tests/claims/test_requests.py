@@ -186,3 +186,8 @@ def test_listings_filter_and_page(site, api):
     seen = [claim["name"] for claim in first["claims"] + second["claims"]]
     assert (seen, second["next"]) == (["W%3", "db", "w_1", "wx2", "aa"], None)
     assert api.get("/claims?nod=a").status == api.get("/claims?limit=0").status == 400
+
+
+def test_pool_is_taken_for_a_node_pool(api):
+    refused = api.claim("web", {"VCPU": 1}, pool="gold")
+    assert (refused.status, '"required": ["CUSTOM_POOL_' in refused.detail) == (400, True)

@@ -25,8 +25,8 @@ def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
 
     extended = cli.json("extend web --by '1h 30m' --keep")["status"]
     assert extended["hold_until"] == "2027-01-15T11:00:00Z"
-    assert extended["kept_until"]
-    assert cli.json("extend web --no-keep")["status"]["kept_until"] is None
+    assert extended["kept_forever"]
+    assert "kept_forever" not in cli.json("extend web --no-keep")["status"]
 
     assert "pve2 to pve3: moving" in cli("move begin web").out
     assert cli.json("move revert web")["placement"]["node"] == "pve2"

@@ -293,3 +293,17 @@ def test_no_build_begins_on_a_node_that_the_claim_is_leaving(make_yard):
     yard.put("ci", template=DEBIAN).ok()
     yard.api.post("/claims/ci/move", {}).ok()
     assert yard.put("ci", create=CONTAINER).code == "placement.claim_cannot_change"
+
+
+def test_a_template_of_the_other_type_is_refused_at_once(yard):
+    for kind, template, its_kind in (("lxc", "golden", "qemu"), ("qemu", 901, "lxc")):
+        refused = yard.put("x", create={"type": kind, "clone": template})
+        assert (refused.status, f"is a {its_kind} template" in refused.detail) == (400, True)
+
+
+def test_of_two_templates_with_one_name_that_of_the_type_is_cloned(yard):
+    yard.cluster.add_guest(902, "pve1", type="lxc", name="golden", template=True)
+    yard.sync()
+    made = yard.put("x", create={"type": "lxc", "clone": "golden"}).ok()
+    yard.finish()
+    assert (made["placement"]["template_vmid"], yard.state("x")) == (902, "bound")

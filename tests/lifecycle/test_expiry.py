@@ -55,7 +55,9 @@ def test_an_extension_moves_both_hold_and_expiry(yard):
 
 def test_a_guest_can_be_kept_for_debugging(yard):
     yard.run_guest("ci", max_age="1h")
-    yard.api.post("/claims/ci/extend", {"keep": True}).ok()
+    kept = yard.api.post("/claims/ci/extend", {"keep": True}).ok()["status"]
+    assert (kept["kept_forever"], kept["kept_until"], kept["expires_at"]) == (True, None, None)
+    assert yard.api.get("/events").ok()["events"][0]["why"] == "Kept until further notice."
     yard.work(after=365 * 86400)
     assert yard.guests() == {"ci"}
     yard.api.post("/claims/ci/extend", {"keep": False}).ok()

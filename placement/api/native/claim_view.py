@@ -76,8 +76,9 @@ class Status(Schema):
     project = fields.String()
     created_at = Time()
     hold_until = about("When it lapses if no guest has appeared.", Time(allow_none=True))
-    expires_at = about("When its `max_age` is over.", Time(allow_none=True))
+    expires_at = about("When its `max_age` is over, unless `kept_forever`.", Time(allow_none=True))
     kept_until = about("It does not expire before this.", Time(allow_none=True))
+    kept_forever = about("Present while it is kept with no end.", fields.Boolean())
     victims = about(
         "Present when this request evicts, or on a dry run would.",
         fields.List(fields.Nested(VictimView)),
@@ -113,6 +114,8 @@ def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str
         "kept_until": claim.kept_until,
         "move": move,
     }
+    if claim.kept_forever:
+        status |= {"expires_at": None, "kept_until": None, "kept_forever": True}
     return {
         "request": claim.request,
         "name": claim.name,

@@ -44,9 +44,7 @@ class BookingRequest:
     start: float = setting(Instant(), about="ISO 8601 with a time zone, or `now`.")
     end: float | None = setting(Instant(), None, about="ISO 8601 with a time zone.")
     duration: float | None = setting(Lifetime(1), None, about="Instead of `end`, as in `4h`.")
-    required: tuple[str, ...] = setting(
-        TraitTerms(Text(2000), validate=Length(max=100)), (), about="Traits, as for a claim."
-    )
+    required: tuple[str, ...] = setting(TraitTerms(), (), about="Traits, as for a claim.")
     cluster: str | None = setting(Text(), None, about="Only in this cluster.")
 
     def __post_init__(self) -> None:
