@@ -79,6 +79,7 @@ class DrainMove(Result):
     vmid: int | None = None
     name: str | None = None
     message: str | None = None
+    hold_until: datetime | None = None
     command: str | None = None
 
 
