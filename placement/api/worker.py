@@ -4,6 +4,7 @@ Gunicorn's threaded worker lends each connection a thread while its request tric
 slow clients can hold them all. Here every connection can have a thread, and none for long.
 """
 
+import select
 import socket
 import sys
 import threading
@@ -17,6 +18,7 @@ SECONDS_TO_SEND = 15
 """For a client to send its whole request."""
 SECONDS_IN_ALL = 120
 """Until it has also read the whole reply."""
+_LINGER_MS = 1000
 _STACK_BYTES = 1024 * 1024
 
 
@@ -29,6 +31,19 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         super().init_process()
 
     def handle(self, conn: Any) -> Any:
+        while (keep := self._answer(conn)) is True and self._sends_another_soon(conn):
+            pass
+        return keep
+
+    def _sends_another_soon(self, conn: Any) -> bool:
+        """Waiting here spares the next request a round through the accepting thread."""
+        if self.nr_conns >= self.cfg.threads or conn.parser.unreader.buf.getvalue():
+            return False
+        waiting = select.poll()
+        waiting.register(conn.sock, select.POLLIN)
+        return bool(self.alive and waiting.poll(_LINGER_MS))
+
+    def _answer(self, conn: Any) -> Any:
         self._busy_since[conn] = time.monotonic()
         try:
             keep = super().handle(conn)
