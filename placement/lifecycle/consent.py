@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from placement.claims.guests import Guest
 from placement.claims.record import CLAIMS, Claim, State
 from placement.config.cluster import ClusterSettings
 from placement.errors import Forbidden
@@ -11,7 +12,7 @@ from placement.ledger.books import Reading
 from placement.lifecycle.jobs import JobFailed, Run, Wait
 from placement.proxmox import GuestConfig, GuestRef, Upid, errors
 
-ALLOW_CREATE, ALLOW_DESTROY = "allow_create", "allow_destroy"
+ALLOW_CREATE, ALLOW_DESTROY, ALLOW_MIGRATE = "allow_create", "allow_destroy", "allow_migrate"
 
 
 class NotAllowed(Forbidden):
@@ -39,6 +40,11 @@ def allows(cluster: ClusterSettings | None, setting: str) -> bool:
 def is_adopted(claim: Claim) -> bool:
     """Such a claim shows no marker."""
     return claim.details.get("marker", claim.marker) is None
+
+
+def is_untouchable(claim: Claim, guest: Guest | None) -> bool:
+    """Whether the books already show that `check_harm` would refuse, whatever is allowed."""
+    return is_adopted(claim) or bool(guest and (guest.template or guest.details.get("protected")))
 
 
 def claim_of(run: Run) -> Claim:

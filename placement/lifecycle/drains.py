@@ -14,9 +14,8 @@ from placement.errors import listing
 from placement.forms import Flag, Text
 from placement.ledger.books import Transaction
 from placement.lifecycle import consent, jobs, migration
-from placement.lifecycle.consent import NotAllowed
+from placement.lifecycle.consent import ALLOW_MIGRATE, NotAllowed
 from placement.lifecycle.jobs import Job
-from placement.lifecycle.migration import ALLOW_MIGRATE
 from placement.scheduler.model import Provider
 
 PLANNED, STUCK, STOPPED = "drain_planned", "drain_stuck", "drain_stopped"

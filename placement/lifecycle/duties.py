@@ -11,11 +11,11 @@ from placement.leader import Duty
 from placement.ledger.books import Books
 from placement.lifecycle import (
     abandoned_moves,
-    admission,
     building,
     expiry,
     jobs,
     migration,
+    queue,
     removal,
 )
 from placement.lifecycle.reservations import keeping
@@ -28,7 +28,7 @@ KINDS: tuple[jobs.Kind, ...] = (building.BUILD, removal.DESTROY, migration.MIGRA
 def duties(config: Config, connections: Connections) -> list[Duty]:
     return [
         Duty("jobs", 0.5, Runner(KINDS, config, connections).round),
-        Duty("queue", 0.5, lambda term: admission.serve_queue(term.books, config.settings)),
+        Duty("queue", 0.5, lambda term: queue.serve(term.books, config.settings)),
         Duty("expiry", 2.0, lambda term: expiry.sweep(term.books, config.settings)),
         Duty("reservations", 2.0, lambda term: keeping.keep(term.books, config.settings)),
         Duty("moves", 5.0, lambda term: abandoned_moves.end(term.books)),

@@ -47,17 +47,7 @@ def sweep(books: Books, settings: Settings) -> None:
             for claim in pending:
                 idle = not is_too_old(claim, tx.now)
                 why = f"It has expired ({'expire_when_stopped' if idle else 'max_age'})."
-                _end(tx, settings, claim, WHO, why, if_stopped=idle)
-
-
-def expire_now(tx: Transaction, settings: Settings, claim: Claim, who: str, why: str) -> bool:
-    """End a claim whatever the policy, if it has consented. Whether it is gone or going."""
-    if claim.state == State.DESTROYING:
-        return True
-    at_rest = CLAIMS.where(tx.connection, CLAIMS.c.uuid == claim.uuid, is_at_rest(tx.now))
-    if not (claim.asked.consents_to_end and at_rest) or pausing.paused(tx.connection):
-        return False
-    return _end(tx, settings, claim, who, why)
+                end(tx, settings, claim, WHO, why, if_stopped=idle)
 
 
 def extend(tx: Transaction, claim: Claim, who: str, by: float | None, keep: float | None) -> Claim:
@@ -97,7 +87,7 @@ def _due(connection: Connection, settings: Settings, now: float) -> list[Claim]:
     return CLAIMS.where(connection, has_expired(now), is_at_rest(now), wanted, limit=BATCH)
 
 
-def _end(
+def end(
     tx: Transaction,
     settings: Settings,
     claim: Claim,
@@ -105,7 +95,8 @@ def _end(
     why: str,
     *,
     if_stopped: bool = False,
-) -> bool:
+) -> None:
+    """Release a claim that is at rest and has consented, with its guest if it may have one."""
     if claim.cluster is None or claim.state == State.LAPSED:
         holding.release(tx, claim, who, why)
     elif obstacle := removal.hindrance(settings, claim):
@@ -113,7 +104,5 @@ def _end(
         if message != claim.message:
             record.note(tx, claim, who, "spared", message)
         record.save(tx, replace(claim, message=message, spared_until=tx.now + removal.SPARED_FOR))
-        return False
     else:
         removal.begin(tx, settings, claim, who, why, if_stopped=if_stopped)
-    return True

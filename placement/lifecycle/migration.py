@@ -10,12 +10,12 @@ from placement.claims.residents import Resident
 from placement.config.settings import Settings
 from placement.ledger.books import Reading, Transaction
 from placement.lifecycle import consent, jobs
+from placement.lifecycle.consent import ALLOW_MIGRATE
 from placement.lifecycle.jobs import Job, JobFailed, Kind, Run, Step, Wait
 from placement.lifecycle.passage import Passage
 from placement.proxmox import GuestRow, ProxmoxError, Upid, parse_upid
 from placement.scheduler.names import DISABLED, DISABLED_BECAUSE
 
-ALLOW_MIGRATE = "allow_migrate"
 HA_PATIENCE = 180.0
 """Seconds for the HA manager to take up a request. It looks every ten."""
 _TASKS = ("qmigrate", "vzmigrate")

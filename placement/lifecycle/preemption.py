@@ -44,13 +44,11 @@ def candidates(
     expired = {claim.uuid for claim in found}
     if below is not None:
         found += CLAIMS.where(tx.connection, *able, CLAIMS.c.yields_above < below)
-    uuids = {claim.uuid for claim in found if not consent.is_adopted(claim)}
-    if not uuids:
+    if not found:
         return {}
-    guests = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(uuids))
-    uuids -= {
-        each.consumer_uuid for each in guests if each.template or each.details.get("protected")
-    }
+    theirs = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_({each.uuid for each in found}))
+    guests = {guest.consumer_uuid: guest for guest in theirs}
+    uuids = {each.uuid for each in found if not consent.is_untouchable(each, guests.get(each.uuid))}
     held = consumers.get_many(tx.connection, uuids)
     return {
         claim.uuid: (
@@ -66,12 +64,6 @@ def candidates(
         for claim in found
         if claim.uuid in held
     }
-
-
-def evict(tx: Transaction, settings: Settings, claims: Sequence[Claim], who: str, why: str) -> None:
-    """Shut down and destroy claims from `candidates`. Each holds its room until it is gone."""
-    for claim in claims:
-        removal.begin(tx, settings, claim, who, why)
 
 
 def plan(

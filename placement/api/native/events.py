@@ -15,7 +15,10 @@ class EventView(Schema):
     at = Time()
     who = about("A token's name, or the part of the service that acted.", fields.String())
     action = fields.String()
-    subject = about("A claim's name, `cluster/vmid`, or a node's name.", fields.String())
+    subject = about(
+        "A claim, reservation or cluster by name, `cluster/vmid`, or `cluster/node`.",
+        fields.String(),
+    )
     project = fields.String(allow_none=True)
     why = fields.String()
 

@@ -17,7 +17,7 @@ from placement.claims import places
 from placement.config.section import schema_of
 from placement.errors import Invalid
 from placement.forms import Choice, Form, Lifetime, Text
-from placement.lifecycle.reservations import booking, record
+from placement.lifecycle.reservations import booking, nodes, record, showing
 from placement.lifecycle.reservations.record import RESERVATIONS, Phase
 from placement.lifecycle.reservations.request import BookingRequest, Instant
 from placement.tokens import Role
@@ -93,7 +93,7 @@ def put_reservation(call: Call, name: str) -> Reply:
         reservation, is_new = booking.put(
             tx, call.settings, project, name, call.caller.name, call.body, call.sent
         )
-        body = record.shown(tx, reservation) | ({"dry_run": True} if dry_run else {})
+        body = showing.shown(tx, reservation) | ({"dry_run": True} if dry_run else {})
     location = f"/reservations/{quote(name, safe='')}" if is_new else None
     return Reply(body, status=201 if is_new else 200, location=location)
 
@@ -102,7 +102,7 @@ def put_reservation(call: Call, name: str) -> Reply:
 def list_reservations(call: Call) -> Reply:
     """List the project's reservations, by start."""
     with call.books.read() as reading:
-        found = record.timeline(reading, **project_filter(call))
+        found = showing.listed(reading, **project_filter(call))
     state = call.query.get("state")
     return Reply({"reservations": [each for each in found if state in (None, each["state"])]})
 
@@ -112,7 +112,7 @@ def show_reservation(call: Call, name: str) -> Reply:
     """Show a reservation. One that is over is kept as long as events are, or it has claims."""
     with call.books.read() as reading:
         reservation = record.require(reading.connection, project_of(call), name)
-        return Reply(record.shown(reading, reservation))
+        return Reply(showing.shown(reading, reservation))
 
 
 @native(
@@ -136,7 +136,7 @@ def extend_reservation(call: Call, name: str) -> Reply:
         before = record.require(tx.connection, project_of(call), name)
         end = call.body.get("end") or before.end + call.body["by"]
         extended = booking.extend(tx, call.settings, before, call.caller.name, end)
-        return Reply(record.shown(tx, extended))
+        return Reply(showing.shown(tx, extended))
 
 
 @native("DELETE", _ONE, Role.CLAIMER, query=Scope, statuses=(204,))
@@ -155,7 +155,7 @@ def cancel_reservation(call: Call, name: str) -> Reply:
 def set_node_aside(call: Call, node: str) -> Reply:
     """Keep a node, by name or UUID, for reservations and their backfill. Its guests stay."""
     with call.books.write() as tx:
-        booking.set_aside(tx, places.one_node(tx.snapshot, node), call.caller.name)
+        nodes.set_aside(tx, places.one_node(tx.snapshot, node), call.caller.name)
     return Reply()
 
 
@@ -172,5 +172,5 @@ def set_node_aside(call: Call, node: str) -> Reply:
 def take_node_back(call: Call, node: str) -> Reply:
     """Open a node to all claims again; 204 also if it was not set aside."""
     with call.books.write() as tx:
-        booking.take_back(tx, places.one_node(tx.snapshot, node), call.caller.name)
+        nodes.take_back(tx, places.one_node(tx.snapshot, node), call.caller.name)
     return Reply()

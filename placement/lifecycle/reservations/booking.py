@@ -1,27 +1,23 @@
-"""Making, extending and cancelling promises, and setting aside the nodes that they stand on."""
+"""Making, extending and cancelling promises."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from placement.claims import choosing, demand, events, holding, places
+from placement.claims import choosing, demand, holding
 from placement.claims.holding import Order
 from placement.claims.quotas import QuotaExceeded
 from placement.claims.request import ClaimRequest
 from placement.config.settings import Quota, Settings
 from placement.errors import Conflict, Invalid, listing
-from placement.ledger import custom_names, providers
 from placement.ledger.books import Reading, Transaction
-from placement.ledger.vocabulary import Kind
 from placement.lifecycle.reservations import occupancy, record
 from placement.lifecycle.reservations.arithmetic import Sites
 from placement.lifecycle.reservations.occupancy import Occupancy
 from placement.lifecycle.reservations.record import OPEN, RESERVATIONS, Phase, Reservation
 from placement.lifecycle.reservations.request import NOW, BookingRequest
 from placement.scheduler.explain import explain
-from placement.scheduler.model import Provider
-from placement.scheduler.names import SET_ASIDE
 from placement.scheduler.query import Preference, Query, Restriction
 from placement.scheduler.search import search
 from placement.units import LONGEST_DURATION, format_time
@@ -143,26 +139,6 @@ def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
     end = tx.now if phase == Phase.ACTIVE else reservation.end
     cancelled = replace(reservation, announced=Phase.CANCELLED, end=end, message=None)
     return record.save(tx, cancelled, who, "cancelled", f"It was for {summary(tx, reservation)}")
-
-
-def set_aside(tx: Transaction, node: Provider, who: str) -> None:
-    if SET_ASIDE not in node.traits:
-        custom_names.ensure(tx, Kind.TRAIT, [SET_ASIDE])
-        providers.set_traits(tx, node, node.traits | {SET_ASIDE})
-        events.record(tx, who, "set_aside", places.node_name(node), "For reservations.")
-
-
-def take_back(tx: Transaction, node: Provider, who: str) -> None:
-    if SET_ASIDE not in node.traits:
-        return
-    if needing := sorted("/".join(r.key) for r in record.still_open(tx) if node.uuid in r.places):
-        raise Conflict(
-            f"{node.name} is promised to {listing(needing)}. Cancel that, or wait for its end.",
-            code="placement.node_is_booked",
-            reservations=needing,
-        )
-    providers.set_traits(tx, node, node.traits - {SET_ASIDE})
-    events.record(tx, who, "taken_back", places.node_name(node), "Open to all claims again.")
 
 
 def summary(tx: Reading, reservation: Reservation) -> str:

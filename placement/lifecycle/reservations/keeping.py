@@ -12,7 +12,7 @@ from placement.claims.record import CLAIMS, State
 from placement.config.settings import Settings
 from placement.errors import Refusal, listing
 from placement.ledger.books import Books, Reading, Transaction
-from placement.lifecycle import expiry, jobs, pausing, preemption, victims
+from placement.lifecycle import expiry, jobs, pausing, preemption, removal, victims
 from placement.lifecycle.reservations import arithmetic, booking, occupancy, record
 from placement.lifecycle.reservations.arithmetic import Key
 from placement.lifecycle.reservations.occupancy import Occupancy
@@ -68,7 +68,7 @@ def _ending(tx: Reading, settings: Settings, reservation: Reservation) -> Iterat
     if not pausing.paused(tx.connection):
         for claim in CLAIMS.where(tx.connection, *its_own, expiry.is_at_rest(tx.now)):
             if claim.asked.consents_to_end:
-                yield partial(expiry.expire_now, settings=settings, claim=claim, who=WHO, why=why)
+                yield partial(expiry.end, settings=settings, claim=claim, who=WHO, why=why)
     claims = record.holders(tx.connection, reservation)
     staying = [claim for claim in claims if claim.state != State.DESTROYING]
     if new := [claim for claim in staying if claim.name not in reservation.reported]:
@@ -144,8 +144,9 @@ def _clearing(tx: Reading, settings: Settings, seen: Occupancy, node: str) -> It
     by_worth = sorted((able[uuid][1] for uuid in useful & able.keys()), key=lambda v: v.worth)
     freed = sum((seen.yielding[victim.uuid] for victim in by_worth), Counter[Key]())
     if within_reach := Counter(shortfall) & freed:
-        doomed = [able[victim.uuid][0] for victim in victims.cheapest(within_reach, by_worth, [])]
-        yield partial(preemption.evict, settings=settings, claims=doomed, who=WHO, why=why)
+        for victim in victims.cheapest(within_reach, by_worth, []):
+            claim, _ = able[victim.uuid]
+            yield partial(removal.begin, settings=settings, claim=claim, who=WHO, why=why)
     if not Counter(shortfall) <= freed:
         # A move that nobody ends would shield its claim. The next round can evict it.
         for uuid in sorted(useful - able.keys()):

@@ -112,7 +112,6 @@ class Occupancy:
         return (
             willing
             and consent.allows(cluster, consent.ALLOW_DESTROY)
-            and not consent.is_adopted(claim)
+            and not consent.is_untouchable(claim, guest)
             and (claim.spared_until or 0) <= self._tx.now
-            and not (guest and (guest.template or guest.details.get("protected")))
         )

@@ -1,6 +1,5 @@
-"""A reservation, as it is stored and as it is shown."""
+"""A reservation, as it is stored."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, exists
 
-from placement.claims import charges, events, places
-from placement.claims.record import CLAIMS, Claim, State
+from placement.claims import events, places
+from placement.claims.record import CLAIMS, Claim
 from placement.config.section import schema_of
 from placement.db.records import Records
 from placement.db.tables.reservations import reservations
@@ -107,41 +106,3 @@ def prune(tx: Transaction, retention: float) -> None:
 def node_label(snapshot: Snapshot, uuid: str) -> str:
     node = snapshot.providers.get(uuid)
     return places.node_name(node) if node else uuid
-
-
-def timeline(tx: Reading, **equal: str) -> list[dict[str, Any]]:
-    """Reservations as replies show them, by start. Times are seconds since the epoch."""
-    claims: dict[tuple[str, str | None], list[Claim]] = {}
-    for claim in CLAIMS.where(tx.connection, CLAIMS.c.reservation.is_not(None)):
-        if claim.held:
-            claims.setdefault((claim.project, claim.reservation), []).append(claim)
-    found = sorted(RESERVATIONS.all(tx.connection, **equal), key=lambda r: (r.start, r.key))
-    return [_shown(tx, each, claims.get(each.key, [])) for each in found]
-
-
-def shown(tx: Reading, reservation: Reservation) -> dict[str, Any]:
-    return _shown(tx, reservation, holders(tx.connection, reservation))
-
-
-def _shown(tx: Reading, reservation: Reservation, claims: Sequence[Claim]) -> dict[str, Any]:
-    phase, known = reservation.phase(tx.now), tx.snapshot.providers
-    drawn: Counter[str] = Counter()
-    for _, name, amount in charges.entries(charges.total(claim.reserved for claim in claims)):
-        drawn[name] += amount
-    nodes = [
-        {
-            "node": node_label(tx.snapshot, uuid),
-            "cluster": known[uuid].labels.get(places.CLUSTER) if uuid in known else None,
-            "provider_uuid": uuid,
-            "count": count,
-        }
-        for uuid, count in reservation.places.items()
-    ]
-    staying = (claim.name for claim in claims if claim.state != State.DESTROYING)
-    same = ("name", "project", "resources", "count", "start", "end", "message")
-    return {key: getattr(reservation, key) for key in same} | {
-        "state": phase,
-        "nodes": nodes,
-        "drawn": {"claims": len(claims), "resources": dict(drawn)},
-        "overstayers": [] if phase in OPEN else sorted(staying),
-    }
