@@ -74,9 +74,10 @@ def begin(
 
 
 def _insist(tx: Transaction, claim: Claim, destroy: bool) -> None:
-    """Once its owner has asked too, an eviction is no longer the requester's to call off."""
+    """Once its owner has asked too, neither a requester nor a restart of the guest calls it off."""
     for job in jobs.active(tx.connection, consumer_uuid=claim.uuid) if destroy else ():
-        jobs.JOBS.save(tx.connection, replace(job, data={**job.data, "for": ""}))
+        data = {**job.data, "for": "", "if_stopped": False}
+        jobs.JOBS.save(tx.connection, replace(job, data=data))
 
 
 def _check(run: Run) -> None:

@@ -201,3 +201,16 @@ def test_a_duration_that_ends_in_destruction_needs_its_unit(yard):
             yard.api.post("/reservations/course/extend", {"by": bare}),
         ):
             assert (refused.status, "needs a unit" in refused.detail) == (400, True)
+
+
+def test_an_owners_destroy_does_not_depend_on_the_expiry_that_was_under_way(yard):
+    guest = yard.cluster.guests[yard.run_guest("ci", expire_when_stopped="10m")]
+    guest.running = False
+    yard.sync()
+    yard.sync(after=600)
+    yard.site.run("expiry")
+    assert yard.state("ci") == "destroying"
+    guest.running = True
+    assert yard.api.delete("/claims/ci?destroy=true").status == 202
+    yard.finish()
+    assert (yard.guests(), yard.state("ci")) == (set(), None)
