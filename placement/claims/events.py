@@ -17,7 +17,7 @@ class Event:
     who: str
     action: str
     subject: str
-    """A claim's name, `cluster/vmid`, a reservation's or cluster's name, or a node's as a provider."""
+    """A claim, reservation or cluster by name, `cluster/vmid`, or `cluster/node`."""
     project: str | None
     why: str
 

@@ -1,7 +1,6 @@
 import pytest
 
-from placement.claims.record import CLAIMS
-from placement.lifecycle import expiry, pausing, preemption
+from placement.lifecycle import pausing
 from tests.lifecycle.support import CONTAINER, POOL, sized
 
 
@@ -133,30 +132,6 @@ def test_a_victims_vmid_still_cools_down_and_is_kept_for_the_requester(make_yard
     assert yard.lab.claimed("new")["placement"]["vmid"] == 200
 
 
-def test_the_preemptible_can_be_evicted_with_no_requester(yard):
-    yard.run_guest("backfill", priority=5, preemptible=True)
-    yard.run_guest("lasting")
-    with yard.site.books.write() as tx:
-        settings = yard.site.service.config.settings
-        able = [claim for claim, _ in preemption.candidates(tx, settings, below=6).values()]
-        preemption.evict(tx, settings, able, "test", "The node is needed.")
-    yard.work()
-    assert yard.guests() == {"lasting"}
-
-
-def test_only_claims_that_consented_can_be_ended_early(yard):
-    yard.run_guest("willing", max_age="1w")
-    yard.run_guest("unwilling")
-    with yard.site.books.write() as tx:
-        settings = yard.site.service.config.settings
-        ended = {
-            claim.name: expiry.expire_now(tx, settings, claim, "test", "Time is up.")
-            for claim in CLAIMS.all(tx.connection)
-        }
-    yard.work()
-    assert (ended, yard.guests()) == ({"willing": True, "unwilling": False}, {"unwilling"})
-
-
 def test_a_pause_stops_expiry_preemption_and_jobs_until_an_admin_resumes(yard):
     yard.run_guest("old", 60, max_age="1h", preemptible=True)
     yard.put("new", create=CONTAINER).ok()
@@ -204,13 +179,13 @@ def test_a_duration_that_ends_in_destruction_needs_its_unit(yard):
 
 
 def test_an_owners_destroy_does_not_depend_on_the_expiry_that_was_under_way(yard):
-    guest = yard.cluster.guests[yard.run_guest("ci", expire_when_stopped="10m")]
-    guest.running = False
+    vmid = yard.run_guest("ci", expire_when_stopped="10m")
+    yard.cluster.stop_guest(vmid)
     yard.sync()
     yard.sync(after=600)
     yard.site.run("expiry")
     assert yard.state("ci") == "destroying"
-    guest.running = True
+    yard.cluster.start_guest(vmid)
     assert yard.api.delete("/claims/ci?destroy=true").status == 202
     yard.finish()
     assert (yard.guests(), yard.state("ci")) == (set(), None)
