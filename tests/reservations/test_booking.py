@@ -24,7 +24,7 @@ def test_nodes_are_set_aside_and_taken_back_while_running(make_hall):
     api.delete("/reservations/course").ok()
     api.delete("/nodes/pve2/set-aside").ok()
     assert hall.node_for("ordinary") == "pve2"
-    assert hall.actions("pve2")[-2:] == ["set_aside", "taken_back"]
+    assert hall.actions("lab/pve2")[-2:] == ["set_aside", "taken_back"]
     assert "No node is set aside" in hall.book("course", 1, 8, 1, 2).detail
 
 
