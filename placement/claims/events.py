@@ -37,12 +37,13 @@ def record(
 
 
 def newest(
-    connection: Connection, limit: int, before: tuple[int, int] | None = None, **equal: str
+    connection: Connection, limit: int, before: str | None = None, **equal: str
 ) -> list[Event]:
+    """`before` is an event's `id`."""
     order = (events.c.revision, events.c.position)
     query = select(events).filter_by(**equal).order_by(*(each.desc() for each in order))
     if before:
-        query = query.where(tuple_(*order) < before)
+        query = query.where(tuple_(*order) < tuple(map(int, before.split("."))))
     return [Event(*row) for row in connection.execute(query.limit(limit))]
 
 

@@ -1,13 +1,12 @@
 """The pages about claims, jobs and events. Only an admin sees those of other projects."""
 
 from marshmallow import Schema
-from marshmallow.validate import Regexp
 
 from placement.api.dashboard.layout import ROWS, Typed, own, page, render
+from placement.api.native.events import event_id
 from placement.api.routing import Call, Reply, about
 from placement.claims import events, overview, record
 from placement.claims.moves import MOVES, MoveState
-from placement.forms import Text
 from placement.lifecycle import jobs, pausing
 
 
@@ -19,7 +18,7 @@ class ClaimListing(Schema):
 
 class EventListing(Schema):
     subject = Typed()
-    before = about("An event's `id`.", Text(validate=Regexp(r"^[0-9]{1,18}\.[0-9]{1,9}$")))
+    before = about("An event's `id`.", event_id())
 
 
 @page("/claims", query=ClaimListing)
@@ -45,10 +44,8 @@ def events_page(call: Call) -> Reply:
     """Show the jobs under way, and what was done, newest first."""
     subject = call.query.get("subject")
     equal = own(call) | ({"subject": subject} if subject else {})
-    revision, _, position = call.query.get("before", "").partition(".")
-    before = (int(revision), int(position)) if revision else None
     with call.books.database.read() as connection:
-        found = events.newest(connection, ROWS + 1, before, **equal)
+        found = events.newest(connection, ROWS + 1, call.query.get("before"), **equal)
         active, pause = jobs.active(connection, **equal), pausing.paused(connection)
     return render(
         call, "events", events=found[:ROWS], more=len(found) > ROWS, jobs=active, pause=pause

@@ -10,6 +10,10 @@ from placement.forms import Count, Text
 from placement.tokens import Role
 
 
+def event_id() -> Text:
+    return Text(validate=Regexp(r"^[0-9]{1,18}\.[0-9]{1,9}$"))
+
+
 class EventView(Schema):
     id = fields.String()
     at = Time()
@@ -32,7 +36,7 @@ class EventFilter(Schema):
     subject = Text()
     action = Text()
     limit = about("Default 100.", Count(1, 1000))
-    before = about("An event's `id`.", Text(validate=Regexp(r"^[0-9]{1,18}\.[0-9]{1,9}$")))
+    before = about("An event's `id`.", event_id())
 
 
 @native("GET", "/events", Role.READER, query=EventFilter, reply=Events)
@@ -42,9 +46,6 @@ def list_events(call: Call) -> Reply:
     equal: dict[str, str] = {key: query[key] for key in ("subject", "action") if key in query}
     if "project" in query or call.caller.role is not Role.ADMIN:
         equal |= project_filter(call)
-    revision, _, position = query.get("before", "").partition(".")
-    before = (int(revision), int(position)) if revision else None
+    limit, before = query.get("limit", 100), query.get("before")
     with call.books.database.read() as connection:
-        return Reply(
-            {"events": events.newest(connection, query.get("limit", 100), before, **equal)}
-        )
+        return Reply({"events": events.newest(connection, limit, before, **equal)})
