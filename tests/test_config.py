@@ -121,6 +121,10 @@ def test_an_edit_takes_effect_and_a_bad_one_leaves_the_last_good_settings(load, 
     with caplog.at_level(logging.ERROR):
         assert config.settings.default_hold == 1200
     assert "default_hold" in caplog.text
+    config.path.write_text("")
+    assert config.settings.default_hold == 1200
+    config.path.write_text('default_hold = "30m"')
+    assert config.settings.default_hold == 1800
 
 
 def test_a_bad_config_stops_start_up_with_one_sentence(run, tmp_path):

@@ -32,7 +32,7 @@ class Config:
         self.path = path.resolve() if path else None
         self._overrides = {key: value for key, value in overrides.items() if value is not None}
         self._version = self._file_version()
-        self._settings = self._read()
+        self._settings = self._read(may_be_empty=True)
 
     @property
     def settings(self) -> Settings:
@@ -41,7 +41,7 @@ class Config:
         if version != self._version:
             self._version = version
             try:
-                self._settings = self._read()
+                self._settings = self._read(may_be_empty=False)
                 log.info("Read %s again.", self.path)
             except SetupError as error:
                 log.error("Keeping the last good settings. %s", error)
@@ -54,10 +54,13 @@ class Config:
             return None
         return status and (status.st_ino, status.st_mtime_ns, status.st_size)
 
-    def _read(self) -> Settings:
+    def _read(self, *, may_be_empty: bool) -> Settings:
         if self.path is None:
             return parse_settings(self._overrides)
         values = _read_toml(self.path)
+        if not (values or may_be_empty):
+            # An editor empties it before it writes, and quotas must not lift meanwhile.
+            raise SetupError(f"{self.path} is empty.")
         kept = {key: value for key, value in values.items() if key.lower() not in self._overrides}
         reset = config_folder.set(self.path.parent)
         try:
