@@ -5,7 +5,8 @@ import socket
 import ssl
 import stat
 import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 
 import pytest
 import trustme
@@ -80,6 +81,11 @@ def test_slow_and_idle_clients_starve_nobody_and_are_cut_off(serve):
     unsent_body += b"Content-Length: 20\r\n\r\n"
     never_closing = b"GET / HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n"
     with ExitStack() as sockets:
+        # Its second request stalls, on the thread that answered its first.
+        returning = sockets.enter_context(closing(HTTPConnection("127.0.0.1", server.port)))
+        returning.request("GET", "/")
+        assert returning.getresponse().read()
+        returning.sock.sendall(unsent_body)
         stalled = {}
         for opening in 50 * (b"", b"GET / HTTP/1.1\r\nHost:", never_closing, unsent_body):
             stalled[opening] = sockets.enter_context(
@@ -92,9 +98,17 @@ def test_slow_and_idle_clients_starve_nobody_and_are_cut_off(serve):
         with pytest.raises(BlockingIOError):
             stalled[unsent_body].recv(1, socket.MSG_DONTWAIT)
 
-        stalled[unsent_body].settimeout(4 * SECONDS_TO_SEND)
-        assert stalled[unsent_body].recv(100).startswith(b"HTTP/1.1 400")
+        for each in (stalled[unsent_body], returning.sock):
+            each.settimeout(4 * SECONDS_TO_SEND)
+            assert each.recv(100).startswith(b"HTTP/1.1 400")
     assert server.api.get("/claims/web").ok()["status"]["move"] is None
+
+
+def test_requests_sent_in_one_piece_are_all_answered(serve):
+    request = b"GET / HTTP/1.1\r\nHost: x\r\n"
+    with socket.create_connection(("127.0.0.1", serve(workers=1).port), timeout=60) as client:
+        client.sendall(2 * (request + b"\r\n") + request + b"Connection: close\r\n\r\n")
+        assert client.makefile("rb").read().count(b"HTTP/1.1 200") == 3
 
 
 def test_it_serves_tls_itself(tmp_path, database_url):
