@@ -170,7 +170,8 @@ class Blueprints:
         if not total:
             return False
         offer = _offer(total, limits.reserved_disk_gb, limits.max_disk_percent, limits.disk_ratio)
-        provider.inventories[DISK_GB] = offer if any(map(self._usable, seen)) else closed(offer)
+        heard = [row for row in seen if self._view.nodes[row.node].online] or seen
+        provider.inventories[DISK_GB] = offer if any(map(self._usable, heard)) else closed(offer)
         provider.traits.add(custom_name("STORAGE", storage.name))
         provider.labels[places.STORAGE] = storage.name
         provider.labels[places.CONTENT] = sorted(storage.content & GUEST_CONTENT)

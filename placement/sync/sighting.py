@@ -24,6 +24,9 @@ from placement.scheduler.names import (
 from placement.sync.chart import Chart
 from placement.units import GIB
 
+MOST = 2**31 - 1
+"""Of one class. Proxmox stores any size that is typed, and the sums must fit the database."""
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -114,7 +117,8 @@ def _charge(
     chart, node, row = scene.chart, seen.ref.node, seen.row
     if config := real_config(seen):
         disks = _disks(chart, seen, last or {})
-        return charges.total([*([] if idle else _compute(scene, node, config)), *disks])
+        taken = charges.total([*([] if idle else _compute(scene, node, config)), *disks])
+        return {uuid: {c: min(n, MOST) for c, n in held.items()} for uuid, held in taken.items()}
     if last is not None:
         return chart.carried(last, node)
     if seen.config or idle or not row.memory_mb or node not in chart.roots:

@@ -150,6 +150,27 @@ def test_a_lost_storage_keeps_its_charges_and_takes_nothing_new(lab, storage, fa
     assert lab.api.claim("new", SMALL, storage=storage, nodes=["pve1"]).status == 201
 
 
+def test_a_dead_node_does_not_keep_a_dead_shared_storage_open(lab):
+    lab.cluster.add_storage("ceph", shared=True)
+    lab.sync()
+    lab.cluster.kill_node("pve3")
+    lab.cluster.storages["ceph"].inactive_on = {"pve1", "pve2"}
+    lab.sync(after=400)
+    assert free(lab, "ceph", "DISK_GB") == 0
+
+
+def test_absurd_sizes_fill_their_node_and_stop_no_round(lab):
+    absurd = {"memory": str(2**62), "sockets": 2**62, "scsi1": f"local-lvm:x,size={2**62}T"}
+    for vmid in (100, 101):
+        add_small(lab, vmid, "pve1")
+    lab.sync()
+    rows = [{"key": key, "value": value} for key, value in absurd.items()]
+    lab.sim.hook("GET", "*/pending", lambda call: call.reply.extend(rows), after=True, times=None)
+    assert lab.sync(after=70).problem is None
+    assert lab.used("pve1") == dict.fromkeys(SMALL, 2 * (2**31 - 1))
+    assert lab.api.candidates("resources=VCPU:1") == ["lab/pve2", "lab/pve3"]
+
+
 def test_the_main_storage_is_chosen_once_and_charges_follow_a_new_choice(lab):
     lab.cluster.add_storage("fast", 500)
     add_small(lab, 100, "pve1")
