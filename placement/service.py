@@ -72,7 +72,7 @@ class Service:
     def duties(self) -> list[Duty]:
         """What the leader does in the background."""
         return [
-            self.syncer.duty(),
+            *self.syncer.duties(),
             Duty("leases", 1.0, lambda term: leases.lapse_unmanaged(term.books)),
             *lifecycle_duties(self.config, self.connections),
         ]

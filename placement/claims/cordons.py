@@ -1,4 +1,4 @@
-"""Keeping new guests off a node. The trait CORDONED is the record, and sync honours it."""
+"""Keeping new guests off a node. The trait CORDONED is a cordon's record, which sync honours."""
 
 from dataclasses import replace
 
@@ -15,14 +15,21 @@ BECAUSE = "cordoned"
 LIFTED = "uncordoned"
 
 
+def disable(tx: Transaction, node: Provider, because: str) -> Provider:
+    """Until sync next judges the node. One that is disabled already keeps its reason."""
+    if DISABLED in node.traits:
+        return node
+    node = _noting(node, {*_added(node), DISABLED}, {DISABLED_BECAUSE: because})
+    return providers.set_traits(tx, node, node.traits | {DISABLED})
+
+
 def cordon(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider:
     if node.traits >= {CORDONED, DISABLED}:
         return node
     custom_names.ensure(tx, Kind.TRAIT, [CORDONED])
-    if DISABLED not in node.traits:
-        node = _noting(node, {*_added(node), DISABLED}, {DISABLED_BECAUSE: BECAUSE})
+    node = disable(tx, node, BECAUSE)
     events.record(tx, who, "cordoned", node.name, why or "It is to take no new guests.")
-    return providers.set_traits(tx, node, node.traits | {CORDONED, DISABLED})
+    return providers.set_traits(tx, node, node.traits | {CORDONED})
 
 
 def lift(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider:

@@ -16,8 +16,6 @@ from placement.scheduler import names
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISK_GB, POOL_PREFIX, custom_name
 
-UNSEEN = "not seen for too long"
-
 
 @dataclass(frozen=True, slots=True)
 class Usage:
@@ -155,7 +153,7 @@ def _nodes(
                 cluster=cluster,
                 uuid=root.uuid,
                 pools=sorted(pool_names[trait] for trait in root.traits & pool_names.keys()),
-                disabled_because=_hindrance(root) or (UNSEEN if cluster in closed else None),
+                disabled_because=_hindrance(root) or (places.UNSEEN if cluster in closed else None),
                 cordoned=names.CORDONED in root.traits,
                 set_aside=names.SET_ASIDE in root.traits,
                 guests=guest_counts.get((cluster, name), 0),

@@ -23,7 +23,10 @@ OSTEMPLATES = "ostemplates"
 ADDED = "added_by_sync"
 """The traits, aggregates and classes that are the service's to remove, not an operator's."""
 RETIRED = "no longer synced"
-"""Why a provider is disabled that has left its cluster, or the config, and is still charged."""
+"""Why a provider is disabled that has left its cluster, or its `nodes`, and cannot go yet."""
+UNSEEN = "not seen for too long"
+"""Why the nodes of a stale cluster are disabled."""
+UNCONFIGURED = "in a cluster that is not in the config"
 
 
 def sync_owner(cluster: str) -> str:
@@ -46,6 +49,11 @@ def select(snapshot: Snapshot, test: Callable[[Provider], object]) -> frozenset[
 def of_cluster(snapshot: Snapshot, cluster: str) -> frozenset[str]:
     layout = snapshot.layout
     return frozenset(layout.uuid_objects[layout.owned_by([sync_owner(cluster)])])
+
+
+def nodes_of(snapshot: Snapshot, cluster: str) -> list[Provider]:
+    """Retired ones too."""
+    return list(filter(is_node, map(snapshot.providers.__getitem__, of_cluster(snapshot, cluster))))
 
 
 def nodes_named(snapshot: Snapshot, names: Iterable[str]) -> frozenset[str]:

@@ -91,13 +91,9 @@ def _ostemplates(provider: Provider) -> Collection[str]:
     return volumes
 
 
-def _of_cluster(snapshot: Snapshot, cluster: str) -> list[Provider]:
-    return [snapshot.providers[uuid] for uuid in places.of_cluster(snapshot, cluster)]
-
-
 def _reach(snapshot: Snapshot, template: Guest) -> frozenset[str]:
     """Proxmox clones to another node only if that node shares every storage of the template."""
-    nodes = list(filter(places.is_node, _of_cluster(snapshot, template.cluster)))
+    nodes = places.nodes_of(snapshot, template.cluster)
     needed = template.details.get("storages")
 
     def can_clone(node: Provider) -> bool:

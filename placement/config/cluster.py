@@ -179,6 +179,9 @@ class ClusterSettings(Capacity):
             raise ValueError(f"{key} must look like user@realm!name=secret.")
         return token
 
+    def syncs(self, node: str) -> bool:
+        return self.nodes is None or node.lower() in map(str.lower, self.nodes)
+
     def misnamed_nodes(self, synced: Collection[str]) -> Iterator[str]:
         """A warning for each node in `pools` or `node` that is not among these."""
         named = {f"pools.{pool}": members for pool, members in self.pools.items()}

@@ -102,12 +102,12 @@ class Books:
     def __init__(self, database: Database, clock: Clock = time.time) -> None:
         self.database, self.clock = database, clock
         self._replica = Replica(database)
-        self._fence: Callable[[Transaction], None] | None = None
+        self._fences: tuple[Callable[[Transaction], None], ...] = ()
 
     def fenced(self, check: Callable[[Transaction], None]) -> "Books":
-        """The same books, where every write must first pass `check`."""
+        """The same books, where every write must first pass `check` too."""
         books = copy.copy(self)
-        books._fence = check
+        books._fences = (*self._fences, check)
         return books
 
     def current(self) -> State:
@@ -140,8 +140,8 @@ class Books:
             state = replace(self._replica.seen_by(connection), revision=head.number - 1)
             self._replica.state = state
         tx = Transaction(connection, state.updated(head.number, ()), self.clock())
-        if self._fence:
-            self._fence(tx)
+        for check in self._fences:
+            check(tx)
         yield tx
         if not tx.state.matches(head):
             sums = {"checksum": tx.state.checksum, "vocabulary_stamp": tx.vocabulary.stamp}

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from placement.claims import events, moves
+from placement.claims import events, moves, places
 from placement.claims.guests import GUESTS, Guest
 from placement.claims.moves import Move
 from placement.claims.record import CLAIMS, State
@@ -93,6 +93,8 @@ def _passage(run: Run, reading: Reading) -> Passage:
     if CLAIMS.one(reading.connection, uuid=job.consumer_uuid, state=State.DESTROYING):
         raise JobFailed("Its claim is being destroyed.")
     target = reading.snapshot.providers[move.target_uuid]
+    if target.labels.get(DISABLED_BECAUSE) == places.UNSEEN:
+        raise Wait(f"Sync has yet to see {move.target} again.")
     if DISABLED in target.traits:
         raise JobFailed(f"{move.target} is {target.labels.get(DISABLED_BECAUSE, 'disabled')} now.")
     return Passage.of(reading.snapshot, guest, move)

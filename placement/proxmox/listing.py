@@ -34,6 +34,8 @@ class Lister:
 
     def list(self, expected: Iterable[int]) -> Listing:
         resources, membership = self._from_a_quorate_node()
+        if not resources.nodes:
+            raise errors.BadReply("the resources lack even the node that sent them")
         problems = [*self._missing_privileges(resources, expected)]
         if membership is None and not problems:
             problems.append(problem(errors.MissingPrivilege("Sys.Audit on /")))

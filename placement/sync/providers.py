@@ -47,7 +47,7 @@ def sync(
         with books.write() as tx:
             for each in changed[start : start + BATCH]:
                 _write(tx, each, owner)
-    if guests_counted and gone and any(_removable(state.snapshot, each.uuid) for each in gone):
+    if guests_counted and any(_removable(books.current().snapshot, each.uuid) for each in gone):
         with books.write() as tx:
             for old in sorted(gone, key=lambda provider: provider.parent_uuid is None):
                 if _removable(tx.snapshot, old.uuid):
@@ -77,9 +77,12 @@ def _retired(provider: Provider) -> Blueprint:
 
 
 def _removable(snapshot: Snapshot, uuid: str) -> bool:
+    """For a retired provider. What an operator added keeps it, except the cordon of its drain."""
     provider = snapshot.providers.get(uuid)
-    has_children = any(other.parent_uuid == uuid for other in snapshot.providers.values())
-    return provider is not None and not provider.used and not has_children
+    if provider is None or provider.used or provider.inventories or provider.aggregates:
+        return False
+    theirs = provider.traits.difference(provider.labels[ADDED]["traits"], [CORDONED])
+    return not theirs and all(other.parent_uuid != uuid for other in snapshot.providers.values())
 
 
 def _write(tx: Transaction, blueprint: Blueprint, owner: str) -> None:

@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from placement.claims import events
+from placement.claims import events, places
 from placement.claims.clusters import CLUSTERS, Cluster
 from placement.config.cluster import ClusterSettings
 from placement.connections import Connections
-from placement.errors import SetupError
-from placement.ledger.books import Books
+from placement.errors import SetupError, Unavailable, listing
+from placement.ledger.books import Books, Transaction
 from placement.proxmox import ClusterView, Problem, Surveyor
-from placement.sync import providers
+from placement.scheduler.names import DISABLED_BECAUSE
+from placement.scheduler.snapshot import Snapshot
+from placement.sync import closing, providers
 from placement.sync.agreement import Agreement
 from placement.sync.chart import Chart
 from placement.sync.guests import WHO, GuestSync, Outset
@@ -40,7 +43,8 @@ class Rounds:
             # Stale from the start, so that no candidate comes from books that are half filled.
             with books.write() as tx:
                 CLUSTERS.save(tx.connection, before := Cluster(settings.name))
-        view = self._survey(books, settings, outset)
+        books = books.fenced(partial(_check_not_forgotten, settings.name))
+        view = self._survey(books, settings, before, outset)
         warnings = list(view.warnings)
         if view.fit:
             providers.sync(books, settings, view, guests_counted=False)
@@ -53,6 +57,8 @@ class Rounds:
         after = _health(before, settings, view, warnings)
         with books.write() as tx:
             CLUSTERS.save(tx.connection, after)
+            if after.problem and after.staleness(tx.now):
+                closing.close(tx, settings.name, places.UNSEEN)
             if bool(after.problem) != bool(before.problem):
                 action = "sync_failing" if after.problem else "sync_recovered"
                 events.record(tx, WHO, action, settings.name, after.problem or "The view is fit.")
@@ -64,7 +70,9 @@ class Rounds:
             self._surveyor.close()
         self._surveyor = None
 
-    def _survey(self, books: Books, settings: ClusterSettings, outset: Outset) -> ClusterView:
+    def _survey(
+        self, books: Books, settings: ClusterSettings, before: Cluster, outset: Outset
+    ) -> ClusterView:
         try:
             connection = self._connections.to(settings)
         except SetupError as error:
@@ -76,7 +84,16 @@ class Rounds:
             self._surveyor = Surveyor(
                 connection, nodes=settings.nodes, deadline=settings.node_timeout, clock=books.clock
             )
-        return self._surveyor.survey(expected=outset.guests)
+        view = self._surveyor.survey(expected=outset.guests)
+        if lacking := _left_behind(books.current().snapshot, settings, before, view):
+            now = f"the cluster {view.cluster_name}" if view.cluster_name else "a standalone node"
+            cause = (
+                f"{connection.url} now answers as {now}, without {listing(lacking)}. Take it out "
+                "of urls; or, if those nodes are gone for good, list the others in nodes."
+            )
+            connection.prefer_next_url()
+            return ClusterView(view.started_at, (Problem("other_cluster", cause),))
+        return view
 
     def _log_news(self, cluster: Cluster) -> None:
         before, self._logged = self._logged, cluster
@@ -89,6 +106,28 @@ class Rounds:
         for warning in cluster.warnings:
             if warning not in before.warnings:
                 log.warning("%s: %s", cluster.name, warning)
+
+
+def _check_not_forgotten(name: str, tx: Transaction) -> None:
+    if CLUSTERS.one(tx.connection, name=name) is None:
+        raise Unavailable(f"The cluster {name} was forgotten during its round.")
+
+
+def _left_behind(
+    snapshot: Snapshot, settings: ClusterSettings, before: Cluster, view: ClusterView
+) -> list[str]:
+    """The synced nodes that the view lacks, if it is of another cluster than the last fit one.
+
+    A node that was split off keeps our token, needs no quorum, and lists only its own guests.
+    """
+    if not view.fit or view.cluster_name == before.details.get("cluster_name", view.cluster_name):
+        return []
+    synced = [
+        places.node_name(node)
+        for node in places.nodes_of(snapshot, settings.name)
+        if node.labels.get(DISABLED_BECAUSE) != places.RETIRED
+    ]
+    return [name for name in synced if settings.syncs(name) and name not in view.nodes]
 
 
 def _health(

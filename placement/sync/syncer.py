@@ -10,6 +10,7 @@ from placement.config.cluster import ClusterSettings
 from placement.config.load import Config
 from placement.connections import Connections
 from placement.leader import Duty, Term, guarded
+from placement.sync import closing
 from placement.sync.round import Rounds
 
 TICK = 0.1
@@ -32,8 +33,11 @@ class Syncer:
         self._config, self._connections = config, connections
         self._lanes: dict[str, _Lane] = {}
 
-    def duty(self) -> Duty:
-        return Duty("sync", TICK, self._start_due)
+    def duties(self) -> list[Duty]:
+        def close_removed(term: Term) -> None:
+            closing.close_unconfigured(term.books, self._config.settings)
+
+        return [Duty("sync", TICK, self._start_due), Duty("removed clusters", 2.0, close_removed)]
 
     def run_once(self, term: Term) -> list[Cluster]:
         """One round on every cluster, side by side. Returns when all have ended."""
