@@ -31,6 +31,7 @@ def take():
         lab = Lab(simulator, make_site, LAB_SETTINGS, {})
         for walk in (own_routes, maintenance, reservations, watching):
             walk(Recorder(lab.site, examples), lab)
+        forgetting(examples, Lab(simulator, make_site, LAB_SETTINGS, {}))
     return examples
 
 
@@ -164,3 +165,11 @@ def watching(show, lab):
     for page in ("", node, "storage", "claims", "reservations", "events", "fit"):
         show(f"GET /ui/{page}", keep="<title>")
     show("POST /ui/sign-out")
+
+
+def forgetting(examples, lab):
+    show = Recorder(lab.site, examples)
+    lab.sync()
+    show("DELETE /clusters/lab", status=409)
+    lab.site.configure(cluster=[])
+    show("DELETE /clusters/lab")

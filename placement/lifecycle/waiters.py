@@ -72,7 +72,7 @@ def enqueue(tx: Transaction, order: Order, before: Claim | None, why: str) -> Cl
 
 def dequeue(tx: Transaction, claim: Claim) -> None:
     if waiter := WAITERS.one(tx.connection, claim_uuid=claim.uuid):
-        _withdraw_promise(tx, waiter, claim, "The claim that needed its room was deleted.")
+        withdraw_promise(tx, waiter, claim, "The claim that needed its room was deleted.")
         WAITERS.remove(tx.connection, waiter)
 
 
@@ -106,7 +106,7 @@ def victim_gone(tx: Transaction, settings: Settings, victim: Claim) -> None:
 def victim_stays(tx: Transaction, victim: Claim) -> None:
     """The others would go for nothing. The queue's next round chooses again."""
     for waiter, claim in _waiting_for(tx, victim):
-        _withdraw_promise(tx, waiter, claim, "Another victim stays, so this would not be enough.")
+        withdraw_promise(tx, waiter, claim, "Another victim stays, so this would not be enough.")
 
 
 def is_ready(waiter: Waiter, now: float) -> bool:
@@ -123,7 +123,7 @@ def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, clai
         with suppress(ClusterStale), tx.attempt():
             _hand_over(tx, settings, waiter, claim)
     except Refusal:
-        _withdraw_promise(tx, waiter, claim, _IN_VAIN)
+        withdraw_promise(tx, waiter, claim, _IN_VAIN)
 
 
 def recheck_promise(tx: Transaction, settings: Settings, victim: Claim) -> None:
@@ -140,7 +140,7 @@ def recheck_promise(tx: Transaction, settings: Settings, victim: Claim) -> None:
         except ClusterStale:
             raise
         except Refusal:
-            _withdraw_promise(tx, waiter, claim, _IN_VAIN)
+            withdraw_promise(tx, waiter, claim, _IN_VAIN)
 
 
 def _hand_over(tx: Transaction, settings: Settings, waiter: Waiter, claim: Claim) -> None:
@@ -175,7 +175,7 @@ def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
     WAITERS.save(tx.connection, waiter)
 
 
-def _withdraw_promise(tx: Transaction, waiter: Waiter, claim: Claim, why: str) -> None:
+def withdraw_promise(tx: Transaction, waiter: Waiter, claim: Claim, why: str) -> None:
     """`why` is told to the victims, whose projects may differ, so it names no claim."""
     if waiter.promise is None:
         return

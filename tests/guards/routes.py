@@ -152,6 +152,7 @@ TABLE = [
     Row(ADMIN, "POST /guests/lab/100/move/confirm"),
     Row(ADMIN, "POST /guests/lab/100/move/revert"),
     Row(ADMIN, "POST /jobs/resume"),
+    Row(ADMIN, "DELETE /clusters/lab"),
     Row(ADMIN, "PUT /nodes/pve3/cordon", {"reason": "Disks."}),
     Row(ADMIN, "DELETE /nodes/pve3/cordon?reason=Done"),
     Row(ADMIN, "POST /nodes/pve1/drain?dry_run=true", {"migrate": True, "all_or_nothing": False}),

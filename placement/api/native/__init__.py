@@ -2,6 +2,7 @@
 
 from placement.api.native import (
     claims,
+    clusters,
     drains,
     events,
     guests,
@@ -14,6 +15,7 @@ from placement.api.native import (
 
 __all__ = [
     "claims",
+    "clusters",
     "drains",
     "events",
     "guests",
