@@ -4,14 +4,7 @@ from placement.proxmox import Actions, Connection, Endpoint, Surveyor
 from placement.simulator import Cluster, Simulator
 
 DEBIAN = "local:vztmpl/debian-13.tar.zst"
-
-
-class Clock:
-    def __init__(self):
-        self.now = 1_800_000_000.0
-
-    def __call__(self):
-        return self.now
+both_versions = pytest.mark.parametrize("cluster", [8, 9], indirect=True)
 
 
 def three_nodes(**options):
@@ -34,11 +27,6 @@ def connect(sim, **options):
 
 def calls(sim, ending):
     return [request for request in sim.requests if request.path.endswith(ending)]
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from placement.proxmox import (
     errors,
     parse_upid,
 )
-from tests.proxmox.conftest import DEBIAN
+from tests.proxmox.conftest import DEBIAN, both_versions
 
 GIB = 2**30
 WEB = GuestRef("pve1", "qemu", 100)
@@ -80,6 +80,7 @@ def test_a_guest_that_ignores_a_shutdown_is_stopped_only_on_request(cluster, act
     assert not actions.status(WEB).running
 
 
+@both_versions  # 8 gives its cause only in the status line.
 @pytest.mark.parametrize(
     ("mishap", "error", "words"),
     [
@@ -97,9 +98,10 @@ def test_a_refused_destroy_names_its_cause(cluster, actions, mishap, error, word
     assert 101 in cluster.guests
 
 
+@both_versions
 def test_a_refused_create_names_its_cause(cluster, actions):
     with pytest.raises(errors.GuestExists):
-        actions.create_container("pve1", 100, DEBIAN, {"storage": "ceph"})
+        actions.create_container("pve1", 100, DEBIAN, {"storage": "ceph", "unprivileged": True})
     with pytest.raises(errors.BadRequest, match="colour"):
         actions.create_container("pve1", 200, DEBIAN, {"colour": "red"})
     cluster.quorate = False
@@ -124,6 +126,7 @@ def test_dangerous_parameters_are_never_sent(sim, actions, attempt):
     assert sim.requests == []
 
 
+@both_versions
 def test_a_guest_is_reported_gone_only_with_proof(cluster, actions):
     cluster.revoke("/vms/100")
     with pytest.raises(errors.MissingPrivilege, match=r"VM\.Audit on /vms/100"):

@@ -4,10 +4,9 @@ import pytest
 
 from placement.proxmox import TO_READ
 from placement.simulator import Cluster, Simulator
-from tests.proxmox.conftest import DEBIAN, calls
+from tests.proxmox.conftest import DEBIAN, both_versions, calls
 
 GIB = 2**30
-both_versions = pytest.mark.parametrize("cluster", [8, 9], indirect=True)
 
 
 def configs_read(sim):
