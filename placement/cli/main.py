@@ -8,6 +8,7 @@ import click
 
 from placement.cli import (
     claims,
+    clusters,
     db,
     demo,
     doctor,
@@ -34,7 +35,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         moves.move,
         reservations.reservations,
     ],
-    "Look after nodes": [moves.cordon, moves.uncordon, moves.drain],
+    "Look after nodes": [moves.cordon, moves.uncordon, moves.drain, clusters.forget_cluster],
     "Look after the service": [tokens.group, history.jobs, sync.sync, db.db],
 }
 

@@ -50,6 +50,10 @@ class NodeCalls(Connection):
         """Open a node that was set aside to all claims again."""
         self._on_node("DELETE", node, "set-aside")
 
+    def forget_cluster(self, name: str) -> None:
+        """Take a cluster that has left the config out of the books."""
+        self._call("DELETE", "clusters", name)
+
     def _on_node(self, method: str, node: str, what: str) -> Reply:
         return self._call(method, "nodes", self._node(node), what)
 

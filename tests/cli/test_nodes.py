@@ -87,3 +87,10 @@ def test_jobs_say_that_they_are_paused_until_they_are_resumed(cli, lab, tmp_path
     assert "paused" in cli("jobs --limit 5").err
     assert cli("jobs resume").status == 0
     assert cli.json("jobs")["paused"] is None
+
+
+def test_a_cluster_is_forgotten_once_it_has_left_the_config(cli, lab):
+    assert "is in the config" in cli("forget-cluster lab").err
+    lab.site.configure(cluster=[])
+    assert cli.json("forget-cluster lab") == {"name": "lab", "forgotten": True}
+    assert cli.json("nodes")["nodes"] == []
