@@ -183,8 +183,8 @@ class Run:
 
     def remember(self, **data: Any) -> None:
         """Commit notes to `job.data`."""
-        if (merged := {**self.job.data, **data}) != self.job.data:
-            self.save(data=merged)
+        if {**self.job.data, **data} != self.job.data:
+            self.save(data=data)
 
     def save(self, **changes: Any) -> None:
         with self.saving(**changes):
@@ -192,9 +192,11 @@ class Run:
 
     @contextmanager
     def saving(self, **changes: Any) -> Iterator[Transaction]:
+        """`data` is added to the notes."""
         with self.term.books.write() as tx:
-            # Read anew: a request may have cancelled it.
-            job = replace(self._stored(tx), **changes)
+            # Read anew: a request may have cancelled it, or changed its notes.
+            job = self._stored(tx)
+            job = replace(job, **changes | {"data": {**job.data, **changes.get("data", {})}})
             JOBS.save(tx.connection, job)
             yield tx
         self.job = job

@@ -180,8 +180,7 @@ def _step_failed(run: Run, kind: Kind, error: str) -> bool:
     job = run.job
     if job.state == JobState.UNDOING:
         error = f"{job.error} It could not be undone: {error}"
-        data = {**job.data, "undo_failed": True}
-        return _go_on(run, kind, [], JobState.FAILED, error=error, data=data)
+        return _go_on(run, kind, [], JobState.FAILED, error=error, data={"undo_failed": True})
     undoing: dict[str, Any] = {"state": JobState.UNDOING, "undo": [], "secrets": {}, "error": error}
     undoing["sent_at"] = job.sent_at  # A write of unknown outcome may yet land.
     return _go_on(run, kind, _undo_so_far(job, kind), JobState.FAILED, **undoing)

@@ -230,3 +230,19 @@ def test_no_set_of_victims_is_lower_in_priority_or_as_low_and_smaller(running, c
         assert cost(chosen) == min(map(cost, enough))
     else:
         assert chosen == []
+
+
+def test_a_victim_whose_owner_asked_for_its_destruction_does_not_return(yard):
+    yard.run_guest("ci", 64, preemptible=True)
+    yard.put("x", **URGENT).ok()
+    yard.cluster.task_seconds = math.inf
+    owner = yard.sim.hook(
+        "GET",
+        "*/status/current",
+        lambda _: yard.api.delete("/claims/ci?destroy=true").ok() and None,
+    )
+    yard.work(1)
+    owner.remove()
+    yard.api.delete("/claims/x").ok()
+    yard.finish()
+    assert (yard.guests(), yard.state("ci")) == (set(), None)
