@@ -8,6 +8,7 @@ from placement.claims import holding, identifiers
 from placement.claims.choosing import NoAddress, NoRoom, NoVmid
 from placement.claims.guests import GUESTS
 from placement.claims.holding import Order
+from placement.claims.parties import APART, TOGETHER
 from placement.claims.quotas import QuotaExceeded, TooManyGuests
 from placement.claims.record import CLAIMS, HOLDING, Claim
 from placement.config.scheduling import overridden
@@ -18,6 +19,7 @@ from placement.ledger.books import Reading, Transaction
 from placement.lifecycle import consent, expiry, pausing, removal, victims, waiters
 from placement.lifecycle.reservations import drawing
 from placement.lifecycle.victims import Victim
+from placement.scheduler.query import Restriction
 
 SCARCITY = (NoRoom, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
 """The refusals that others' leaving can cure."""
@@ -80,7 +82,7 @@ def plan(
     able = candidates(tx, settings, below, allowed_only=allowed_only)
     if not able:
         return None
-    trial = _Trial(tx, settings, order, before, able)
+    trial = _Trial(tx, settings, _minding_its_group(tx, order), before, able)
     chosen: list[Victim] = []
     while isinstance(result := trial.without(chosen), list):
         if not result:
@@ -125,6 +127,17 @@ def advice(tx: Transaction, settings: Settings, order: Order, before: Claim | No
         if obstacle := removal.hindrance(settings, victim):
             return f" Evicting others would make room, but {obstacle}"
     return " Expired guests could make room: send wait, to have them destroyed for this claim."
+
+
+def _minding_its_group(tx: Reading, order: Order) -> Order:
+    """Or two members would each have guests destroyed, for places that only one can take."""
+    group = order.request.group
+    if group is None or group.policy not in (TOGETHER, APART):
+        return order
+    if not (nodes := waiters.promised_to_group(tx.connection, order.project, group.name)):
+        return order
+    rule = Restriction("group", f"against {group.name}", nodes, keep=group.policy == TOGETHER)
+    return replace(order, restrictions=(*order.restrictions, rule))
 
 
 @dataclass(frozen=True)

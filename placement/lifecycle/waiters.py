@@ -87,6 +87,13 @@ def promise(tx: Transaction, claim: Claim, placed: Claim, victims: Sequence[Clai
     _hold_room(tx, waiter, claim)
 
 
+def promised_to_group(connection: Connection, project: str, group: str) -> frozenset[str]:
+    """The nodes that members are about to get. Until then they have no place to count by."""
+    members = select(CLAIMS.c.uuid).where(CLAIMS.c.project == project, CLAIMS.c.group == group)
+    found = WAITERS.where(connection, waiters.c.claim_uuid.in_(members))
+    return frozenset(each.promise["root_uuid"] for each in found if each.promise)
+
+
 def cool_down(tx: Transaction, claim_uuid: str, seconds: float) -> None:
     [waiter] = WAITERS.all(tx.connection, claim_uuid=claim_uuid)
     WAITERS.save(tx.connection, replace(waiter, ready_at=tx.now + seconds))

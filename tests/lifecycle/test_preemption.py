@@ -246,3 +246,20 @@ def test_a_victim_whose_owner_asked_for_its_destruction_does_not_return(yard):
     yard.api.delete("/claims/x").ok()
     yard.finish()
     assert (yard.guests(), yard.state("ci")) == (set(), None)
+
+
+@pytest.mark.parametrize(
+    ("policy", "cheapest", "nodes"),
+    [("anti-affinity", "ab", ["pve1", "pve2"]), ("affinity", "ac", ["pve1", "pve1"])],
+)
+def test_members_of_a_group_evict_only_where_all_can_stand(make_yard, policy, cheapest, nodes):
+    yard = make_yard(2)
+    for name, node in zip("abcd", ("pve1", "pve1", "pve2", "pve2"), strict=True):
+        rank = cheapest.index(name) if name in cheapest else 9
+        yard.run_guest(name, 32, nodes=node, priority=rank, preemptible=True)
+    group = {"name": "web", "policy": policy}
+    batch = [sized(32, name=name, group=group, **URGENT) for name in "xy"]
+    yard.api.post("/claims", {"claims": batch}).ok()
+    yard.finish()
+    assert [yard.lab.claimed(name)["placement"]["node"] for name in "xy"] == nodes
+    assert len(yard.jobs()) == 2
