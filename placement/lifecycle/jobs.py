@@ -196,7 +196,8 @@ class Run:
         with self.term.books.write() as tx:
             # Read anew: a request may have cancelled it, or changed its notes.
             job = self._stored(tx)
-            job = replace(job, **changes | {"data": {**job.data, **changes.get("data", {})}})
+            changes["data"] = {**job.data, **changes.get("data", {})}
+            job = replace(job, **changes)
             JOBS.save(tx.connection, job)
             yield tx
         self.job = job

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
-from placement.claims import holding, identifiers
+from placement.claims import identifiers, quotas
 from placement.claims.choosing import NoAddress, NoRoom, NoVmid
 from placement.claims.guests import GUESTS
 from placement.claims.holding import Order
@@ -14,7 +14,7 @@ from placement.claims.record import CLAIMS, HOLDING, Claim
 from placement.config.scheduling import overridden
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, Refusal, listing
-from placement.ledger import consumers
+from placement.ledger import allocations, consumers
 from placement.ledger.books import Reading, Transaction
 from placement.lifecycle import consent, expiry, pausing, removal, victims, waiters
 from placement.lifecycle.reservations import drawing
@@ -100,6 +100,8 @@ def plan(
 def carry_out(
     tx: Transaction, settings: Settings, order: Order, before: Claim | None, plan: Plan
 ) -> Claim:
+    if order.project in settings.quotas:
+        _check_quota(tx, settings, plan)
     # Each side reads these words, and neither may learn the names of another project's claims.
     guests = listing(f"{victim.cluster}/{victim.vmid}" for victim in plan.victims)
     message = f"Its room on {plan.placed.node} is held, while these are evicted: {guests}."
@@ -129,12 +131,26 @@ def advice(tx: Transaction, settings: Settings, order: Order, before: Claim | No
     return " Expired guests could make room: send wait, to have them destroyed for this claim."
 
 
+def _check_quota(tx: Transaction, settings: Settings, plan: Plan) -> None:
+    """The project's other promises hold only part of their room, but will count in full."""
+    placed = plan.placed
+    with tx.attempt(keep=False):
+        for claim, theirs in waiters.promised(tx.connection, placed.project):
+            waiters.suppose_gone(tx, theirs)
+            allocations.write(tx, [claim.write(claim.reserved)], facts=True)
+        waiters.suppose_gone(tx, [victim.uuid for victim in plan.victims])
+        with quotas.enforced(tx, settings, [placed.project]):
+            allocations.write(tx, [placed.write(placed.reserved)], facts=True)
+
+
 def _minding_its_group(tx: Reading, order: Order) -> Order:
     """Or two members would each have guests destroyed, for places that only one can take."""
     group = order.request.group
     if group is None or group.policy not in (TOGETHER, APART):
         return order
-    if not (nodes := waiters.promised_to_group(tx.connection, order.project, group.name)):
+    others = waiters.promised(tx.connection, order.project)
+    nodes = frozenset(str(claim.root_uuid) for claim, _ in others if claim.group == group.name)
+    if not nodes:
         return order
     rule = Restriction("group", f"against {group.name}", nodes, keep=group.policy == TOGETHER)
     return replace(order, restrictions=(*order.restrictions, rule))
@@ -152,8 +168,7 @@ class _Trial:
         """The claim as it would be placed, or else who must go as well."""
         tx = self.tx
         with tx.attempt(keep=False):
-            for victim in gone:
-                holding.release(tx, self.able[victim.uuid][0], "", "", guest_is_gone=True)
+            waiters.suppose_gone(tx, [victim.uuid for victim in gone])
             try:
                 return self._place(self.settings)
             except NoVmid:

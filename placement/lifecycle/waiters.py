@@ -1,6 +1,6 @@
 """Queued claims, and the room that is held for those whose victims are on their way out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -87,11 +87,22 @@ def promise(tx: Transaction, claim: Claim, placed: Claim, victims: Sequence[Clai
     _hold_room(tx, waiter, claim)
 
 
-def promised_to_group(connection: Connection, project: str, group: str) -> frozenset[str]:
-    """The nodes that members are about to get. Until then they have no place to count by."""
-    members = select(CLAIMS.c.uuid).where(CLAIMS.c.project == project, CLAIMS.c.group == group)
-    found = WAITERS.where(connection, waiters.c.claim_uuid.in_(members))
-    return frozenset(each.promise["root_uuid"] for each in found if each.promise)
+def promised(connection: Connection, project: str) -> list[tuple[Claim, Sequence[str]]]:
+    """The project's claims that have a promise, as they will stand, each with its victims."""
+    queued = {
+        each.uuid: each for each in CLAIMS.all(connection, project=project, state=State.QUEUED)
+    }
+    return [
+        (replace(queued[each.claim_uuid], **each.promise), each.victims)
+        for each in WAITERS.where(connection, waiters.c.promise.is_not(None))
+        if each.promise and each.claim_uuid in queued
+    ]
+
+
+def suppose_gone(tx: Transaction, victims: Collection[str]) -> None:
+    """Only within an attempt that is not kept."""
+    for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(victims)):
+        holding.release(tx, claim, "", "", guest_is_gone=True)
 
 
 def cool_down(tx: Transaction, claim_uuid: str, seconds: float) -> None:
@@ -141,8 +152,7 @@ def recheck_promise(tx: Transaction, settings: Settings, victim: Claim) -> None:
     for waiter, claim in _waiting_for(tx, victim):
         try:
             with tx.attempt(keep=False):
-                for each in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(waiter.victims)):
-                    holding.release(tx, each, "", "", guest_is_gone=True)
+                suppose_gone(tx, waiter.victims)
                 _hand_over(tx, settings, waiter, claim)
         except ClusterStale:
             raise

@@ -236,11 +236,11 @@ def test_a_victim_whose_owner_asked_for_its_destruction_does_not_return(yard):
     yard.run_guest("ci", 64, preemptible=True)
     yard.put("x", **URGENT).ok()
     yard.cluster.task_seconds = math.inf
-    owner = yard.sim.hook(
-        "GET",
-        "*/status/current",
-        lambda _: yard.api.delete("/claims/ci?destroy=true").ok() and None,
-    )
+
+    def insist(_):
+        yard.api.delete("/claims/ci?destroy=true").ok()
+
+    owner = yard.sim.hook("GET", "*/status/current", insist)
     yard.work(1)
     owner.remove()
     yard.api.delete("/claims/x").ok()
@@ -263,3 +263,14 @@ def test_members_of_a_group_evict_only_where_all_can_stand(make_yard, policy, ch
     yard.finish()
     assert [yard.lab.claimed(name)["placement"]["node"] for name in "xy"] == nodes
     assert len(yard.jobs()) == 2
+
+
+def test_nobody_is_evicted_for_more_claims_than_their_quota_takes(make_yard):
+    yard = make_yard(top={"quotas": {"team": {"claims": 1}}})
+    for name in "ab":
+        yard.run_guest(name, 32, priority=-1, preemptible=True)
+    team = yard.site.as_role("claimer")
+    first, second = (team.put(f"/claims/{name}", sized(32, preempt=True)) for name in "xy")
+    assert (first.status, second.code) == (202, "placement.exceeded_number_of_vms")
+    yard.finish()
+    assert yard.guests() == {"a"}
