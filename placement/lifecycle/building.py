@@ -91,6 +91,8 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
         undone = bool(job.data.get("begun")) and not left
         if job.data.get("stranger"):  # Or it would inherit an address that it was never given.
             identifiers.hold_exactly(tx, claim.uuid)
+        elif left and job.data.get("begun"):  # What could not be undone keeps its room.
+            _record_guest(tx, claim, job)
         why = f"Its build failed. {job.error}"
         holding.release(tx, claim, "jobs", why, guest_is_gone=undone)
         if not job.cancelled:
@@ -100,13 +102,13 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
         undoing = replace(job, state=JobState.UNDOING, steps=job.undo, undo=[], ended_at=None)
         JOBS.save(tx.connection, replace(undoing, error="The claim was deleted."))
     else:
-        _bind(tx, claim, job)
+        record.save(tx, replace(claim, state=State.BOUND, message=None))
+        _record_guest(tx, claim, job)
         record.note(tx, claim, job.who, "created", f"{job.why} It is {claim.cluster}/{claim.vmid}.")
 
 
-def _bind(tx: Transaction, claim: Claim, job: Job) -> None:
+def _record_guest(tx: Transaction, claim: Claim, job: Job) -> None:
     """Without waiting for sync, which then corrects the guest's record, or misses the guest."""
-    record.save(tx, replace(claim, state=State.BOUND, message=None))
     if GUESTS.one(tx.connection, cluster=job.cluster, vmid=claim.vmid) is None:
         guest = Guest(
             cluster=job.cluster,

@@ -307,3 +307,19 @@ def test_of_two_templates_with_one_name_that_of_the_type_is_cloned(yard):
     made = yard.put("x", create={"type": "lxc", "clone": "golden"}).ok()
     yard.finish()
     assert (made["placement"]["template_vmid"], yard.state("x")) == (902, "bound")
+
+
+def test_a_build_that_cannot_be_undone_keeps_its_room_until_sync_has_looked(make_yard):
+    yard = make_yard(top=POOL)
+    yard.sim.fail("POST", "*/status/start", 403, times=None)
+    yard.sim.fail("DELETE", "*", 403, times=None)
+    place = yard.put("web", 40, create=CONTAINER, ip_pool="ci").ok()["placement"]
+    yard.work(10)
+
+    assert "could not be undone" in yard.status("web")["message"]
+    assert place["vmid"] in yard.cluster.guests
+    assert yard.put("next", 40).code == "placement.not_enough_resources"
+    del yard.cluster.guests[place["vmid"]]
+    yard.sync(after=1)
+    yard.sync(after=1000)
+    assert yard.usage() == yard.at_start
