@@ -35,7 +35,7 @@ def _make(run: Run) -> Upid | None:
 
 def _clone(run: Run, claim: Claim, blueprint: Blueprint) -> Upid:
     vmid = int(run.job.data["source"])
-    row = run.actions.locate(vmid)
+    row = run.locate(vmid)
     template = row and run.actions.config(row.ref)
     # Cloning any other guest would hand its data to whoever may claim.
     if not (row and template and template.template and row.ref.kind == blueprint.type):

@@ -59,7 +59,7 @@ def own_guest(run: Run) -> Proven | None:
     if kind and claim.node:
         with suppress(errors.GuestMissing, errors.NodeUnreachable):
             return _proven(run, claim, GuestRef(claim.node, kind, vmid))
-    row = run.actions.locate(vmid)
+    row = run.locate(vmid)
     return _proven(run, claim, row.ref) if row else None
 
 

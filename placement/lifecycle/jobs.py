@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, delete, func, select
 
+from placement.claims.clusters import CLUSTERS
 from placement.claims.record import Claim
 from placement.config.cluster import ClusterSettings
 from placement.config.load import Config
@@ -31,7 +32,7 @@ from placement.errors import SetupError
 from placement.leader import Term
 from placement.ledger.books import Reading, Transaction
 from placement.lifecycle import pausing
-from placement.proxmox import Actions, ProxmoxError, Upid, errors
+from placement.proxmox import Actions, GuestRow, ProxmoxError, Upid, errors
 
 Result = TypeVar("Result")
 
@@ -180,6 +181,18 @@ class Run:
             return Actions(self._connections.to(self.cluster))
         except SetupError as error:
             raise errors.BadCredentials(str(error)) from None
+
+    def locate(self, vmid: int) -> GuestRow | None:
+        """None is proof that the VMID is free in the very cluster that sync last saw."""
+        actions = self.actions
+        if row := actions.locate(vmid):
+            return row
+        with self.term.books.database.read() as connection:
+            synced = CLUSTERS.one(connection, name=self.job.cluster)
+        # A node that was split off keeps our token, and knows none of the others' guests.
+        if synced is None or actions.cluster_name() != synced.details.get("cluster_name"):
+            raise Wait("Proxmox answers as another cluster than the one that sync last saw.")
+        return None
 
     def remember(self, **data: Any) -> None:
         """Commit notes to `job.data`."""

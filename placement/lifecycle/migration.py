@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from placement.claims import events, moves, places
 from placement.claims.guests import GUESTS, Guest
+from placement.claims.move_targets import CannotMove
 from placement.claims.moves import Move
 from placement.claims.record import CLAIMS, State
 from placement.claims.residents import Resident
@@ -39,6 +40,16 @@ def by_move(reading: Reading) -> dict[str, Job]:
 
 def has_started(job: Job) -> bool:
     return job.sent_at is not None or job.task is not None or job.steps[0] != "migrate"
+
+
+def check_may_end(tx: Reading, consumer_uuid: str, *, as_arrived: bool) -> None:
+    """Ending a move against its job would free the very room that the guest is in, or bound for."""
+    for job in jobs.active(tx.connection, consumer_uuid=consumer_uuid, kind=MIGRATE.name):
+        if _its_move(tx, job) and (as_arrived or has_started(job)):
+            raise CannotMove(
+                f"The service is migrating it to {job.data['target']}, and will end the move "
+                "itself. Only an admin can end it sooner."
+            )
 
 
 def was_seen(guest: Guest | None) -> bool:
@@ -154,7 +165,7 @@ def _at_rest(run: Run) -> GuestRow:
 
 
 def _locate(run: Run) -> GuestRow:
-    row = run.actions.locate(run.job.data["vmid"])
+    row = run.locate(run.job.data["vmid"])
     if row is None:
         raise JobFailed(f"The guest {run.job.data['vmid']} is gone from Proxmox.")
     return row

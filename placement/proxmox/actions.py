@@ -162,6 +162,10 @@ class Actions:
     def version(self) -> str:
         return parse_version(self._read("/version"))
 
+    def cluster_name(self) -> str | None:
+        """None for a standalone node."""
+        return parse_membership(self._read("/cluster/status")).cluster_name
+
     def permissions(self) -> Permissions:
         return read_permissions(self._read)
 

@@ -148,3 +148,22 @@ def test_a_move_that_waits_for_its_job_outlasts_its_hold(make_dock):
     dock.site.run("moves")
     dock.finish()
     assert dock.nodes() == {100: "pve2"}
+
+
+def test_a_claims_owner_cannot_free_the_room_that_a_migration_needs(make_dock):
+    dock = make_dock()
+    dock.sync()
+    dock.run_guest("web")
+    dock.cluster.add_node("pve2")
+    dock.cluster.task_seconds = math.inf
+    begun(dock, 0)
+    owner = dock.site.as_role("claimer", "admin")
+
+    assert owner.post("/claims/web/move/confirm").code == "placement.cannot_move"
+    dock.work()
+    for ending in ("confirm", "revert"):
+        assert "The service is migrating it" in owner.post(f"/claims/web/move/{ending}").detail
+    assert dock.charged_gb() == {"pve1": 1, "pve2": 1}
+    dock.finish()
+    assert dock.charged_gb() == dock.really_gb() == {"pve2": 1}
+    assert owner.post("/claims/web/move/confirm").status == 200

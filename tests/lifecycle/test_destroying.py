@@ -3,7 +3,9 @@ import math
 import pytest
 
 from placement.leader import Term
+from placement.simulator import Simulator
 from tests.lifecycle.support import sized
+from tests.support.lab import with_nodes
 
 
 @pytest.mark.both_databases
@@ -194,3 +196,22 @@ def test_a_lapsed_claim_holds_no_room_after_a_destroy_that_failed(yard):
     yard.cluster.revoke("/", "Sys.Audit")
     yard.work()
     assert (yard.state("db"), yard.usage()) == ("lapsed", yard.at_start)
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+def test_a_node_that_was_split_off_does_not_prove_a_guest_gone(make_yard):
+    yard = make_yard(2)
+    vmid = yard.run_guest("web", nodes="pve1")
+    yard.sync()
+    yard.cluster.move_guest(vmid, "pve2")
+    alone = with_nodes(1, standalone=True, clock=yard.clock)
+    alone.access = yard.cluster.access
+    with Simulator(alone) as split:
+        yard.lab.configure(urls=[split.url], verify_tls=False)
+        yard.api.delete("/claims/web?destroy=true").ok()
+        yard.work()
+        assert (yard.state("web"), yard.lab.used("pve1")["MEMORY_MB"]) == ("destroying", 1024)
+        assert "another cluster" in yard.jobs("running")[0]["message"]
+    yard.lab.configure(urls=yard.sim.urls)
+    yard.finish()
+    assert (yard.state("web"), yard.guests()) == (None, set())

@@ -12,6 +12,7 @@ from placement.claims.move_targets import MoveRequest
 from placement.claims.moves import Move
 from placement.config.section import schema_of
 from placement.ledger.books import Transaction
+from placement.lifecycle import migration
 from placement.tokens import Role
 
 Step = Callable[[Call, Transaction, str], Move]
@@ -21,7 +22,10 @@ _NO_TARGET = (
     "No node can take it (`placement.not_enough_resources`), or it cannot move now "
     "(`placement.cannot_move`)."
 )
-_NO_MOVE = "No move was begun, or it has ended otherwise (`placement.cannot_move`)."
+_NO_MOVE = (
+    "No move was begun; or it has ended otherwise; or the service is migrating the guest, and "
+    "the caller is no admin (`placement.cannot_move`)."
+)
 _CLAIM, _GUEST = "/claims/<name>/move", "/guests/<cluster>/<vmid>/move"
 _ENDS_CLAIM: dict[str, Any] = {
     "query": Scope,
@@ -88,11 +92,15 @@ def _begin(call: Call, tx: Transaction, consumer: str) -> Move:
 
 
 def _confirm(call: Call, tx: Transaction, consumer: str) -> Move:
+    if call.caller.role is not Role.ADMIN:
+        migration.check_may_end(tx, consumer, as_arrived=True)
     moves.check_not_missing(tx, consumer)
     return moves.confirm(tx, consumer, call.caller.name)
 
 
 def _revert(call: Call, tx: Transaction, consumer: str) -> Move:
+    if call.caller.role is not Role.ADMIN:
+        migration.check_may_end(tx, consumer, as_arrived=False)
     return moves.revert(tx, consumer, call.caller.name)
 
 
