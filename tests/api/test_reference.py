@@ -58,7 +58,7 @@ def test_the_reference_is_up_to_date(generator, examples):
 
 def test_the_overview_lists_exactly_the_error_codes_that_exist():
     source = "".join(path.read_text() for path in (ROOT / "placement").rglob("*.py"))
-    used = set(re.findall(r'(?:code|BAD_VALUE|BUILD_FAILED) ?= ?"(placement\.[a-z_.]+)"', source))
+    used = set(re.findall(r'(?:code|[A-Z_]+) ?= ?"(placement\.[a-z_.]+)"', source))
     listed = re.findall(r"^\| `(placement\.[a-z_.]+)`", (REFERENCE / "README.md").read_text(), re.M)
     assert set(listed) == used
 
