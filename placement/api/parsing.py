@@ -17,6 +17,7 @@ from placement.errors import Invalid, Refusal, did_you_mean
 from placement.forms import problems
 
 MAX_BODY_BYTES = 1024 * 1024
+MAX_DEPTH = 32
 MOST_PROBLEMS_SHOWN = 5
 _ESCAPED_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 _NUL = "Text cannot contain the NUL character."
@@ -64,9 +65,12 @@ def read_json(request: Request, route: Route) -> Any:
         raw = raw.removeprefix(codecs.BOM_UTF8)
         if b"\\u0000" in raw and _ESCAPED_NUL.search(raw):
             raise Invalid(_NUL)
-        return {} if route.native and not raw.strip() else orjson.loads(raw)
+        sent = {} if route.native and not raw.strip() else orjson.loads(raw)
     except ValueError as error:
         raise Invalid(f"The body is not valid JSON: {error}.{_without_body(route)}") from None
+    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
+        _check_depth(sent)
+    return sent
 
 
 def load_body(sent: Any, route: Route, version: int) -> Any:
@@ -76,6 +80,19 @@ def load_body(sent: Any, route: Route, version: int) -> Any:
         return field_as_of(each, variant.body).deserialize(sent)
 
     return _advising(route, version, load)
+
+
+def _check_depth(sent: Any) -> None:
+    """The parser takes more levels than Python can print."""
+    level = [sent]
+    for _ in range(MAX_DEPTH + 1):
+        holders = [each for each in level if isinstance(each, dict | list)]
+        if not holders:
+            return
+        level = [
+            item for each in holders for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    raise Invalid(f"The body may be nested at most {MAX_DEPTH} deep.")
 
 
 def _without_body(route: Route) -> str:

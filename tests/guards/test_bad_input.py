@@ -168,3 +168,11 @@ def test_past_each_limit_the_refusal_names_it_under_a_memory_cap(serve):
         assert (answer.status, cause in answer.detail) == (status, True), answer.detail
     assert api.claim("a", {"VCPU": 1}).status == 201
     assert psutil.Process(server.process.pid).children() == [worker]
+
+
+@pytest.mark.parametrize("depth", [32, 300, 1020])
+def test_a_body_that_is_nested_too_deeply_is_refused(api, depth):
+    for key in ("hold", "randomize", "status"):
+        deep = b'{"resources": {"VCPU": 1}, "%b": %b}' % (key.encode(), b"[" * depth + b"]" * depth)
+        refused = api.put("/claims/a", deep)
+        assert (refused.status, "at most 32 deep" in refused.detail) == (400, True)
