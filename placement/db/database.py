@@ -121,5 +121,7 @@ def _backend(typed: str) -> Backend:
     if name == "sqlite":
         return SQLite(url)
     if name in ("postgresql", "postgres"):
+        if "@" in f"{url.host}{url.database}":  # Errors would show the rest of the password.
+            raise SetupError("The database's password has an @ in it. Write it as %40.")
         return PostgreSQL(url)
     raise SetupError(f"The database cannot be {name}. {examples}")

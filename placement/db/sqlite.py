@@ -49,6 +49,8 @@ class SQLite(Backend):
             # Not `touch`: closing a descriptor would drop this process's SQLite locks.
             if not self.path.exists():
                 os.close(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600))
+            elif _is_our_empty_file(self.path):
+                self.path.chmod(0o600)  # SQLite gives its other files the same mode.
         except OSError as error:
             raise SetupError(f"Cannot create the database {self.path}: {error.strerror}.") from None
         with self.writer_turn(WRITER_PATIENCE), self.engine.connect() as connection:
@@ -60,6 +62,11 @@ class SQLite(Backend):
     def damage(self, connection: Connection) -> list[str]:
         found = connection.exec_driver_sql("PRAGMA integrity_check").scalars()
         return [f"SQLite reports: {line}" for line in found if line != "ok"]
+
+
+def _is_our_empty_file(path: Path) -> bool:
+    found = path.stat()
+    return path.is_file() and found.st_size == 0 and found.st_uid == os.geteuid()
 
 
 def _lock(descriptor: int, patience: float) -> None:

@@ -41,6 +41,7 @@ def test_another_programs_database_is_refused(database_url):
         ("placement.db", "not a URL"),
         ("mysql://localhost/placement", "cannot be mysql"),
         ("sqlite://", "in-memory"),
+        ("postgresql://me:pass@word@/placement?host={folder}", "Write it as %40"),
         ("sqlite:///{folder}/notes.txt", "not a database"),
         ("sqlite:///{folder}/notes.txt/placement.db", "Cannot create"),
     ],
@@ -67,3 +68,14 @@ def test_sqlite_is_durable_and_private(site):
     assert modes == ["wal", 2]
     files = database.backend.path.parent.iterdir()
     assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+
+
+def test_an_empty_file_that_was_made_for_the_database_becomes_private(tmp_path):
+    path = tmp_path / "placement.db"
+    path.touch()
+    path.chmod(0o644)
+    database = open_database(f"sqlite:///{path}")
+    with database.write():
+        modes = {each.name: each.stat().st_mode & 0o777 for each in tmp_path.iterdir()}
+    database.close()
+    assert modes == {f"placement.db{end}": 0o600 for end in ("", "-wal", "-shm", "-turn")}
