@@ -44,13 +44,14 @@ def sized(tx: Reading, request: ClaimRequest) -> Query:
     """What the claim takes, wherever it stands."""
     tx.vocabulary.check(Kind.CLASS, request.resources)
     wanted = [Group("", request.resources, only=on_storage(tx.snapshot, request.storage))]
-    for index, disk in enumerate(request.disks):
+    # The largest choose first, or the small ones would take the only places that suit them.
+    for index, disk in sorted(enumerate(request.disks), key=lambda each: -each[1].size):
         only = on_storage(tx.snapshot, disk.storage)
         wanted.append(Group(f"{DISK_KEY}{index}", {DISK_GB: disk.size}, only=only))
     if request.numa:
         pinned = {CELL_CLASSES[c]: n for c, n in request.resources.items() if c in CELL_CLASSES}
         wanted.append(Group(CELL_KEY, pinned))
-    return Query(tuple(wanted), nodes_only=True)
+    return Query(tuple(wanted), nodes_only=True, hurried=True)
 
 
 def constrained(
@@ -135,7 +136,9 @@ def _storage_traits(snapshot: Snapshot, required: Clauses) -> Iterator[tuple[str
 
 
 def disks_of(parts: Mapping[str, Part]) -> list[Part]:
-    return [part for key, part in parts.items() if key.startswith(DISK_KEY)]
+    """In the order of the request."""
+    keys = (key for key in parts if key.startswith(DISK_KEY))
+    return [parts[key] for key in sorted(keys, key=lambda key: int(key.removeprefix(DISK_KEY)))]
 
 
 def numa_option(cell: Part) -> str:

@@ -93,7 +93,9 @@ def plan_journey(
         if blockers := guest.details.get("blockers"):
             raise CannotMove(f"{mover.subject} cannot migrate: {'; '.join(blockers)}.")
         restrictions += tuple(guest_limits.restrictions(tx, guest, along))
-    query = demand.open_nodes_only(Query(groups, restrictions=restrictions, nodes_only=True))
+    query = demand.open_nodes_only(
+        Query(groups, restrictions=restrictions, nodes_only=True, hurried=True)
+    )
     preference = settings.scheduler.preference
     if claim := mover.claim:
         asked = replace(claim.asked, required=_still_to_bring(tx, mover, claim))

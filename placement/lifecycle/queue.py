@@ -11,8 +11,8 @@ from placement.errors import Refusal, Unavailable
 from placement.ledger.books import Books, Transaction
 from placement.lifecycle import admission, building, waiters
 from placement.lifecycle.waiters import WAITERS
-from placement.scheduler.query import Preference, Restriction
-from placement.scheduler.search import search
+from placement.scheduler.frames import build_frames
+from placement.scheduler.query import Restriction
 
 
 def serve(books: Books, settings: Settings) -> None:
@@ -89,5 +89,6 @@ def _try(tx: Transaction, settings: Settings, uuid: str, awaited: frozenset[str]
 def _usable_nodes(tx: Transaction, refusal: Refusal) -> frozenset[str]:
     if not isinstance(refusal, NoRoom):
         return frozenset()
-    found = search(tx.snapshot.emptied(), refusal.query, Preference())
+    # Not a search, which would list every way to lay out its disks, twice a second.
+    found = build_frames(tx.snapshot.emptied(), refusal.query)
     return frozenset(tx.snapshot.layout.uuid_objects[found.roots])

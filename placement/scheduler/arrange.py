@@ -7,6 +7,7 @@ from placement.scheduler.query import Query, SearchTooLarge
 from placement.scheduler.snapshot import Snapshot
 
 MAX_DEAD_ENDS = 100_000
+HURRIED_DEAD_ENDS, HURRIED_DEAD_ENDS_PER_NODE = 5000, 20
 
 Arrangement = tuple[int, ...]
 """A provider's row for each slot."""
@@ -22,7 +23,10 @@ class Arranger:
 
     def __init__(self, snapshot: Snapshot, query: Query) -> None:
         self.snapshot, self.layout, self.query = snapshot, snapshot.layout, query
-        self.dead_ends = 0
+        self.dead_ends_left = MAX_DEAD_ENDS
+        if query.hurried:
+            for_nodes = HURRIED_DEAD_ENDS_PER_NODE * int(self.layout.nodes.sum())
+            self.dead_ends_left = min(MAX_DEAD_ENDS, HURRIED_DEAD_ENDS + for_nodes)
         self.room = {
             name: snapshot.free(name).clip(max=self.layout.stock(name).max_unit)
             for name in query.contested
@@ -113,8 +117,8 @@ class _Walk:
 
     def _mark_dead_end(self) -> None:
         self.dead.add(self._position())
-        self.arranger.dead_ends += 1
-        if self.arranger.dead_ends > MAX_DEAD_ENDS:
+        self.arranger.dead_ends_left -= 1
+        if self.arranger.dead_ends_left < 0:
             raise SearchTooLarge
 
     def _position(self) -> Hashable:

@@ -76,6 +76,8 @@ class Query:
     """Shared storage alone is no answer: every candidate stands on a node."""
     skip_disabled: Literal["all", "managed", "none"] = "none"
     skip_set_aside: bool = False
+    hurried: bool = False
+    """Writers wait for this search, so it gives a hard puzzle up sooner."""
 
     @cached_property
     def slots(self) -> tuple[Slot, ...]:

@@ -72,3 +72,30 @@ def test_the_cap_is_announced_only_when_it_cuts(cap, limit, count, cut):
     nodes = Snapshot(provider(f"pve{number}", VCPU=8 + number) for number in range(5))
     found = search(nodes, asking(VCPU=1), Preference(), limit, cap)
     assert (len(found), found.truncated, found.root_uuid(0)) == (count, cut, "pve4")
+
+
+@pytest.fixture
+def storages(api):
+    node = api.add_provider("pve", VCPU=8)
+    for number in range(8):
+        api.add_provider(f"disk{number}", node, DISK_GB=1000 + number)
+
+
+def test_a_claims_small_disks_do_not_crowd_out_its_large_ones(api, storages, steps):
+    sizes = [*range(100, 111), *range(700, 708)]
+    placed = api.claim("db", {"VCPU": 1}, disks=[{"size": size} for size in sizes]).ok()
+    assert [disk["size"] for disk in placed["placement"]["disks"]] == sizes
+    assert steps["all"] < 200
+
+
+def test_a_claim_gives_up_sooner_than_a_query_since_writers_wait_for_it(api, storages, steps):
+    refused = api.claim("db", {"VCPU": 1}, disks=[{"size": size} for size in range(510, 519)])
+    assert refused.code == "placement.search_too_large"
+    assert steps["all"] < 50_000
+
+
+def test_a_queued_claims_round_does_not_list_every_way_to_lay_out_its_disks(site, storages, steps):
+    site.api.claim("full", {"VCPU": 8}).ok()
+    assert site.api.claim("db", {"VCPU": 1}, disks=[{"size": 1}] * 8, wait=True).status == 202
+    site.run("queue")
+    assert steps["all"] < 200
