@@ -9,6 +9,7 @@ from placement.claims.moves import Move
 from placement.claims.record import CLAIMS, State
 from placement.claims.residents import Resident
 from placement.config.settings import Settings
+from placement.ledger import allocations
 from placement.ledger.books import Reading, Transaction
 from placement.lifecycle import consent, jobs
 from placement.lifecycle.consent import ALLOW_MIGRATE
@@ -50,6 +51,18 @@ def check_may_end(tx: Reading, consumer_uuid: str, *, as_arrived: bool) -> None:
                 f"The service is migrating it to {job.data['target']}, and will end the move "
                 "itself. Only an admin can end it sooner."
             )
+
+
+def hold_arrival(tx: Transaction, consumer_uuid: str) -> None:
+    """Before a move is forgotten: a guest that has set out keeps its room on the target."""
+    move = moves.under_way(tx.connection, consumer_uuid)
+    guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid) if move else None
+    if move is None or guest is None or guest.missing_since is not None:
+        return
+    job = by_move(tx).get(move.migration_uuid)
+    if was_seen(guest) or (job and has_started(job)):
+        arriving = moves.mover_of(tx, consumer_uuid).local(tx.snapshot)
+        allocations.write(tx, [guest.arrival_write(arriving)], facts=True)
 
 
 def was_seen(guest: Guest | None) -> bool:

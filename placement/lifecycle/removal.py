@@ -11,7 +11,7 @@ from placement.claims.holding import CannotChange
 from placement.claims.record import CLAIMS, Claim, State
 from placement.config.settings import Settings
 from placement.ledger.books import Transaction
-from placement.lifecycle import building, consent, jobs, power, waiters
+from placement.lifecycle import building, consent, jobs, migration, power, waiters
 from placement.lifecycle.consent import ALLOW_DESTROY, NotAllowed, Stranger
 from placement.lifecycle.jobs import Job, JobFailed, JobState, Kind, Run, Step, Wait
 from placement.proxmox import Upid
@@ -33,6 +33,7 @@ def delete(
         return begin(tx, settings, claim, who, "Deleted with its guest.")
     if claim.state == State.QUEUED:
         waiters.dequeue(tx, claim)
+    migration.hold_arrival(tx, claim.uuid)
     holding.release(tx, claim, who, "Deleted.")
     return None
 

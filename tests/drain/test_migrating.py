@@ -167,3 +167,19 @@ def test_a_claims_owner_cannot_free_the_room_that_a_migration_needs(make_dock):
     dock.finish()
     assert dock.charged_gb() == dock.really_gb() == {"pve2": 1}
     assert owner.post("/claims/web/move/confirm").status == 200
+
+
+def test_a_claim_deleted_in_mid_migration_leaves_its_guest_the_room_on_both_nodes(make_dock):
+    dock = make_dock()
+    dock.sync()
+    dock.run_guest("web")
+    dock.cluster.add_node("pve2")
+    dock.cluster.task_seconds = math.inf
+    begun(dock, 0)
+    dock.work()
+
+    assert dock.api.delete("/claims/web").status == 204
+    assert dock.charged_gb() == {"pve1": 1, "pve2": 1}
+    dock.finish()
+    dock.sync()
+    assert dock.charged_gb() == dock.really_gb() == {"pve2": 1}
