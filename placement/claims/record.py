@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from placement.claims import events, places
 from placement.claims.charges import Relocation, total
 from placement.claims.guests import INSTANCE
+from placement.claims.identifiers import Identifier, of_address, vmid_space
 from placement.claims.request import ClaimRequest, parse
 from placement.db.records import Records
 from placement.db.tables.claims import claims, moves
@@ -111,6 +112,12 @@ class Claim:
     def reserved(self) -> Allocations:
         """The least that it is charged while it holds. Its guest may take more."""
         return total({part["provider"]: part["resources"]} for part in self.parts.values())
+
+    @property
+    def identifiers(self) -> set[Identifier]:
+        """Its VMID and its address, where it has them."""
+        numbers = {(vmid_space(self.cluster), self.vmid)} if self.cluster and self.vmid else set()
+        return numbers | ({of_address(self.ip)} if self.ip else set())
 
     def failed(self, code: str, why: str) -> "Claim":
         """What is left of it once all that it held has been given up."""

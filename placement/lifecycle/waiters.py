@@ -81,9 +81,7 @@ def promise(tx: Transaction, claim: Claim, placed: Claim, victims: Sequence[Clai
     [waiter] = WAITERS.all(tx.connection, claim_uuid=claim.uuid)
     place = {name: getattr(placed, name) for name in PROMISED}
     waiter = replace(waiter, promise=place, victims=[victim.uuid for victim in victims])
-    numbers = [(identifiers.vmid_space(str(placed.cluster)), placed.vmid)] if placed.vmid else []
-    addresses = [identifiers.of_address(placed.ip)] if placed.ip else []
-    identifiers.hold_exactly(tx, claim.uuid, [*numbers, *addresses])
+    identifiers.hold_exactly(tx, claim.uuid, placed.identifiers)
     _hold_room(tx, waiter, claim)
 
 

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from sqlalchemy import func, select
 
 from placement.claims import charges, identifiers
-from placement.claims.guests import GUESTS
+from placement.claims.guests import GUESTS, arrival_consumer
 from placement.claims.moves import MOVES, MoveState
 from placement.claims.record import CLAIMS, State
 from placement.db.tables import ledger as tables
@@ -14,6 +15,7 @@ from placement.ledger import consumers
 from placement.ledger.books import Books, Reading
 from placement.ledger.consumers import Consumer
 from placement.ledger.vocabulary import Kind
+from placement.lifecycle.waiters import WAITERS
 
 Consumers = Mapping[str, Consumer]
 
@@ -73,15 +75,15 @@ def _usage(reading: Reading, held: Consumers) -> Iterator[str]:
 
 def _claims(reading: Reading, held: Consumers) -> Iterator[str]:
     every = CLAIMS.all(reading.connection)
+    promises = {each.claim_uuid: each.promise or {} for each in WAITERS.all(reading.connection)}
     for claim in every:
         name = f"The claim {claim.project}/{claim.name}"
-        if claim.held and claim.uuid not in held:
+        # One that had lapsed holds nothing while its guest is looked for, to be destroyed.
+        if claim.held and claim.uuid not in held and claim.state != State.DESTROYING:
             yield f"{name} is {claim.state}, but holds nothing."
         if claim.state == State.LAPSED and claim.uuid in held:
             yield f"{name} has lapsed, but still holds room."
-        own = {identifiers.of_address(claim.ip)} if claim.ip else set()
-        if claim.cluster and claim.vmid:
-            own.add((identifiers.vmid_space(claim.cluster), claim.vmid))
+        own = replace(claim, **promises.get(claim.uuid, {})).identifiers
         if own != identifiers.held_by(reading.connection, claim.uuid):
             yield f"{name} does not hold exactly its own VMID and address."
     given = Counter(f"The address {claim.ip}" for claim in every if claim.ip)
@@ -93,9 +95,9 @@ def _orphans(reading: Reading, held: Consumers) -> Iterator[str]:
     connection = reading.connection
     moving = MOVES.all(connection, state=MoveState.MOVING)
     accounted = {claim.uuid for claim in CLAIMS.all(connection)}
-    accounted |= {
-        uuid for g in GUESTS.all(connection) for uuid in (g.consumer_uuid, g.own_consumer)
-    }
+    for guest in GUESTS.all(connection):
+        arrival = arrival_consumer(guest.cluster, guest.vmid)
+        accounted |= {guest.consumer_uuid, guest.own_consumer, arrival}
     accounted |= {move.migration_uuid for move in moving}
     for consumer in held.values():
         if consumer.owner and consumer.uuid not in accounted:

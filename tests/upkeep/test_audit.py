@@ -1,4 +1,9 @@
+import math
+
 import pytest
+
+from placement.upkeep import audit
+from tests.lifecycle.support import Yard
 
 pytestmark = pytest.mark.both_databases
 
@@ -41,3 +46,20 @@ def test_an_excess_is_noted_but_is_no_fault(busy, run):
     checked = run("db", "check", "--config", busy.config_file)
     assert checked.status == 0
     assert "Note: pve1 is over its capacity by 1 VCPU." in checked.out
+
+
+def test_work_that_is_under_way_is_no_fault(make_lab):
+    yard = Yard(make_lab(2, allow_destroy=True))
+    yard.put("late", hold="1s").ok()
+    yard.run_guest("victim", 40, nodes=["pve1"], preemptible=True)
+    yard.cluster.add_guest(100, "pve1")
+    yard.sync(after=10)
+    yard.cluster.task_seconds = math.inf
+    yard.cluster.migrate_guest(100, "pve2")
+    yard.sync()
+    assert yard.put("urgent", 40, nodes=["pve1"], priority=1, preempt=True).status == 202
+    assert (yard.state("late"), yard.api.delete("/claims/late?destroy=true").status) == (
+        "lapsed",
+        202,
+    )
+    assert audit.faults(yard.site.books) == []
