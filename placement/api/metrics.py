@@ -10,13 +10,13 @@ from prometheus_client.core import GaugeMetricFamily
 
 from placement.api.metrics_recording import PREFIX, recorded
 from placement.api.routing import Call, Reply, native
-from placement.claims import clusters, overview
+from placement.claims import clusters, overview, pausing
 from placement.claims.moves import MoveState
 from placement.claims.overview import Overview, Usages
 from placement.claims.record import State
 from placement.config.settings import Settings
 from placement.ledger.books import Reading
-from placement.lifecycle import jobs, pausing
+from placement.lifecycle import jobs
 from placement.tokens import Role
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from placement.claims import holding, moves, record
+from placement.claims import holding, moves, pausing, record
 from placement.claims.record import CLAIMS, Claim, State
 from placement.ledger import allocations
 from placement.ledger.books import Books, Transaction
@@ -15,6 +15,8 @@ NO_GUEST = "Its hold ran out before a guest appeared."
 
 def overdue(connection: Connection, cluster: str | None, moment: float) -> list[Claim]:
     """A batch of the claims that still wait for a guest, with a deadline before `moment`."""
+    if pausing.paused(connection):
+        return []
     late = (CLAIMS.c.state == State.HELD, CLAIMS.c.deadline < moment, CLAIMS.c.cluster == cluster)
     return CLAIMS.where(connection, *late, order_by=[CLAIMS.c.deadline], limit=BATCH)
 

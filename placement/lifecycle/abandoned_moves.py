@@ -1,6 +1,6 @@
 """Moves that nobody carried out. Each holds room on two nodes until it is ended here."""
 
-from placement.claims import moves, places
+from placement.claims import moves, pausing, places
 from placement.claims.clusters import CLUSTERS
 from placement.claims.guests import GUESTS
 from placement.claims.moves import MOVES, Move, MoveState
@@ -21,6 +21,8 @@ def end(books: Books) -> None:
 
 
 def _abandoned(tx: Reading) -> list[Move]:
+    if pausing.paused(tx.connection):
+        return []
     late = MOVES.where(tx.connection, MOVES.c.state == MoveState.MOVING, MOVES.c.deadline < tx.now)
     # A move that a job carries out is that job's to end, however long it waits for its turn.
     taken = migration.by_move(tx) if late else {}

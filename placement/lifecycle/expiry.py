@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from sqlalchemy import ColumnElement, Connection, exists, func, or_, select
 
-from placement.claims import holding, record
+from placement.claims import holding, pausing, record
 from placement.claims.guests import GUESTS
 from placement.claims.holding import CannotChange
 from placement.claims.moves import MOVES, MoveState
 from placement.claims.record import CLAIMS, FOREVER, Claim, State
 from placement.config.settings import Settings
 from placement.ledger.books import Books, Transaction
-from placement.lifecycle import pausing, removal
+from placement.lifecycle import removal
 from placement.units import LONGEST_DURATION, format_duration, format_time
 
 BATCH = 50

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, delete, func, select
 
+from placement.claims import pausing
 from placement.claims.clusters import CLUSTERS
 from placement.claims.record import Claim
 from placement.config.cluster import ClusterSettings
@@ -31,7 +32,6 @@ from placement.db.tables.lifecycle import jobs
 from placement.errors import SetupError
 from placement.leader import Term
 from placement.ledger.books import Reading, Transaction
-from placement.lifecycle import pausing
 from placement.proxmox import Actions, GuestRow, ProxmoxError, Upid, errors
 
 Result = TypeVar("Result")

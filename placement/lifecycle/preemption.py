@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
-from placement.claims import identifiers, quotas
+from placement.claims import identifiers, pausing, quotas
 from placement.claims.choosing import NoAddress, NoRoom, NoVmid
 from placement.claims.guests import GUESTS
 from placement.claims.holding import Order
@@ -16,7 +16,7 @@ from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, Refusal, listing
 from placement.ledger import allocations, consumers
 from placement.ledger.books import Reading, Transaction
-from placement.lifecycle import consent, expiry, pausing, removal, victims, waiters
+from placement.lifecycle import consent, expiry, removal, victims, waiters
 from placement.lifecycle.reservations import drawing
 from placement.lifecycle.victims import Victim
 from placement.scheduler.query import Restriction

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from placement.claims import places
+from placement.claims import pausing, places
 from placement.claims.guests import GUESTS
 from placement.config.load import Config
 from placement.connections import Connections
 from placement.errors import Unavailable
 from placement.leader import Deposed, Term
-from placement.lifecycle import jobs, pausing
+from placement.lifecycle import jobs
 from placement.lifecycle.jobs import Interrupted, Job, JobFailed, JobState, Kind, Run, Wait
 from placement.proxmox import ProxmoxError, errors, parse_upid
 from placement.scheduler.names import DISABLED_BECAUSE

@@ -134,6 +134,8 @@ def _health(
     before: Cluster, settings: ClusterSettings, view: ClusterView, warnings: Sequence[str]
 ) -> Cluster:
     healthy_at = view.started_at if view.fit else before.healthy_at
+    # A restore clears `stale_at`, and only a fit view may set it again.
+    is_trusted = view.fit or before.stale_at is not None
     details = {
         "version": view.version,
         "cluster_name": view.cluster_name,
@@ -147,7 +149,7 @@ def _health(
         before,
         checked_at=view.started_at,
         healthy_at=healthy_at,
-        stale_at=None if healthy_at is None else healthy_at + settings.staleness,
+        stale_at=healthy_at + settings.staleness if is_trusted and healthy_at is not None else None,
         problem="; ".join(map(str, view.problems[:5])) or None,
         warnings=shown,
         details=details if view.fit else before.details,

@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from placement.lifecycle import pausing
+from placement.claims import pausing
 from placement.scheduler.model import Inventory, Provider
 from placement.units import format_time
 from tests.dashboard.conftest import press, rows

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from placement.claims import pausing
 from placement.db import dumps, schema
 from placement.db.dumps import Dump
-from placement.lifecycle import pausing
 from placement.upkeep import audit, backups
 from tests.support import busy
 

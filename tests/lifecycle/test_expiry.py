@@ -1,6 +1,6 @@
 import pytest
 
-from placement.lifecycle import pausing
+from placement.claims import pausing
 from tests.lifecycle.support import CONTAINER, POOL, sized
 
 

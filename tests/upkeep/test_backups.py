@@ -3,10 +3,10 @@ import threading
 
 import pytest
 
+from placement.claims import pausing
 from placement.db.database import Database
 from placement.db.dumps import Dump
 from placement.leader import Deposed
-from placement.lifecycle import pausing
 from placement.upkeep import audit, backups
 from tests.support.site import Site
 

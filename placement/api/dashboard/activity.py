@@ -5,9 +5,9 @@ from marshmallow import Schema
 from placement.api.dashboard.layout import ROWS, Typed, own, page, render
 from placement.api.native.events import event_id
 from placement.api.routing import Call, Reply, about
-from placement.claims import events, overview, record
+from placement.claims import events, overview, pausing, record
 from placement.claims.moves import MOVES, MoveState
-from placement.lifecycle import jobs, pausing
+from placement.lifecycle import jobs
 
 
 class ClaimListing(Schema):

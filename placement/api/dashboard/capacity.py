@@ -8,13 +8,12 @@ from marshmallow import Schema
 
 from placement.api.dashboard.layout import Typed, own, page, paged, render
 from placement.api.routing import Call, Reply, about
-from placement.claims import charges, clusters, overview
+from placement.claims import charges, clusters, overview, pausing
 from placement.claims.guests import GUESTS
 from placement.claims.overview import Node, Storage
 from placement.claims.record import CLAIMS
 from placement.errors import NotFound
 from placement.forms import Choice, Count
-from placement.lifecycle import pausing
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 
 SHOWN = (VCPU, MEMORY_MB, DISK_GB)

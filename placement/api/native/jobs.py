@@ -6,8 +6,9 @@ from marshmallow import Schema, fields
 
 from placement.api.native.scope import Time, project_filter
 from placement.api.routing import Call, Reply, about, native
+from placement.claims import pausing
 from placement.forms import Choice, Count, Text
-from placement.lifecycle import jobs, pausing
+from placement.lifecycle import jobs
 from placement.lifecycle.jobs import Job, JobState
 from placement.tokens import Role
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from uuid import uuid4
 
-from placement.claims import holding, places
+from placement.claims import holding, pausing, places
 from placement.claims.choosing import NoRoom
 from placement.claims.holding import CannotChange, Order, Outcome
 from placement.claims.record import Claim
@@ -14,7 +14,7 @@ from placement.errors import Conflict, Invalid, did_you_mean
 from placement.ledger import allocations
 from placement.ledger.allocations import Write
 from placement.ledger.books import Transaction
-from placement.lifecycle import consent, pausing
+from placement.lifecycle import consent
 from placement.lifecycle.reservations import occupancy
 from placement.lifecycle.reservations.arithmetic import Key
 from placement.lifecycle.reservations.occupancy import Occupancy

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from placement.claims import moves
+from placement.claims import moves, pausing
 from placement.claims import record as claim_record
 from placement.claims.record import CLAIMS, State
 from placement.config.settings import Settings
 from placement.errors import Refusal, listing
 from placement.ledger.books import Books, Reading, Transaction
-from placement.lifecycle import expiry, jobs, pausing, preemption, removal, victims
+from placement.lifecycle import expiry, jobs, preemption, removal, victims
 from placement.lifecycle.reservations import arithmetic, booking, occupancy, record
 from placement.lifecycle.reservations.arithmetic import Key
 from placement.lifecycle.reservations.occupancy import Occupancy

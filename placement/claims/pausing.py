@@ -1,4 +1,4 @@
-"""The switch that stops expiry, preemption and jobs, for when the books may not be trusted."""
+"""The switch that stops holds, expiry, preemption and jobs, for when the books may be outdated."""
 
 from dataclasses import dataclass
 
