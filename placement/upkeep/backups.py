@@ -13,6 +13,7 @@ from placement.db.dumps import Dump
 from placement.db.tables.service import leader
 from placement.errors import SetupError
 from placement.ledger.books import Books
+from placement.lifecycle import building
 
 RESTORED = "The database was restored from a backup."
 
@@ -50,6 +51,7 @@ def restore(database: Database, dump: Dump, *, replace: bool) -> None:
         connection.execute(update(GUESTS.table).values(stopped_since=None))
         with Books(database).write_within(connection) as tx:
             pausing.pause(tx, RESTORED)
+            building.forbid_undoing(tx)
 
 
 def move(source: Database, target: Database) -> Dump:

@@ -1,5 +1,7 @@
 """Restored books are out of date, so no deadline in them is acted on until an admin says so."""
 
+import math
+
 import pytest
 
 from placement.upkeep import audit, backups
@@ -96,3 +98,24 @@ def test_a_guest_is_not_taken_to_have_been_stopped_ever_since_the_backup(yard):
     assert yard.guests() == {"nightly"}
     yard.work(after=2 * DAY)
     assert yard.guests() == set()
+
+
+def test_a_build_that_has_ended_since_the_backup_is_never_undone(yard):
+    yard.cluster.task_seconds = math.inf
+    yard.put("web", create=CONTAINER).ok()
+    yard.work()
+    dump = back_up(yard)
+    yard.cluster.task_seconds = 0
+    yard.finish()
+    assert yard.state("web") == "bound"
+
+    restore(yard, dump)
+    yard.cluster.stop_guest(yard.guest_of("web").vmid)
+    yard.cluster.plan_task("vzstart", error="no luck")
+    yard.api.post("/jobs/resume").ok()
+    yard.sync()
+    yard.finish()
+    assert (yard.state("web"), yard.guests()) == ("failed", {"web"})
+    assert (
+        yard.api.get("/usages?project_id=proxmox").ok()["usages"]["INSTANCE"]["MEMORY_MB"] == 1024
+    )
