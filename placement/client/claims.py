@@ -1,18 +1,16 @@
 """Named claims."""
 
-import math
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from placement.client.connection import Connection, given
-from placement.client.errors import NotFound, ServiceUnavailable, WaitTimedOut
+from placement.client.errors import NotFound
 from placement.client.results import Claim
+from placement.client.waiting import wait_for
 
 Duration = str | timedelta
 _BUSY, _ENDED = ("queued", "creating", "destroying"), ("failed", "lapsed")
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 
 
 class ClaimCalls(Connection):
@@ -110,26 +108,24 @@ class ClaimCalls(Connection):
 
         Returns None once it is gone, and a claim that has failed or lapsed as it is.
         """
-        began = answered = time.monotonic()
-        seen, pause = "out of reach", _FIRST_PAUSE
-        while True:
-            try:
-                if (claim := self._claim_if_any(name)) is None:
-                    return None
-                seen, answered = claim.status.state, time.monotonic()
-                if seen in (state, *_ENDED) or not (state or seen in _BUSY):
-                    return claim
-                if on_poll:
-                    on_poll(claim)
-            except ServiceUnavailable:
-                # The work survives a restart of the service, so the wait for it does too.
-                if time.monotonic() - answered >= self._timeout:
-                    raise
-            left = math.inf if timeout is None else began + timeout - time.monotonic()
-            if left <= 0:
-                raise WaitTimedOut(f"The claim {name} is still {seen} after {timeout:g} seconds.")
-            time.sleep(min(pause, left))
-            pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+        def unfinished(claim: Claim | None) -> str | None:
+            if claim is None:
+                return None
+            seen = claim.status.state
+            if seen in (state, *_ENDED) or not (state or seen in _BUSY):
+                return None
+            if on_poll:
+                on_poll(claim)
+            return seen
+
+        return wait_for(
+            f"The claim {name}",
+            lambda: self._claim_if_any(name),
+            unfinished,
+            timeout=timeout,
+            longest_outage=self._timeout,
+        )
 
     def _claim_if_any(self, name: str) -> Claim | None:
         try:

@@ -1,8 +1,11 @@
 """Nodes. Each is named as `pve1`, `lab/pve1` or by its UUID. Only admins may change one."""
 
+from collections.abc import Callable
+
 from placement.client.connection import Connection, Reply, given
 from placement.client.errors import InvalidRequest
 from placement.client.node_results import Cordon, Drain, Node, Nodes
+from placement.client.waiting import wait_for
 
 
 class NodeCalls(Connection):
@@ -37,6 +40,30 @@ class NodeCalls(Connection):
 
     def get_drain(self, node: str) -> Drain:
         return self._on_node("GET", node, "drain").one(Drain)
+
+    def wait_for_drain(
+        self,
+        node: str,
+        *,
+        timeout: float | None = None,
+        on_poll: Callable[[Drain], object] | None = None,
+    ) -> Drain:
+        """Until the service has no guest left to migrate. Only `drained` means success."""
+
+        def unfinished(drain: Drain) -> str | None:
+            if not any(move.state in ("queued", "migrating") for move in drain.moves):
+                return None
+            if on_poll:
+                on_poll(drain)
+            return drain.state
+
+        return wait_for(
+            f"The node {node}",
+            lambda: self.get_drain(node),
+            unfinished,
+            timeout=timeout,
+            longest_outage=self._timeout,
+        )
 
     def stop_drain(self, node: str) -> Drain:
         """Revert the moves that have not started. The cordon stays."""
