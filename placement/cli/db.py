@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from placement.cli.groups import NamesItsCommands
 from placement.cli.local import config_option, database_of, database_option, existing_books
 from placement.logs import printable
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from placement.db.dumps import Dump
 
 
-@click.group()
+@click.group(cls=NamesItsCommands)
 def db() -> None:
     """Back up, restore, check or move the database."""
 

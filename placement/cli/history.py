@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from placement.cli.listing import ListsByDefault
+from placement.cli.groups import ListsByDefault
 from placement.cli.output import Report, Table, note
 from placement.cli.remote import remote
 from placement.cli.values import options

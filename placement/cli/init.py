@@ -1,6 +1,7 @@
 """`init`."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import click
 
 from placement.cli.doctor import described, examine, has_failed
 from placement.cli.exits import Exit, Failure
+from placement.cli.local import USUAL_CONFIG
 from placement.cli.values import read_text
 from placement.errors import SetupError
 from placement.files import write_private
@@ -35,8 +37,10 @@ fetch its file in another terminal:
 Or answer `insecure` to check no certificate. Then whoever is between here and
 Proxmox can read the token.
 """
+_OPTION_BY_KEY = {"urls": "--proxmox-url", "ca_file": "--proxmox-ca-file", "name": "--cluster"}
 _CONFIG = """\
 # Holds a secret. A running service follows edits, and `pve-placement doctor` checks them.
+# Keys of the whole service, such as bind and database, go here, above [[cluster]].
 
 [[cluster]]
 {keys}
@@ -71,10 +75,10 @@ _CONFIG = """\
 @click.option(
     "--config",
     type=click.Path(path_type=Path, dir_okay=False),
-    default="placement.toml",
+    default=USUAL_CONFIG,
     envvar="PLACEMENT_CONFIG",
     metavar="FILE",
-    help="The file to write. [env: PLACEMENT_CONFIG; default: placement.toml]",
+    help=f"The file to write. [env: PLACEMENT_CONFIG; default: {USUAL_CONFIG}]",
 )
 @click.option("--replace", is_flag=True, help="Overwrite that file if it exists.")
 def init(
@@ -138,6 +142,7 @@ def _settings(table: dict[str, Any]) -> "ClusterSettings":
         return parse_settings({"cluster": [table]}).clusters[0]
     except SetupError as error:
         cause = str(error).partition("cluster[0]")[2].lstrip(".: ")
+        cause = re.sub(r"^(\w+)(\[\d+\])?(?=:)", lambda m: _OPTION_BY_KEY.get(m[1], m[0]), cause)
         raise Failure(cause or str(error), Exit.BAD_INPUT) from None
 
 

@@ -1,5 +1,6 @@
 """Options of the commands that work on the config file and database directly."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,12 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from placement.cli.output import note
 from placement.errors import SetupError
 
 if TYPE_CHECKING:
     from placement.config.load import Config
     from placement.db.database import Database
     from placement.ledger.books import Books
+
+USUAL_CONFIG = "placement.toml"
+"""What `init` writes. It is never read unasked: a command must not depend on its folder."""
 
 config_option = click.option(
     "--config",
@@ -34,6 +39,8 @@ def load_config(path: Path | None, **overrides: Any) -> "Config":
     from placement.config.load import Config
     from placement.logs import set_up_logging
 
+    if path is None and not overrides.get("database") and os.path.isfile(USUAL_CONFIG):
+        note(f"Warning: {USUAL_CONFIG} is not read without --config {USUAL_CONFIG}.")
     config = Config(path, **overrides)
     set_up_logging(config.settings.log_level)
     return config

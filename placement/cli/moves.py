@@ -1,12 +1,12 @@
 """`move`, `cordon`, `uncordon` and `drain`."""
 
-import time
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from placement.cli.claims import claim_report, follow_options
 from placement.cli.exits import Exit, Failure
+from placement.cli.groups import NamesItsCommands
 from placement.cli.history import PAUSED
 from placement.cli.output import Report, Table, facts, progress
 from placement.cli.remote import dry_run_option, project_option, remote
@@ -15,11 +15,10 @@ from placement.cli.request import strategy_option
 if TYPE_CHECKING:
     from placement.client import Client, Cordon, Drain, Move
 
-_POLL_SECONDS = 0.5
 _reason_option = click.option("--reason", metavar="TEXT", help="For the events.")
 
 
-@click.group()
+@click.group(cls=NamesItsCommands)
 def move() -> None:
     """Hold room on another node while you migrate a guest.
 
@@ -149,21 +148,28 @@ def _drain_report(found: "Drain", failure: Failure | None) -> Report:
         *((each.guest, each.name, "stuck", None, each.why) for each in found.stuck),
         *((each.guest, each.name, "skipped", None, each.why) for each in found.skipped),
     ]
-    shown: list[Table | str] = [f"The drain of {found.node}: {found.state}."]
+    state = "a plan only" if found.dry_run else found.state
+    shown: list[Table | str] = [f"The drain of {found.node}: {state}."]
     shown.append(Table(("guest", "name", "state", "target", "note"), rows, "It has no moves."))
     if commands := [f"  {m.command}" for m in found.moves if m.command and m.state == "held"]:
-        shown += ["", f"Run these on {found.node}. Sync confirms each move.", *commands]
+        advice = f"Run these on {found.node}. Sync confirms each move."
+        if found.dry_run:
+            advice = "No target is held, so do not run these yet. A real drain would print:"
+        shown += ["", advice, *commands]
     return Report("drain", found.raw, shown, failure=failure, dry_run=found.dry_run)
 
 
-def _follow(client: "Client", node: str, found: "Drain", timeout: float | None) -> "Drain":
-    began = time.monotonic()
+def _follow(client: "Client", node: str, begun: "Drain", timeout: float | None) -> "Drain":
     with progress() as show_step:
-        while busy := [each for each in found.moves if each.state in ("queued", "migrating")]:
-            step = f"{len(busy)} of {len(found.moves)} guests have still to leave {found.node}"
-            if timeout is not None and time.monotonic() - began >= timeout:
-                raise Failure(f"{step}. The drain goes on.", Exit.TIMED_OUT)
-            show_step(f"{step}. {PAUSED}" if client.jobs(limit=1).paused else step)
-            time.sleep(_POLL_SECONDS)
-            found = client.get_drain(node)
-    return found
+
+        def describe(found: "Drain", is_paused: bool) -> None:
+            if busy := sum(each.state in ("queued", "migrating") for each in found.moves):
+                step = f"{busy} of {len(found.moves)} guests have still to leave {found.node}"
+                show_step(f"{step}. {PAUSED}" if is_paused else step)
+
+        describe(begun, is_paused=False)
+        return client.wait_for_drain(
+            node,
+            timeout=timeout,
+            on_poll=lambda found: describe(found, is_paused=bool(client.jobs(limit=1).paused)),
+        )

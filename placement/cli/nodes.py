@@ -52,11 +52,13 @@ def candidates(client: "Client", **given: Any) -> Report:
     Nothing is held.
     """
     query = request_from(given)
-    if cluster := query.pop("cluster", None):
+    cluster = query.pop("cluster", None)
+    # Asked first: it refuses an unknown cluster by its name, where candidates would name a trait.
+    storages = {s.uuid: s.storage or s.name for s in client.nodes(cluster=cluster).storages}
+    if cluster:
         query["required"] = [*query.get("required", ()), custom_name("CLUSTER", cluster.strip())]
     query["required"] = [_upper_case(term) for term in query.get("required", ())]
     found = client.candidates(explain=True, **query)
-    storages = {each.uuid: each.storage or each.name for each in client.nodes().storages}
     explanation = found.raw["explanation"]
 
     def storage_of(candidate: "Candidate") -> str | None:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "http://127.0.0.1:8778"
 
-project_option = click.option("--project", metavar="NAME", help="For an admin: whose claims.")
+project_option = click.option(
+    "--project", metavar="NAME", help="For an admin: the project to work in."
+)
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the outcome; change nothing.")
 _connection_options = options(
     click.option(
@@ -56,7 +58,7 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
 
         if _is_here(url):
             os.environ["no_proxy"] = "*"  # A proxy would see the token, and reach its own loopback.
-        token = _token(url, token_file)
+        token, source = _token(url, token_file)
         try:
             with Client(url, token, project=project, ca_file=ca_file) as client:
                 try:
@@ -65,7 +67,7 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
                     error.detail = with_pool_names(client, error.detail)
                     raise
         except PlacementError as error:
-            raise _failure(error, has_token=bool(token)) from None
+            raise _failure(error, token_source=source) from None
 
     # Click shows the options of the innermost decorator last, and these matter least.
     own = run.__dict__.pop("__click_params__", [])
@@ -74,14 +76,18 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
     return reported
 
 
-def _token(url: str, token_file: str | None) -> str | None:
+def _token(url: str, token_file: str | None) -> tuple[str, str] | tuple[None, None]:
+    """The token, and where it came from."""
     if token_file is not None:  # An unset variable there must not fall back on the admin's token.
-        return read_text(token_file, "token")
-    if token := os.environ.get("PLACEMENT_TOKEN") or os.environ.get("PLACEMENT_ADMIN_TOKEN"):
-        return token
-    first = default_state_folder() / "admin.token"
+        return read_text(token_file, "token"), "stdin" if token_file == "-" else token_file
+    for variable in ("PLACEMENT_TOKEN", "PLACEMENT_ADMIN_TOKEN"):
+        if token := os.environ.get(variable):
+            return token, variable
+    first = str(default_state_folder() / "admin.token")
     # This machine's admin token is not for other machines to see.
-    return read_text(str(first), "token") if _is_here(url) and os.access(first, os.R_OK) else None
+    if _is_here(url) and os.access(first, os.R_OK):
+        return read_text(first, "token"), first
+    return None, None
 
 
 def _is_here(url: str) -> bool:
@@ -91,7 +97,7 @@ def _is_here(url: str) -> bool:
         return False
 
 
-def _failure(error: "PlacementError", *, has_token: bool) -> Failure:
+def _failure(error: "PlacementError", *, token_source: str | None) -> Failure:
     from requests.exceptions import SSLError
 
     from placement import client
@@ -102,9 +108,11 @@ def _failure(error: "PlacementError", *, has_token: bool) -> Failure:
         case client.Conflict(code="placement.reservation_does_not_fit"):
             is_hopeless = "next_start" in error.raw and error.raw["next_start"] is None
             return Failure(error.detail, Exit.NEVER_FITS if is_hopeless else Exit.NO_ROOM_NOW)
-        case client.Unauthorized() if not has_token:
+        case client.Unauthorized() if token_source is None:
             advice = "Set PLACEMENT_TOKEN, or give --token-file."
             return Failure(f"The service needs a token. {advice}", Exit.NOT_ALLOWED)
+        case client.Unauthorized():
+            return Failure(f"{error.detail} It came from {token_source}.", Exit.NOT_ALLOWED)
         case client.ServiceUnavailable(status=None):
             advice = "Is `pve-placement serve` running there?"
             if isinstance(error.__cause__, SSLError):
@@ -115,7 +123,7 @@ def _failure(error: "PlacementError", *, has_token: bool) -> Failure:
         case client.InvalidRequest():
             return Failure(error.detail, Exit.BAD_INPUT)
         case client.WaitTimedOut():
-            return Failure(error.detail, Exit.TIMED_OUT)
-        case client.Unauthorized() | client.Forbidden() | client.NotFound() | client.Conflict():
+            return Failure(f"{error.detail} The work goes on.", Exit.TIMED_OUT)
+        case client.Forbidden() | client.NotFound() | client.Conflict():
             return Failure(error.detail, exit_for(error.code, error.status or 500))
     return Failure(error.detail)

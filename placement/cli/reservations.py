@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from placement.cli import values
-from placement.cli.listing import ListsByDefault
+from placement.cli.groups import ListsByDefault
 from placement.cli.output import Report, Table, amount, facts
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import place_options, request_from, size_options

@@ -1,12 +1,13 @@
 """`tokens`. It works on the database, so that a lost admin token can be replaced."""
 
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from placement.cli.listing import ListsByDefault
+from placement.cli.groups import ListsByDefault
 from placement.cli.local import config_option, database_of, database_option, existing_books
 from placement.cli.output import Report, Table, note, reporting
 from placement.cli.values import Value
@@ -82,7 +83,10 @@ def list_tokens(config: Path | None, database: str | None) -> Report:
             }
             for each in tokens.list_all(db)
         ]
-    rows = [list(each.values()) for each in listed]
+    rows = [
+        (t["name"], t["role"], t["project"], _moment(t["created_at"]), _moment(t["revoked_at"]))
+        for t in listed
+    ]
     table = Table(("name", "role", "project", "created", "revoked"), rows, "There are no tokens.")
     return Report("tokens", listed, [table])
 
@@ -99,6 +103,11 @@ def revoke(name: str, config: Path | None, database: str | None) -> Report:
     with existing_books(database_of(config, database)) as books, books.write() as tx:
         tokens.revoke(tx, name.strip())
     return Report("token", {"name": name, "revoked": True}, [f"Revoked {name}."])
+
+
+def _moment(text: object) -> datetime | None:
+    """A table shows this in local time."""
+    return datetime.fromisoformat(str(text)) if text else None
 
 
 def _is_empty(database: "Database") -> bool:

@@ -1,4 +1,5 @@
 import time
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -78,6 +79,14 @@ def test_room_is_reserved_in_local_time_drawn_on_and_cancelled(cli):
         cli.json("reservations cancel", name)
     cli.json("reservations take-back pve3")
     assert not any(node["set_aside"] for node in cli.json("nodes")["nodes"])
+
+
+@pytest.mark.usefixtures("two_hours_east")
+def test_tokens_are_listed_in_local_time(cli, lab):
+    config = ("--config", lab.site.config_file)
+    cli.json("tokens create ci", *config)
+    made = datetime.fromisoformat(cli.json("tokens", *config)[0]["created_at"])
+    assert f"{made + timedelta(hours=2):%Y-%m-%d %H:%M}" in cli("tokens", *config).out
 
 
 def test_jobs_say_that_they_are_paused_until_they_are_resumed(cli, lab, tmp_path):

@@ -112,3 +112,62 @@ def test_whoever_waits_for_a_paused_job_is_told(cli, lab):
         pausing.pause(tx, "For a test.")
     ended = cli("release web --destroy --timeout 0")
     assert (ended.status, "jobs resume" in ended.err) == (Exit.TIMED_OUT, True)
+
+
+def test_a_drain_is_watched_through_a_restart_of_the_service(cli, lab, wire, leader):
+    lab.cluster.add_guest(100, "pve1", name="db")
+    lab.sync()
+    wire.before("GET", lambda _: None)
+    wire.before("GET", lambda _: Response("Bad Gateway", 502), times=2)  # Jobs, then the drain.
+    leader()
+    ended = cli("drain pve1 --migrate")
+    assert (ended.status, "pve1: drained" in ended.out) == (0, True)
+
+
+def test_a_dry_run_of_a_drain_does_not_ask_for_migrations(cli, lab):
+    lab.cluster.add_guest(100, "pve1", name="db")
+    lab.sync()
+    shown = cli("drain pve1 --dry-run").out
+    assert ("qm migrate 100" in shown, "do not run these" in shown) == (True, True)
+    assert ("Run these" in shown, "draining" in shown) == (False, False)
+
+
+def test_candidates_name_a_misspelled_cluster_as_it_was_typed(cli):
+    ended = cli("candidates --cpus 1 --cluster lba")
+    assert (ended.status, "There is no cluster lba." in ended.err) == (Exit.BAD_INPUT, True)
+    assert len(cli.json("candidates --cpus 1 --cluster ' LAB'")["candidates"]) == 3
+
+
+def test_a_wrong_token_is_traced_to_its_source(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLACEMENT_TOKEN", "stale-secret")
+    file = tmp_path / "token"
+    file.write_text("stale-secret")
+    for more, source in [([], "PLACEMENT_TOKEN"), (["--token-file", file], file)]:
+        ended = cli("nodes", *more)
+        assert (ended.status, f"It came from {source}." in ended.err) == (Exit.NOT_ALLOWED, True)
+        assert "stale-secret" not in ended.err
+
+
+@pytest.mark.parametrize(
+    ("line", "verb"), [("move web", "begin"), ("reservations course", "show"), ("db x", "backup")]
+)
+def test_whoever_leaves_a_verb_out_is_offered_them(run, line, verb):
+    ended = run(*line.split())
+    assert (ended.status, verb in ended.err) == (Exit.BAD_INPUT, True)
+
+
+def test_a_config_that_lies_here_unread_is_pointed_out(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "not read" not in run("doctor").err
+    (tmp_path / "placement.toml").write_text("workers = 1")
+    assert "not read without --config placement.toml" in run("doctor").err
+    assert "not read" not in run("doctor", "--config", "placement.toml").err
+
+
+def test_init_names_the_option_that_is_wrong(run, tmp_path):
+    secret = tmp_path / "secret"
+    secret.write_text("secret")
+    line = ("init", "--proxmox-token-file", secret, "--config", tmp_path / "new", "--proxmox-url")
+    assert "Error: --proxmox-url: Must be an https URL" in run(*line, "http://127.0.0.1:1").err
+    ended = run(*line, "127.0.0.1:1", "--proxmox-ca-file", tmp_path / "none")
+    assert "Error: --proxmox-ca-file: Cannot read" in ended.err
