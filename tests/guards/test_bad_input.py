@@ -176,3 +176,20 @@ def test_a_body_that_is_nested_too_deeply_is_refused(api, depth):
         deep = b'{"resources": {"VCPU": 1}, "%b": %b}' % (key.encode(), b"[" * depth + b"]" * depth)
         refused = api.put("/claims/a", deep)
         assert (refused.status, "at most 32 deep" in refused.detail) == (400, True)
+
+
+def shouted(value):
+    if isinstance(value, dict):
+        return {f" {key.upper()} ": shouted(inner) for key, inner in value.items()}
+    return list(map(shouted, value)) if isinstance(value, list) else value
+
+
+def test_every_body_is_read_however_it_was_typed_or_saved(busy_lab):
+    api, tried = busy_lab.site.as_role("admin", "owner"), 0
+    for row in (row for row in TABLE if isinstance(row.body, dict | list)):
+        # Placement's own routes must refuse a key in another case.
+        body = shouted(row.body) if route_of(busy_lab.site.app, row).native else row.body
+        text = f" {json.dumps(body, indent=2)}\n".replace("\n", "\r\n")
+        answer, tried = row.send(api, body=text.encode("utf-8-sig")), tried + 1
+        assert answer.status < 400 or answer.status in (404, 409), (row, answer.content)
+    assert tried > 20

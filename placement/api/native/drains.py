@@ -10,7 +10,7 @@ from placement.api.native.scope import DryRun, Time
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import cordons, places
 from placement.config.section import schema_of
-from placement.forms import Text
+from placement.forms import Form, Text
 from placement.ledger.books import Reading
 from placement.lifecycle import drain_progress, drains
 from placement.lifecycle.drains import DrainRequest
@@ -22,7 +22,7 @@ _CORDON, _DRAIN = "/nodes/<node>/cordon", "/nodes/<node>/drain"
 _NO_NODE = {400: "No node has that name, or two clusters have one. Then use its UUID."}
 
 
-class Reason(Schema):
+class Reason(Form):
     reason = about("For the event.", Text(1000))
 
 
