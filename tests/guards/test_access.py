@@ -4,6 +4,7 @@ import pytest
 
 from placement import tokens
 from placement.api.routing import ROUTES, parameters_as_of
+from placement.claims.holding import MARKER_PREFIX
 from placement.upkeep import backups
 from tests.guards.routes import ADMIN, ANYONE, CLAIMER, READER, TABLE, route_of
 from tests.support.busy import CONSUMER, CREATE, PASSWORD, SMALL
@@ -95,6 +96,11 @@ def test_no_secret_shows_anywhere(busy_lab, caplog):
     assert "bad password '***'" in text
     for secret in (PASSWORD, owner.token, lab.cluster.access.token_value):
         assert secret not in text
+
+    # A marker is its project's to see, but only in the claim itself.
+    beside = ("/events", "/jobs", "/guests", "/nodes", "/metrics", "/healthz", "/ui/", "/ui/events")
+    text = caplog.text + "".join(lab.api.get(path).content.decode() for path in beside)
+    assert ("PUT /claims/second 201" in text, MARKER_PREFIX in text) == (True, False)
 
 
 @pytest.mark.both_databases

@@ -100,3 +100,19 @@ def test_a_guest_that_sync_finds_counts_and_a_booking_it_breaks_moves_or_says_so
     hall.go_to(2)
     assert "8,192 MEMORY_MB on lab/pve2" in hall.booking("course")["message"]
     assert hall.actions("course")[1:] == ["reservation_moved", "reservation_at_risk"]
+
+
+def test_a_past_reservation_is_pruned_once_it_has_no_claims(make_hall):
+    hall = make_hall(top={"event_retention": "1h"})
+    for name in ("used", "unused"):
+        hall.book(name, 1, 1, 0, 1).ok()
+    hall.put("stayer", reservation="used", hold="9h").ok()
+
+    def left_at(hours):
+        hall.go_to(hours)
+        hall.site.run("pruning")
+        return {each["name"] for each in hall.api.get("/reservations").ok()["reservations"]}
+
+    assert (left_at(1.5), left_at(3)) == ({"used", "unused"}, {"used"})
+    hall.api.delete("/claims/stayer").ok()
+    assert left_at(3) == set()
