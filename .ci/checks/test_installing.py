@@ -15,18 +15,23 @@ UV = [sys.executable, "-m", "uv", "-q"]
 def from_wheel(folder):
     subprocess.run([*UV, "build", "--wheel", "-o", folder, CHECKOUT], check=True)
     [wheel] = folder.glob("*.whl")
-    return wheel
+    return [wheel]
 
 
 def from_git(_folder):
-    return f"git+{CHECKOUT.as_uri()}"
+    return [f"git+{CHECKOUT.as_uri()}"]
 
 
-@pytest.mark.parametrize("source", [from_wheel, from_git])
+def with_the_oldest_libraries(_folder):
+    """Only of a project's own requirements, not of a wheel's, does uv take the oldest."""
+    return ["--resolution=lowest-direct", "-r", CHECKOUT / "pyproject.toml", CHECKOUT]
+
+
+@pytest.mark.parametrize("source", [from_wheel, from_git, with_the_oldest_libraries])
 def test_the_installed_demo_takes_an_allocation(tmp_path, source):
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    install = [*UV, "pip", "install", "-p", venv / "bin/python", source(tmp_path)]
+    install = [*UV, "pip", "install", "-p", venv / "bin/python", *source(tmp_path)]
     subprocess.run(install, check=True, cwd=tmp_path)
 
     with running_demo(tmp_path, [venv / "bin/pve-placement"], cwd=tmp_path) as demo:
