@@ -1,6 +1,5 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
-import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -17,7 +16,6 @@ from placement.errors import SetupError
 
 Record = Row[*tuple[Any, ...]]
 
-log = logging.getLogger(__name__)
 _COMMIT = Statement(text("COMMIT"))
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 
@@ -89,7 +87,6 @@ class Database:
                 yield connection
         except _OUTAGES as error:
             cause = " ".join(str(getattr(error, "orig", None) or error).split())
-            log.warning("The database is unavailable: %s", cause)
             raise DatabaseUnavailable(f"The database is unavailable: {cause}") from error
 
 

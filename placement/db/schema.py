@@ -42,7 +42,9 @@ def explained_failures(database: Database) -> Iterator[None]:
     except Unavailable as error:
         raise SetupError(f"Cannot use {database}. {error.detail}") from None
     except exc.DBAPIError as error:
-        raise SetupError(f"Cannot use {database}: {' '.join(str(error.orig).split())}") from None
+        cause = str(error.orig).partition("\n")[0]  # The rest quotes our SQL.
+        remedy = " Make this user the database's owner." if "permission denied" in cause else ""
+        raise SetupError(f"Cannot use {database}: {cause}.{remedy}") from None
     finally:
         database.close()
 

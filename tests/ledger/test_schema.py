@@ -58,6 +58,13 @@ def test_a_failed_connection_does_not_show_the_password(postgres):
     assert "hunter2" not in str(failure.value)
 
 
+def test_a_user_who_may_not_create_tables_is_told_the_remedy(postgres):
+    postgres.execute("CREATE ROLE guest LOGIN")
+    url = postgres.new_database().replace("//postgres@", "//guest@")
+    with pytest.raises(SetupError, match=r"permission denied for schema public\. Make this user"):
+        open_database(url)
+
+
 def test_sqlite_is_durable_and_private(site):
     database = site.books.database
     with database.read() as connection:
