@@ -10,6 +10,7 @@ from placement.units import LONGEST_DURATION, UNIT_BY_SUFFIX, parse_duration, pa
 
 MAX_INT = 2**31 - 1
 _NUMBER = fields.Float()
+UNKNOWN_KEY = "Unknown key."
 
 
 class Form(Schema):
@@ -27,7 +28,7 @@ class Form(Schema):
         for typed, value in data.items():
             key = typed.strip().lower()
             if key not in known:
-                problems[typed] = [f"Unknown key.{self._hint(key, known)}"]
+                problems[typed] = [f"{UNKNOWN_KEY}{self._hint(key, known)}"]
             elif key in matched:
                 problems[typed] = ["Given twice."]
             matched[key] = value

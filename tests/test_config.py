@@ -67,6 +67,7 @@ def test_the_file_is_read_however_it_was_typed_or_saved(load, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ('[scheduler]\ndatabase = "postgresql://u:hunter2@db/x"', "Put database at the top"),
         ("wokers = 2", "wokers: Unknown key. Did you mean workers?"),
         (CLUSTER + "cpu_ration = 2", "cluster[0].cpu_ration: Unknown key. Did you mean cpu_ratio?"),
         (CLUSTER + 'sync_interval = "soon"', "sync_interval: 'soon' is not a duration such as"),

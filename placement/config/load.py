@@ -12,7 +12,7 @@ from marshmallow import ValidationError
 from placement.config.section import config_folder, schema_of
 from placement.config.settings import Settings
 from placement.errors import SetupError
-from placement.forms import problems
+from placement.forms import UNKNOWN_KEY, problems
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,18 @@ def parse_settings(values: Mapping[str, Any], source: str = "The settings") -> S
     try:
         settings: Settings = schema_of(Settings)().load(values)
     except ValidationError as error:
-        raise SetupError(f"{source}: {' '.join(problems(error.messages))}") from None
+        found = map(_placing_advised, problems(error.messages))
+        raise SetupError(f"{source}: {' '.join(found)}") from None
     return settings
+
+
+def _placing_advised(problem: str) -> str:
+    """In TOML, a line that is added at the end of the file belongs to its last table."""
+    path, unknown, _ = problem.partition(f": {UNKNOWN_KEY}")
+    table, _, key = path.rpartition(".")
+    if unknown and table and key.lower() in schema_of(Settings)().load_fields:
+        return f"{path}{unknown} Put {key} at the top of the file, above the first table."
+    return problem
 
 
 class Config:
