@@ -70,7 +70,7 @@ _CONFIG = """\
 @click.option(
     "--proxmox-ca-file", "ca_file", metavar="FILE", help="The cluster's /etc/pve/pve-root-ca.pem."
 )
-@click.option("--insecure", is_flag=True, help="Check no certificate.")
+@click.option("--proxmox-insecure", "insecure", is_flag=True, help="Check no certificate.")
 @click.option("--cluster", "name", metavar="NAME", help="What to call it. [default: Proxmox's]")
 @click.option(
     "--config",
@@ -97,7 +97,7 @@ def init(
     """
     can_ask = sys.stdin.isatty()
     if ca_file and insecure:
-        raise click.UsageError("Give --proxmox-ca-file or --insecure, not both.")
+        raise click.UsageError("Give --proxmox-ca-file or --proxmox-insecure, not both.")
     if not (urls or can_ask):
         raise click.UsageError("Give --proxmox-url, as in --proxmox-url pve1.example.org.")
     if config.exists() and not replace:

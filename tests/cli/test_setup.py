@@ -135,7 +135,7 @@ def test_init_writes_a_private_config_only_once_it_works(init, run, sim, tmp_pat
     assert tomllib.loads(config.read_text()) == {"cluster": [table]}
     assert run("sync", "--config", config).out == "lab: 2 nodes, 0 guests\n"
 
-    assert "--replace" in init("--insecure").err
+    assert "--replace" in init("--proxmox-insecure").err
     assert tomllib.loads(config.read_text()) == {"cluster": [table]}
-    assert "verify_tls is off" in init("--insecure", "--replace").out
+    assert "verify_tls is off" in init("--proxmox-insecure", "--replace").out
     assert tomllib.loads(config.read_text())["cluster"][0]["verify_tls"] is False

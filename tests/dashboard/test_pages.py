@@ -122,10 +122,10 @@ def test_the_form_foretells_a_claim_and_writes_nothing(make_lab):
     lab.sync()
     for number, (query, request) in enumerate(
         [
-            ("storage=&pool=&traits=", {}),
+            ("storage=&pool=&required=", {}),
             ("strategy=pack", {"strategy": "pack"}),
             ("pool=Gold&storage=ceph", {"required": "CUSTOM_POOL_GOLD", "storage": "ceph"}),
-            ("traits=!custom_pool_gold", {"required": "!CUSTOM_POOL_GOLD"}),
+            ("required=!custom_pool_gold", {"required": "!CUSTOM_POOL_GOLD"}),
         ]
     ):
         revision = lab.site.books.current().revision

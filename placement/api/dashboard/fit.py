@@ -24,7 +24,7 @@ class Question(Schema):
     storage = Typed()
     pool = about("By its own name, such as `gold`.", Typed())
     cluster = Typed()
-    traits = about("As a claim's `required`, with commas between them.", Typed())
+    required = about("Traits, as for a claim, with commas between them.", Typed())
     strategy = Typed()
     page = Count(1)
 
@@ -61,7 +61,7 @@ def _request(typed: Mapping[str, Any]) -> ClaimRequest:
     resources = {name: typed[key] for key, name in _SIZES.items() if typed.get(key)}
     if not resources:
         raise Invalid("Give at least one of vCPUs, memory and disk.")
-    required = [typed["traits"]] if typed.get("traits") else []
+    required = [typed["required"]] if typed.get("required") else []
     required += [custom_name("POOL", typed["pool"])] if typed.get("pool") else []
     named = {key: typed[key] for key in ("storage", "cluster", "strategy") if typed.get(key)}
     try:

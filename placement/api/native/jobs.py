@@ -9,13 +9,14 @@ from placement.api.routing import Call, Reply, about, native
 from placement.claims import pausing
 from placement.forms import Choice, Count, Text
 from placement.lifecycle import jobs
+from placement.lifecycle.duties import KINDS
 from placement.lifecycle.jobs import Job, JobState
 from placement.tokens import Role
 
 
 class JobView(Schema):
     id = fields.Integer()
-    kind = about("Such as `build` or `destroy`.", fields.String())
+    kind = about("Such as `build`, `destroy` or `migrate`.", fields.String())
     state = about(f"One of {', '.join(f'`{state}`' for state in JobState)}.", fields.String())
     step = about("Null once it has ended.", fields.String(allow_none=True))
     cluster = fields.String()
@@ -46,7 +47,7 @@ class Jobs(Schema):
 class JobFilter(Schema):
     project = about("For an admin, who otherwise sees all: only this project's.", Text())
     state = Choice(JobState)
-    kind = Text()
+    kind = Choice(kind.name for kind in KINDS)
     cluster = Text()
     subject = Text()
     limit = about("Default 100.", Count(1, 1000))
