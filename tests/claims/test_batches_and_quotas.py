@@ -14,6 +14,16 @@ def places(answer):
     return [(c["placement"]["node"], c["placement"]["ip"]) for c in answer.ok()["claims"]]
 
 
+def test_a_batch_that_keeps_other_writers_waiting_too_long_holds_nothing(api, monkeypatch):
+    monkeypatch.setattr("placement.api.native.claims.BATCH_SECONDS", 0)
+    refused = api.post("/claims", batch("xy", 1))
+
+    assert (refused.status, refused.code) == (400, "placement.search_too_large")
+    assert "placing 1 of these" in refused.detail
+    assert names(api) == []
+    assert api.post("/claims", batch("x", 1)).status == 201
+
+
 def test_the_members_of_a_batch_see_each_other_and_it_can_be_repeated(api):
     group = {"name": "web", "policy": "anti-affinity"}
     body = batch("zyx", 1, ip_pool="prod", strategy="pack", group=group)

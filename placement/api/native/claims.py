@@ -1,5 +1,6 @@
 """Named claims."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
@@ -27,9 +28,12 @@ from placement.errors import Forbidden, Invalid, Refusal
 from placement.forms import Choice, Count, Flag, Form, Lifetime, Reprieve, Text
 from placement.ledger.books import Transaction
 from placement.lifecycle import admission, expiry, removal
+from placement.scheduler.query import SearchTooLarge
 from placement.tokens import Role
 
 MAX_BATCH = 500
+BATCH_SECONDS = 10
+"""Half of what other writers will wait."""
 PAGE = 1000
 NO_CLAIM = "The project has no such claim."
 _REFUSALS = {
@@ -130,9 +134,16 @@ def put_claims(call: Call) -> Reply:
     if "" in names or len(set(names)) < len(names):
         raise Invalid("Each claim of a batch needs a name of its own.")
     orders = [_order(call, *each) for each in zip(names, requests, sent, strict=True)]
-    outcomes = []
+    outcomes: list[Outcome] = []
     with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
+        began = time.monotonic()
         for order in orders:
+            if outcomes and time.monotonic() - began > BATCH_SECONDS:
+                raise Invalid(
+                    f"Nothing was claimed: placing {len(outcomes)} of these took over "
+                    f"{BATCH_SECONDS} s, and other writers wait meanwhile. Send smaller batches.",
+                    code=SearchTooLarge.code,
+                )
             try:
                 outcomes.append(admission.put(tx, settings, order))
             except Refusal as refusal:
