@@ -12,6 +12,7 @@ from pathlib import Path
 from marshmallow import fields
 
 from placement import client
+from placement.claims.events import ACTIONS
 from placement.cli.exits import Exit
 from placement.cli.main import command
 from placement.config.section import schema_of
@@ -30,10 +31,9 @@ def commands(each, path):
         yield from commands(inner, f"{path} {name}")
 
 
-def variables():
+def in_the_source(kind, pattern):
     sources = Path(client.__file__).parents[1].rglob("*.py")
-    names = (re.findall(r'"(PLACEMENT_[A-Z_]+)"', path.read_text()) for path in sources)
-    return (f"variable {name}" for found in names for name in found)
+    return (f"{kind} {name}" for path in sources for name in re.findall(pattern, path.read_text()))
 
 
 def calls(name, function):
@@ -89,7 +89,9 @@ def test_no_public_name_goes_or_comes_unnoticed(make_lab):
     offered = {
         *commands(command, "pve-placement"),
         *(f"exit {each.value} {each.name}" for each in Exit),
-        *variables(),
+        *in_the_source("variable", r'"(PLACEMENT_[A-Z_]+)"'),
+        *in_the_source("error", r'(?:code|[A-Z]) ?= ?"(placement\.(?!toml)[a-z_.]+)"'),
+        *(f"event {action}" for action in ACTIONS),
         *(line for name in client.__all__ for line in members(name)),
         *keys(fields.Nested(schema_of(Settings)), ""),
         *metrics(make_lab(1, pools={"gold": ["pve1"]})),

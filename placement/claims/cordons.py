@@ -12,7 +12,7 @@ from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE
 
 BECAUSE = "cordoned"
 """A node's DISABLED_BECAUSE while nothing else is wrong with it."""
-LIFTED = "uncordoned"
+LIFTED: events.Action = "uncordoned"
 
 
 def disable(tx: Transaction, node: Provider, because: str) -> Provider:

@@ -19,6 +19,7 @@ from placement.claims import (
     templates,
 )
 from placement.claims.choosing import NoRoom
+from placement.claims.events import Action
 from placement.claims.guests import GUESTS
 from placement.claims.record import CLAIMS, Claim, State
 from placement.claims.request import ClaimRequest, to_keep
@@ -31,7 +32,7 @@ from placement.scheduler.query import Preference, Query, Restriction
 from placement.scheduler.search import search
 
 MARKER_PREFIX = "pve-placement:"
-_ARRIVALS: Mapping[str, str] = {State.LAPSED: "retaken", State.QUEUED: "claimed"}
+_ARRIVALS: Mapping[str, Action] = {State.LAPSED: "retaken", State.QUEUED: "claimed"}
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) ->
     claim = replace(before, request=sent, group=group, reservation=request.reservation)
     if not before.held or (old.shape, old.constraints) != (request.shape, request.constraints):
         claim = templates.with_source(tx, _refit(tx, settings, claim, old, order), request.source)
-        action = "changed" if before.held else _ARRIVALS[before.state]
+        action: Action = "changed" if before.held else _ARRIVALS[before.state]
         record.note(tx, claim, order.user, action, f"Holds its room on {claim.node}.")
     if claim.state == State.HELD and (not before.held or old.hold != request.hold):
         claim = replace(claim, deadline=_deadline(tx, settings, claim, request))

@@ -32,6 +32,14 @@ class MoveState(StrEnum):
     FAILED = "failed"
 
 
+_ACTIONS: dict[str, events.Action] = {
+    MoveState.MOVING: "move_begun",
+    MoveState.CONFIRMED: "move_confirmed",
+    MoveState.REVERTED: "move_reverted",
+    MoveState.FAILED: "move_failed",
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Move:
     """A consumer's latest move. An ended one is kept, so that its ending can be repeated."""
@@ -199,7 +207,7 @@ def _settle(tx: Transaction, move: Move, who: str) -> Move:
     if move.state != MoveState.MOVING:
         move = replace(move, deadline=None)
     MOVES.save(tx.connection, move)
-    action = "move_begun" if move.state == MoveState.MOVING else f"move_{move.state}"
+    action = _ACTIONS[move.state]
     why = f"From {move.source} to {move.target}. {move.message or ''}".strip()
     if claim := CLAIMS.one(tx.connection, uuid=move.consumer_uuid):
         record.note(tx, claim, who, action, why)

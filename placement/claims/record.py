@@ -188,5 +188,5 @@ def save(tx: Transaction, claim: Claim, *, is_new: bool = False) -> Claim:
     return claim
 
 
-def note(tx: Transaction, claim: Claim, who: str, action: str, why: str) -> None:
+def note(tx: Transaction, claim: Claim, who: str, action: events.Action, why: str) -> None:
     events.record(tx, who, action, claim.name, why, claim.project)

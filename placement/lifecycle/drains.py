@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from placement.claims import choosing, cordons, drain_plan, events, moves, places, residents
-from placement.claims.events import EVENTS, Event
+from placement.claims.events import EVENTS, Action, Event
 from placement.claims.move_targets import CannotMove
 from placement.claims.residents import Resident
 from placement.config.section import setting
@@ -18,7 +18,9 @@ from placement.lifecycle.consent import ALLOW_MIGRATE, NotAllowed
 from placement.lifecycle.jobs import Job
 from placement.scheduler.model import Provider
 
-PLANNED, STUCK, STOPPED = "drain_planned", "drain_stuck", "drain_stopped"
+PLANNED: Action = "drain_planned"
+STUCK: Action = "drain_stuck"
+STOPPED: Action = "drain_stopped"
 
 
 @dataclass(frozen=True, kw_only=True)

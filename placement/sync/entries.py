@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from placement.claims import places
+from placement.claims.events import Action
 from placement.claims.guests import GUESTS, Guest, arrival_consumer, own_consumer
 from placement.claims.linking import tagged_consumers
 from placement.claims.moves import MOVES, Move, MoveState
@@ -13,6 +14,9 @@ from placement.ledger.allocations import Write
 from placement.ledger.books import Reading
 from placement.ledger.consumers import Consumer
 from placement.proxmox import ClusterView
+
+Notes = list[tuple[Action, str]]
+"""Events to record, each with its reason."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,7 @@ class Verdict:
     guest: Guest
     claim: Claim | None = None
     writes: list[Write] = field(default_factory=list)
-    events: list[tuple[str, str]] = field(default_factory=list)
-    """Actions, each with its reason."""
+    events: Notes = field(default_factory=list)
 
     def changes(self, held: Mapping[str, Consumer]) -> list[Write]:
         return [

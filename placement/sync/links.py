@@ -12,7 +12,7 @@ from placement.claims.linking import beyond, tagged_consumers, without_link
 from placement.ledger.allocations import Write
 from placement.ledger.consumers import Consumer
 from placement.scheduler.model import Allocations
-from placement.sync.entries import Entries, Verdict
+from placement.sync.entries import Entries, Notes, Verdict
 from placement.sync.settling import settling
 from placement.sync.sighting import Scene
 
@@ -43,7 +43,8 @@ def _may_pay(scene: Scene, consumer: Consumer, guest: Guest, tagged: list[str]) 
 def _linked(
     scene: Scene, entries: Entries, consumer: Consumer, guest: Guest, before: Guest | None
 ) -> Verdict:
-    chart, events = scene.chart, []
+    chart = scene.chart
+    events: Notes = []
     held: Allocations = consumer.allocations
     if guest.consumer_uuid != consumer.uuid:
         events.append(("linked", f"To the consumer {consumer.uuid}."))

@@ -60,7 +60,7 @@ class Rounds:
             if after.problem and after.staleness(tx.now):
                 closing.close(tx, settings.name, places.UNSEEN)
             if bool(after.problem) != bool(before.problem):
-                action = "sync_failing" if after.problem else "sync_recovered"
+                action: events.Action = "sync_failing" if after.problem else "sync_recovered"
                 events.record(tx, WHO, action, settings.name, after.problem or "The view is fit.")
         self._log_news(after)
         return after

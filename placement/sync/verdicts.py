@@ -9,7 +9,7 @@ from placement.claims.linking import unlinked
 from placement.claims.record import Claim, State, make_part
 from placement.scheduler.model import Allocations
 from placement.sync import links
-from placement.sync.entries import Entries, Verdict
+from placement.sync.entries import Entries, Notes, Verdict
 from placement.sync.settling import settling
 from placement.sync.sighting import Scene, real_config, sighted
 
@@ -63,7 +63,7 @@ def _unclaimed(guest: Guest, before: Guest | None) -> Verdict:
 def _claimed(
     scene: Scene, claim: Claim, guest: Guest, seen: proxmox.Guest, *, moving: bool
 ) -> Verdict:
-    events = []
+    events: Notes = []
     guest = replace(guest, consumer_uuid=claim.uuid)
     if claim.state in (State.HELD, State.LAPSED):
         if claim.state == State.LAPSED:  # Nothing is held for it, so there is no place to wait at.

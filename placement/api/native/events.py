@@ -6,7 +6,7 @@ from marshmallow.validate import Regexp
 from placement.api.native.scope import Time, project_filter
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import events
-from placement.forms import Count, Text
+from placement.forms import Choice, Count, Text
 from placement.tokens import Role
 
 
@@ -34,7 +34,7 @@ class Events(Schema):
 class EventFilter(Schema):
     project = about("For an admin, who otherwise sees all: only this project's.", Text())
     subject = Text()
-    action = Text()
+    action = Choice(events.ACTIONS)
     limit = about("Default 100.", Count(1, 1000))
     before = about("An event's `id`.", event_id())
 

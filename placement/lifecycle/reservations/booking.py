@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from placement.claims import choosing, demand, holding
+from placement.claims.events import Action
 from placement.claims.holding import Order
 from placement.claims.quotas import QuotaExceeded
 from placement.claims.request import ClaimRequest
@@ -71,7 +72,7 @@ def put(
         promised={},
     )
     booked = placed(tx, settings, Occupancy(tx, settings), wanted)
-    action = "changed" if was_open else "booked"
+    action: Action = "reservation_changed" if was_open else "reservation_booked"
     return record.save(tx, booked, who, action, summary(tx, booked)), not was_open
 
 
@@ -129,7 +130,7 @@ def extend(
             longer = placed(tx, settings, seen, longer)
         except CannotBook:
             raise refusal from None
-    return record.save(tx, longer, who, "extended", summary(tx, longer))
+    return record.save(tx, longer, who, "reservation_extended", summary(tx, longer))
 
 
 def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
@@ -138,7 +139,9 @@ def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
         return reservation
     end = tx.now if phase == Phase.ACTIVE else reservation.end
     cancelled = replace(reservation, announced=Phase.CANCELLED, end=end, message=None)
-    return record.save(tx, cancelled, who, "cancelled", f"It was for {summary(tx, reservation)}")
+    return record.save(
+        tx, cancelled, who, "reservation_cancelled", f"It was for {summary(tx, reservation)}"
+    )
 
 
 def summary(tx: Reading, reservation: Reservation) -> str:

@@ -8,6 +8,7 @@ from functools import partial
 
 from placement.claims import moves, pausing
 from placement.claims import record as claim_record
+from placement.claims.events import Action
 from placement.claims.record import CLAIMS, State
 from placement.config.settings import Settings
 from placement.errors import Refusal, listing
@@ -43,7 +44,7 @@ def _chores(tx: Reading, settings: Settings) -> Iterator[Chore]:
         if phase != reservation.announced:
             message = reservation.message if phase in OPEN else None
             reservation = replace(reservation, announced=phase, message=message)
-            action = "started" if phase in OPEN else "ended"
+            action: Action = "reservation_started" if phase in OPEN else "reservation_ended"
             yield _saving(reservation, action, booking.summary(tx, reservation))
         if phase not in OPEN:
             yield from _ending(tx, settings, reservation)
@@ -58,7 +59,7 @@ def _chores(tx: Reading, settings: Settings) -> Iterator[Chore]:
         yield from _clearing(tx, settings, seen, node)
 
 
-def _saving(reservation: Reservation, action: str, why: str) -> Chore:
+def _saving(reservation: Reservation, action: Action, why: str) -> Chore:
     return partial(record.save, reservation=reservation, who=WHO, action=action, why=why)
 
 
@@ -76,7 +77,8 @@ def _ending(tx: Reading, settings: Settings, reservation: Reservation) -> Iterat
             told = f"{why} It is left alone on {claim.node}, and counts against later bookings."
             yield partial(claim_record.note, claim=claim, who=WHO, action="overstayed", why=told)
         reported = replace(reservation, reported=[claim.name for claim in staying])
-        yield _saving(reported, "overstayed", f"Still there: {listing(reported.reported)}.")
+        still_there = f"Still there: {listing(reported.reported)}."
+        yield _saving(reported, "reservation_overstayed", still_there)
 
 
 def _mending(
@@ -90,13 +92,14 @@ def _mending(
         except Refusal:
             pass
         else:
-            return _saving(moved, "moved", f"{trouble} Now {booking.summary(tx, moved)}")
+            why = f"{trouble} Now {booking.summary(tx, moved)}"
+            return _saving(moved, "reservation_moved", why)
     if trouble == reservation.message:
         return None
     noted = replace(reservation, message=trouble)
-    return (
-        _saving(noted, "at_risk", trouble) if trouble else _saving(noted, "safe", "It fits again.")
-    )
+    if trouble:
+        return _saving(noted, "reservation_at_risk", trouble)
+    return _saving(noted, "reservation_safe", "It fits again.")
 
 
 def _trouble(tx: Reading, seen: Occupancy, reservation: Reservation) -> str | None:

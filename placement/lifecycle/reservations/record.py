@@ -92,9 +92,11 @@ def holders(connection: Connection, reservation: Reservation) -> list[Claim]:
     return [claim for claim in claims if claim.held]
 
 
-def save(tx: Transaction, reservation: Reservation, who: str, action: str, why: str) -> Reservation:
+def save(
+    tx: Transaction, reservation: Reservation, who: str, action: events.Action, why: str
+) -> Reservation:
     RESERVATIONS.save(tx.connection, reservation)
-    events.record(tx, who, f"reservation_{action}", reservation.name, why, reservation.project)
+    events.record(tx, who, action, reservation.name, why, reservation.project)
     return reservation
 
 
