@@ -6,7 +6,6 @@
 import dataclasses
 import inspect
 import os
-import re
 from pathlib import Path
 
 from marshmallow import fields
@@ -17,6 +16,7 @@ from placement.cli.exits import Exit
 from placement.cli.main import command
 from placement.config.section import schema_of
 from placement.config.settings import Settings
+from tests.support import source
 from tests.support.metrics import Scrape
 
 LISTING = Path(__file__).with_name("public_surface.txt")
@@ -29,11 +29,6 @@ def commands(each, path):
     yield from (f"command {path} {flag}" for one in options for flag in one.opts)
     for name, inner in getattr(each, "commands", {}).items():
         yield from commands(inner, f"{path} {name}")
-
-
-def in_the_source(kind, pattern):
-    sources = Path(client.__file__).parents[1].rglob("*.py")
-    return (f"{kind} {name}" for path in sources for name in re.findall(pattern, path.read_text()))
 
 
 def calls(name, function):
@@ -89,8 +84,8 @@ def test_no_public_name_goes_or_comes_unnoticed(make_lab):
     offered = {
         *commands(command, "pve-placement"),
         *(f"exit {each.value} {each.name}" for each in Exit),
-        *in_the_source("variable", r'"(PLACEMENT_[A-Z_]+)"'),
-        *in_the_source("error", r'(?:code|[A-Z]) ?= ?"(placement\.(?!toml)[a-z_.]+)"'),
+        *(f"variable {name}" for name in source.variables()),
+        *(f"error {code}" for code in source.error_codes()),
         *(f"event {action}" for action in ACTIONS),
         *(line for name in client.__all__ for line in members(name)),
         *keys(fields.Nested(schema_of(Settings)), ""),

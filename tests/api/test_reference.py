@@ -11,6 +11,7 @@ from jsonschema import Draft202012Validator
 from placement.api.openapi import template
 from placement.api.routing import ROUTES
 from placement.api.versions import LATEST
+from tests.support import source
 from tests.support.api import holding
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -57,10 +58,8 @@ def test_the_reference_is_up_to_date(generator, examples):
 
 
 def test_the_overview_lists_exactly_the_error_codes_that_exist():
-    source = "".join(path.read_text() for path in (ROOT / "placement").rglob("*.py"))
-    used = set(re.findall(r'(?:code|[A-Z_]+) ?= ?"(placement\.[a-z_.]+)"', source))
     listed = re.findall(r"^\| `(placement\.[a-z_.]+)`", (REFERENCE / "README.md").read_text(), re.M)
-    assert set(listed) == used
+    assert set(listed) == source.error_codes()
 
 
 def test_the_document_is_valid_openapi_and_has_every_route(document):
