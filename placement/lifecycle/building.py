@@ -82,12 +82,6 @@ def abandon(tx: Transaction, claim: Claim, who: str) -> Claim:
     return record.save(tx, replace(claim, state=State.DESTROYING))
 
 
-def forbid_undoing(tx: Transaction) -> None:
-    """For restored books: a build that was under way may have ended, and its guest be in use."""
-    for job in jobs.active(tx.connection, kind=BUILD.name, state=JobState.RUNNING, cancelled=False):
-        JOBS.save(tx.connection, replace(job, data={**job.data, "begun": False}))
-
-
 def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
     claim = CLAIMS.one(tx.connection, uuid=job.consumer_uuid)
     if claim is None:

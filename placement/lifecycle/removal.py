@@ -125,7 +125,12 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
         record.note(tx, claim, job.who, "destroyed", job.why)
         holding.release(tx, claim, job.who, "Its guest is gone.", guest_is_gone=True)
         waiters.victim_gone(tx, settings, claim)
-        return
+    else:
+        spare(tx, claim, job)
+
+
+def spare(tx: Transaction, claim: Claim, job: Job) -> None:
+    """Put the claim back as it was before its destroy, which has failed."""
     message = f"Its guest was not destroyed. {job.error}"
     until = None if job.cancelled else tx.now + SPARED_FOR
     claim = replace(claim, message=message, spared_until=until)

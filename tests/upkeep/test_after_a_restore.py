@@ -4,8 +4,9 @@ import math
 
 import pytest
 
+from placement.units import format_time
 from placement.upkeep import audit, backups
-from tests.lifecycle.support import CONTAINER, Yard
+from tests.lifecycle.support import CONTAINER, VM, Yard, sized
 
 DUTIES = ("leases", "expiry", "queue", "reservations", "moves", "jobs")
 DAY = 86400
@@ -46,16 +47,17 @@ def test_nothing_is_destroyed_migrated_or_lapsed_until_an_admin_resumes(yard):
     yard.put("unbuilt", on_lapse="forget").ok()
     yard.put("mover", hold="9d").ok()
     yard.api.post("/claims/mover/move").ok()
+    yard.put("urgent", 40, nodes=["pve1"], priority=1, preempt=True, wait="9d").ok()
+    assert {job["kind"] for job in yard.jobs("running")} == {"destroy", "migrate"}
+    restore(yard, back_up(yard))
+    yard.sync()
     yard.put("built", nodes=["pve2"], create=CONTAINER).ok()
-    yard.put("urgent", 40, nodes=["pve1"], priority=1, preempt=True).ok()
     names = ("plain", "victim", "drained", "old", "unbuilt", "mover", "built", "urgent")
 
     def states():
         return {name: yard.state(name) for name in names}
 
     before, usage = states(), yard.usage()
-    assert {job["kind"] for job in yard.jobs("running")} == {"build", "destroy", "migrate"}
-    restore(yard, back_up(yard))
     yard.clock.advance(2 * DAY)
     do_everything(yard)
     assert (states(), yard.usage(), yard.writes()) == (before, usage, [])
@@ -100,22 +102,108 @@ def test_a_guest_is_not_taken_to_have_been_stopped_ever_since_the_backup(yard):
     assert yard.guests() == set()
 
 
-def test_a_build_that_has_ended_since_the_backup_is_never_undone(yard):
+def back_up_in_mid_build(yard, create, rounds):
+    """Then the build ends."""
     yard.cluster.task_seconds = math.inf
-    yard.put("web", create=CONTAINER).ok()
-    yard.work()
+    yard.put("web", create=create).ok()
+    yard.work(rounds)
     dump = back_up(yard)
     yard.cluster.task_seconds = 0
     yard.finish()
     assert yard.state("web") == "bound"
+    return dump
+
+
+def resume(yard):
+    yard.api.post("/jobs/resume").ok()
+    do_everything(yard)
+    yard.finish()
+    assert audit.faults(yard.site.books) == []
+
+
+@pytest.mark.parametrize("rounds", [0, 4])
+@pytest.mark.parametrize("create", [CONTAINER, VM | {"cipassword": "the-first"}])
+def test_a_build_that_has_ended_since_the_backup_writes_nothing_more(yard, create, rounds):
+    yard.cluster.configure_guest(900, protection=1)
+    dump = back_up_in_mid_build(yard, create, rounds)
+    vmid, writes = yard.guest_of("web").vmid, yard.writes()
+    yard.cluster.stop_guest(vmid)
+    yard.cluster.configure_guest(vmid, memory=8192, protection=1)
 
     restore(yard, dump)
-    yard.cluster.stop_guest(yard.guest_of("web").vmid)
-    yard.cluster.plan_task("vzstart", error="no luck")
-    yard.api.post("/jobs/resume").ok()
-    yard.sync()
+    assert "the-first" not in repr(back_up(yard).tables)
+    resume(yard)
+    assert (yard.state("web"), yard.writes()) == ("bound", writes)
+    assert "flagged" in yard.actions("web")
+    assert sum(used.get("MEMORY_MB", 0) for used in yard.usage().values()) == 8192
+
+
+def test_the_owner_can_destroy_a_guest_whose_build_is_in_the_backup(yard):
+    restore(yard, back_up_in_mid_build(yard, CONTAINER, 4))
+    assert yard.api.delete("/claims/web?destroy=true").status == 202
+    resume(yard)
+    assert (yard.state("web"), yard.guests()) == (None, set())
+
+
+def test_a_guest_that_was_built_and_destroyed_since_is_built_again_only_if_asked(yard):
+    dump = back_up_in_mid_build(yard, CONTAINER, 0)
+    yard.api.delete("/claims/web?destroy=true").ok()
     yard.finish()
-    assert (yard.state("web"), yard.guests()) == ("failed", {"web"})
-    assert (
-        yard.api.get("/usages?project_id=proxmox").ok()["usages"]["INSTANCE"]["MEMORY_MB"] == 1024
-    )
+
+    restore(yard, dump)
+    resume(yard)
+    assert (yard.state("web"), yard.guests(), yard.usage()) == ("lapsed", set(), yard.at_start)
+    yard.put("web", create=CONTAINER).ok()
+    yard.finish()
+    assert (yard.state("web"), yard.guests()) == ("bound", {"web"})
+
+
+def test_an_expiry_that_had_begun_in_the_backup_is_decided_anew(yard):
+    for name in ("kept", "expired"):
+        yard.run_guest(name, max_age="1h")
+    yard.sync()
+    yard.sync(after=3700)
+    yard.site.run("expiry")
+    assert yard.state("kept") == yard.state("expired") == "destroying"
+
+    restore(yard, back_up(yard))
+    yard.api.post("/claims/kept/extend", {"keep": True}).ok()
+    resume(yard)
+    assert yard.guests() == {"kept"}
+
+
+@pytest.fixture
+def lost_extension(yard):
+    """A reservation that has run out in the restored books, with a guest that would go with it."""
+    yard.api.put("/nodes/pve2/set-aside").ok()
+    yard.api.put("/reservations/course", sized(40, start="now", duration="8h")).ok()
+    yard.run_guest("student", 40, reservation="course", max_age="30d")
+    yard.sync()
+    dump = back_up(yard)
+    yard.clock.advance(DAY)
+    restore(yard, dump)
+    do_everything(yard)
+
+
+@pytest.mark.usefixtures("lost_extension")
+def test_a_reservation_that_ran_out_can_be_extended_again(yard):
+    assert "overstayed" not in yard.actions("student")
+    assert yard.api.post("/reservations/course/extend", {"by": "1h"}).status == 400
+    assert yard.api.post("/reservations/course/extend", {"by": "7d"}).ok()["state"] == "active"
+    resume(yard)
+    assert yard.guests() == {"student"}
+
+    yard.clock.advance(7 * DAY)
+    resume(yard)
+    assert yard.guests() == set()
+    refused = yard.api.post("/reservations/course/extend", {"by": "7d"})
+    assert refused.code == "placement.reservation_cannot_change"
+
+
+@pytest.mark.usefixtures("lost_extension")
+def test_it_is_not_extended_into_room_that_is_promised_to_another(yard):
+    start = format_time(yard.clock() + DAY)
+    yard.api.put("/reservations/next", sized(40, start=start, duration="8h")).ok()
+    refused = yard.api.post("/reservations/course/extend", {"by": "7d"})
+    assert (refused.status, refused.error["latest_end"]) == (409, start)
+    assert yard.api.get("/reservations/course").ok()["state"] == "ended"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from placement.claims import choosing, demand, holding
+from placement.claims import choosing, demand, holding, pausing
 from placement.claims.events import Action
 from placement.claims.holding import Order
 from placement.claims.quotas import QuotaExceeded
@@ -107,17 +107,22 @@ def extend(
     tx: Transaction, settings: Settings, reservation: Reservation, who: str, end: float
 ) -> Reservation:
     name, end = reservation.name, float(math.ceil(max(end, 0)))
-    if (phase := reservation.phase(tx.now)) not in OPEN:
+    phase, was_until = reservation.phase(tx.now), max(reservation.end, tx.now)
+    # In restored books it may have run out only because its extension was lost.
+    reopens = phase == Phase.ENDED and pausing.paused(tx.connection)
+    if phase not in OPEN and not reopens:
         raise ReservationFixed(f"The reservation {name} is over ({phase}). Book again.")
     if end == reservation.end:
         return reservation
-    if not reservation.end < end <= tx.now + LONGEST_DURATION:
-        raise Invalid(
-            f"The new end must be after {format_time(reservation.end)}, within 100 years."
-        )
-    seen, longer = Occupancy(tx, settings), replace(reservation, end=end)
+    if not was_until < end <= tx.now + LONGEST_DURATION:
+        raise Invalid(f"The new end must be after {format_time(was_until)}, within 100 years.")
+    longer = replace(reservation, end=end)
+    if reopens:
+        longer = replace(longer, announced=Phase.ACTIVE, reported=())
+        RESERVATIONS.save(tx.connection, longer)  # So that its claims count as drawing on it.
+    seen = Occupancy(tx, settings)
     amounts = seen.hold(reservation).amounts
-    latest = seen.timetable(but=reservation).latest_end(amounts, reservation.end, end)
+    latest = seen.timetable(but=reservation).latest_end(amounts, was_until, end)
     if latest < end:
         refusal = CannotBook(
             f"The room of {name} is spoken for from {format_time(latest)}, so it can be extended "

@@ -46,7 +46,7 @@ def _chores(tx: Reading, settings: Settings) -> Iterator[Chore]:
             reservation = replace(reservation, announced=phase, message=message)
             action: Action = "reservation_started" if phase in OPEN else "reservation_ended"
             yield _saving(reservation, action, booking.summary(tx, reservation))
-        if phase not in OPEN:
+        if phase not in OPEN and not pausing.paused(tx.connection):
             yield from _ending(tx, settings, reservation)
     if not (still_open := record.still_open(tx)):
         return
@@ -66,10 +66,9 @@ def _saving(reservation: Reservation, action: Action, why: str) -> Chore:
 def _ending(tx: Reading, settings: Settings, reservation: Reservation) -> Iterator[Chore]:
     why = f"Its reservation {reservation.name} is over ({reservation.announced})."
     its_own = (CLAIMS.c.project == reservation.project, CLAIMS.c.reservation == reservation.name)
-    if not pausing.paused(tx.connection):
-        for claim in CLAIMS.where(tx.connection, *its_own, expiry.is_at_rest(tx.now)):
-            if claim.asked.consents_to_end:
-                yield partial(expiry.end, settings=settings, claim=claim, who=WHO, why=why)
+    for claim in CLAIMS.where(tx.connection, *its_own, expiry.is_at_rest(tx.now)):
+        if claim.asked.consents_to_end:
+            yield partial(expiry.end, settings=settings, claim=claim, who=WHO, why=why)
     claims = record.holders(tx.connection, reservation)
     staying = [claim for claim in claims if claim.state != State.DESTROYING]
     if new := [claim for claim in staying if claim.name not in reservation.reported]:
