@@ -1,8 +1,6 @@
 """Choosing a place and a VMID, or saying why there is none."""
 
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Address, IPv6Address
-from typing import Any
 
 from sqlalchemy import func, select, union
 
@@ -11,7 +9,7 @@ from placement.claims.clusters import ClusterStale
 from placement.claims.quotas import TooManyGuests
 from placement.claims.record import HOLDING
 from placement.config.cluster import ClusterSettings
-from placement.config.settings import Settings, look_up
+from placement.config.settings import Settings
 from placement.db.tables.claims import claims, guests
 from placement.errors import Conflict
 from placement.ledger.books import Reading, Transaction
@@ -38,10 +36,6 @@ class NoRoom(Conflict):
 
 class NoVmid(Conflict):
     code = "placement.no_available_vm_id"
-
-
-class NoAddress(Conflict):
-    code = "placement.no_available_ip"
 
 
 @dataclass(frozen=True)
@@ -117,19 +111,6 @@ def check_guest_cap(tx: Reading, cluster: ClusterSettings) -> None:
             f"and its max_guests is {cluster.max_guests:,}.",
             cluster=cluster.name,
         )
-
-
-def next_address(tx: Transaction, settings: Settings, pool_name: str) -> tuple[str, dict[str, Any]]:
-    """An address, and what the reply's `placement` says about it."""
-    name, pool = look_up("IP pool", pool_name, settings.ip_pools)
-    version = pool.subnet.version
-    number = identifiers.next_free(
-        tx, identifiers.ip_space(version), pool.spans, skip=pool.unusable
-    )
-    if number is None:
-        raise NoAddress(f"Every address of the IP pool {name} is held by a claim or a guest.")
-    address = str(IPv4Address(number) if version == 4 else IPv6Address(number))
-    return address, {"ip_cidr": f"{address}/{pool.subnet.prefixlen}", "gateway": pool.gateway}
 
 
 def _next_vmid(tx: Transaction, cluster: ClusterSettings) -> int:

@@ -116,9 +116,14 @@ def inherit_identifiers(tx: Transaction, guest: Guest, inherited: Collection[Ide
 
 def forget(tx: Transaction, guest: Guest) -> None:
     """Drop the record and its VMID and addresses. Its consumer is the caller's to deal with."""
-    identifiers.hold_exactly(tx, guest.label)
-    identifiers.hold_exactly(tx, _heir(guest))
+    for holder in holder_names(guest):
+        identifiers.hold_exactly(tx, holder)
     GUESTS.remove(tx.connection, guest)
+
+
+def holder_names(guest: Guest) -> tuple[str, str]:
+    """Under which it holds what its config shows, and what it has inherited."""
+    return guest.label, _heir(guest)
 
 
 def _heir(guest: Guest) -> str:

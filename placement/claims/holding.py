@@ -7,6 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from placement.claims import (
+    addresses,
     adoption,
     charges,
     choosing,
@@ -118,6 +119,7 @@ def _create(tx: Transaction, settings: Settings, order: Order, before: Claim | N
     claim = _with_lifetime(tx, unplaced(tx, order, before), None, request)
     if request.adopt:
         adopter = adoption.adopt(tx, settings, claim, order.user)
+        adopter = addresses.with_address(tx, settings, adopter, request.ip_pool, new=False)
         return Outcome(record.save(tx, adopter, is_new=is_new), is_new)
     if request.cluster:
         choosing.check_open(tx, settings, look_up("cluster", request.cluster, settings.cluster)[0])
@@ -129,7 +131,8 @@ def _create(tx: Transaction, settings: Settings, order: Order, before: Claim | N
     claim = replace(claim, vmid=choice.vmid, deadline=_deadline(tx, settings, claim, request))
     if claim.cluster and claim.vmid:
         identifiers.hold(tx, claim.uuid, [(identifiers.vmid_space(claim.cluster), claim.vmid)])
-    claim = templates.with_source(tx, _with_address(tx, settings, claim, request), request.source)
+    claim = addresses.with_address(tx, settings, claim, request.ip_pool)
+    claim = templates.with_source(tx, claim, request.source)
     allocations.write(tx, [claim.write(claim.reserved)])
     claim = record.save(tx, claim, is_new=is_new)
     record.note(
@@ -160,7 +163,7 @@ def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) ->
     if claim.state == State.HELD and (not before.held or old.hold != request.hold):
         claim = replace(claim, deadline=_deadline(tx, settings, claim, request))
     claim = _with_lifetime(tx, claim, old if before.held else None, request)
-    return record.save(tx, _with_address(tx, settings, claim, request))
+    return record.save(tx, addresses.with_address(tx, settings, claim, request.ip_pool))
 
 
 def _refit(
@@ -206,27 +209,8 @@ def _query_in_place(
         query = demand.open_nodes_only(query, set_aside_too=order.enters_set_aside)
         if claim.cluster:
             choosing.check_guest_cap(tx, settings.cluster[claim.cluster])
-        _check_address_is_still_ours(tx, claim)
+        addresses.check_still_ours(tx, claim)
     return demand.in_place(query, claim), preference
-
-
-def _check_address_is_still_ours(tx: Transaction, claim: Claim) -> None:
-    users = identifiers.holders(tx.connection, identifiers.of_address(claim.ip)) if claim.ip else []
-    if others := sorted(set(users) - {claim.uuid, f"{claim.cluster}/{claim.vmid}"}):
-        raise choosing.NoAddress(
-            f"Since the claim {claim.name} lapsed, the guest {others[0]} has taken its address "
-            f"{claim.ip}. Delete the claim and claim again."
-        )
-
-
-def _with_address(
-    tx: Transaction, settings: Settings, claim: Claim, request: ClaimRequest
-) -> Claim:
-    if claim.ip or not request.ip_pool:
-        return claim
-    address, details = choosing.next_address(tx, settings, request.ip_pool)
-    identifiers.hold(tx, claim.uuid, [identifiers.of_address(address)])
-    return replace(claim, ip=address, details={**claim.details, **details})
 
 
 def _with_lifetime(

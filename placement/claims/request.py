@@ -134,10 +134,8 @@ class ClaimRequest:
     def __post_init__(self) -> None:
         if self.storage and "DISK_GB" not in self.resources:
             raise ValueError("storage needs DISK_GB in resources.")
-        if self.adopt and (self.source or self.ip_pool):
-            raise ValueError(
-                "adopt takes a guest as it is: leave out template, create and ip_pool."
-            )
+        if self.adopt and self.source:
+            raise ValueError("adopt takes a guest as it is: leave out template and create.")
         if self.adopt and (self.wait or self.preempt or self.consents_to_end):
             raise ValueError(
                 "An adopted guest is never queued or destroyed: leave out wait, preempt, "

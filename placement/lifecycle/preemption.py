@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
 from placement.claims import identifiers, pausing, quotas
-from placement.claims.choosing import NoAddress, NoRoom, NoVmid
+from placement.claims.addresses import NoAddress
+from placement.claims.choosing import NoRoom, NoVmid
 from placement.claims.guests import GUESTS
 from placement.claims.holding import Order
 from placement.claims.parties import APART, TOGETHER

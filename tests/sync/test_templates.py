@@ -1,5 +1,8 @@
 """Claims that name a template, or adopt a guest."""
 
+import pytest
+
+from placement.upkeep import audit
 from tests.sync.conftest import GIB, SMALL, add_small
 
 DEBIAN = "local:vztmpl/debian-13.tar.zst"
@@ -69,3 +72,47 @@ def test_an_admin_adopts_a_guest_even_on_an_overfull_node_and_no_marker_is_given
     assert lab.api.claim("again", SMALL, adopt=100).code == "placement.cannot_adopt"
     assert lab.api.claim("web", SMALL, adopt=101).code == "placement.claim_cannot_change"
     assert lab.api.claim("nothing", SMALL, adopt=555).status == 400
+
+
+@pytest.fixture
+def addressed(make_lab):
+    """The guest 100 has the pool's third address, and 101 one outside the pool."""
+    pool = {"network": "192.0.2.0/24", "range": ["192.0.2.10", "192.0.2.20"]}
+    lab = make_lab(1, top={"ip_pools": {"prod": pool}})
+    for vmid, address in ((100, "192.0.2.12"), (101, "192.0.2.99")):
+        add_small(lab, vmid, "pve1", config={"ipconfig0": f"ip={address}/24"})
+    lab.sync()
+    yield lab
+    assert audit.faults(lab.site.books) == []
+
+
+@pytest.mark.parametrize("at_adoption", [{"ip_pool": "prod"}, {}])
+def test_an_adopted_guest_keeps_its_address_as_the_claims(addressed, at_adoption):
+    addressed.api.claim("web", SMALL, adopt=100, **at_adoption).ok()
+    addressed.sync()
+    claim = addressed.api.claim("web", SMALL, ip_pool="prod").ok()
+    assert claim["placement"]["ip_cidr"] == "192.0.2.12/24"
+
+
+def test_adoption_gives_no_address_that_the_guest_does_not_have(addressed):
+    refused = addressed.api.claim("web", SMALL, adopt=101, ip_pool="prod")
+    assert (refused.status, "Leave out ip_pool" in refused.detail) == (409, True)
+    addressed.api.claim("web", SMALL, adopt=101).ok()
+    assert addressed.api.claim("web", SMALL, ip_pool="prod").ok()["placement"]["ip"] == "192.0.2.10"
+
+
+def test_adoption_gives_no_address_that_another_claim_holds(addressed):
+    taken = addressed.api.claim("other", SMALL, ip_pool="prod").ok()["placement"]["ip_cidr"]
+    add_small(addressed, 102, "pve1", config={"ipconfig0": f"ip={taken}"})
+    addressed.sync()
+    refused = addressed.api.claim("web", SMALL, adopt=102, ip_pool="prod")
+    assert (refused.status, "another claim" in refused.detail) == (409, True)
+
+
+def test_adoption_gives_back_the_address_of_the_guests_deleted_claim(addressed):
+    place = addressed.api.claim("web", SMALL, ip_pool="prod").ok()["placement"]
+    add_small(addressed, place["vmid"], "pve1", name="web")
+    addressed.sync()
+    addressed.api.delete("/claims/web").ok()
+    again = addressed.api.claim("web", SMALL, adopt=place["vmid"], ip_pool="prod").ok()
+    assert again["placement"]["ip"] == place["ip"]
