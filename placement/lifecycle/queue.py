@@ -12,7 +12,8 @@ from placement.ledger.books import Books, Transaction
 from placement.lifecycle import admission, building, waiters
 from placement.lifecycle.waiters import WAITERS
 from placement.scheduler.frames import build_frames
-from placement.scheduler.query import Restriction
+from placement.scheduler.query import Restriction, SearchTooLarge
+from placement.scheduler.search import roots_that_fit
 
 
 def serve(books: Books, settings: Settings) -> None:
@@ -89,6 +90,9 @@ def _try(tx: Transaction, settings: Settings, uuid: str, awaited: frozenset[str]
 def _usable_nodes(tx: Transaction, refusal: Refusal) -> frozenset[str]:
     if not isinstance(refusal, NoRoom):
         return frozenset()
-    # Not a search, which would list every way to lay out its disks, twice a second.
-    found = build_frames(tx.snapshot.emptied(), refusal.query)
-    return frozenset(tx.snapshot.layout.uuid_objects[found.roots])
+    empty = tx.snapshot.emptied()
+    try:
+        roots = roots_that_fit(empty, refusal.query).nonzero()[0]
+    except SearchTooLarge:  # One hard puzzle must not stop the whole queue.
+        roots = build_frames(empty, refusal.query).roots
+    return frozenset(empty.layout.uuid_objects[roots])

@@ -30,6 +30,18 @@ def test_a_waiter_holds_up_nobody_who_wants_other_nodes(make_yard):
     assert (yard.state("first"), yard.guest_of("second").node) == ("queued", "pve2")
 
 
+def test_a_waiter_holds_up_nobody_on_a_node_where_its_disks_fit_only_one_by_one(yard):
+    yard.cluster.add_storage("fast", size_gb=1000, nodes=["pve1"])
+    yard.cluster.add_node("pve2", disk_gb=3000)
+    yard.sync()
+    yard.api.claim("full", {"VCPU": 1, "DISK_GB": 2500}).ok()
+    three_disks = {"resources": {"VCPU": 1, "DISK_GB": 600}, "disks": [{"size": 600}] * 2}
+    yard.api.put("/claims/first", three_disks | {"wait": True}).ok()
+    yard.put("second", wait=True, nodes="pve1").ok()
+    yard.work()
+    assert (yard.state("first"), yard.state("second")) == ("queued", "held")
+
+
 def test_what_can_never_fit_fails_at_once(make_yard):
     yard = make_yard(top={"quotas": {"team": {"resources": {"MEMORY_MB": 1024}}}})
     yard.put("full", 64).ok()
