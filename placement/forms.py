@@ -19,6 +19,9 @@ class Form(Schema):
     A field's metadata may have `hints`: by wrong key, the advice where spelling would mislead.
     """
 
+    def on_bind_field(self, field_name: str, field_obj: fields.Field[Any]) -> None:
+        field_obj.allow_none = not field_obj.required  # Null asks for the default.
+
     @pre_load
     def _match_keys(self, data: Any, **_: Any) -> Any:
         if not isinstance(data, Mapping):
@@ -36,7 +39,7 @@ class Form(Schema):
                 break
         if problems:
             raise ValidationError(problems)
-        return matched
+        return {key: value for key, value in matched.items() if value is not None}
 
     def _hint(self, key: str, known: list[str]) -> str:
         for field in self.load_fields.values():

@@ -24,7 +24,6 @@ def setting(
 ) -> Any:
     """Without a default, the setting is required. `key` is its name in the file, if another."""
     reader.required, reader.data_key = default is dataclasses.MISSING, key
-    reader.allow_none = not reader.required  # In JSON, null asks for the default.
     if about:
         reader.metadata = {**reader.metadata, "description": about}
     options: dict[str, Any] = {} if reader.required else {"default_factory": lambda: default}
@@ -39,7 +38,7 @@ def schema_of(section: type) -> type[Schema]:
         @post_load
         def build(self, values: Mapping[str, Any], **_: Any) -> Any:
             try:
-                return section(**{key: value for key, value in values.items() if value is not None})
+                return section(**values)
             except ValueError as error:
                 raise ValidationError(str(error)) from None
 

@@ -9,8 +9,8 @@ SMALL = {"resources": {"VCPU": 1}}
 def test_a_cordon_works_at_once_survives_sync_and_is_lifted_at_once(dock):
     dock.sync()
     before = dock.lab.provider("pve1").traits
-    for _ in range(2):
-        assert dock.api.put("/nodes/PVE1/cordon", {"reason": "New fans."}).ok()["cordoned"]
+    for reason in ("New fans.", None):
+        assert dock.api.put("/nodes/PVE1/cordon", {"reason": reason}).ok()["cordoned"]
         assert "1 cordoned" in dock.put("x", nodes=["pve1"]).detail
         assert "lab/pve1" not in dock.api.candidates("resources=VCPU:1")
         dock.sync()
