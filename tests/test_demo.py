@@ -9,7 +9,9 @@ from tests.support.server import wait_until
 
 
 def test_the_commands_that_the_demo_prints_work_and_it_leaves_nothing_behind(tmp_path):
-    with running_demo(tmp_path) as demo:
+    (tmp_path / "placement.toml").write_text("workers = 1")
+    with running_demo(tmp_path, cwd=tmp_path) as demo:
+        assert "Warning" not in demo.output.read_text()
         commands = [line for line in demo.welcome.splitlines() if line.strip().startswith("curl")]
         found, claim = (
             json.loads(subprocess.check_output(command, shell=True, stderr=subprocess.DEVNULL))

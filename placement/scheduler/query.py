@@ -22,7 +22,8 @@ class SearchTooLarge(Invalid):
     def __init__(self) -> None:
         super().__init__(
             "This request has too many ways of not quite fitting to try them all. "
-            "Ask for fewer groups, or narrow them with traits or in_tree."
+            "Ask for fewer groups, or narrow them with traits or in_tree. "
+            "In a claim, name each disk's storage, or the nodes."
         )
 
 
