@@ -56,13 +56,13 @@ def _in_use_by(tx: Transaction, guest: Guest, pool: IpPool) -> int | None:
     space, its_own = identifiers.ip_space(pool.subnet.version), guests.holder_names(guest)
     in_pool = [
         number
-        for holder in its_own
-        for held_in, number in identifiers.held_by(tx.connection, holder)
+        for holder in its_own  # What its config shows comes before what it has inherited.
+        for held_in, number in sorted(identifiers.held_by(tx.connection, holder))
         if held_in == space and any(first <= number <= last for first, last in pool.spans)
     ]
     if not in_pool:
         return None
-    number = min(in_pool)
+    number = in_pool[0]
     if set(identifiers.holders(tx.connection, (space, number))).difference(its_own):
         raise NoAddress(
             f"The guest {guest.label} has the address {_text(pool, number)}, which another claim "

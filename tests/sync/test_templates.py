@@ -109,10 +109,15 @@ def test_adoption_gives_no_address_that_another_claim_holds(addressed):
     assert (refused.status, "another claim" in refused.detail) == (409, True)
 
 
-def test_adoption_gives_back_the_address_of_the_guests_deleted_claim(addressed):
+@pytest.mark.parametrize("configured", [None, "192.0.2.15"])
+def test_adoption_gives_back_a_deleted_claims_address_unless_the_guest_has_another(
+    addressed, configured
+):
     place = addressed.api.claim("web", SMALL, ip_pool="prod").ok()["placement"]
-    add_small(addressed, place["vmid"], "pve1", name="web")
+    add_small(
+        addressed, place["vmid"], "pve1", config={"ipconfig0": configured and f"ip={configured}/24"}
+    )
     addressed.sync()
     addressed.api.delete("/claims/web").ok()
     again = addressed.api.claim("web", SMALL, adopt=place["vmid"], ip_pool="prod").ok()
-    assert again["placement"]["ip"] == place["ip"]
+    assert again["placement"]["ip"] == (configured or place["ip"])
