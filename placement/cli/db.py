@@ -46,8 +46,8 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
     backups.restore(target, dump, replace=replace)
     click.echo(printable(f"Restored {_contents(dump)} to {target}."))
     click.echo(
-        "Claims wait for one healthy sync. Expiry, preemption and jobs are paused until you run "
-        "`pve-placement jobs resume`."
+        "Claims wait for one healthy sync. Expiry, preemption and jobs are paused. Repeat the "
+        "extensions and releases made since the backup, then run `pve-placement jobs resume`."
     )
 
 

@@ -99,7 +99,7 @@ class ClaimStatus(Result):
     project: str
     created_at: datetime
     code: str | None = None
-    """Why it has failed: `placement.build_failed`, or the code of its last refusal."""
+    """Why it has failed: `placement.build_failed`, `placement.called_off` or a refusal's code."""
     message: str | None = None
     hold_until: datetime | None = None
     expires_at: datetime | None = None

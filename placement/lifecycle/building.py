@@ -3,7 +3,7 @@
 from dataclasses import replace
 from ipaddress import ip_interface
 
-from placement.claims import guests, holding, identifiers, moves, places, record
+from placement.claims import choosing, guests, holding, identifiers, moves, places, record
 from placement.claims.blueprint import Blueprint
 from placement.claims.guests import GUESTS, Guest
 from placement.claims.holding import CannotChange, Order
@@ -55,6 +55,7 @@ def begin_if_due(tx: Transaction, settings: Settings, claim: Claim, order: Order
         return claim
     if not consent.allows(settings.cluster.get(claim.cluster or ""), ALLOW_CREATE):
         raise NotAllowed(consent.is_off(claim.cluster or f"of {claim.node}", ALLOW_CREATE))
+    choosing.check_open(tx, settings, claim.cluster)  # Or its guest might exist, unseen.
     if moves.under_way(tx.connection, claim.uuid):
         raise CannotChange(f"The claim {claim.name} is moving. Confirm or revert the move first.")
     source = str(claim.details.get("template_vmid") or order.request.source)
@@ -123,4 +124,12 @@ def _record_guest(tx: Transaction, claim: Claim, job: Job) -> None:
         guests.hold_identifiers(tx, guests.save(tx, guest), ())
 
 
-BUILD = Kind("build", build_steps.STEPS, _finish)
+def _leave_to_sync(tx: Transaction, job: Job) -> None:
+    """Sync binds the claim if its guest exists. Otherwise it lapses, once jobs are resumed."""
+    why = "Its build was under way in the backup. If its guest exists, check that it is complete."
+    for claim in CLAIMS.all(tx.connection, uuid=job.consumer_uuid):
+        record.save(tx, replace(claim, state=State.HELD, deadline=tx.now, message=why))
+        record.note(tx, claim, "restore", "flagged", why)
+
+
+BUILD = Kind("build", build_steps.STEPS, _finish, _leave_to_sync)

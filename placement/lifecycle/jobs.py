@@ -7,8 +7,8 @@ To add a kind of job:
    is then polled for it. It makes its one write through `run.send`, and raises `Wait` to be called
    again later, or `JobFailed`. Of Proxmox's errors, those in `runner.PASSING` count as `Wait`,
    and all others as failure. After a task that `only_asks_ha`, the step is called again.
-2. Declare `Kind(name, steps, finish)`. When a step fails, the `undo` of that step and of those
-   before it run, last first. Step names are stored, so they must not change.
+2. Declare its `Kind`. When a step fails, the `undo` of that step and of those before it run, last
+   first. Step names are stored, so they must not change.
 3. List the kind in `duties.KINDS`, and call `start` in the transaction that decides on the work.
 """
 
@@ -111,6 +111,8 @@ class Kind:
     steps: tuple[Step, ...]
     finish: Callable[[Transaction, Settings, Job], None]
     """Settles the books, in the transaction that ends the job as done or as failed."""
+    after_restore: Callable[[Transaction, Job], None]
+    """Settles them for a job from a backup, whose outcome nobody knows."""
 
     def step(self, name: str) -> Step:
         every = (each for step in self.steps for each in (step, *step.undo))

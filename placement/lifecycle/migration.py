@@ -8,7 +8,6 @@ from placement.claims.move_targets import CannotMove
 from placement.claims.moves import Move
 from placement.claims.record import CLAIMS, State
 from placement.claims.residents import Resident
-from placement.config.settings import Settings
 from placement.ledger import allocations
 from placement.ledger.books import Reading, Transaction
 from placement.lifecycle import consent, jobs
@@ -194,7 +193,7 @@ def _its_move(reading: Reading, job: Job) -> Move | None:
     return move if move and move.migration_uuid == job.data["move"] else None
 
 
-def _finish(tx: Transaction, _: Settings, job: Job) -> None:
+def _end_move(tx: Transaction, job: Job) -> None:
     if _its_move(tx, job) is None:
         return  # Sync saw it arrive first, or it was called off.
     if job.data.get("found_on") == job.data["target"]:
@@ -216,5 +215,6 @@ MIGRATE = Kind(
         ),
         Step("arrive", _arrive),
     ),
-    _finish,
+    finish=lambda tx, _, job: _end_move(tx, job),
+    after_restore=_end_move,
 )

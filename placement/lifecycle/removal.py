@@ -118,19 +118,19 @@ def _restart(run: Run) -> Upid | None:
 
 
 def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
-    claim = CLAIMS.one(tx.connection, uuid=job.consumer_uuid)
-    if claim is None:
-        return
-    if job.state == JobState.DONE:
+    if job.state != JobState.DONE:
+        _spare(tx, job)
+    elif claim := CLAIMS.one(tx.connection, uuid=job.consumer_uuid):
         record.note(tx, claim, job.who, "destroyed", job.why)
         holding.release(tx, claim, job.who, "Its guest is gone.", guest_is_gone=True)
         waiters.victim_gone(tx, settings, claim)
-    else:
-        spare(tx, claim, job)
 
 
-def spare(tx: Transaction, claim: Claim, job: Job) -> None:
-    """Put the claim back as it was before its destroy, which has failed."""
+def _spare(tx: Transaction, job: Job) -> None:
+    """Put the claim back as it was before its destroy."""
+    claim = CLAIMS.one(tx.connection, uuid=job.consumer_uuid)
+    if claim is None:
+        return
     message = f"Its guest was not destroyed. {job.error}"
     until = None if job.cancelled else tx.now + SPARED_FOR
     claim = replace(claim, message=message, spared_until=until)
@@ -152,4 +152,5 @@ DESTROY = Kind(
         Step("destroy", partial(power.destroy, setting=ALLOW_DESTROY, check=_check_need)),
     ),
     _finish,
+    _spare,
 )

@@ -13,7 +13,7 @@ from placement.db.dumps import Dump
 from placement.db.tables.service import leader
 from placement.errors import SetupError
 from placement.ledger.books import Books
-from placement.lifecycle import restored_jobs
+from placement.lifecycle import restoring
 
 RESTORED = "The database was restored from a backup."
 
@@ -51,7 +51,7 @@ def restore(database: Database, dump: Dump, *, replace: bool) -> None:
         connection.execute(update(GUESTS.table).values(stopped_since=None))
         with Books(database).write_within(connection) as tx:
             pausing.pause(tx, RESTORED)
-            restored_jobs.call_off(tx)
+            restoring.call_off(tx)
 
 
 def move(source: Database, target: Database) -> Dump:

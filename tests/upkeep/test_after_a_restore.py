@@ -41,18 +41,20 @@ def test_nothing_is_destroyed_migrated_or_lapsed_until_an_admin_resumes(yard):
     yard.run_guest("drained", nodes=["pve2"])
     yard.put("drained").ok()
     yard.run_guest("old", nodes=["pve1"], max_age="1h")
+    yard.run_guest("doomed", nodes=["pve1"])
     yard.sync()
+    restore(yard, back_up(yard))
+    yard.sync()
+    yard.api.delete("/claims/doomed?destroy=true").ok()
     yard.api.post("/nodes/pve2/drain", {"migrate": True}).ok()
     yard.api.delete("/nodes/pve2/cordon").ok()
     yard.put("unbuilt", on_lapse="forget").ok()
     yard.put("mover", hold="9d").ok()
     yard.api.post("/claims/mover/move").ok()
-    yard.put("urgent", 40, nodes=["pve1"], priority=1, preempt=True, wait="9d").ok()
-    assert {job["kind"] for job in yard.jobs("running")} == {"destroy", "migrate"}
-    restore(yard, back_up(yard))
-    yard.sync()
     yard.put("built", nodes=["pve2"], create=CONTAINER).ok()
-    names = ("plain", "victim", "drained", "old", "unbuilt", "mover", "built", "urgent")
+    yard.put("urgent", 40, nodes=["pve1"], priority=1, preempt=True, wait="9d").ok()
+    assert {job["kind"] for job in yard.jobs("running")} == {"build", "destroy", "migrate"}
+    names = ("plain", "victim", "drained", "old", "doomed", "unbuilt", "mover", "built", "urgent")
 
     def states():
         return {name: yard.state(name) for name in names}
@@ -66,7 +68,7 @@ def test_nothing_is_destroyed_migrated_or_lapsed_until_an_admin_resumes(yard):
     do_everything(yard)
     yard.finish()
     assert states() == {
-        **dict.fromkeys(("victim", "old", "unbuilt")),
+        **dict.fromkeys(("victim", "old", "doomed", "unbuilt")),
         **dict.fromkeys(("drained", "built"), "bound"),
         **dict.fromkeys(("mover", "urgent"), "held"),
         "plain": "lapsed",
@@ -156,6 +158,52 @@ def test_a_guest_that_was_built_and_destroyed_since_is_built_again_only_if_asked
     yard.put("web", create=CONTAINER).ok()
     yard.finish()
     assert (yard.state("web"), yard.guests()) == ("bound", {"web"})
+
+
+def test_a_repeated_put_does_not_start_that_build_again_before_sync_has_looked(yard):
+    restore(yard, back_up_in_mid_build(yard, CONTAINER, 0))
+    assert yard.put("web", create=CONTAINER).code == "placement.cluster_stale"
+    yard.sync()
+    assert yard.put("web", create=CONTAINER).ok()["status"]["state"] == "bound"
+
+
+def test_a_claim_that_was_queued_in_the_backup_is_not_served_twice(yard):
+    for name in ("older", "younger"):
+        yard.run_guest(name, 28, nodes=["pve1"], preemptible=True)
+    yard.sync()
+    urgent = {"nodes": ["pve1"], "priority": 1, "preempt": True, "wait": True}
+    assert yard.put("urgent", 28, create=CONTAINER, **urgent).status == 202
+    dump = back_up(yard)
+    yard.finish()
+    vmid, writes = yard.guest_of("urgent").vmid, yard.writes()
+
+    restore(yard, dump)
+    resume(yard)
+    assert (yard.guests(), yard.writes()) == ({"older", "urgent"}, writes)
+    assert yard.status("urgent")["code"] == "placement.called_off"
+    assert yard.put("urgent", 28, adopt=vmid).ok()["status"]["state"] == "bound"
+
+
+@pytest.mark.parametrize("rounds", [0, 4])
+@pytest.mark.parametrize("ends_on", ["pve1", "pve2"])
+def test_a_migration_in_the_backup_is_not_sent_again(yard, rounds, ends_on):
+    vmid = yard.run_guest("web", nodes=["pve2"])
+    yard.sync()
+    yard.put("web").ok()
+    yard.cluster.task_seconds = math.inf
+    yard.api.post("/nodes/pve2/drain", {"migrate": True}).ok()
+    yard.work(rounds)
+    dump = back_up(yard)
+    yard.finish()
+    if ends_on == "pve2":
+        yard.cluster.move_guest(vmid, "pve2")
+    writes = yard.writes()
+
+    restore(yard, dump)
+    assert yard.jobs("running") == []
+    resume(yard)
+    assert (yard.lab.claimed("web")["placement"]["node"], yard.writes()) == (ends_on, writes)
+    assert {name for name, used in yard.usage().items() if used.get("VCPU")} == {f"lab/{ends_on}"}
 
 
 def test_an_expiry_that_had_begun_in_the_backup_is_decided_anew(yard):
