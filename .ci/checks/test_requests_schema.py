@@ -57,6 +57,7 @@ def test_every_action_keeps_to_the_schema(sim):
     do = Mock(wraps=Actions(Connection(Endpoint(sim.urls, sim.token, ca_file=sim.ca_file))))
     do.version()
     do.permissions()
+    do.cluster_name()
     do.next_id_range()
     do.locate(555)
     task = do.create_container("pve1", 200, DEBIAN, {"rootfs": "ceph:4", "unprivileged": True})
