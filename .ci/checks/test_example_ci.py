@@ -41,7 +41,8 @@ class Runner:
 
     @contextmanager
     def started(self, *arguments):
-        command = [*COMMAND, *arguments]
+        # Under nohup, SIGHUP is inherited as ignored, and a shell cannot trap it then.
+        command = ["env", "--default-signal=HUP", *COMMAND, *arguments]
         with subprocess.Popen(command, env=self.environment, stdout=subprocess.PIPE) as script:
             try:
                 yield script
