@@ -115,5 +115,5 @@ def _is_empty(database: "Database") -> bool:
 
     if not database.backend.exists():
         return True
-    with schema.explained_failures(database), database.read() as connection:
+    with schema.explained_failures(database), database.connection() as connection:
         return schema.stored_version(connection) is None

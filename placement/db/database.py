@@ -39,7 +39,7 @@ class Database:
 
     def fetch(self, query: Statement, values: Values | None = None) -> list[Any]:
         """Run one query on its own: the cheapest consistent read."""
-        with self._connection() as connection:
+        with self.connection() as connection:
             try:
                 return query.rows(connection, values)
             except exc.DBAPIError as error:
@@ -67,13 +67,13 @@ class Database:
 
     @contextmanager
     def _transaction(self, begin: Statement) -> Iterator[Connection]:
-        with self._connection() as connection:
+        with self.connection() as connection:
             try:
-                begin.run(connection)
-            except exc.DBAPIError as error:
-                _reconnect_or_raise(connection, error)
-                begin.run(connection)
-            try:
+                try:
+                    begin.run(connection)
+                except exc.DBAPIError as error:
+                    _reconnect_or_raise(connection, error)
+                    begin.run(connection)
                 yield connection
                 _COMMIT.run(connection)
             except BaseException:
@@ -81,7 +81,8 @@ class Database:
                 raise
 
     @contextmanager
-    def _connection(self) -> Iterator[Connection]:
+    def connection(self) -> Iterator[Connection]:
+        """In no transaction. Unlike `read`, it works before there are tables."""
         try:
             with self.backend.engine.connect() as connection:
                 yield connection

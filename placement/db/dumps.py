@@ -73,7 +73,9 @@ def load(connection: Connection, dump: Dump, name: str) -> None:
     """Replace all that the database holds, within the connection's transaction."""
     if version := schema.stored_version(connection):
         schema.check_known(version, name)
-        for table in reversed(_our_tables(connection)):
+        children_first = _our_tables(connection)[::-1]
+        # Readers and writers lock `revision` first, so with that gone none can deadlock with us.
+        for table in sorted(children_first, key=lambda each: each.name != "revision"):
             table.drop(connection)
         Table(schema.VERSION_TABLE, MetaData()).drop(connection)
     schema.upgrade(connection, name, to=dump.version)

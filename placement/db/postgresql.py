@@ -19,7 +19,14 @@ _NOTICE_OUTAGES = {
 
 
 class PostgreSQL(Backend):
-    begin_read = Statement(text("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"))
+    # A restore replaces the tables, and to an older snapshot the new ones look empty. So a reader
+    # waits for it in LOCK, which takes no snapshot, and not in its first query.
+    begin_read = Statement(
+        text(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
+            "LOCK TABLE revision IN ACCESS SHARE MODE"
+        )
+    )
     # After waiting for the revision row, a writer must see what its predecessor committed.
     begin_write = Statement(text("BEGIN ISOLATION LEVEL READ COMMITTED"))
 

@@ -22,7 +22,7 @@ def stored_format(database: Database) -> str:
     """The format of a database that must exist already, and that this release can read."""
     version = None
     if database.backend.exists():
-        with database.read() as connection:
+        with database.connection() as connection:
             version = schema.stored_version(connection)
     if version is None:
         raise SetupError(

@@ -1,9 +1,13 @@
 import gzip
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 
 import pytest
+from sqlalchemy.exc import ProgrammingError
 
 from placement.claims import pausing
+from placement.db import dumps
 from placement.db.database import Database
 from placement.db.dumps import Dump
 from placement.leader import Deposed
@@ -47,6 +51,25 @@ def test_after_a_restore_claims_wait_for_sync_and_jobs_for_the_operator(lab, run
 
 
 @pytest.mark.both_databases
+def test_a_request_that_arrives_during_a_restore_sees_whole_books(site, monkeypatch):
+    site.api.add_provider("pve", VCPU=2)
+    site.api.claim("web", {"VCPU": 1}).ok()
+    paths = ("/claims/web", "/claims", "/nodes", "/resource_providers")
+    before, asked, load = [site.api.get(path).ok() for path in paths], [], dumps.load
+
+    def load_and_ask(*arguments):
+        load(*arguments)
+        asked.extend(clients.submit(site.api.get, path) for path in paths)
+        wait(asked, timeout=1)
+
+    monkeypatch.setattr(dumps, "load", load_and_ask)
+    database = Database(site.settings["database"])
+    with ThreadPoolExecutor(len(paths)) as clients:
+        backups.restore(database, backups.back_up(database), replace=True)
+    assert [answer.result().ok() for answer in asked] == before
+
+
+@pytest.mark.both_databases
 def test_a_backup_taken_amid_writes_is_consistent(site, new_database, tmp_path, clock):
     site.api.add_provider("pve", VCPU=10_000)
     done = threading.Event()
@@ -59,12 +82,12 @@ def test_a_backup_taken_amid_writes_is_consistent(site, new_database, tmp_path, 
     writer = threading.Thread(target=churn)
     writer.start()
     try:
-        dumps = [backups.back_up(Database(site.settings["database"])) for _ in range(3)]
+        taken = [backups.back_up(Database(site.settings["database"])) for _ in range(3)]
     finally:
         done.set()
         writer.join()
-    assert len(dumps[0].tables["claims"]) < len(dumps[-1].tables["claims"])
-    for dump in dumps:
+    assert len(taken[0].tables["claims"]) < len(taken[-1].tables["claims"])
+    for dump in taken:
         backups.restore(site.books.database, dump, replace=True)
         assert audit.faults(site.books) == []
         assert sum(site.api.usage(site.api.providers()["pve"]).values()) == len(
@@ -120,6 +143,19 @@ def test_a_backup_invents_no_database(run, backup, tmp_path):
     assert "holds no books" in run("db", "backup", backup, "--database", f"sqlite:///{absent}").err
     assert not absent.exists()
     assert not backup.exists()
+
+
+def test_an_empty_postgresql_database_is_not_backed_up(run, backup, postgres):
+    refused = run("db", "backup", backup, "--database", postgres.new_database())
+    assert "holds no books" in refused.err
+
+
+def test_a_read_that_could_not_begin_leaves_its_connection_usable(postgres):
+    with closing(Database(postgres.new_database())) as database:
+        with pytest.raises(ProgrammingError, match="revision"), database.read():
+            pass
+        with database.connection() as connection:
+            assert connection.exec_driver_sql("SELECT 1").scalar() == 1
 
 
 def test_a_backup_replaces_only_a_backup(site, run, backup, tmp_path):
