@@ -42,12 +42,17 @@ def with_address(
     return replace(claim, ip=address, details={**claim.details, **shown})
 
 
+def other_users(tx: Transaction, claim: Claim) -> list[str]:
+    """Who has the claim's address, besides it and its guest."""
+    users = identifiers.holders(tx.connection, identifiers.of_address(claim.ip)) if claim.ip else []
+    return sorted(set(users) - {claim.uuid, f"{claim.cluster}/{claim.vmid}"})
+
+
 def check_still_ours(tx: Transaction, claim: Claim) -> None:
     """For a lapsed claim that takes its place again."""
-    users = identifiers.holders(tx.connection, identifiers.of_address(claim.ip)) if claim.ip else []
-    if others := sorted(set(users) - {claim.uuid, f"{claim.cluster}/{claim.vmid}"}):
+    if others := other_users(tx, claim):
         raise NoAddress(
-            f"Since the claim {claim.name} lapsed, the guest {others[0]} has taken its address "
+            f"The claim {claim.name} has lapsed, and the guest {others[0]} has taken its address "
             f"{claim.ip}. Delete the claim and claim again."
         )
 

@@ -38,6 +38,11 @@ class Cluster:
     warnings: Sequence[str] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def restored(self) -> bool:
+        """Its books came from a backup, and have had no healthy round since."""
+        return self.stale_at is None and self.healthy_at is not None
+
     def state(self, now: float) -> str:
         return "stale" if self.staleness(now) else "failing" if self.problem else "ok"
 

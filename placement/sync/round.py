@@ -14,7 +14,7 @@ from placement.ledger.books import Books, Transaction
 from placement.proxmox import ClusterView, Problem, Surveyor
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.scheduler.snapshot import Snapshot
-from placement.sync import closing, providers
+from placement.sync import closing, displaced, providers
 from placement.sync.agreement import Agreement
 from placement.sync.chart import Chart
 from placement.sync.guests import WHO, GuestSync, Outset
@@ -50,13 +50,15 @@ class Rounds:
             providers.sync(books, settings, view, guests_counted=False)
         if view.fit or (view.guests and before.healthy_at is not None):
             chart = Chart(books.current().snapshot, settings.name, view.nodes)
-            scene = Scene(settings, view, chart)
+            scene = Scene(settings, view, chart, before.restored)
             warnings += GuestSync(books, scene, outset, self._agreement).run()
         if view.fit:
             warnings += providers.sync(books, settings, view, guests_counted=True)
         after = _health(before, settings, view, warnings)
         with books.write() as tx:
             CLUSTERS.save(tx.connection, after)
+            if before.restored and view.fit:
+                displaced.lapse(tx, settings.name)
             if after.problem and after.staleness(tx.now):
                 closing.close(tx, settings.name, places.UNSEEN)
             if bool(after.problem) != bool(before.problem):
@@ -135,7 +137,7 @@ def _health(
 ) -> Cluster:
     healthy_at = view.started_at if view.fit else before.healthy_at
     # A restore clears `stale_at`, and only a fit view may set it again.
-    is_trusted = view.fit or before.stale_at is not None
+    is_trusted = view.fit or not before.restored
     details = {
         "version": view.version,
         "cluster_name": view.cluster_name,

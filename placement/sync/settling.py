@@ -18,7 +18,7 @@ def settling(scene: Scene, guest: Guest, *, at_home: bool, may_follow: bool = Tr
     since = details.pop("astray_since", scene.now)
     if details["lock"] or not (at_home or may_follow):
         pass
-    elif at_home or scene.now - since >= scene.settings.follow_after:
+    elif at_home or scene.restored or scene.now - since >= scene.settings.follow_after:
         details["settled"] = True
     else:
         details["astray_since"] = since

@@ -35,6 +35,8 @@ class Scene:
     settings: ClusterSettings
     view: ClusterView
     chart: Chart
+    restored: bool
+    """The books are a backup's, so a guest that is new to them may be old."""
 
     @property
     def now(self) -> float:

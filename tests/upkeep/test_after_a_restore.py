@@ -6,7 +6,7 @@ import pytest
 
 from placement.units import format_time
 from placement.upkeep import audit, backups
-from tests.lifecycle.support import CONTAINER, VM, Yard, sized
+from tests.lifecycle.support import CONTAINER, POOL, VM, Yard, sized
 
 DUTIES = ("leases", "expiry", "queue", "reservations", "moves", "jobs")
 DAY = 86400
@@ -14,7 +14,7 @@ DAY = 86400
 
 @pytest.fixture
 def yard(make_lab):
-    return Yard(make_lab(2, allow_create=True, allow_destroy=True, allow_migrate=True))
+    return Yard(make_lab(2, top=POOL, allow_create=True, allow_destroy=True, allow_migrate=True))
 
 
 def back_up(yard):
@@ -165,6 +165,78 @@ def test_a_repeated_put_does_not_start_that_build_again_before_sync_has_looked(y
     assert yard.put("web", create=CONTAINER).code == "placement.cluster_stale"
     yard.sync()
     assert yard.put("web", create=CONTAINER).ok()["status"]["state"] == "bound"
+
+
+@pytest.mark.parametrize("create", [{}, {"create": CONTAINER}])
+@pytest.mark.parametrize(
+    ("asked", "code"),
+    [
+        ({"memory_gb": 1, "ip_pool": "ci"}, "placement.no_available_ip"),
+        ({"memory_gb": 40, "nodes": ["pve1"]}, "placement.not_enough_resources"),
+    ],
+)
+def test_what_another_guest_got_since_is_not_handed_out_again(yard, create, asked, code):
+    yard.put("bystander", ip_pool="ci", nodes=["pve2"]).ok()  # The pool has two addresses.
+    yard.put("web", **asked, **create).ok()
+    dump = back_up(yard)
+    yard.finish()
+    yard.api.delete("/claims/web?destroy=true").ok()
+    yard.finish()
+    yard.put("other", create=CONTAINER, **asked).ok()
+    yard.finish()
+
+    restore(yard, dump)
+    yard.sync()
+    assert (yard.state("web"), yard.state("bystander")) == ("lapsed", "held")
+    assert yard.put("web", **asked, **create).code == code
+    resume(yard)
+    assert (yard.guests(), yard.overfilled()) == ({"other"}, [])
+
+
+def test_no_more_claims_lapse_than_the_room_demands(yard):
+    for name in ("older", "newer"):
+        yard.put(name, 24, nodes=["pve1"]).ok()
+        yard.clock.advance(1)
+    dump = back_up(yard)
+    yard.api.delete("/claims/newer").ok()
+    yard.run_guest("other", 24, nodes=["pve1"])
+
+    restore(yard, dump)
+    yard.sync()
+    assert (yard.state("older"), yard.state("newer"), yard.overfilled()) == ("held", "lapsed", [])
+
+
+def test_a_guest_that_was_built_and_migrated_since_is_counted_where_it_runs(yard):
+    source = yard.put("web", 40, create=CONTAINER).ok()["placement"]["node"]
+    dump = back_up(yard)
+    yard.finish()
+    yard.sync()
+    yard.api.post(f"/nodes/{source}/drain", {"migrate": True}).ok()
+    yard.finish()
+
+    restore(yard, dump)
+    yard.sync()
+    target = yard.guest_of("web").node
+    assert yard.lab.claimed("web")["placement"]["node"] == target != source
+    assert yard.put("new", 40, nodes=[target]).code == "placement.not_enough_resources"
+
+
+def test_a_guest_with_its_victims_address_is_adopted_once_the_victim_is_released(yard):
+    yard.put("bystander", ip_pool="ci").ok()
+    yard.put("victim", create=CONTAINER, preemptible=True, ip_pool="ci").ok()
+    yard.finish()
+    yard.sync()
+    yard.put("urgent", create=CONTAINER, ip_pool="ci", priority=1, preempt=True, wait=True).ok()
+    dump = back_up(yard)
+    yard.finish()
+    vmid = yard.guest_of("urgent").vmid
+
+    restore(yard, dump)
+    resume(yard)
+    yard.sync(after=400)
+    yard.api.delete("/claims/victim").ok()
+    adopted = yard.put("urgent", adopt=vmid, ip_pool="ci").ok()
+    assert adopted["placement"]["ip"] == "192.0.2.11"
 
 
 def test_a_claim_that_was_queued_in_the_backup_is_not_served_twice(yard):
