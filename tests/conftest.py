@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.command import run  # noqa: F401
-from tests.support.lab import lab, make_lab  # noqa: F401
+from tests.support.lab import lab, make_lab, migrated_sqlite  # noqa: F401
 from tests.support.postgres import Postgres, programs_folder
 from tests.support.server import Server
 from tests.support.site import Clock, Site
