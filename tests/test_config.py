@@ -1,9 +1,10 @@
 import logging
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 
-from placement.config.load import Config
+from placement.config.load import Config, _read_toml
 from placement.errors import SetupError
 
 CLUSTER = """
@@ -133,3 +134,20 @@ def test_a_bad_config_stops_start_up_with_one_sentence(run, tmp_path):
     stopped = run("serve", "--config", tmp_path / "bad.toml")
     assert (stopped.status, stopped.err.count("\n")) == (1, 1)
     assert "Did you mean workers?" in stopped.err
+
+
+def test_no_thread_acts_on_old_settings_while_another_reads_an_edit(tmp_path, monkeypatch):
+    path = tmp_path / "placement.toml"
+    path.write_text("workers = 1")
+    config, others = Config(path), []
+
+    def read_while_another_asks(file):
+        others.append(pool.submit(lambda: config.settings))
+        wait(others, timeout=0.2)
+        return _read_toml(file)
+
+    monkeypatch.setattr("placement.config.load._read_toml", read_while_another_asks)
+    path.write_text("workers = 12")
+    with ThreadPoolExecutor(1) as pool:
+        assert config.settings.workers == 12
+    assert [other.result().workers for other in others] == [12]

@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import threading
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -41,21 +42,28 @@ class Config:
     def __init__(self, path: Path | None = None, **overrides: Any) -> None:
         self.path = path.resolve() if path else None
         self._overrides = {key: value for key, value in overrides.items() if value is not None}
+        self._rereading = threading.Lock()
         self._version = self._file_version()
         self._settings = self._read(may_be_empty=True)
 
     @property
     def settings(self) -> Settings:
         """Follows edits of the file. A bad edit is logged, and the last good settings stay."""
-        version = self._file_version()
-        if version != self._version:
-            self._version = version
-            try:
-                self._settings = self._read(may_be_empty=False)
-                log.info("Read %s again.", self.path)
-            except SetupError as error:
-                log.error("Keeping the last good settings. %s", error)
+        if self._file_version() != self._version:
+            with self._rereading:
+                self._reread()
         return self._settings
+
+    def _reread(self) -> None:
+        version = self._file_version()
+        if version == self._version:
+            return
+        try:
+            self._settings = self._read(may_be_empty=False)
+            log.info("Read %s again.", self.path)
+        except SetupError as error:
+            log.error("Keeping the last good settings. %s", error)
+        self._version = version  # Last, so that other threads wait for the new settings.
 
     def _file_version(self) -> object:
         try:
