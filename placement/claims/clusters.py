@@ -37,6 +37,17 @@ class Cluster:
     """Why the last round's view was unfit."""
     warnings: Sequence[str] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+    unread: Mapping[str, str] | None = None
+    """The nodes, or the SDN, whose addresses are not known, each with the cause.
+
+    None until a healthy round, and again after a restore.
+    """
+    read: Sequence[str] = ()
+    """Those whose addresses have been read. They stay known while the node is down."""
+    skipped: Sequence[str] = ()
+    """Those that an admin has said not to wait for."""
+    dhcp_ranges: Sequence[Sequence[str]] = ()
+    """The first and last address of each range that its SDN leases from."""
 
     @property
     def restored(self) -> bool:

@@ -95,6 +95,10 @@ class Claim:
     """Why it has failed, for programs."""
     reservation: str | None = None
     """The one of its project that it draws on."""
+    restored: bool = False
+    """It came from a backup, and sync has yet to find it true."""
+    conflict: str | None = None
+    """Who else has its address or its VMID, in a sentence."""
 
     @cached_property
     def asked(self) -> ClaimRequest:

@@ -9,12 +9,15 @@ from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 from typing import Literal
 
 from placement.proxmox import values
+from placement.units import MIB
 
 GuestKind = Literal["qemu", "lxc"]
 DiskKind = Literal["disk", "efi", "tpm", "state", "cloudinit", "unused", "cdrom", "host_path"]
 
 PLACEHOLDER_LOCKS = frozenset({"create", "clone", "import", "destroyed"})
 """Under these a config is little more than its lock, and every size is a default."""
+
+CLOUDINIT_BYTES = 4 * MIB
 
 _DISK_KINDS: dict[str, DiskKind] = {
     **dict.fromkeys(("ide", "sata", "scsi", "virtio", "rootfs", "mp"), "disk"),
@@ -34,6 +37,8 @@ class Disk:
     """`storage:name`, a host path, or for a CD drive `none` or `cdrom`."""
     storage: str | None
     size_bytes: int | None
+    replicated: bool = True
+    """Whether the guest's replication jobs, if it has any, copy it."""
 
     @property
     def takes_space(self) -> bool:
@@ -82,6 +87,11 @@ class GuestConfig:
     """What binds the guest to this host and so stops any migration, in words."""
     networks: tuple[tuple[str, str], ...]
     """Each `netN` and `ipconfigN` as written, for changing one part of it."""
+    has_agent: bool
+    cpu_model: str | None
+    """A VM's, such as `host` or `custom-NAME`, if its config names one."""
+    mappings: frozenset[str]
+    """The mapped devices and directories that it uses, as `pci/ID`, `usb/ID`, `dir/ID`, `hwrng`."""
 
     @property
     def placeholder(self) -> bool:
@@ -119,6 +129,7 @@ def parse_config(kind: GuestKind, data: object) -> GuestConfig:
     disks = tuple(_disk(device) for device in devices if device.family in _DISK_KINDS)
     networks = [device for device in devices if device.family in ("net", "ipconfig")]
     memory = values.properties(config.get("memory", 512), "memory", "current")
+    agent = values.properties(config.get("agent", ""), "agent", "enabled")
     return GuestConfig(
         name=values.optional_text(config.get("name" if kind == "qemu" else "hostname"), "name"),
         cpus=_cpus(kind, config),
@@ -145,6 +156,9 @@ def parse_config(kind: GuestKind, data: object) -> GuestConfig:
         digest=values.optional_text(config.get("digest"), "digest"),
         host_ties=tuple(filter(None, map(_host_tie, devices))),
         networks=tuple((device.key, str(config[device.key])) for device in networks),
+        has_agent=values.flag(agent.get("enabled")),
+        cpu_model=values.properties(config.get("cpu", ""), "cpu", "cputype").get("cputype"),
+        mappings=frozenset(filter(None, map(_mapping, devices))),
     )
 
 
@@ -187,7 +201,19 @@ def _disk(device: _Device) -> Disk:
         kind = "host_path"
     storage = volume.partition(":")[0] if ":" in volume and not on_host else None
     size = values.size(device.options.get("size", "0"), f"the size of {device.key}")
-    return Disk(device.key, kind, volume, storage, size or None)
+    if kind == "cloudinit":  # Its size is fixed, and written down only after a clone.
+        size = size or CLOUDINIT_BYTES
+    replicated = values.flag(device.options.get("replicate", 1))
+    return Disk(device.key, kind, volume, storage, size or None, replicated)
+
+
+def _mapping(device: _Device) -> str | None:
+    if device.family == "virtiofs":
+        return f"dir/{device.options.get('dirid', device.source)}"
+    if device.family == "rng" and device.options.get("source", device.source) == "/dev/hwrng":
+        return "hwrng"
+    kind = {"hostpci": "pci", "usb": "usb"}.get(device.family)
+    return f"{kind}/{device.options['mapping']}" if kind and "mapping" in device.options else None
 
 
 def _boot_disk(config: Mapping[str, object], disks: tuple[Disk, ...]) -> str | None:
@@ -239,6 +265,7 @@ def _larger(now: GuestConfig, then: GuestConfig) -> GuestConfig:
         disks=now.disks + tuple(disk for disk in then.disks if disk.volume not in volumes),
         addresses=tuple(dict.fromkeys(now.addresses + then.addresses)),
         bridges=now.bridges | then.bridges,
+        mappings=now.mappings | then.mappings,
         pci_mappings=tuple((Counter(now.pci_mappings) | Counter(then.pci_mappings)).elements()),
         numa_pins=max(now.numa_pins, then.numa_pins, key=pinned),
         host_ties=tuple(dict.fromkeys(now.host_ties + then.host_ties)),

@@ -14,6 +14,10 @@ clusters = Table(
     Column("problem", Text),
     Column("warnings", Document, nullable=False),
     Column("details", Document, nullable=False),
+    Column("unread", Document),
+    Column("read", Document, nullable=False),
+    Column("skipped", Document, nullable=False),
+    Column("dhcp_ranges", Document, nullable=False),
 )
 
 guests = Table(
@@ -62,6 +66,8 @@ claims = Table(
     Column("yields_above", Integer),
     Column("failure_code", Text),
     Column("reservation", Text),
+    Column("restored", Boolean, nullable=False),
+    Column("conflict", Text, index=True),
     UniqueConstraint("project", "name"),
     UniqueConstraint("cluster", "vmid"),
     Index("ix_claims_group", "project", "group"),

@@ -32,6 +32,7 @@ providers = Table(
     Column("updated_at", Moment, nullable=False),
     Column("stamp", BigInteger, nullable=False),
     Column("revision", BigInteger, nullable=False, index=True),
+    Column("backing", Document),
 )
 
 custom_names = Table(

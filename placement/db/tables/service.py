@@ -15,10 +15,25 @@ tokens = Table(
     Column("revoked_at", Moment),
 )
 
+revocations = Table(
+    "revocations",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("revoked_at", Moment, nullable=False),
+)
+
 leader = Table(
     "leader",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("holder", Text),
     Column("expires_at", Moment, nullable=False),
+    Column("seen_at", Moment),
+)
+
+gaps = Table(
+    "gaps",
+    metadata,
+    Column("start", Moment, primary_key=True),
+    Column("end", Moment, nullable=False),
 )
