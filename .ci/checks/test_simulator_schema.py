@@ -12,7 +12,7 @@ from placement.simulator.routing import ROUTES
 from placement.simulator.sample import OSTEMPLATE, VM_TEMPLATE, sample_cluster
 
 CLUSTER_READS = """version nodes storage access/permissions cluster/status cluster/resources
-    cluster/options cluster/nextid cluster/tasks cluster/mapping/pci cluster/ha/groups
+    access/acl cluster/options cluster/nextid cluster/tasks cluster/mapping/pci cluster/ha/groups
     cluster/ha/resources cluster/ha/status/current cluster/ha/status/manager_status"""
 NODE_READS = """version status network storage qemu lxc tasks storage/ceph/status
     storage/ceph/content storage/cephfs/content"""

@@ -3,9 +3,14 @@
 import secrets
 from collections.abc import Callable
 
+from .acl import NO_ACCESS, Acl, Holder
 from .errors import Forbidden, Unauthorized
 
-AUDITOR = tuple(f"{kind}.Audit" for kind in ("Sys", "VM", "Datastore", "Pool", "SDN", "Mapping"))
+AGENT_AUDIT = "VM.GuestAgent.Audit"
+AUDITOR = (
+    *(f"{kind}.Audit" for kind in ("Sys", "VM", "Datastore", "Pool", "SDN", "Mapping")),
+    AGENT_AUDIT,
+)
 _CONFIG = ("CPU", "Memory", "Disk", "Network", "Options", "HWType", "CDROM", "Cloudinit")
 PROVISIONER = (
     *("VM.Allocate", "VM.Clone", "VM.PowerMgmt", "VM.Migrate"),
@@ -16,15 +21,24 @@ TICKET_SECONDS = 7200
 
 
 class Access:
+    """While `separate_token` is on, the account may do what both its user and its token may.
+
+    That holds for a sign-in by password too.
+    """
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self.user = "placement@pve"
         self.password = secrets.token_hex(12)
         self.token_name = "sync"
         self.token_value = secrets.token_hex(16)
         self.token_expires = float("inf")
+        self.separate_token = True
+        self.groups: set[str] = set()  # those that the user is in
+        self.roles: dict[str, set[str]] = {NO_ACCESS: set(), "PVEAuditor": set(AUDITOR)}
+        self.acl = Acl()
         self._clock = clock
         self._tickets: dict[str, tuple[float, str]] = {}
-        self._rules = {"/": dict.fromkeys(AUDITOR + PROVISIONER, True)}
+        self.set_privileges("/", (), True)
 
     @property
     def token_id(self) -> str:
@@ -34,29 +48,49 @@ class Access:
     def token(self) -> str:
         return f"{self.token_id}={self.token_value}"
 
-    @property
-    def paths(self) -> list[str]:
-        return list(self._rules)
+    def add_entry(self, path: str, role: str, *holders: str, propagate: bool = True) -> None:
+        """Do as `pveum acl modify`. A holder is `user@realm`, `user@realm!token` or a group.
+
+        With none named, the entry is for the account's user and its token.
+        """
+        if role not in self.roles:
+            raise ValueError(f"role {role!r} does not exist")
+        for holder in self._holders(*holders):
+            self.acl.add(path, holder, role, propagate)
+
+    def remove_entry(self, path: str, role: str, *holders: str) -> None:
+        """Do as `pveum acl delete`."""
+        for holder in self._holders(*holders):
+            self.acl.remove(path, holder, role)
 
     def set_privileges(self, path: str, privileges: tuple[str, ...], held: bool) -> None:
-        """Give or take privileges on a path and everything below it. None named means all."""
-        changes = dict.fromkeys(privileges or AUDITOR + PROVISIONER, held)
-        self._rules.setdefault(path, {})
-        for other, rule in self._rules.items():
-            if other == path or other.startswith(path.rstrip("/") + "/"):
-                rule.update(changes)
+        """Give or take privileges on a path and everything below it. None named means all.
 
-    def privileges(self, path: str) -> list[str]:
-        named = {privilege for rule in self._rules.values() for privilege in rule}
-        return sorted(privilege for privilege in named if self.allows(path, privilege))
+        The account's entries there are replaced by a role made for the purpose.
+        """
+        changes = set(privileges or AUDITOR + PROVISIONER)
+        below = [each for each in self.acl.by_path if each.startswith(path.rstrip("/") + "/")]
+        ours = [each for each in below if self.acl.by_path[each].keys() & self._holders()]
+        for each, had in {each: set(self.privileges(each)) for each in (path, *ours)}.items():
+            role = f"Custom{len(self.roles)}"
+            self.roles[role] = had | changes if held else had - changes
+            for holder in self._holders():
+                self.acl.by_path.setdefault(each, {})[holder] = {role: True}
+
+    def privileges(self, path: str, pool: str | None = None) -> dict[str, bool]:
+        """What is held on a path, which may be a member of `pool`, and whether it propagates."""
+        user, token = self._holders()
+        held = self._privileges_of(user, [Holder("group", g) for g in self.groups], path, pool)
+        if not self.separate_token:
+            return held
+        by_token = self._privileges_of(token, [], path, pool)
+        return {name: held[name] and by_token[name] for name in held if name in by_token}
 
     def allows(self, path: str, *any_of: str) -> bool:
-        return any(self._nearest_rule(path, privilege) for privilege in any_of)
+        return not self.privileges(path).keys().isdisjoint(any_of)
 
     def allows_guest(self, vmid: int, pool: str | None, privilege: str) -> bool:
-        """A pool passes on to its members what was granted on the pool itself."""
-        by_pool = self._rules.get(f"/pool/{pool}", {}).get(privilege, False)
-        return by_pool or self._nearest_rule(f"/vms/{vmid}", privilege)
+        return privilege in self.privileges(f"/vms/{vmid}", pool)
 
     def require(self, path: str, privilege: str) -> None:
         if not self.allows(path, privilege):
@@ -85,9 +119,21 @@ class Access:
         issued = self._tickets.get(ticket)
         return issued is not None and self._clock() - issued[0] < TICKET_SECONDS
 
-    def _nearest_rule(self, path: str, privilege: str) -> bool:
-        while True:
-            held = self._rules.get(path or "/", {}).get(privilege)
-            if held is not None or not path:
-                return bool(held)
-            path = path.rpartition("/")[0]
+    def _holders(self, *names: str) -> list[Holder]:
+        return [
+            Holder("token" if "!" in name else "user" if "@" in name else "group", name)
+            for name in names or (self.user, self.token_id)
+        ]
+
+    def _privileges_of(
+        self, holder: Holder, groups: list[Holder], path: str, pool: str | None
+    ) -> dict[str, bool]:
+        """A member has its pool's roles as well as its own. NoAccess among them cancels all."""
+        roles = self.acl.roles(path, holder, groups)
+        if pool:
+            roles = dict.fromkeys(self.acl.roles(f"/pool/{pool}", holder, groups), False) | roles
+        held: dict[str, bool] = {}
+        if NO_ACCESS not in roles:
+            for role in sorted(roles, key=roles.__getitem__):  # One that propagates wins.
+                held |= dict.fromkeys(self.roles[role], roles[role])
+        return held

@@ -1,6 +1,7 @@
 """The API's endpoints. Handlers run under the cluster's lock and return data of their own."""
 
 from . import (  # noqa: F401  (importing a module puts its routes in the table)
+    access,
     clone,
     create,
     datacenter,

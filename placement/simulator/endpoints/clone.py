@@ -1,5 +1,6 @@
 """Cloning. The call goes to the source's node, and the task bears the source's VMID."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,7 @@ from ..parameters import count, description, dns_name, each, flag, one_of, text,
 from ..routing import Call, route
 from ..state import State
 from ..tasks import EARLY, MAIN, Steps, Task
-from ..volumes import Json
+from ..volumes import Json, properties
 from .create import check_new_guest, check_vmid_free
 
 _OPTIONS = {
@@ -32,6 +33,8 @@ def clone(call: Call) -> str:
     check_new_guest(state, guest)
     source.check_unlocked()
     _check_source(source, params)
+    for mapping in _mappings(state, source):
+        state.access.require(f"/mapping/{mapping}", "Mapping.Use")
     _check_destination(state, source, params)
     check_vmid_free(state, guest)
     guest.pool = None
@@ -60,6 +63,23 @@ def _check_source(source: Guest, params: Json) -> None:
     for key, disk in source.disks.items():
         if disk.storage is None:
             raise ApiError(f"unable to clone mountpoint '{key}' (type bind)")
+
+
+def _mappings(state: State, source: Guest) -> Iterator[str]:
+    """What the clone would use of the cluster's mappings. Version 8 asks nothing for a CPU."""
+    for key, value in source.config.items():
+        family, options = key.rstrip("0123456789"), properties(str(value))
+        first = str(value).partition(",")[0]
+        if family in ("hostpci", "usb") and "mapping" in options:
+            yield f"{family.removeprefix('host')}/{options['mapping']}"
+        elif family == "virtiofs":
+            yield f"dir/{options.get('dirid', first)}"
+        elif family == "rng" and options.get("source", first) == "/dev/hwrng":
+            yield "hwrng"
+        elif key == "cpu" and state.version >= 9:
+            model = options.get("cputype", first)
+            if model.startswith("custom-"):
+                yield f"cpu/{model.removeprefix('custom-')}"
 
 
 def _check_destination(state: State, source: Guest, params: Json) -> None:

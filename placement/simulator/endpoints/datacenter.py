@@ -1,15 +1,14 @@
-"""Version, sign-in, membership and cluster-wide settings."""
+"""Version, membership and cluster-wide settings."""
 
 from copy import deepcopy
 
 from ..errors import ApiError, BadParameters
-from ..parameters import each, flag, text, vmid
+from ..parameters import text, vmid
 from ..routing import Call, route
 from ..volumes import Json
 
 RELEASES = {8: "8.2.2", 9: "9.1.1"}
 REPOID = "0123456789abcdef"
-_STANDARD_PATHS = ("/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/storage", "/vms")
 
 
 @route("GET", "/version")
@@ -17,30 +16,6 @@ _STANDARD_PATHS = ("/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", 
 def version(call: Call) -> Json:
     number = RELEASES[call.state.version]
     return {"version": number, "release": number.rpartition(".")[0], "repoid": REPOID}
-
-
-@route(
-    "POST",
-    "/access/ticket",
-    each(text, "username password realm otp") | {"new-format": flag},
-    required=("username", "password"),
-)
-def sign_in(call: Call) -> Json:
-    user = call.params["username"]
-    if "@" not in user:
-        user += "@" + call.params.get("realm", "pam")
-    ticket, csrf = call.state.access.sign_in(user, call.params["password"])
-    cluster = {} if call.state.standalone else {"clustername": call.state.name}
-    return {"username": user, "ticket": ticket, "CSRFPreventionToken": csrf, **cluster}
-
-
-@route("GET", "/access/permissions", each(text, "path userid"))
-def permissions(call: Call) -> Json:
-    access = call.state.access
-    if "path" in call.params:
-        return {call.params["path"]: dict.fromkeys(access.privileges(call.params["path"]), 1)}
-    held = {path: access.privileges(path) for path in (*_STANDARD_PATHS, *access.paths)}
-    return {path: dict.fromkeys(privileges, 1) for path, privileges in held.items() if privileges}
 
 
 @route("GET", "/cluster/status")
