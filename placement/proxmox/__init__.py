@@ -12,7 +12,8 @@ to be polled with `task_status`. A write can fail in the call or later in its ta
 the same `errors` class. After `errors.OutcomeUnknown` it may have happened: look with `locate`,
 `config` and `active_tasks` before trying again. Consent and proof of ownership are the caller's.
 
-**To check a set-up**, use `Actions.permissions().missing(TO_READ)`, and likewise the other lists.
+**To check a set-up**, use `Actions.permissions(needed).missing(needed)`, where `needed` is
+`TO_READ`, another of those lists, or what `to_clone` gives.
 
 The `parse_*` functions in the modules are pure, and raise nothing but `errors.BadReply`.
 """
@@ -30,8 +31,10 @@ from placement.proxmox.permissions import (
     TO_MIGRATE,
     TO_PASS_PCI,
     TO_READ,
+    AclEntry,
     Permissions,
     Privilege,
+    to_clone,
 )
 from placement.proxmox.resources import GuestRef, GuestRow, PciMapping, Storage
 from placement.proxmox.survey import Surveyor
@@ -44,6 +47,7 @@ __all__ = [
     "TO_MIGRATE",
     "TO_PASS_PCI",
     "TO_READ",
+    "AclEntry",
     "Actions",
     "ClusterView",
     "Connection",
@@ -67,4 +71,5 @@ __all__ = [
     "Upid",
     "errors",
     "parse_upid",
+    "to_clone",
 ]

@@ -1,12 +1,13 @@
 """Calls about one guest or task. None waits for a task or answers from memory."""
 
+from collections.abc import Iterable
 from urllib.parse import quote
 
 from placement.proxmox import errors, tasks
 from placement.proxmox.connection import Connection, Params
 from placement.proxmox.guest_config import GuestConfig, parse_both
 from placement.proxmox.paths import guest_path, node_path, task_path
-from placement.proxmox.permissions import Permissions, read_permissions
+from placement.proxmox.permissions import Permissions, Privilege, read_permissions
 from placement.proxmox.resources import (
     GuestRef,
     GuestRow,
@@ -166,8 +167,9 @@ class Actions:
         """None for a standalone node."""
         return parse_membership(self._read("/cluster/status")).cluster_name
 
-    def permissions(self) -> Permissions:
-        return read_permissions(self._read)
+    def permissions(self, needed: Iterable[Privilege] = ()) -> Permissions:
+        """What we hold, on the paths of `needed` as well as those that any survey checks."""
+        return read_permissions(self._read, needed)
 
     def next_id_range(self) -> range:
         """The VMIDs that Proxmox hands out itself, lowest free first."""

@@ -1,10 +1,12 @@
 """The privileges that we need, and which of them the signed-in user lacks."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from placement.proxmox import values
 from placement.proxmox.connection import Params
+from placement.proxmox.guest_config import GuestConfig
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -24,6 +26,7 @@ _CONFIG = ("CPU", "Memory", "Disk", "Network", "Options", "HWType", "CDROM", "Cl
 
 TO_READ = (
     *_on("/", "Sys.Audit"),
+    *_on("/access", "Sys.Audit"),  # Without it, the ACL comes back empty.
     *_on("/nodes", "Sys.Audit"),
     *_on("/vms", "VM.Audit"),
     *_on("/storage", "Datastore.Audit"),
@@ -43,8 +46,30 @@ TO_MIGRATE = (
     *_on("/storage", "Datastore.AllocateSpace"),
 )
 
-# We use everything under these, so a privilege on one must reach all its children.
-_TREES = ("/nodes", "/vms", "/storage", "/sdn", "/mapping")
+# We use everything under these, so a privilege on one must reach all its children. The number is
+# the depth of the last that counts: a bridge is /sdn/zones/ZONE/BRIDGE, and its VLANs hide nothing.
+_TREES = {"/nodes": 2, "/vms": 2, "/storage": 2, "/mapping": 3, "/sdn": 4, "/pool": 4}
+_MOST_CONFIRMED = 10
+
+
+def to_clone(template: GuestConfig, version: str | None) -> tuple[Privilege, ...]:
+    """What cloning this template needs beyond `TO_CREATE`, on that version of Proxmox."""
+    mappings = sorted(template.mappings)
+    # The check of CPU models came with an update during 9.1, which the version does not show.
+    release = [int(number) for number in re.findall("[0-9]+", version or "")[:2]]
+    model = template.cpu_model or ""
+    if model.startswith("custom-") and (not release or release >= [9, 1]):
+        mappings.append(f"cpu/{model.removeprefix('custom-')}")
+    return tuple(Privilege("Mapping.Use", f"/mapping/{each}") for each in mappings)
+
+
+@dataclass(frozen=True, slots=True)
+class AclEntry:
+    path: str
+    type: str
+    """`user`, `token` or `group`."""
+    holder: str
+    role: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,21 +77,45 @@ class Permissions:
     """Effective privileges by path, each with whether it propagates."""
 
     by_path: Mapping[str, Mapping[str, bool]]
+    acl: tuple[AclEntry, ...] = ()
+    """Everyone's entries, if `acl_is_whole`."""
+
+    @property
+    def acl_is_whole(self) -> bool:
+        return "Sys.Audit" in self.by_path.get("/access", {})
 
     def missing(self, needed: Iterable[Privilege]) -> tuple[Privilege, ...]:
         """Each needed privilege that is absent, at its own path or else at the paths below."""
         lacking: list[Privilege] = []
         for need in needed:
-            propagates = self.by_path.get(need.path, {}).get(need.name)
-            if propagates is None or (need.path in _TREES and not propagates):
-                lacking.append(need)
-            elif need.path in _TREES:
-                lacking += sorted(
-                    Privilege(need.name, path)
-                    for path, held in self.by_path.items()
-                    if path.startswith(f"{need.path}/") and need.name not in held
-                )
+            gaps = self.gaps(need)
+            lacking += [need] if need.path in gaps else [Privilege(need.name, at) for at in gaps]
         return tuple(dict.fromkeys(lacking))
+
+    def gaps(self, need: Privilege) -> list[str]:
+        """Every path at which the need is not met: its own, and in a tree those below."""
+        depth = _TREES.get(need.path, 0)
+        below = (p for p in self.by_path if p.startswith(f"{need.path}/") and p.count("/") <= depth)
+        return [
+            path
+            for path in (need.path, *sorted(below))
+            if not self._holds(need.name, path, has_children=path.count("/") < depth)
+        ]
+
+    def _holds(self, name: str, path: str, has_children: bool) -> bool:
+        held = self.by_path.get(path, {})
+        if path.startswith("/pool/"):
+            # A pool's roles only add to those of its members, except NoAccess, which leaves none.
+            return any(held.values()) if has_children else bool(held)
+        return held.get(name, False) if has_children else name in held
+
+
+def parse_acl(data: object) -> tuple[AclEntry, ...]:
+    keys = ("path", "type", "ugid", "roleid")
+    return tuple(
+        AclEntry(*(values.text(row.get(key), key) for key in keys))
+        for row in values.records(data, "the ACL")
+    )
 
 
 def parse_permissions(data: object) -> Permissions:
@@ -79,21 +128,37 @@ def parse_permissions(data: object) -> Permissions:
 
 
 def read_permissions(
-    read: Callable[[str, Params], object], suspects: Iterable[str] = ()
+    read: Callable[[str, Params], object],
+    needed: Iterable[Privilege] = (),
+    suspects: Iterable[str] = (),
 ) -> Permissions:
-    """The full listing can omit a path with no privilege at all, so such paths are asked for.
+    """Read what we hold on the paths of `TO_READ`, of `needed`, and of every entry in the ACL.
+
+    Proxmox lists our privileges on the paths of all entries, whoever they are for, but leaves out
+    those where we hold nothing. Only these cost a call, so other people's entries cost none.
 
     `suspects` are paths to make sure of, such as that of a guest which is no longer listed.
     """
+    acl = parse_acl(read("/access/acl", {}))
     by_path = dict(parse_permissions(read("/access/permissions", {})).by_path)
 
-    def ask(paths: Iterable[str]) -> None:
-        for path in paths:
-            if path not in by_path:
-                reply = parse_permissions(read("/access/permissions", {"path": path}))
-                by_path[path] = reply.by_path.get(path, {})
+    def ask(path: str) -> Mapping[str, bool]:
+        if path not in by_path:
+            reply = parse_permissions(read("/access/permissions", {"path": path}))
+            by_path[path] = reply.by_path.get(path, {})
+        return by_path[path]
 
-    ask(need.path for need in TO_READ)
+    for need in (*TO_READ, *needed):
+        ask(need.path)
+    # An entry that was deleted between the two reads is left out too, so ask. After a few
+    # denials, take the listing's word for the rest.
+    denials = 0
+    for path in sorted({entry.path for entry in acl} - by_path.keys()):
+        if denials >= _MOST_CONFIRMED:
+            by_path[path] = {}
+        elif not ask(path):
+            denials += 1
     if not Permissions(by_path).missing(TO_READ):
-        ask(suspects)
-    return Permissions(by_path)
+        for path in suspects:
+            ask(path)
+    return Permissions(by_path, acl)
