@@ -24,9 +24,11 @@ if TYPE_CHECKING:
 TOKEN_HELP = """
 It takes an API token that may read. To make one, run on a Proxmox node:
 
-  pveum user add placement@pve
-  pveum user token add placement@pve sync
+  pveum user add placement@pve || true
+  pveum user token add placement@pve sync || true
   pveum acl modify / --roles PVEAuditor --users placement@pve --tokens 'placement@pve!sync'
+
+A user or token that exists stays as it is, and so does the token's secret.
 """
 _CA_HELP = """
 Proxmox signs its certificate with an authority of its own. To trust that,

@@ -11,6 +11,7 @@ from placement.errors import listing
 from placement.proxmox import Actions, ClusterView, Connection, Endpoint, Surveyor, errors
 from placement.sync import doctor_access
 from placement.sync.blueprints import GUEST_CONTENT
+from placement.sync.doctor_commands import command
 from placement.sync.doctor_findings import Finding, Level
 
 ROOT_CA = "/etc/pve/pve-root-ca.pem"
@@ -35,7 +36,7 @@ class Examination:
         try:
             with closing(surveyor):
                 view = self.view = surveyor.survey()
-            yield from doctor_access.privileges(actions.permissions(), endpoint, settings, view)
+            yield from doctor_access.privileges(actions, endpoint, settings, view)
             problems = [p for p in view.problems if p.code != errors.MissingPrivilege.code]
             yield from (Finding(Level.FAILED, "cluster", f"{each}.") for each in problems)
             if view.fit:  # Otherwise what is absent from it may well exist.
@@ -50,7 +51,7 @@ class Examination:
 
 def copy_ca_command(url: str) -> str:
     host = urlsplit(url).netloc.rpartition(":")[0]
-    return doctor_access.command("scp", f"root@{host}:{ROOT_CA}", ".")
+    return command("scp", f"root@{host}:{ROOT_CA}", ".")
 
 
 def _urls(endpoint: Endpoint) -> Generator[Finding, None, list[str]]:
@@ -110,13 +111,14 @@ def _storages(settings: ClusterSettings, view: ClusterView) -> Iterator[Finding]
         if not node.online:
             continue
         for_guests = [each for each in node.storages.values() if each.content & GUEST_CONTENT]
-        active = {each.name for each in for_guests if each.active and each.total_bytes}
-        usable |= active
+        # An iSCSI storage is active without a size: its LUNs are picked, not allocated.
+        sized = {each.name for each in for_guests if each.active and each.total_bytes}
+        usable |= sized
         for each in for_guests:
-            if each.name not in active:
+            if not each.active:
                 yield Finding(Level.WARNING, "storage", f"{each.name} is inactive on {node.name}.")
-        if not active:
-            lack = f"{node.name} has no active storage for guests' disks."
+        if not sized:
+            lack = f"{node.name} has no storage that can take a guest's disk."
             yield Finding(Level.WARNING, "storage", lack)
         main = settings.capacity_of(node.name).main_storage
         if main and main.lower() not in {s.name.lower() for s in for_guests if not s.shared}:

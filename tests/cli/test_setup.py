@@ -2,7 +2,6 @@
 
 import io
 import json
-import shlex
 import shutil
 import stat
 import sys
@@ -11,9 +10,10 @@ import tomllib
 import pytest
 
 from placement.cli.exits import Exit
-from placement.simulator import AUDITOR, Simulator
+from placement.simulator import Simulator
 from tests.support.lab import cluster_settings, with_nodes
 from tests.support.postgres import free_port
+from tests.support.pveum import obey
 from tests.support.site import write_config
 
 
@@ -35,22 +35,6 @@ def doctor(run, sim, tmp_path):
 
     sim.cluster.next_id_range = (100, 10000)
     return examine
-
-
-def obey(cluster, findings):
-    """Does to the cluster what the findings' commands would."""
-    roles = {"PVEAuditor": AUDITOR}
-    for command in (command for each in findings for command in each["commands"]):
-        match shlex.split(command):
-            case ["pveum", "role", "add", role, "--privs", privileges]:
-                roles[role] = privileges.split(",")
-            case ["pveum", "acl", "modify", path, "--roles", names, *holders]:
-                assert holders == ["--users", "placement@pve", "--tokens", "placement@pve!sync"]
-                cluster.grant(path, *(each for name in names.split(",") for each in roles[name]))
-            case ["pvesh", "set", "/cluster/options", "--next-id", bounds]:
-                cluster.next_id_range = tuple(int(b.split("=")[1]) for b in bounds.split(","))
-            case _:
-                pytest.fail(command)
 
 
 def test_the_doctors_commands_mend_what_it_finds(doctor, sim):
