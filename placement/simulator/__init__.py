@@ -15,11 +15,17 @@ make several changes appear at once.
 
 Outside events: `add_guest`, `configure_guest`, `start_guest`, `stop_guest`, `move_guest` (at once),
 `migrate_guest` (as a task), `remove_guest`; `kill_node`, `hang_node`, `stall_statistics`,
-`revive_node`. Also `add_file`, `add_pci_mapping`, `add_ha_resource`, `add_ha_group`, `add_ha_rule`.
+`revive_node`. Also `add_file`, `add_pci_mapping`, `add_ha_resource`, `add_ha_group`, `add_ha_rule`,
+`add_replication`, `add_subnet`, `add_ipam_entry`, and for leftovers `add_volume`, `remove_config`.
+
+Space: a storage's use is its `used_gb` plus its volumes: in full where they are thick, and else by
+their guest's `written` share, which is 0 unless set. `add_storage("b", on="a")` draws on the space
+of another. `guests[100].addresses` are set inside it, and `.agent_runs` says if its agent answers.
 
 Access: one account, with the privileges `AUDITOR` and `PROVISIONER` on `/`. Change them with
 `cluster.revoke("/vms", "VM.Audit")` and `grant`. `cluster.access` has its `user`, `password` and
-`token_expires`. Tickets last two hours by the cluster's clock.
+`token_expires`, and edits the ACL with `add_entry(path, role, *holders)` and `remove_entry`.
+Tickets last two hours by the cluster's clock.
 
 Statistics: `/cluster/resources` is fresh by default. After `cluster.cache_statistics(every=10)` its
 names, sizes and states change only by the clock or on `cluster.publish()`. In both modes they

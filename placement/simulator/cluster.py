@@ -7,10 +7,11 @@ from typing import Any
 
 from .configs import normalised, write_config
 from .migration import Move, relocate, start_migration
-from .model import Guest, Node, Storage
+from .model import Guest, Node, Storage, Volume
+from .space import volumes_of
 from .state import State
 from .tasks import Plan, Task
-from .volumes import Json
+from .volumes import GIB, Json
 
 
 class Cluster(State):
@@ -32,6 +33,7 @@ class Cluster(State):
                 self.add_storage("local", 94, type="dir", content="iso,vztmpl,backup")
             if disk_gb is not None and "local-lvm" not in self.storages:
                 self.add_storage("local-lvm", disk_gb, nodes=[])
+            fields = {"address": f"192.0.2.{len(self.nodes) % 254 + 1}/24"} | fields
             node = self.nodes[name] = Node(name, cpus, memory_gb, **fields)
             if disk_gb is not None:
                 self.storages["local-lvm"].size_gb_on[name] = disk_gb
@@ -63,6 +65,35 @@ class Cluster(State):
             storage = self.storages[volid.partition(":")[0]]
             storage.files[volid] = None if nodes is None else set(nodes)
             return volid
+
+    def add_volume(self, volid: str, size_gb: float, node: str | None = None) -> None:
+        """Leave a full volume that no config names, such as `local-lvm:vm-105-disk-0`."""
+        with self._event():
+            size, content = int(size_gb * GIB), "backup" if ":backup/" in volid else "images"
+            volume = Volume(volid, node, content, size, size)
+            self.storages[volume.storage].leftovers.append(volume)
+
+    def add_subnet(
+        self, vnet: str, cidr: str, gateway: str | None = None, dhcp: tuple[str, str] | None = None
+    ) -> None:
+        """Give every node the vnet, with a subnet that may lease a range by DHCP."""
+        with self._event():
+            for node in self.nodes.values():
+                node.vnets.setdefault(vnet, "simple")
+            ranges = [{"start-address": dhcp[0], "end-address": dhcp[1]}] if dhcp else []
+            subnet = {"cidr": cidr, "dhcp-range": ranges} | (
+                {"gateway": gateway} if gateway else {}
+            )
+            self.subnets.setdefault(vnet, []).append(subnet)
+
+    def add_ipam_entry(self, vnet: str, ip: str, vmid: int | None = None) -> None:
+        with self._event():
+            self.ipam.append({"vnet": vnet, "ip": ip} | ({"vmid": str(vmid)} if vmid else {}))
+
+    def add_replication(self, vmid: int, target: str, copied: bool = True, **options: Any) -> None:
+        with self._event():
+            last_sync = int(self.clock()) if copied else 0
+            self.guests[vmid].replication[target] = {"last_sync": last_sync, **options}
 
     def add_guest(
         self,
@@ -137,6 +168,13 @@ class Cluster(State):
             guest = self.guests[vmid]
             self.discard(guest)
             return guest
+
+    def remove_config(self, vmid: int) -> None:
+        """Delete a guest's config file by hand. Its volumes, HA entry and replication jobs stay."""
+        with self._event():
+            self.orphans.append(guest := self.guests.pop(vmid))
+            for volume in volumes_of(guest, self.storages):
+                self.storages[volume.storage].leftovers.append(volume)
 
     def kill_node(self, name: str) -> None:
         """Cut a node's power. Quorum is not counted from this: assign `quorate` to lose it."""

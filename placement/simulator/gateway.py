@@ -125,7 +125,7 @@ class Gateway:
         if "node" in variables:
             self._forward_to(variables["node"])
         checkers = {
-            **parameters.each(parameters.text, "node storage upid"),
+            **parameters.each(parameters.text, "node storage upid vnet ipam"),
             "vmid": parameters.vmid,
         }
         path = parameters.verify(variables, checkers, ())

@@ -52,6 +52,8 @@ def relocate(state: State, guest: Guest, move: Move) -> None:
             if disk.size is None:
                 guest.unused_sizes[moved.volid] = guest.size_of(disk)
             guest.config[key] = str(moved)
+    if job := guest.replication.pop(move.target, None):  # The source keeps its copy.
+        guest.replication[guest.node] = job | {"last_sync": int(state.clock())}
     guest.node = move.target
 
 

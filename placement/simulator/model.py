@@ -1,6 +1,7 @@
 """The things in a cluster. Tests may read and assign their fields."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field
 
 from .errors import ApiError
@@ -24,6 +25,10 @@ class Node:
     online: bool = True
     hanging: bool = False
     publishing: bool = True  # whether its pvestatd works
+    address: str = ""  # with its prefix length, on its first bridge
+    gateway: str | None = None
+    has_ceph: bool = True  # whether it can answer for the cluster's own Ceph, if there is one
+    osds: int = 0
 
     @property
     def memory(self) -> int:
@@ -34,6 +39,24 @@ class Node:
         return f"/sdn/zones/{self.vnets.get(bridge, 'localnetwork')}/{bridge}"
 
 
+@dataclass(frozen=True)
+class Volume:
+    volid: str
+    node: str | None  # None on a shared storage
+    content: str
+    size: int
+    written: int
+
+    @property
+    def storage(self) -> str:
+        return self.volid.partition(":")[0]
+
+    @property
+    def vmid(self) -> int:
+        """The guest that it is named for."""
+        return int(re.findall(r"-(\d{3,})-", self.volid)[-1])
+
+
 @dataclass
 class Storage:
     name: str
@@ -42,12 +65,34 @@ class Storage:
     shared: bool
     size_gb: float
     nodes: set[str] | None = None
-    used_gb: float = 0  # written, not promised: it does not follow the guests' disks
+    used_gb: float = 0  # by data that is in no volume
+    used_gb_on: dict[str, float] = field(default_factory=dict)
     size_gb_on: dict[str, float] = field(default_factory=dict)  # nodes whose store differs
     drift_mb: int = 0  # each reading of the total is off by up to this much
     disabled: bool = False
     inactive_on: set[str] = field(default_factory=set)
     files: dict[str, set[str] | None] = field(default_factory=dict)  # volid -> nodes, or all
+    leftovers: list[Volume] = field(default_factory=list)  # volumes that no config names
+    on: str | None = None  # another storage, whose space it draws on
+    copies: int = 3  # of a Ceph pool
+    options: Json = field(default_factory=dict)  # more of its definition, such as `sparse`
+
+    @property
+    def definition(self) -> Json:
+        """Where it keeps its data."""
+        base = self.on or self.name
+        by_type: dict[str, Json] = {
+            "lvm": {"vgname": base},
+            "lvmthin": {"vgname": "pve", "thinpool": base},
+            "zfspool": {"pool": f"{base}/{self.name}"},
+            "rbd": {"pool": self.name},
+            "nfs": {"server": f"{base}.example.org", "export": f"/{self.name}"},
+        }
+        return by_type.get(self.type, {"path": f"/mnt/{self.name}"}) | self.options
+
+    def is_thick_for(self, guest: "Guest") -> bool:
+        reserves = self.type == "zfspool" and guest.is_vm and not self.options.get("sparse")
+        return reserves or self.type == "lvm"
 
     def enabled_on(self, node: str) -> bool:
         return not self.disabled and (self.nodes is None or node in self.nodes)
@@ -73,6 +118,10 @@ class Guest:
     pending: Json = field(default_factory=dict)  # None marks a pending deletion
     unused_sizes: dict[str, int] = field(default_factory=dict)  # by volid: configs omit them
     ignores_shutdown: bool = False
+    written: float = 0  # the share of its thin disks that takes space
+    addresses: list[str] = field(default_factory=list)  # set inside it, with prefix lengths
+    agent_runs: bool = True
+    replication: dict[str, Json] = field(default_factory=dict)  # jobs, by target
 
     @property
     def is_vm(self) -> bool:

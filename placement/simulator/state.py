@@ -6,12 +6,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
+from . import space
 from .access import Access
 from .errors import ApiError
 from .measures import measure_guest, measure_node
 from .model import Guest, HighAvailability, Node, Storage
 from .tasks import Tasks
-from .volumes import GIB, MIB, Json
+from .volumes import MIB, Json
 
 CACHE_SECONDS = 300
 
@@ -37,6 +38,11 @@ class State:
         self.nodes: dict[str, Node] = {}
         self.storages: dict[str, Storage] = {}
         self.guests: dict[int, Guest] = {}
+        self.orphans: list[
+            Guest
+        ] = []  # removed by hand, so that HA and replication still name them
+        self.subnets: dict[str, list[Json]] = {}  # by vnet
+        self.ipam: list[Json] = []
         self.pools: set[str] = set()
         self.pci_mappings: dict[str, Json] = {}
         self.ha = HighAvailability()
@@ -65,20 +71,25 @@ class State:
             guests = defaultdict(list)
             for guest in self.guests.values():
                 guests[guest.node].append(guest)
+            written = self.written()
             for node in (self.nodes[name] for name in nodes or self.nodes):
                 if node.online and node.publishing and not node.hanging:
-                    self._publish_node(node, guests[node.name], now)
+                    self._publish_node(node, guests[node.name], written, now)
 
     def cached(self, key: str | int) -> Json:
         """The last published figures of a VMID or a resource id; empty once they expire."""
         published, figures = self._cache.get(key, (0, {}))
         return figures if self.clock() - published < CACHE_SECONDS else {}
 
-    def storage_space(self, storage: Storage, node: str) -> tuple[int, int]:
+    def written(self) -> space.Written:
+        with self.lock:
+            return space.written(self.storages, self.guests.values())
+
+    def storage_space(self, storage: Storage, node: str, written: space.Written) -> tuple[int, int]:
         """Total and used bytes."""
-        drift = self._drift.randint(-storage.drift_mb * MIB, storage.drift_mb * MIB)
-        total = int(storage.size_gb_on.get(node, storage.size_gb) * GIB) + drift
-        return total, min(int(storage.used_gb * GIB), total)
+        total, used = space.figures(self.storages, written, storage, node)
+        total += self._drift.randint(-storage.drift_mb * MIB, storage.drift_mb * MIB)
+        return total, min(used, total)
 
     def guests_on(self, node: str) -> list[Guest]:
         with self.lock:
@@ -96,6 +107,10 @@ class State:
         if self.guests.get(guest.vmid) is guest:
             del self.guests[guest.vmid]
             self.ha.resources.pop(guest.vmid, None)
+            self.ipam = [row for row in self.ipam if row.get("vmid") != str(guest.vmid)]
+            for volume in space.volumes_of(guest, self.storages):
+                if volume.node not in (None, guest.node):  # Replicas stay.
+                    self.storages[volume.storage].leftovers.append(volume)
 
     def storage_at(self, node: str, name: str, content: str | None = None) -> Storage:
         storage = self.storages.get(name)
@@ -124,12 +139,14 @@ class State:
         if not self.nodes[node].online:
             raise ApiError(f"target node '{node}' is not online")
 
-    def _publish_node(self, node: Node, guests: list[Guest], now: float) -> None:
+    def _publish_node(
+        self, node: Node, guests: list[Guest], written: space.Written, now: float
+    ) -> None:
         self._cache[f"node/{node.name}"] = (now, measure_node(node, guests))
         for guest in guests:
             self._cache[guest.vmid] = (now, measure_guest(guest, node, self.version))
         for storage in self.storages.values():
             if storage.active_on(node.name):
-                total, used = self.storage_space(storage, node.name)
+                total, used = self.storage_space(storage, node.name, written)
                 figures = {"maxdisk": total, "disk": used}
                 self._cache[f"storage/{node.name}/{storage.name}"] = (now, figures)

@@ -2,6 +2,8 @@
 
 from . import (  # noqa: F401  (importing a module puts its routes in the table)
     access,
+    addresses,
+    ceph,
     clone,
     create,
     datacenter,
@@ -11,6 +13,7 @@ from . import (  # noqa: F401  (importing a module puts its routes in the table)
     ha,
     migrate,
     nodes,
+    replication,
     resources,
     status,
     storage,

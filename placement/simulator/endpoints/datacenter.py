@@ -28,7 +28,7 @@ def status(call: Call) -> list[Json]:
             "id": f"node/{node.name}",
             "name": node.name,
             "nodeid": 0 if state.standalone else number,
-            "ip": f"192.0.2.{number}",
+            "ip": node.address.partition("/")[0],
             "level": "",
             "online": int(node.online),
             "local": int(node.name == call.answering_node),

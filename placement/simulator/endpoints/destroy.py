@@ -23,6 +23,8 @@ def destroy(call: Call) -> str:
         raise ApiError(f"can't remove {label} - protection mode enabled")
     if guest.vmid in call.state.ha.resources and not call.params.get("purge"):
         raise ApiError(f"unable to remove {label} - used in HA resources and purge is not set")
+    if guest.replication and not call.params.get("purge"):
+        raise ApiError(f"There is a replication job '{guest.vmid}-0' for guest '{guest.vmid}'")
     if not guest.is_vm:
         guest.check_unlocked()
     if guest.running and not call.params.get("force"):

@@ -29,8 +29,10 @@ def service_state(guest: Guest) -> str:
 def resources(call: Call) -> list[Json]:
     state = _audited(call)
     rows = []
-    for guest in _managed(state):
-        row = {"sid": guest.sid, "type": guest.noun.lower(), "state": _requested_state(guest)}
+    for guest in (*_managed(state), *(g for g in state.orphans if g.vmid in state.ha.resources)):
+        row = {"sid": guest.sid, "type": guest.noun.lower()}
+        if not guest.running:  # The default state is left out.
+            row["state"] = "stopped"
         if group := state.ha.resources[guest.vmid]:
             row["group"] = group
         rows.append(row)

@@ -42,6 +42,10 @@ def migrate(call: Call) -> str:
             if guest.is_vm
             else "can't migrate running container without --online or --restart"
         )
+    if guest.is_vm and guest.running and guest.replication and move.target not in guest.replication:
+        raise ApiError(
+            f"Cannot live-migrate replicated VM to node '{move.target}' - not a replication target."
+        )
     if move.storages:
         call.guest("VM.Config.Disk")
         for storage in move.storage_map.values():

@@ -57,8 +57,11 @@ def network(call: Call) -> list[Json]:
         if call.state.access.allows(node.bridge_path(name), "SDN.Audit", "SDN.Use"):
             types[name] = "vnet" if name in node.vnets else "bridge"
     wanted = call.params.get("type")
+    static = {"method": "static", "cidr": node.address, "address": node.address.partition("/")[0]}
+    static |= {"gateway": node.gateway} if node.gateway else {}
     return [
         {"iface": name, "type": type, "active": 1, "method": "manual", "families": ["inet"]}
+        | (static if [name] == node.bridges[:1] else {})
         for name, type in types.items()
         if type in _LISTED_BY.get(wanted, (wanted,))
     ]

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from ..errors import Forbidden
-from ..model import Storage
+from ..model import Storage, Volume
 from ..parameters import each, flag, text, vmid
 from ..routing import Call, route
+from ..space import Written, volumes_of
 from ..volumes import MIB, Json
 
 _ANY_OF = ("Datastore.Audit", "Datastore.AllocateSpace")
@@ -16,6 +17,7 @@ def definitions(call: Call) -> list[Json]:
     rows = []
     for storage in _visible(call):
         row: Json = {"storage": storage.name, "type": storage.type, "content": storage.content}
+        row |= storage.definition
         flags = {"shared": storage.shared, "disable": storage.disabled}
         row |= {name: 1 for name, on in flags.items() if on}
         if storage.nodes is not None:
@@ -26,19 +28,19 @@ def definitions(call: Call) -> list[Json]:
 
 @route("GET", "/nodes/{node}/storage", each(text, "content storage") | {"enabled": flag})
 def storages(call: Call) -> list[Json]:
-    content = call.params.get("content")
+    content, written = call.params.get("content"), call.state.written()
     return [
-        {"storage": storage.name, **_status(call, storage)}
+        {"storage": storage.name, **_status(call, storage, written)}
         for storage in _visible(call)
         if call.params.get("storage") in (None, storage.name)
         and (not content or any(map(storage.holds, content.split(","))))
-        and (not call.params.get("enabled") or storage.enabled_on(call.node.name))
+        and (not (content or call.params.get("enabled")) or storage.enabled_on(call.node.name))
     ]
 
 
 @route("GET", "/nodes/{node}/storage/{storage}/status")
 def status(call: Call) -> Json:
-    return _status(call, _named(call))
+    return _status(call, _named(call), call.state.written())
 
 
 @route("GET", "/nodes/{node}/storage/{storage}/content", {"content": text, "vmid": vmid})
@@ -62,10 +64,10 @@ def _named(call: Call) -> Storage:
     return call.state.storage_at(call.node.name, name)
 
 
-def _status(call: Call, storage: Storage) -> Json:
+def _status(call: Call, storage: Storage, written: Written) -> Json:
     node = call.node.name
     active = storage.active_on(node)
-    total, used = call.state.storage_space(storage, node) if active else (0, 0)
+    total, used = call.state.storage_space(storage, node, written) if active else (0, 0)
     return {
         "type": storage.type,
         "content": storage.content,
@@ -84,9 +86,19 @@ def _volumes(call: Call, storage: Storage) -> Iterator[Json]:
         kind = volid.partition(":")[2].partition("/")[0]
         format = "iso" if kind == "iso" else "tzst"
         yield {"volid": volid, "content": kind, "format": format, "size": 120 * MIB}
-    state = call.state
-    for guest in state.guests.values() if storage.shared else state.guests_on(call.node.name):
-        for disk in guest.disks.values():
-            if disk.owned and disk.storage == storage.name:
-                row = {"volid": disk.volid, "content": guest.content, "format": "raw"}
-                yield {**row, "vmid": guest.vmid, "size": guest.size_of(disk)}
+    state, here = call.state, None if storage.shared else call.node.name
+    near = (g for g in state.guests.values() if here in (None, g.node) or here in g.replication)
+    volumes = (*storage.leftovers, *(v for g in near for v in volumes_of(g, state.storages)))
+    listed = {v.volid: v for v in volumes if (v.storage, v.node) == (storage.name, here)}
+    for volume in listed.values():
+        if _may_see(call, volume):
+            row = {"volid": volume.volid, "content": volume.content, "format": "raw"}
+            yield row | {"vmid": volume.vmid, "size": volume.size}
+
+
+def _may_see(call: Call, volume: Volume) -> bool:
+    """No read-only privilege shows a guest's volume."""
+    access, owner = call.state.access, call.state.guests.get(volume.vmid)
+    return access.allows(f"/storage/{volume.storage}", "Datastore.Allocate") or access.allows_guest(
+        volume.vmid, owner.pool if owner else None, "VM.Config.Disk"
+    )
