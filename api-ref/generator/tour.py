@@ -170,6 +170,7 @@ def watching(show, lab):
 def forgetting(examples, lab):
     show = Recorder(lab.site, examples)
     lab.sync()
+    show("POST /clusters/lab/skip-unread")
     show("DELETE /clusters/lab", status=409)
     lab.site.configure(cluster=[])
     show("DELETE /clusters/lab")

@@ -18,6 +18,10 @@ class NearestMiss(Schema):
     free = fields.Integer()
     capacity = fields.Integer()
     used = fields.Integer()
+    unallocated = about(
+        "More than `free` where a storage holds data that no allocation stands for.",
+        fields.Integer(),
+    )
 
 
 class ScoreParts(Schema):

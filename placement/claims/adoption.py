@@ -41,7 +41,7 @@ def adopt(tx: Transaction, settings: Settings, claim: Claim, who: str) -> Claim:
         raise NoRoom(refusal, lifted, query) from None
     identifiers.hold(tx, claim.uuid, [(identifiers.vmid_space(guest.cluster), guest.vmid)])
     moves.forget(tx, guest.consumer_uuid)
-    details = {**guest.details, "settled": True}
+    details = {**guest.disowned().details, "settled": True}
     guests.save(tx, replace(guest, consumer_uuid=claim.uuid, details=details))
     record.note(tx, claim, who, "adopted", f"Took over the guest {guest.label} on {guest.node}.")
     return claim

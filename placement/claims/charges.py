@@ -1,5 +1,6 @@
 """Arithmetic on allocations."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -26,6 +27,31 @@ def by_class(allocations: Allocations) -> dict[str, int]:
 
 def entries(allocations: Allocations) -> list[tuple[str, str, int]]:
     return [(p, name, n) for p, held in allocations.items() for name, n in held.items() if n > 0]
+
+
+def beyond(wanted: Allocations | None, held: Allocations) -> dict[str, dict[str, int]]:
+    """What of `wanted` is not in `held`."""
+    return total(
+        {uuid: {name: amount - held.get(uuid, {}).get(name, 0)}}
+        for uuid, name, amount in entries(wanted or {})
+    )
+
+
+def across_spaces(snapshot: Snapshot, allocations: Allocations) -> Allocations:
+    """What these take from each provider, counting those that share another's space."""
+    return total(
+        {other: {name: math.ceil(amount * cost)}}
+        for uuid, name, amount in entries(allocations)
+        for other, cost in snapshot.siblings(uuid, name).items()
+    )
+
+
+def by_space(snapshot: Snapshot, allocations: Allocations) -> Allocations:
+    """These, with all that is on one space put on the one provider that stands for it."""
+    return total(
+        {snapshot.first_on_space(uuid, name): {name: amount}}
+        for uuid, name, amount in entries(allocations)
+    )
 
 
 def relocate(allocations: Allocations, relocation: Relocation) -> Allocations:
@@ -65,6 +91,6 @@ def without(snapshot: Snapshot, allocations: Allocations, *, excess: bool = True
         provider = snapshot.providers[uuid]
         used = {name: amount - held.get(name, 0) for name, amount in provider.used.items()}
         if not excess:
-            used = {name: amount + min(0, provider.free(name)) for name, amount in used.items()}
+            used = {name: n + min(0, snapshot.room(uuid, name)) for name, n in used.items()}
         lighter.append(replace(provider, used=used))
     return snapshot.updated(lighter)

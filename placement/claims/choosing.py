@@ -45,10 +45,15 @@ class Choice:
 
 
 def best_place(
-    tx: Reading, settings: Settings, query: Query, preference: Preference, lead: str
+    tx: Reading,
+    settings: Settings,
+    query: Query,
+    preference: Preference,
+    lead: str,
+    snapshot: Snapshot | None = None,
 ) -> Candidates:
     """The one best candidate, outside the clusters that are closed to claims."""
-    snapshot = tx.snapshot
+    snapshot = snapshot or tx.snapshot
     closed = clusters.closed_to_claims(tx.connection, snapshot, settings, tx.now)
     fresh = restricted(query, *(clusters.unseen(snapshot, name) for name in closed))
     found = search(snapshot, fresh, preference, limit=1)

@@ -1,22 +1,24 @@
 """How well sync sees each cluster. Staleness is judged when asked, so a dead leader shows."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import Connection, select
 
-from placement.claims import places
+from placement.claims import events, places
 from placement.config.settings import Settings
 from placement.db.records import Records
 from placement.db.statement import Statement
 from placement.db.tables.claims import clusters
-from placement.errors import Unavailable
-from placement.ledger.books import Books
+from placement.errors import NotFound, Unavailable, did_you_mean, listing
+from placement.ledger.books import Books, Reading, Transaction
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 from placement.units import format_duration
 
+EVERYTHING = "*"
+"""In `skipped`: the whole cluster, while it has had no healthy round."""
 _EVERY_CLUSTER = Statement(select(clusters))
 
 
@@ -53,6 +55,24 @@ class Cluster:
     def restored(self) -> bool:
         """Its books came from a backup, and have had no healthy round since."""
         return self.stale_at is None and self.healthy_at is not None
+
+    @property
+    def awaited(self) -> Mapping[str, str]:
+        """What IP pools wait for: the unread that no admin has skipped."""
+        unread = {EVERYTHING: self.problem or ""} if self.unread is None else self.unread
+        return {name: cause for name, cause in unread.items() if name not in self.skipped}
+
+    def why_unread(self) -> str | None:
+        """Why addresses may be in use here that sync does not know of."""
+        if not self.awaited:
+            return None
+        if self.unread is None:
+            cause = f"Sync has yet to read the cluster {self.name}. {self.problem or ''}".strip()
+        else:
+            first = next(iter(self.awaited.values()))
+            cause = f"In {self.name}, sync has yet to read {listing(self.awaited, 5)}. {first}"
+        remedy = f"An admin can go on without that: pve-placement skip-unread {self.name}"
+        return f"{cause.rstrip('.')}. {remedy}"
 
     def state(self, now: float) -> str:
         return "stale" if self.staleness(now) else "failing" if self.problem else "ok"
@@ -91,6 +111,32 @@ def closed_to_claims(
         for name, cluster in known(connection, settings).items()
     }
     return {name: cause for name, cause in causes.items() if cause}
+
+
+def check_not_restored(tx: Reading, settings: Settings, providers: Iterable[str]) -> None:
+    """Refuse a write on providers whose usage is still that of a backup."""
+    found = (tx.snapshot.providers.get(uuid) for uuid in providers)
+    for name in {
+        each.labels.get(places.CLUSTER) for each in found if each
+    } & settings.cluster.keys():
+        cluster = CLUSTERS.one(tx.connection, name=name)
+        if cluster and cluster.restored:
+            raise ClusterStale(str(cluster.staleness(tx.now)))
+
+
+def skip_unread(tx: Transaction, settings: Settings, typed: str, who: str) -> list[str]:
+    """Stop waiting for what is unread in a cluster now. Returns all that is skipped there."""
+    names = [name for name in settings.cluster if name.lower() == typed.lower()]
+    if not names:
+        hint = did_you_mean(typed, settings.cluster)
+        raise NotFound(f"The config has no cluster {typed[:80]}.{hint}")
+    cluster = known(tx.connection, settings)[names[0]]
+    skipped = sorted({*cluster.skipped, *cluster.awaited})
+    if cluster.awaited:
+        CLUSTERS.save(tx.connection, replace(cluster, skipped=skipped))
+        what = "the whole cluster" if cluster.unread is None else listing(cluster.awaited)
+        events.record(tx, who, "unread_skipped", cluster.name, f"IP pools go on without {what}.")
+    return skipped
 
 
 def stale_restrictions(books: Books, snapshot: Snapshot) -> tuple[Restriction, ...]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from placement.claims import groups, places, templates
+from placement.claims import addresses, groups, places, templates
 from placement.claims.guests import GUESTS
 from placement.claims.record import Claim, Part, make_part
 from placement.claims.request import ClaimRequest
@@ -64,6 +64,8 @@ def constrained(
     only = main.only + tuple(_storage_traits(tx.snapshot, required))
     main = replace(main, required=required, forbidden=forbidden, only=only)
     restrictions = (*query.restrictions, *_named_places(tx.snapshot, settings, request))
+    if request.ip_pool and not claim.ip:
+        restrictions += tuple(addresses.restrictions(tx.snapshot, settings, request.ip_pool))
     query = replace(query, groups=(main, *rest), restrictions=restrictions)
     if request.source and not GUESTS.one(tx.connection, consumer_uuid=claim.uuid):
         query = templates.applied(tx, request.source, request.create, query)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-from placement.claims import groups, moves, parties, places, residents
+from placement.claims import charges, groups, moves, parties, places, residents
 from placement.claims.choosing import NoRoom
 from placement.claims.move_targets import MoveRequest, plan_journey
 from placement.claims.packing import Item, Packing
@@ -110,7 +110,7 @@ def _repaired(
     items = stranded | {party: item(party) for party in plan}
     options = [*plan.values(), *(option for each in items.values() for option in each.options)]
     stocks = {stock for option in options for stock in option.needs}
-    packing = Packing({(uuid, name): snapshot.providers[uuid].free(name) for uuid, name in stocks})
+    packing = Packing({(uuid, name): snapshot.room(uuid, name) for uuid, name in stocks})
     for party, destination in plan.items():
         packing.place(items[party], destination)
     steps = REPAIR_STEPS
@@ -129,8 +129,9 @@ def _left_over(tx: Reading, settings: Settings, party: Party) -> Stuck:
         why = f"No node can take {names}, which must stay together ({_bonds(members)})."
         return [(each, why) for each in members]
     alone = _traveller(tx, settings, members[0], members)
+    lifted = charges.without(tx.snapshot, alone.journey.replicas, excess=False)
     lead = f"No node can take it from {places.node_name(alone.mover.source)}."
-    return [(members[0], NoRoom(lead, tx.snapshot, alone.journey.query).detail)]
+    return [(members[0], NoRoom(lead, lifted, alone.journey.query).detail)]
 
 
 def _bonds(members: Sequence[Resident]) -> str:

@@ -23,7 +23,7 @@ Action = Literal[
     "reservation_cancelled", "reservation_ended", "reservation_overstayed", "reservation_moved",
     "reservation_at_risk", "reservation_safe",
     # Of a cluster, or the service.
-    "sync_failing", "sync_recovered", "cluster_forgotten", "paused", "resumed",
+    "sync_failing", "sync_recovered", "cluster_forgotten", "unread_skipped", "paused", "resumed",
 ]  # fmt: skip
 ACTIONS: tuple[Action, ...] = get_args(Action)
 

@@ -20,6 +20,10 @@ def restrictions(tx: Reading, guest: Guest, along: Collection[int]) -> Iterator[
         if (having := layout.with_any_trait([custom_name("BRIDGE", bridge)])).any():
             uuids = frozenset(layout.uuid_objects[having])
             yield Restriction("bridge", f"without the bridge {bridge}", uuids)
+    targets = guest.details.get("replicated_to")
+    if targets and guest.kind == "qemu" and guest.details.get("running") is not False:
+        reason = "without a replica of it, which a running VM with replication needs"
+        yield Restriction("replication", reason, _roots(tx, guest, targets))
     for rule in guest.details.get("ha_rules", ()):
         name, others = f"the HA rule {rule['name']}", _whereabouts(tx, guest, rule["vmids"])
         if rule["kind"] == "nodes":

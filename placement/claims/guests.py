@@ -8,18 +8,22 @@ from uuid import NAMESPACE_URL, uuid5
 
 from sqlalchemy import Connection, tuple_
 
-from placement.claims import identifiers, places
+from placement.claims import charges, disk_space, identifiers, places
 from placement.claims.identifiers import Identifier
 from placement.claims.quotas import MOVE_TYPE
 from placement.db.records import Records
 from placement.db.tables.claims import guests
 from placement.errors import NotFound
+from placement.ledger import allocations
 from placement.ledger.allocations import Write
 from placement.ledger.books import Transaction
 from placement.scheduler.model import Allocations
 
 INSTANCE = "INSTANCE"
+REPLICA_TYPE = "REPLICA"
 SYNC_PROJECT = "proxmox"
+HOLDER_SUFFIXES = _CONFIGURED, _REPORTED, _INHERITED = "", " reported", " inherited"
+"""After a guest's label: the holders of its identifiers, the surest first."""
 _REMEMBERED = 2**15  # Every round asks for each guest's UUIDs, and hashing them adds up.
 
 
@@ -43,7 +47,11 @@ class Guest:
     words). `ha_rules` are the strict ones that name it. `settled` is set once it has been seen
     where its claim or linked consumer stands. `appeared` is the revision that first saw it, or saw
     it return. `link` is the consumer that a call linked it to, and `linked_project` the project
-    that last had it linked, by call or tag.
+    that last had it linked, by call or tag. `reported` and `leased` are its addresses by its own
+    word and by the IPAM's. `other_vmids` are those that its volumes are named for, and `markers`
+    those in its description. `replicas` are the allocations of its copies on other nodes, and
+    `replicated_to` its jobs' targets. `released_by` is the project that it counts for since its
+    claim was released.
     """
     stopped_since: float | None = None
     missing_since: float | None = None
@@ -58,15 +66,42 @@ class Guest:
     def own_consumer(self) -> str:
         return own_consumer(self.cluster, self.vmid)
 
-    def own_write(self, allocations: Allocations) -> Write:
-        """A write of sync's own consumer for this guest."""
-        owner = places.sync_owner(self.cluster)
-        return Write(self.own_consumer, allocations, SYNC_PROJECT, self.label, INSTANCE, owner)
+    @property
+    def replica_consumer(self) -> str:
+        return replica_consumer(self.cluster, self.vmid)
 
-    def arrival_write(self, allocations: Allocations) -> Write:
+    @property
+    def sync_consumers(self) -> tuple[str, ...]:
+        return sync_consumers(self.cluster, self.vmid)
+
+    @property
+    def replicas(self) -> Allocations:
+        held: Allocations = self.details.get("replicas", {})
+        return held
+
+    @property
+    def footprint(self) -> Allocations:
+        """What it takes, with its replicas."""
+        return charges.total([self.charge or {}, self.replicas])
+
+    def disowned(self) -> "Guest":
+        """The guest, no longer counting for the project that released it."""
+        return replace(self, details={k: v for k, v in self.details.items() if k != "released_by"})
+
+    def own_write(self, held: Allocations) -> Write:
+        """A write of sync's own consumer for this guest."""
+        owner, project = places.sync_owner(self.cluster), self.details.get("released_by")
+        return Write(self.own_consumer, held, project or SYNC_PROJECT, self.label, INSTANCE, owner)
+
+    def replica_write(self, covered: Allocations) -> Write:
+        """A write of what its replicas take, beyond the room that a move to one of them holds."""
+        rest, owner = charges.beyond(self.replicas, covered), places.sync_owner(self.cluster)
+        return Write(self.replica_consumer, rest, SYNC_PROJECT, self.label, REPLICA_TYPE, owner)
+
+    def arrival_write(self, held: Allocations) -> Write:
         """A write of what it will take on the target of a migration that no move has held."""
         consumer, owner = arrival_consumer(self.cluster, self.vmid), places.sync_owner(self.cluster)
-        return Write(consumer, allocations, SYNC_PROJECT, self.label, MOVE_TYPE, owner)
+        return Write(consumer, held, SYNC_PROJECT, self.label, MOVE_TYPE, owner)
 
 
 GUESTS = Records(guests, Guest)
@@ -80,6 +115,16 @@ def own_consumer(cluster: str, vmid: int) -> str:
 @lru_cache(_REMEMBERED)
 def arrival_consumer(cluster: str, vmid: int) -> str:
     return str(uuid5(NAMESPACE_URL, f"pve-placement:arrival:{cluster}/{vmid}"))
+
+
+@lru_cache(_REMEMBERED)
+def replica_consumer(cluster: str, vmid: int) -> str:
+    return str(uuid5(NAMESPACE_URL, f"pve-placement:replica:{cluster}/{vmid}"))
+
+
+def sync_consumers(cluster: str, vmid: int) -> tuple[str, ...]:
+    """All those that sync may keep for one guest."""
+    return tuple(name(cluster, vmid) for name in (own_consumer, arrival_consumer, replica_consumer))
 
 
 def require(connection: Connection, cluster: str, vmid: int) -> Guest:
@@ -102,29 +147,40 @@ def save(tx: Transaction, guest: Guest) -> Guest:
     return guest
 
 
-def hold_identifiers(tx: Transaction, guest: Guest, addresses: Collection[Identifier]) -> None:
-    """Keep its VMID, and the addresses in its config, from being handed out."""
-    vmid = (identifiers.vmid_space(guest.cluster), guest.vmid)
-    identifiers.hold_exactly(tx, guest.label, [vmid, *addresses])
+def hold_identifiers(tx: Transaction, guest: Guest, before: Guest | None = None) -> None:
+    """Keep its VMID and addresses, and the VMIDs of its volumes, from being handed out."""
+    earlier = _identifiers(before) if before else {}
+    for suffix, wanted in _identifiers(guest).items():
+        if wanted != earlier.get(suffix, set()):
+            identifiers.hold_exactly(tx, guest.label + suffix, wanted)
 
 
 def inherit_identifiers(tx: Transaction, guest: Guest, inherited: Collection[Identifier]) -> None:
     """Keep what its claim held. The guest may use an address that its config does not show."""
-    holder = _heir(guest)
+    holder = guest.label + _INHERITED
     identifiers.hold(tx, holder, set(inherited) - identifiers.held_by(tx.connection, holder))
 
 
-def forget(tx: Transaction, guest: Guest) -> None:
-    """Drop the record and its VMID and addresses. Its consumer is the caller's to deal with."""
-    for holder in holder_names(guest):
+def forget(tx: Transaction, guest: Guest, *, destroyed: bool = False) -> None:
+    """Drop the record, its identifiers and its replicas. Its consumer is the caller's to write."""
+    for holder in holder_names(guest.label):
         identifiers.hold_exactly(tx, holder)
+    is_just_freed = destroyed and guest.missing_since is None
+    disk_space.vacate(tx, guest.charge or {}, destroyed=guest.kind if is_just_freed else None)
+    if guest.replicas:  # Proxmox leaves them behind, where they count through the measured use.
+        disk_space.vacate(tx, guest.replicas)
+        allocations.write(tx, [guest.replica_write(guest.replicas)], facts=True)
     GUESTS.remove(tx.connection, guest)
 
 
-def holder_names(guest: Guest) -> tuple[str, str]:
-    """Under which it holds what its config shows, and what it has inherited."""
-    return guest.label, _heir(guest)
+def holder_names(label: str) -> list[str]:
+    return [label + suffix for suffix in HOLDER_SUFFIXES]
 
 
-def _heir(guest: Guest) -> str:
-    return f"{guest.label} inherited"
+def _identifiers(guest: Guest) -> dict[str, set[Identifier]]:
+    def addresses(*keys: str) -> set[Identifier]:
+        return {identifiers.of_address(each) for key in keys for each in guest.details.get(key, ())}
+
+    space = identifiers.vmid_space(guest.cluster)
+    vmids = {(space, vmid) for vmid in (guest.vmid, *guest.details.get("other_vmids", ()))}
+    return {_CONFIGURED: vmids | addresses("addresses"), _REPORTED: addresses("reported", "leased")}

@@ -22,7 +22,7 @@ from placement.claims import (
 from placement.claims.choosing import NoRoom
 from placement.claims.events import Action
 from placement.claims.guests import GUESTS
-from placement.claims.record import CLAIMS, Claim, State
+from placement.claims.record import CLAIMS, MARKER_PREFIX, Claim, State
 from placement.claims.request import ClaimRequest, to_keep
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, Invalid
@@ -32,7 +32,6 @@ from placement.scheduler.explain import explain_choice
 from placement.scheduler.query import Preference, Query, Restriction
 from placement.scheduler.search import search
 
-MARKER_PREFIX = "pve-placement:"
 _ARRIVALS: Mapping[str, Action] = {State.LAPSED: "retaken", State.QUEUED: "claimed"}
 
 
@@ -80,17 +79,21 @@ def put(tx: Transaction, settings: Settings, order: Order, existing: Claim | Non
 def release(
     tx: Transaction, claim: Claim, who: str, why: str, *, guest_is_gone: bool = False
 ) -> None:
-    """Forget a claim. If its guest exists, all that the guest uses passes to sync."""
+    """Forget a claim. If its guest exists, all that the guest uses passes to sync.
+
+    The guest goes on counting for the project, or releasing would be a way around its quota.
+    """
     moves.forget(tx, claim.uuid)
     writes = [claim.write({})]
     guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)
     if guest and (guest_is_gone or guest.missing_since is not None):
-        guests.forget(tx, guest)
+        guests.forget(tx, guest, destroyed=guest_is_gone and claim.state != State.CREATING)
     elif guest:
+        guest = replace(guest, details={**guest.details, "released_by": claim.project})
         writes.append(guest.own_write(claim.reserved if guest.charge is None else guest.charge))
         guests.save(tx, replace(guest, consumer_uuid=guest.own_consumer))
         guests.inherit_identifiers(tx, guest, identifiers.held_by(tx.connection, claim.uuid))
-        why += f" The guest {guest.label} still exists, and stays counted."
+        why += f" The guest {guest.label} still exists, and counts for {claim.project}."
     allocations.write(tx, writes, facts=True)
     identifiers.hold_exactly(tx, claim.uuid)
     CLAIMS.remove(tx.connection, claim)
@@ -209,7 +212,7 @@ def _query_in_place(
         query = demand.open_nodes_only(query, set_aside_too=order.enters_set_aside)
         if claim.cluster:
             choosing.check_guest_cap(tx, settings.cluster[claim.cluster])
-        addresses.check_still_ours(tx, claim)
+        addresses.check_still_ours(tx, settings, claim)
     return demand.in_place(query, claim), preference
 
 

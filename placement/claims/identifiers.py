@@ -5,13 +5,15 @@ hold theirs), and once all have let go, one row that says since when it is free.
 """
 
 import hashlib
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, Integer, bindparam, delete, insert, select
+from sqlalchemy import Connection, Integer, bindparam, delete, func, insert, select
 
 from placement.db.records import Records
 from placement.db.statement import Statement
@@ -67,6 +69,33 @@ def ip_space(version: int) -> str:
 def of_address(address: object) -> Identifier:
     parsed = ip_address(str(address))
     return ip_space(parsed.version), int(parsed)
+
+
+def cluster_holder(cluster: str, what: str) -> str:
+    """The holder for something in a cluster that is no guest, such as `the node pve1`."""
+    return f"{cluster}: {what}"
+
+
+def cluster_of(holder: str) -> str | None:
+    """None for a claim. A guest's holders begin with `cluster/vmid`."""
+    cluster, *rest = re.split("[/:]", holder, maxsplit=1)
+    return cluster if rest else None
+
+
+def described(holder: str) -> str:
+    cluster, named, what = holder.partition(": ")
+    if named:
+        return f"{what} of {cluster}"
+    return f"the guest {holder.split()[0]}" if cluster_of(holder) else "another claim"
+
+
+def held_in_cluster(connection: Connection, cluster: str) -> dict[str, set[Identifier]]:
+    """What each `cluster_holder` of the cluster has."""
+    prefix, held = cluster_holder(cluster, ""), defaultdict(set)
+    theirs = func.substr(table.c.holder, 1, len(prefix)) == prefix
+    for row in connection.execute(select(table).where(theirs)):
+        held[row.holder].add((row.space, int(row.value, 16)))
+    return dict(held)
 
 
 def held_by(connection: Connection, holder: str) -> set[Identifier]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from placement.claims import charges, events, guests, moves, places
+from placement.claims.charges import beyond
 from placement.claims.guests import GUESTS, Guest
 from placement.errors import Conflict, Forbidden, Invalid
 from placement.ledger import allocations, consumers
@@ -23,14 +24,6 @@ class CannotLink(Conflict):
 
 def tagged_consumers(tags: Iterable[str]) -> list[str]:
     return [found[0] for tag in tags if (found := _UUID.search(tag.lower()))]
-
-
-def beyond(charge: Allocations | None, held: Allocations) -> Allocations:
-    """What a guest takes that its consumer does not hold."""
-    return charges.total(
-        {uuid: {name: amount - held.get(uuid, {}).get(name, 0)}}
-        for uuid, name, amount in charges.entries(charge or {})
-    )
 
 
 def unlinked(guest: Guest) -> Guest:
@@ -66,6 +59,8 @@ def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str |
         if not is_theirs:
             _check_made_before(consumer, guest)
         _check_pays_for(consumer, guest, nodes)
+    if only_project is None:
+        guest = guest.disowned()
     details = {**guest.details, "link": uuid, "linked_project": consumer.project}
     if guest.consumer_uuid != uuid:
         _check_not_moving(tx, guest)

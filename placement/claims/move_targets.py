@@ -1,9 +1,10 @@
 """Where a guest could move to."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from placement.claims import choosing, demand, guest_limits, places
+from placement.claims import charges, choosing, demand, guest_limits, places
 from placement.claims.charges import Relocation
 from placement.claims.guests import Guest
 from placement.claims.record import Claim
@@ -12,6 +13,7 @@ from placement.config.section import setting
 from placement.config.settings import Settings
 from placement.errors import Conflict
 from placement.forms import Choice, Text
+from placement.ledger import consumers
 from placement.ledger.books import Reading
 from placement.ledger.consumers import Consumer
 from placement.scheduler.model import Allocations, Provider
@@ -62,6 +64,8 @@ class Journey:
     preference: Preference
     origins: dict[str, str]
     """By group suffix, the provider that the group takes over from."""
+    replicas: Allocations
+    """Room that is the mover's already, should it go there."""
 
     def relocation(self, found: Candidates, index: int = 0) -> Relocation:
         relocation: dict[str, dict[str, str]] = {}
@@ -76,7 +80,8 @@ def find_target(
 ) -> tuple[Provider, Relocation]:
     journey = plan_journey(tx, settings, mover, request)
     lead = f"No node can take {mover.subject} from {places.node_name(mover.source)}."
-    found = choosing.best_place(tx, settings, journey.query, journey.preference, lead)
+    lifted = charges.without(tx.snapshot, journey.replicas, excess=False)
+    found = choosing.best_place(tx, settings, journey.query, journey.preference, lead, lifted)
     return tx.snapshot.providers[found.root_uuid(0)], journey.relocation(found)
 
 
@@ -101,7 +106,13 @@ def plan_journey(
         asked = replace(claim.asked, required=_still_to_bring(tx, mover, claim))
         query = replace(query, groups=tuple(_with_traits(tx, claim, g, origins) for g in groups))
         query, preference = demand.constrained(tx, settings, claim, asked, query)
-    return Journey(query, overridden(preference, vars(request)), origins)
+    held = guest and guest.replicas and consumers.get(tx.connection, guest.replica_consumer)
+    replicas = held.allocations if held else {}
+    # Going to a replica copies only the changes, and needs no new space.
+    demerits = Counter(preference.demerits)
+    demerits.subtract({snapshot.providers[uuid].root_uuid for uuid in replicas})
+    preference = replace(overridden(preference, vars(request)), demerits=demerits)
+    return Journey(query, preference, origins, replicas)
 
 
 def _groups(

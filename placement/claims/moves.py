@@ -9,9 +9,19 @@ from uuid import uuid4
 
 from sqlalchemy import Connection
 
-from placement.claims import charges, choosing, events, guests, places, record, templates
+from placement.claims import (
+    charges,
+    choosing,
+    clusters,
+    disk_space,
+    events,
+    guests,
+    places,
+    record,
+    templates,
+)
 from placement.claims.charges import Relocation
-from placement.claims.guests import GUESTS
+from placement.claims.guests import GUESTS, Guest
 from placement.claims.move_targets import CannotMove, Mover, MoveRequest, find_target
 from placement.claims.quotas import MOVE_TYPE
 from placement.claims.record import CLAIMS
@@ -23,6 +33,7 @@ from placement.ledger.allocations import Write
 from placement.ledger.books import Reading, Transaction
 from placement.ledger.consumers import Consumer
 from placement.scheduler.model import Allocations, Provider
+from placement.scheduler.names import DISK_GB
 
 
 class MoveState(StrEnum):
@@ -85,6 +96,7 @@ def begin(
     tx: Transaction, settings: Settings, consumer_uuid: str, request: MoveRequest, who: str
 ) -> Move:
     if move := under_way(tx.connection, consumer_uuid):
+        clusters.check_not_restored(tx, settings, [move.target_uuid])
         if request.target and move.target_uuid not in places.nodes_named(
             tx.snapshot, [request.target]
         ):
@@ -116,8 +128,9 @@ def hold_target(
         begun_at=tx.now,
         deadline=tx.now + cluster.move_hold if cluster else None,
     )
-    arriving = _rewrite(consumer, charges.relocate(consumer.allocations, relocation))
-    allocations.write(tx, [arriving, _migration(move, mover.local(tx.snapshot), consumer)])
+    arriving = charges.relocate(consumer.allocations, relocation)
+    writes = [_rewrite(consumer, arriving), _migration(move, mover.local(tx.snapshot), consumer)]
+    allocations.write(tx, writes + _replica_writes(mover.guest, arriving))
     return _settle(tx, move, who)
 
 
@@ -135,14 +148,31 @@ def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
     move = _ending(tx, consumer_uuid, MoveState.CONFIRMED)
     if move.state != MoveState.MOVING:
         return move
-    allocations.write(tx, [_migration(move)])
+    guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
+    guest = guest and _arrived(tx, guest, move)
+    allocations.write(tx, [_migration(move), *_replica_writes(guest)], facts=True)
     if claim := CLAIMS.one(tx.connection, uuid=consumer_uuid):
         claim = claim.relocated(tx.snapshot, move.target_uuid, move.relocation)
         record.save(tx, templates.with_source(tx, claim, claim.asked.source))
-    if guest := GUESTS.one(tx.connection, consumer_uuid=consumer_uuid):
-        charge = guest.charge and charges.relocate(guest.charge, move.relocation)
-        guests.save(tx, replace(guest, node=move.target, charge=charge))
     return _settle(tx, replace(move, state=MoveState.CONFIRMED), who)
+
+
+def _arrived(tx: Transaction, guest: Guest, move: Move) -> Guest:
+    """Save the guest on its target. If a replica was there, the source keeps its copy instead."""
+    back = {new[DISK_GB]: {DISK_GB: old} for old, new in move.relocation.items() if DISK_GB in new}
+    moved = replace(
+        guest,
+        node=move.target,
+        charge=guest.charge and charges.relocate(guest.charge, move.relocation),
+    )
+    if move.target in (targets := guest.details.get("replicated_to", ())):
+        reversed_jobs = {
+            "replicas": charges.relocate(guest.replicas, back),
+            "replicated_to": sorted({*targets, move.source} - {move.target}),
+        }
+        moved = replace(moved, details={**guest.details, **reversed_jobs})
+    disk_space.vacate(tx, charges.beyond(guest.footprint, moved.footprint))
+    return guests.save(tx, moved)
 
 
 def revert(tx: Transaction, consumer_uuid: str, who: str) -> Move:
@@ -164,7 +194,8 @@ def fail(tx: Transaction, consumer_uuid: str, who: str, why: str) -> None:
 def forget(tx: Transaction, consumer_uuid: str) -> None:
     """For a consumer that is about to go: leave no trace of its move."""
     if move := MOVES.one(tx.connection, consumer_uuid=consumer_uuid):
-        allocations.write(tx, [_migration(move)])
+        guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
+        allocations.write(tx, [_migration(move), *_replica_writes(guest)], facts=True)
         MOVES.remove(tx.connection, move)
 
 
@@ -181,7 +212,8 @@ def _ending(tx: Transaction, consumer_uuid: str, wanted: MoveState) -> Move:
 
 def _go_back(tx: Transaction, move: Move) -> None:
     held = consumers.get_many(tx.connection, [move.consumer_uuid, move.migration_uuid])
-    writes = [_migration(move)]
+    guest = GUESTS.one(tx.connection, consumer_uuid=move.consumer_uuid)
+    writes = [_migration(move), *_replica_writes(guest)]
     if consumer := held.get(move.consumer_uuid):
         source = held[move.migration_uuid].allocations if move.migration_uuid in held else {}
         taken = charges.total([charges.relocate(source, move.relocation)])
@@ -191,6 +223,10 @@ def _go_back(tx: Transaction, move: Move) -> None:
         }
         writes.append(_rewrite(consumer, charges.total([stayed, source])))
     allocations.write(tx, writes, facts=True)
+
+
+def _replica_writes(guest: Guest | None, covered: Allocations | None = None) -> list[Write]:
+    return [guest.replica_write(covered or {})] if guest and guest.replicas else []
 
 
 def _rewrite(consumer: Consumer, held: Allocations) -> Write:

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, select
 
 from placement.claims import clusters, places
+from placement.claims.guests import REPLICA_TYPE
 from placement.claims.moves import MoveState
 from placement.config.settings import Settings, look_up
 from placement.db.tables.claims import claims, guests, moves
-from placement.db.tables.ledger import allocations, providers
+from placement.db.tables.ledger import allocations, consumers, providers
 from placement.ledger.books import Reading
 from placement.scheduler import names
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISK_GB, POOL_PREFIX, custom_name
+from placement.scheduler.snapshot import Snapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,8 @@ class Usage:
     """The part of `used` that is held for a guest that is not there."""
     free: int = 0
     excess: int = 0
+    reserved: int = 0
+    """What is kept back from guests, and so is no part of `capacity`."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -35,6 +39,7 @@ class Usage:
             self.pending + other.pending,
             self.free + other.free,
             self.excess + other.excess,
+            self.reserved + other.reserved,
         )
 
 
@@ -78,6 +83,7 @@ class Storage:
     shared: bool
     reached_by: Sequence[str]
     """Nodes' UUIDs."""
+    same_space_as: Sequence[str]
     resources: Usages
 
 
@@ -94,7 +100,7 @@ def read(
     """With a filter, pools and storages are those of the nodes that pass it."""
     known = sorted(reading.snapshot.providers.values(), key=lambda provider: provider.name)
     pending = _pending(reading.connection)
-    usages = {provider.uuid: _usages(provider, pending) for provider in known}
+    usages = {provider.uuid: _usages(reading.snapshot, provider, pending) for provider in known}
     pool_names = _pool_names(settings, known)
     nodes = _nodes(reading, settings, known, usages, pool_names)
     pools = sorted(pool_names.values())
@@ -108,7 +114,7 @@ def read(
         pool = next((pool_names[trait] for trait in traits if trait in pool_names), pool)
         pool, _ = look_up("pool", pool, dict.fromkeys(pool_names.values()))
         nodes, pools = [node for node in nodes if pool in node.pools], [pool]
-    storages = _storages(known, nodes, usages)
+    storages = _storages(reading.snapshot, known, nodes, usages)
     if cluster or pool:
         storages = [storage for storage in storages if storage.reached_by]
     return Overview(nodes, [_pool(name, nodes) for name in pools], storages)
@@ -142,7 +148,10 @@ def _nodes(
     guest_counts = _guest_counts(reading.connection)
     trees = defaultdict(list)
     for provider in known:
-        trees[provider.root_uuid].append(usages[provider.uuid])
+        own = dict(usages[provider.uuid])
+        if reading.snapshot.first_on_space(provider.uuid, DISK_GB) != provider.uuid:
+            own[DISK_GB] = Usage(used=own[DISK_GB].used, pending=own[DISK_GB].pending)
+        trees[provider.root_uuid].append(own)
     nodes = []
     for root in filter(places.is_node, known):
         cluster, name = root.labels.get(places.CLUSTER), places.node_name(root)
@@ -184,7 +193,10 @@ def _pool_names(settings: Settings, known: Iterable[Provider]) -> dict[str, str]
 
 
 def _storages(
-    known: Sequence[Provider], nodes: Sequence[Node], usages: Mapping[str, Usages]
+    snapshot: Snapshot,
+    known: Sequence[Provider],
+    nodes: Sequence[Node],
+    usages: Mapping[str, Usages],
 ) -> list[Storage]:
     by_uuid = {node.uuid: node for node in nodes}
     in_trees = [provider for provider in known if provider.root_uuid in by_uuid]
@@ -205,24 +217,36 @@ def _storages(
                 uuid=disk.uuid,
                 shared=shared,
                 reached_by=sorted(reaching),
+                same_space_as=[
+                    snapshot.providers[uuid].name
+                    for uuid in snapshot.siblings(disk.uuid, DISK_GB)
+                    if uuid != disk.uuid
+                ],
                 resources={DISK_GB: usages[disk.uuid][DISK_GB]},
             )
         )
     return storages
 
 
-def _usages(provider: Provider, pending: Mapping[tuple[str, str], int]) -> Usages:
+def _usages(
+    snapshot: Snapshot, provider: Provider, pending: Mapping[tuple[str, str], int]
+) -> Usages:
     usages = {}
     for name in {*provider.inventories, *provider.used}:
         used, free = provider.used.get(name, 0), provider.free(name)
         held = pending.get((provider.uuid, name), 0)
-        usages[name] = Usage(used + free, used, held, max(0, free), max(0, -free))
+        reserved = provider.inventories[name].reserved if name in provider.inventories else 0
+        room = max(0, snapshot.room(provider.uuid, name))
+        usages[name] = Usage(used + free, used, held, room, max(0, -free), reserved)
     return dict(sorted(usages.items()))
 
 
 def _pending(connection: Connection) -> dict[tuple[str, str], int]:
     """While a guest moves, its own consumer holds the target, and another one what it runs on."""
     seen = select(guests.c.consumer_uuid)
+    replicas = select(consumers.c.uuid).where(
+        consumers.c.type == REPLICA_TYPE, consumers.c.owner.is_not(None)
+    )
     moving = (moves.c.state == MoveState.MOVING) & moves.c.consumer_uuid.in_(seen)
     consumer, place = allocations.c.consumer_uuid, allocations.c.provider_uuid
     sums = select(place, allocations.c.resource_class, func.sum(allocations.c.amount))
@@ -230,6 +254,7 @@ def _pending(connection: Connection) -> dict[tuple[str, str], int]:
     guestless = sums.where(
         ~seen.where(guests.c.consumer_uuid == consumer).exists(),
         consumer.not_in(select(moves.c.migration_uuid).where(moving)),
+        consumer.not_in(replicas),
     )
     targets = sums.where(
         moving,

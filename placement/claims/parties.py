@@ -74,6 +74,8 @@ class Party:
             for node, count in planned.get(tie, {}).items():
                 demerits[node] += count * _SOFT_DEMERITS.get(tie.policy, 0)
         preference = replace(first.preference, demerits=demerits)
+        replicas = charges.total(each.journey.replicas for each in self.travellers)
+        snapshot = charges.without(snapshot, replicas, excess=False)
         found = search(snapshot, query, preference, None if others else limit)
         for index in range(len(found)):
             node, taken = found.root_uuid(index), found.allocations(index)
@@ -87,7 +89,9 @@ class Party:
                 taken = charges.total([taken, also.allocations(0)])
                 relocations.append(journey.relocation(also))
             else:
-                needs = {(uuid, name): n for uuid, name, n in charges.entries(taken)}
+                taken = charges.beyond(taken, replicas)
+                everywhere = charges.entries(charges.across_spaces(snapshot, taken))
+                needs = {(uuid, name): n for uuid, name, n in everywhere}
                 yield Destination(node, needs, taken, tuple(relocations))
 
 

@@ -1,10 +1,14 @@
-"""Limits on what a project holds, through claims and plain allocations alike."""
+"""Limits on what a project holds, through claims, plain allocations and released guests."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from sqlalchemy import select
+
+from placement.claims import places
 from placement.config.settings import Quota, Settings
-from placement.errors import Conflict
+from placement.db.tables.ledger import consumers as table
+from placement.errors import Conflict, listing
 from placement.ledger import consumers
 from placement.ledger.books import Transaction
 from placement.ledger.consumers import Usage
@@ -26,7 +30,21 @@ def enforced(tx: Transaction, settings: Settings, projects: Iterable[str]) -> It
     before = {project: _usage(tx, project) for project in projects if project in settings.quotas}
     yield
     for project, earlier in before.items():
-        _check(project, settings.quotas[project], earlier, _usage(tx, project))
+        try:
+            _check(project, settings.quotas[project], earlier, _usage(tx, project))
+        except Conflict as refusal:
+            if released := _released_guests(tx, project):
+                refusal.detail += (
+                    " Guests whose claims it released count too, until they are destroyed or an "
+                    f"admin adopts them: {listing(released, 5)}."
+                )
+            raise
+
+
+def _released_guests(tx: Transaction, project: str) -> list[str]:
+    """Sync's consumer for a guest has the guest's label as its user."""
+    theirs = table.c.project == project, table.c.owner.startswith(places.sync_owner(""))
+    return list(tx.connection.scalars(select(table.c.user).where(*theirs)))
 
 
 def _usage(tx: Transaction, project: str) -> Usage:

@@ -38,6 +38,7 @@ class State(StrEnum):
 
 
 HOLDING = frozenset({State.HELD, State.BOUND, State.CREATING, State.DESTROYING})
+MARKER_PREFIX = "pve-placement:"
 FOREVER = 1e12
 """A moment that never comes. Not infinity, for which a dump's JSON has no spelling."""
 

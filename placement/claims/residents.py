@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import or_
 
 from placement.claims import places
-from placement.claims.guests import GUESTS, Guest, arrival_consumer
+from placement.claims.guests import GUESTS, REPLICA_TYPE, Guest, arrival_consumer
 from placement.claims.moves import MOVES, Move, MoveState
 from placement.claims.record import CLAIMS, Claim, State
 from placement.ledger import consumers
@@ -48,7 +48,9 @@ class Resident:
 def of(tx: Reading, node: Provider, also: Collection[str] = ()) -> list[Resident]:
     """Its guests, whoever else holds anything on it, and the consumers in `also`. By VMID."""
     tree = places.select(tx.snapshot, lambda provider: provider.root_uuid == node.uuid)
-    holders = consumers.on_providers(tx.connection, tree)
+    every = consumers.on_providers(tx.connection, tree).values()
+    # A replica runs nothing, and stays.
+    holders = {each.uuid: each for each in every if not (each.owner and each.type == REPLICA_TYPE)}
     cluster, name = node.labels.get(places.CLUSTER), places.node_name(node)
     leaving = MOVES.all(tx.connection, source_uuid=node.uuid, state=MoveState.MOVING)
     uuids = {*holders, *also, *(move.consumer_uuid for move in leaving)}

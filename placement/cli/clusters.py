@@ -1,4 +1,4 @@
-"""`forget-cluster`: clear away a cluster that has left the config."""
+"""`skip-unread` and `forget-cluster`: for a cluster that sync cannot see."""
 
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,20 @@ from placement.cli.remote import remote
 
 if TYPE_CHECKING:
     from placement.client import Client
+
+
+@click.command("skip-unread")
+@click.argument("cluster")
+@remote
+def skip_unread(client: "Client", cluster: str) -> Report:
+    """Let IP pools go on without a cluster's unread nodes.
+
+    An address that is in use only there can then be handed out. It holds until they are read.
+    """
+    skipped = client.skip_unread(cluster)
+    what = "reading it at all" if "*" in skipped else ", ".join(skipped)
+    told = f"IP pools go on in {cluster} without {what}." if skipped else "Nothing is unread there."
+    return Report("cluster", {"name": cluster, "skipped": skipped}, [told])
 
 
 @click.command("forget-cluster")

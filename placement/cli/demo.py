@@ -86,7 +86,7 @@ def _program() -> str:
 def _settings(access: dict[str, Any]) -> dict[str, Any]:
     from placement.simulator.sample import POOLS
 
-    lab = {"name": "lab", "pools": POOLS, "reserved_memory_mb": 4096, "sync_interval": "2s"}
+    lab = {"name": "lab", "pools": POOLS, "sync_interval": "2s"}
     allowed = dict.fromkeys(("allow_create", "allow_destroy", "allow_migrate"), True)
     addresses = {"network": "192.0.2.0/24", "range": ["192.0.2.10", "192.0.2.200"]}
     return {

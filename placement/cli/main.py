@@ -35,7 +35,13 @@ SECTIONS: dict[str, list[click.Command]] = {
         moves.move,
         reservations.reservations,
     ],
-    "Look after nodes": [moves.cordon, moves.uncordon, moves.drain, clusters.forget_cluster],
+    "Look after nodes": [
+        moves.cordon,
+        moves.uncordon,
+        moves.drain,
+        clusters.skip_unread,
+        clusters.forget_cluster,
+    ],
     "Look after the service": [tokens.group, history.jobs, sync.sync, db.db],
 }
 

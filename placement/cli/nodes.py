@@ -1,6 +1,6 @@
 """`nodes`, `candidates` and `guests`: what there is, and what would fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,10 +9,10 @@ from placement.cli.output import Report, Table, amount, bar, note
 from placement.cli.pools import with_pool_names
 from placement.cli.remote import remote
 from placement.cli.request import SIZES, choice_options, place_options, request_from, size_options
-from placement.scheduler.names import DISK_GB, custom_name
+from placement.scheduler.names import DISK_GB, MEMORY_MB, custom_name
 
 if TYPE_CHECKING:
-    from placement.client import Candidate, Client, Guest, Node, Usage
+    from placement.client import Candidate, Client, Guest, Node, Storage, Usage
 
 
 @click.command()
@@ -23,6 +23,7 @@ def nodes(client: "Client", **filters: Any) -> Report:
     """Show how full the nodes, pools and storages are.
 
     Use counts guests and holds. Capacity is after reserves and ratios. ! marks an overfull one.
+    The column "host" is the memory that is kept for the node itself.
     """
     found = client.nodes(**filters)
     for name, cluster in client.health().clusters.items():
@@ -30,13 +31,15 @@ def nodes(client: "Client", **filters: Any) -> Report:
             note(f"Warning: sync of {name} is {cluster.state}. {cluster.cause or ''}")
     has_clusters = len({node.cluster for node in found}) > 1
     names = {node.uuid: node.name if has_clusters else node.node for node in found}
-    rows = [(names[node.uuid], *_gauges(node.resources), _remarks(node)) for node in found]
+    rows = [(names[n.uuid], *_gauges(n.resources), _host_memory(n), _remarks(n)) for n in found]
     none = "There are no nodes. They come from a [[cluster]] in the config, after its first sync."
-    shown: list[Table | str] = [Table(("node", *SIZES.values(), "notes"), rows, none)]
+    shown: list[Table | str] = [Table(("node", *SIZES.values(), "host", "notes"), rows, none)]
     if pools := [(pool.name, *_gauges(pool.resources), pool.nodes) for pool in found.pools]:
         shown += ["", Table(("pool", *SIZES.values(), "nodes"), pools)]
     if shared := [(each.name, *_gauges(each.resources)) for each in found.storages if each.shared]:
         shown += ["", Table(("shared storage", *SIZES.values()), shared)]
+    if fuller := list(_fuller_than_allocated(found.storages)):
+        shown += ["", Table(("storage", "unallocated", "really free", "same space as"), fuller)]
     return Report("nodes", found.raw, shown, found.raw["nodes"])
 
 
@@ -119,6 +122,18 @@ def _gauges(resources: Mapping[str, "Usage"]) -> list[str]:
         return f"{bar(usage.used, usage.capacity)} {figures}{'!' if usage.excess else ''}"
 
     return [gauge(name, resources[name]) if name in resources else "" for name in SIZES]
+
+
+def _host_memory(node: "Node") -> str:
+    memory = node.resources.get(MEMORY_MB)
+    return amount(MEMORY_MB, memory.reserved) if memory else ""
+
+
+def _fuller_than_allocated(storages: Iterable["Storage"]) -> Iterator[tuple[object, ...]]:
+    for each in storages:
+        disk = each.resources[DISK_GB]
+        if (left := disk.capacity - disk.used) > disk.free + 1:  # Sizes are rounded to a GiB.
+            yield each.name, amount(DISK_GB, left), amount(DISK_GB, disk.free), each.same_space_as
 
 
 def _remarks(node: "Node") -> list[str]:

@@ -15,6 +15,7 @@ class Usage(Result):
     """The part of `used` that is held for no guest yet."""
     free: int
     excess: int
+    reserved: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,7 @@ class Storage(Result):
     uuid: str
     shared: bool
     resources: Mapping[str, Usage]
+    same_space_as: tuple[str, ...] = ()
     storage: str | None = None
     cluster: str | None = None
     node: str | None = None
@@ -59,6 +61,11 @@ class Nodes(Listing[Node]):
     items: tuple[Node, ...]
     pools: tuple[Pool, ...]
     storages: tuple[Storage, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skipped(Result):
+    skipped: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

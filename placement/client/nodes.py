@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from placement.client.connection import Connection, Reply, given
 from placement.client.errors import InvalidRequest
-from placement.client.node_results import Cordon, Drain, Node, Nodes
+from placement.client.node_results import Cordon, Drain, Node, Nodes, Skipped
 from placement.client.waiting import wait_for
 
 
@@ -80,6 +80,10 @@ class NodeCalls(Connection):
     def forget_cluster(self, name: str) -> None:
         """Take a cluster that has left the config out of the books."""
         self._call("DELETE", "clusters", name)
+
+    def skip_unread(self, cluster: str) -> tuple[str, ...]:
+        """Let IP pools go on without what sync cannot read there. Gives what is skipped."""
+        return self._call("POST", "clusters", cluster, "skip-unread").one(Skipped).skipped
 
     def _on_node(self, method: str, node: str, what: str) -> Reply:
         return self._call(method, "nodes", self._node(node), what)

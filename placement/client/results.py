@@ -29,6 +29,8 @@ class NearestMiss(Result):
     free: int
     capacity: int
     used: int
+    unallocated: int = 0
+    """More than `free` where a storage holds data that no allocation stands for."""
 
 
 @dataclass(frozen=True, kw_only=True)

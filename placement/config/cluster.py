@@ -58,7 +58,7 @@ def _percent() -> fields.Float:
 
 @dataclass(frozen=True, kw_only=True)
 class Capacity:
-    """How much of a node is offered. None leaves it to the cluster, then to `DEFAULT_CAPACITY`."""
+    """How much of a node is offered. None leaves it to the cluster, then to the default."""
 
     cpu_ratio: float | None = setting(_ratio(), None)
     memory_ratio: float | None = setting(_ratio(), None)
@@ -84,12 +84,12 @@ DEFAULT_CAPACITY = Capacity(
     memory_ratio=1.0,
     disk_ratio=1.0,
     reserved_cpus=0,
-    reserved_memory_mb=0,
     reserved_disk_gb=0,
     max_cpu_percent=100.0,
     max_memory_percent=100.0,
     max_disk_percent=100.0,
 )
+"""Without `reserved_memory_mb`, whose default sync works out for each node."""
 
 
 @dataclass(frozen=True, kw_only=True)

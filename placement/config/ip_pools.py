@@ -16,6 +16,7 @@ class IpPool:
     range: tuple[str, ...] = setting(Several(Text(), validate=Length(equal=2)), ())
     addresses: tuple[str, ...] = setting(Several(Text(), validate=Length(1)), ())
     gateway: str | None = setting(Text(), None)
+    clusters: tuple[str, ...] = setting(Several(Text(), validate=Length(1)), ())
 
     def __post_init__(self) -> None:
         if self.range and self.addresses:
@@ -24,6 +25,10 @@ class IpPool:
             _address("gateway", self.gateway)
         if any(first > last for first, last in self.spans):
             raise ValueError("range must be [lowest, highest].")
+
+    def serves(self, cluster: str | None) -> bool:
+        """`cluster` is None for a node that sync does not manage."""
+        return not self.clusters or (cluster or "").lower() in map(str.lower, self.clusters)
 
     @cached_property
     def subnet(self) -> IPv4Network | IPv6Network:

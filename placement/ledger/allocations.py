@@ -9,13 +9,14 @@ from sqlalchemy import bindparam, delete, update
 
 from placement.db.statement import Statement, insert_rows
 from placement.db.tables import ledger as tables
-from placement.errors import Conflict, Forbidden, Invalid, NotFound
+from placement.errors import Conflict, Forbidden, Invalid, NotFound, listing
 from placement.ledger import consumers, providers
 from placement.ledger.books import Transaction
 from placement.ledger.consumers import Consumer
 from placement.ledger.vocabulary import Kind
 from placement.scheduler.model import Allocations, Inventory, Provider
-from placement.scheduler.names import SET_ASIDE
+from placement.scheduler.names import DISK_GB, SET_ASIDE
+from placement.scheduler.snapshot import Snapshot
 
 _is_consumer = tables.consumers.c.uuid == bindparam("key")
 _UPDATE_CONSUMER = Statement(update(tables.consumers).where(_is_consumer))
@@ -149,7 +150,7 @@ def _check_fit(tx: Transaction, writes: Sequence[Write], growth: Growth) -> None
                 if more > 0 or not each.owner:
                     _check_units(provider, name, amount)
                 if more > 0:
-                    _check_room(provider, name, more)
+                    _check_room(tx.snapshot, provider, name, growth)
                 if more > 0 and not each.owner and SET_ASIDE in known[provider.root_uuid].traits:
                     raise DoesNotFit(
                         f"{provider.name} is set aside for reservations.",
@@ -168,12 +169,26 @@ def _check_units(provider: Provider, name: str, amount: int) -> None:
         )
 
 
-def _check_room(provider: Provider, name: str, more: int) -> None:
-    if more > provider.free(name):
+def _check_room(snapshot: Snapshot, provider: Provider, name: str, growth: Growth) -> None:
+    more, room = growth[provider.uuid][name], snapshot.room(provider.uuid, name)
+    if more > room:
+        used, capacity = provider.used.get(name, 0), provider.inventories[name].capacity
+        really = f", but only {max(0, room):,} are really free" if room < capacity - used else ""
         raise DoesNotFit(
             f"{provider.name} has no room for {more:,} more {name}: "
-            f"{provider.used.get(name, 0):,} of {provider.inventories[name].capacity:,} are in use."
+            f"{used:,} of {capacity:,} are in use{really}."
         )
+    costs = snapshot.siblings(provider.uuid, name)
+    growing = [uuid for uuid in costs if growth.get(uuid, {}).get(name, 0) > 0]
+    if len(growing) > 1:
+        together = sum(growth[uuid][name] / costs[uuid] for uuid in growing)
+        most = max(snapshot.room(uuid, name) / costs[uuid] for uuid in growing)
+        if round(together - most, 6) > 0:
+            names = listing(snapshot.providers[uuid].name for uuid in growing)
+            raise DoesNotFit(
+                f"{names} draw on the same space, which has room for {most:,.0f} more {name}, "
+                f"not {together:,.0f}."
+            )
 
 
 def _store(tx: Transaction, writes: Sequence[Write], before: Mapping[str, Consumer]) -> None:
@@ -211,4 +226,8 @@ def _charge(tx: Transaction, growth: Growth, advanced: set[str]) -> None:
         provider = tx.snapshot.providers[uuid]
         sums = {name: provider.used.get(name, 0) + more for name, more in changes.items()}
         used = {name: amount for name, amount in {**provider.used, **sums}.items() if amount}
-        tx.put(replace(provider, used=used, generation=provider.generation + (uuid in advanced)))
+        generation, backing = provider.generation + (uuid in advanced), provider.backing
+        if backing and backing.built > used.get(DISK_GB, 0):
+            # Its data may still be there, so giving up an allocation frees no real space.
+            backing = replace(backing, built=used.get(DISK_GB, 0))
+        tx.put(replace(provider, used=used, generation=generation, backing=backing))

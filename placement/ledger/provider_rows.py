@@ -4,7 +4,7 @@ from sys import intern
 from typing import Any
 
 from placement.db.database import Record
-from placement.scheduler.model import Inventory, Provider
+from placement.scheduler.model import Backing, Inventory, Provider
 
 
 def from_row(row: Record) -> Provider:
@@ -21,15 +21,17 @@ def from_row(row: Record) -> Provider:
         aggregates=frozenset(map(intern, row.aggregates)),
         owner=row.owner,
         labels=row.labels,
+        backing=Backing(**row.backing) if row.backing else None,
         updated_at=row.updated_at,
         stamp=row.stamp,
     )
 
 
 def usage_columns(provider: Provider) -> dict[str, Any]:
-    """The columns that an allocation changes."""
+    """The columns that an allocation or a measurement changes."""
     return {
         "used": provider.used,
+        "backing": provider.backing,
         "generation": provider.generation,
         "updated_at": provider.updated_at,
         "stamp": provider.stamp,

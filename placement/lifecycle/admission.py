@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from placement.claims import addresses, clusters
 from placement.claims.choosing import NoRoom
 from placement.claims.clusters import ClusterStale
 from placement.claims.holding import CannotChange, Order, Outcome
@@ -33,6 +34,8 @@ def check_priority(settings: Settings, order: Order) -> None:
 def put(tx: Transaction, settings: Settings, order: Order) -> Outcome:
     request = order.request
     before = CLAIMS.one(tx.connection, project=order.project, name=order.name)
+    if before and before.restored and before.cluster in settings.cluster:
+        raise _unconfirmed(tx, settings, before)
     if before and before.state in _BUSY:
         if before.state == State.DESTROYING or to_keep(order.sent) != before.request:
             raise CannotChange(f"The claim {before.name} is {before.state}. Wait for that to end.")
@@ -53,6 +56,17 @@ def put(tx: Transaction, settings: Settings, order: Order) -> Outcome:
         if refusal.can_ever_fit and any(each.expiry == "on_need" for each in settings.clusters):
             refusal.detail += preemption.advice(tx, settings, order, before)
         raise
+
+
+def _unconfirmed(tx: Transaction, settings: Settings, claim: Claim) -> Refusal:
+    if claim.conflict:
+        return CannotChange(f"{claim.conflict} Delete the claim and claim again.")
+    known = clusters.known(tx.connection, settings)
+    own = known[str(claim.cluster)]
+    cause = own.staleness(tx.now) or own.why_unread()
+    cause = cause or (claim.ip and addresses.why_unknown(known, settings, claim))
+    lead = f"The claim {claim.name} came from a backup, and sync has yet to check it."
+    return ClusterStale(f"{lead} {cause or ''}".strip())
 
 
 def _arrive(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:

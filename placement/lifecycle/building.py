@@ -121,7 +121,7 @@ def _record_guest(tx: Transaction, claim: Claim, job: Job) -> None:
             consumer_uuid=claim.uuid,
             charge=None,
         )
-        guests.hold_identifiers(tx, guests.save(tx, guest), ())
+        guests.hold_identifiers(tx, guests.save(tx, guest))
 
 
 def _leave_to_sync(tx: Transaction, job: Job) -> None:

@@ -1,8 +1,12 @@
-"""What becomes of the work in a backup. It may have ended long ago, and its guests be in use."""
+"""What a restore does to the backup that it loads, which may be long out of date."""
 
 from dataclasses import replace
 
+from sqlalchemy import update
+
 from placement.claims import record
+from placement.claims.clusters import CLUSTERS
+from placement.claims.guests import GUESTS
 from placement.claims.record import CLAIMS, State
 from placement.ledger.books import Transaction
 from placement.lifecycle import jobs, waiters
@@ -11,6 +15,16 @@ from placement.lifecycle.jobs import JOBS, JobState
 
 CALLED_OFF = "placement.called_off"
 _WHY = "It was called off, since it came from a backup and may have ended already."
+
+
+def distrust(tx: Transaction, why: str) -> None:
+    """Mark all that sync must see again before it is relied on."""
+    unseen = update(CLUSTERS.table).values(stale_at=None, unread=None, read=[], skipped=[])
+    tx.connection.execute(unseen.values(problem=why))
+    synced = update(CLAIMS.table).where(CLAIMS.c.cluster.is_not(None))
+    tx.connection.execute(synced.values(restored=True, conflict=None))
+    # A guest that is stopped now, as it was then, may well have run in between.
+    tx.connection.execute(update(GUESTS.table).values(stopped_since=None))
 
 
 def call_off(tx: Transaction) -> None:

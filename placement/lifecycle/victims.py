@@ -1,7 +1,7 @@
 """Whom to evict so that a claim fits. Pure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 
 from placement.claims import charges
@@ -50,14 +50,15 @@ def choose(
     lifted = charges.without(snapshot, charges.total(each.holds for each in candidates))
     found = search(lifted, query, preference, limit=MOST_PLACES)
     by_provider: dict[str, list[Victim]] = {}
-    for victim in candidates:
+    for each in candidates:
+        victim = replace(each, holds=charges.across_spaces(snapshot, each.holds))
         for provider in victim.holds:
             by_provider.setdefault(provider, []).append(victim)
     shortfalls = dict.fromkeys(
         tuple(
             ((uuid, name), amount - free)
             for uuid, name, amount in charges.entries(found.allocations(index))
-            if amount > (free := snapshot.providers[uuid].free(name))
+            if amount > (free := snapshot.room(uuid, name))
         )
         for index in range(len(found))
     )
@@ -66,7 +67,8 @@ def choose(
         useful = {v.uuid: v for key in shortfall for v in by_provider[key[0]] if v.frees(*key)}
         chosen = cheapest(shortfall, sorted(useful.values(), key=lambda each: each.worth), best)
         best = min(best or chosen, chosen, key=_cost)
-    return best
+    by_uuid = {each.uuid: each for each in candidates}
+    return [by_uuid[each.uuid] for each in best]
 
 
 def cheapest(shortfall: Shortfall, by_worth: list[Victim], rival: list[Victim]) -> list[Victim]:

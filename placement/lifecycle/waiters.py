@@ -182,8 +182,8 @@ def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
     coming = charges.total(consumer.allocations for consumer in held.values())
     wanted = []
     for uuid, name, need in charges.entries(replace(claim, **(waiter.promise or {})).reserved):
-        if provider := tx.snapshot.providers.get(uuid):
-            at_hand = own.get(uuid, {}).get(name, 0) + max(0, provider.free(name))
+        if uuid in tx.snapshot.providers:
+            at_hand = own.get(uuid, {}).get(name, 0) + max(0, tx.snapshot.room(uuid, name))
             wanted.append({uuid: {name: min(at_hand, need - coming.get(uuid, {}).get(name, 0))}})
     # It is within what is free, but a part of a claim need not keep to a provider's unit limits.
     allocations.write(tx, [claim.write(charges.total(wanted))], facts=True)

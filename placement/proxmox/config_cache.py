@@ -17,6 +17,9 @@ class CachedConfig:
     outdated: bool = True
     """There is reason to think that the config changed after the last attempt to read it."""
     asked_in_round: int = 0
+    disks: object = None
+    disks_since: int = 0
+    """The round that first saw its disks where and as they are. 0 until its config is read."""
 
 
 def _signature(row: GuestRow) -> object:
@@ -31,14 +34,14 @@ class ConfigCache:
         self._rotation, self._max_age = rotation, max_age
         self._entries: dict[int, CachedConfig] = {}
         self._tasks: set[TaskStatus] = set()
-        self._round = 0
+        self.round = 0
 
     def __getitem__(self, vmid: int) -> CachedConfig:
         return self._entries[vmid]
 
     def follow(self, rows: Sequence[GuestRow], *, complete: bool) -> None:
         """Take a new round's rows. Only a `complete` list proves that the others are gone."""
-        self._round += 1
+        self.round += 1
         for vmid in self._entries.keys() - {row.ref.vmid for row in rows}:
             if complete:
                 del self._entries[vmid]
@@ -73,11 +76,18 @@ class ConfigCache:
             group.sort(key=lambda entry: entry.asked_in_round)
             due |= {entry.row.ref.vmid: entry for entry in group[: self._rotation]}
         for entry in due.values():
-            entry.outdated, entry.asked_in_round = False, self._round
+            entry.outdated, entry.asked_in_round = False, self.round
         return list(due.values())
 
+    def note_disks(self) -> None:
+        """Call once this round's configs are read."""
+        for entry in self._entries.values():
+            config = entry.fact.value
+            if config and (disks := (entry.row.ref.node, config.disks)) != entry.disks:
+                entry.disks, entry.disks_since = disks, self.round
+
     def fresh(self, entry: CachedConfig) -> bool:
-        return entry.asked_in_round == self._round and entry.fact.error is None
+        return entry.asked_in_round == self.round and entry.fact.error is None
 
 
 def _doubtful(entry: CachedConfig) -> bool:

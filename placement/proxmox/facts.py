@@ -14,6 +14,11 @@ Get = Callable[[str], object]
 _RENEWALS_PER_FETCH = 32
 
 
+def at(path: str, parse: Callable[[object], T]) -> Callable[[Get], T]:
+    """A read of one path."""
+    return lambda get: parse(get(path))
+
+
 class Facts:
     """`want` queues a read if one is due; the fact that it returns is filled by `fetch`."""
 
@@ -55,6 +60,10 @@ class Facts:
             elif fact.older_than(self._max_age, self._now):
                 self._renewals.append(job)
         return fact
+
+    def recall(self, name: str) -> Any:
+        """The last answer, if there was one."""
+        return self._facts[name].value if name in self._facts else None
 
     def queue(self, fact: Fact[T], lane: str, read: Callable[[Get], T]) -> None:
         """Read into a fact that the caller keeps."""

@@ -26,6 +26,7 @@ _DISK_KINDS: dict[str, DiskKind] = {
     "vmstate": "state",
     "unused": "unused",
 }
+_OWNER = re.compile(r"[:/](?:vm|base|subvol|basevol)-([0-9]{3,9})-")
 _NUMBERED = re.compile(r"([a-z]+)([0-9]{1,3})|(rootfs|vmstate)")
 
 
@@ -44,6 +45,15 @@ class Disk:
     def takes_space(self) -> bool:
         """Whether this is the guest's own volume on a storage; an ISO is not."""
         return self.storage is not None and self.kind != "cdrom"
+
+    @property
+    def named_for(self) -> list[int]:
+        """The VMIDs in its name: a linked clone's template's, and then its owner's."""
+        return list(map(int, _OWNER.findall(self.volume))) if self.takes_space else []
+
+    @property
+    def owner(self) -> int | None:
+        return next(reversed(self.named_for), None)
 
     @property
     def linked_clone(self) -> bool:

@@ -29,7 +29,14 @@ class HaStatus:
     """Where HA is moving each guest that it is moving."""
 
 
-def read_ha_rules(read: Callable[[str], object]) -> tuple[HaRule, ...]:
+@dataclass(frozen=True, slots=True)
+class HaConfig:
+    vmids: frozenset[int]
+    """All that a resource or a rule names."""
+    rules: tuple[HaRule, ...]
+
+
+def read_ha_config(read: Callable[[str], object]) -> HaConfig:
     """Asks for both forms: a cluster keeps its groups until its last node is upgraded."""
     resources = values.records(read("/cluster/ha/resources"), "the HA resources")
     rules: tuple[HaRule, ...] = ()
@@ -44,7 +51,9 @@ def read_ha_rules(read: Callable[[str], object]) -> tuple[HaRule, ...]:
     except ProxmoxError as error:
         if "migrated to rules" not in error.detail:
             raise
-    return tuple(sorted(rules, key=lambda rule: rule.name))
+    vmids = frozenset(_vmid(each.get("sid")) for each in resources)
+    vmids = vmids.union(*(rule.vmids for rule in rules))
+    return HaConfig(vmids, tuple(sorted(rules, key=lambda rule: rule.name)))
 
 
 def parse_ha_rules(data: object) -> tuple[HaRule, ...]:

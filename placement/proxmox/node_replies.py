@@ -52,13 +52,7 @@ def parse_node_storages(data: object, node: str) -> dict[str, Storage]:
             content=frozenset(values.words(row.get("content"), "content")),
             active=values.flag(row.get("active")) and values.flag(row.get("enabled", 1)),
             total_bytes=values.positive(row.get("total"), "total"),
+            used_bytes=values.integer(row.get("used") or 0, "used"),
+            free_bytes=values.integer(row.get("avail") or 0, "avail"),
         )
     return storages
-
-
-def parse_volumes(data: object) -> dict[str, int]:
-    """The bytes of each volume in a storage's content."""
-    return {
-        values.text(row.get("volid"), "volid"): values.integer(row.get("size") or 0, "size")
-        for row in values.records(data, "the storage's content")
-    }

@@ -22,6 +22,10 @@ def storage_path(node: str, storage: str) -> str:
     return f"{node_path(node)}/storage/{_name(storage, 'storage')}"
 
 
+def vnet_path(vnet: str) -> str:
+    return f"/cluster/sdn/vnets/{_name(vnet, 'vnet')}"
+
+
 def guest_path(guest: GuestRef) -> str:
     if guest.kind not in ("qemu", "lxc"):
         raise BadRequest(f"a guest is qemu or lxc, not {guest.kind!r}")

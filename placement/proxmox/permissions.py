@@ -84,6 +84,10 @@ class Permissions:
     def acl_is_whole(self) -> bool:
         return "Sys.Audit" in self.by_path.get("/access", {})
 
+    def anywhere(self, *names: str) -> bool:
+        """Whether any of these privileges is held on any path."""
+        return any(name in held for held in self.by_path.values() for name in names)
+
     def missing(self, needed: Iterable[Privilege]) -> tuple[Privilege, ...]:
         """Each needed privilege that is absent, at its own path or else at the paths below."""
         lacking: list[Privilege] = []

@@ -79,6 +79,10 @@ class Reader:
         for outcome in self._pool.map(lambda job: self._in_pool(job, now), jobs):
             outcome.store()
 
+    def each(self, work: Callable[[T], None], items: Iterable[T]) -> None:
+        """Share the pool with reads that belong to no lane."""
+        list(self._pool.map(work, items))
+
     def stalled(self, lane: str) -> bool:
         return lane in self._stalled
 

@@ -3,14 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from placement.proxmox import values
 from placement.proxmox.errors import BadReply
 from placement.proxmox.guest_config import PLACEHOLDER_LOCKS, GuestKind
+from placement.proxmox.storage_replies import Definition
 from placement.units import MIB
 
+GUEST_CONTENT = frozenset({"images", "rootdir"})
 _KINDS: tuple[GuestKind, ...] = ("qemu", "lxc")
 
 
@@ -73,7 +75,12 @@ class Storage:
     content: frozenset[str]
     active: bool
     total_bytes: int | None
-    """None while it is not known. On Ceph and ZFS it drifts."""
+    """None while it is not known, and so are the next two. On Ceph and ZFS it drifts."""
+    used_bytes: int = 0
+    free_bytes: int = 0
+    measured_in: int = 0
+    """The round whose guests' disks these figures include. 0 if they are of unknown age."""
+    definition: Definition | None = None
     templates: frozenset[str] | None = None
     """The volume ids of its container templates; None while they are not known."""
 
@@ -91,6 +98,8 @@ class Membership:
     """None for a standalone node, which needs no quorum."""
     quorate: bool
     online: frozenset[str]
+    addresses: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """By node: the one that the others reach it at."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +161,8 @@ def _node_row(row: Mapping[str, object]) -> NodeRow:
 
 
 def _storage_row(row: Mapping[str, object]) -> Storage:
+    total = values.positive(row.get("maxdisk"), "maxdisk")
+    used = values.integer(row.get("disk") or 0, "disk")
     return Storage(
         node=values.text(row.get("node"), "a storage's node"),
         name=values.text(row.get("storage"), "a storage's name"),
@@ -159,7 +170,9 @@ def _storage_row(row: Mapping[str, object]) -> Storage:
         shared=values.flag(row.get("shared")),
         content=frozenset(values.words(row.get("content"), "content")),
         active=row.get("status") == "available",
-        total_bytes=values.positive(row.get("maxdisk"), "maxdisk"),
+        total_bytes=total,
+        used_bytes=used,
+        free_bytes=max(0, (total or 0) - used),
     )
 
 
@@ -177,6 +190,7 @@ def parse_membership(data: object) -> Membership:
             for row in nodes
             if values.flag(row.get("online"))
         ),
+        addresses={str(row.get("name")): str(row["ip"]) for row in nodes if row.get("ip")},
     )
 
 

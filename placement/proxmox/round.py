@@ -1,43 +1,32 @@
 """One survey: what to ask, in which order, and how the answers add up to a view."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import TypeVar
 
-from placement.proxmox import ha, node_replies, tasks
+from placement.proxmox import addresses, ha, node_replies, tasks
 from placement.proxmox.config_cache import ConfigCache
-from placement.proxmox.facts import Facts, Get
-from placement.proxmox.guest_config import Disk, GuestConfig, parse_pending
+from placement.proxmox.errors import GuestMissing
+from placement.proxmox.facts import Facts, at
+from placement.proxmox.guest_addresses import GuestAddresses
+from placement.proxmox.guest_config import parse_pending
 from placement.proxmox.listing import Listing
-from placement.proxmox.paths import guest_path, node_path, storage_path, task_path
+from placement.proxmox.network_survey import NetworkSurvey
+from placement.proxmox.paths import guest_path, node_path, task_path
 from placement.proxmox.reader import Fact
 from placement.proxmox.resources import (
     GuestRow,
     NodeRow,
     PciMapping,
-    Storage,
     parse_pci_mappings,
     parse_version,
 )
-from placement.proxmox.view import ClusterView, Guest, Node
+from placement.proxmox.roll_call import RollCall
+from placement.proxmox.storage_survey import StorageSurvey
+from placement.proxmox.view import ClusterView, Guest, Node, NodeNetwork, Replica
 
-T = TypeVar("T")
-
-_Place = tuple[str | None, str]
-"""Where volumes lie: the node, or None for a shared storage, and the storage's name."""
-
-
-def _at(path: str, parse: Callable[[object], T]) -> Callable[[Get], T]:
-    return lambda get: parse(get(path))
-
-
-@dataclass(frozen=True, slots=True)
-class _Details:
-    bridges: Fact[frozenset[str]]
-    storages: Fact[dict[str, Storage]]
+_TO_ASK_AGENTS = ("VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted", "VM.Monitor")
 
 
 class Round:
@@ -46,149 +35,97 @@ class Round:
         listing: Listing,
         facts: Facts,
         configs: ConfigCache,
+        reports: GuestAddresses,
         only: frozenset[str] | None,
         now: float,
     ) -> None:
-        self._listing, self._facts, self._configs = listing, facts, configs
+        self._listing, self._facts, self._configs, self._reports = listing, facts, configs, reports
         self._only, self._now = only, now
-        self._rows = listing.resources.guests
-        self._node_rows = sorted(listing.resources.nodes, key=lambda row: row.name)
+        self._may_ask_agents = listing.permissions.anywhere(*_TO_ASK_AGENTS)
+        self._rows = sorted(listing.resources.guests, key=lambda row: row.ref.vmid)
         named = {name.lower() for name in only or ()}
-        self._in_scope = [r for r in self._node_rows if only is None or r.name.lower() in named]
-        self._storages: dict[str, dict[str, Storage]] = defaultdict(dict)
-        for storage in sorted(listing.resources.storages, key=lambda storage: storage.name):
-            self._storages[storage.node][storage.name] = storage
-        members = listing.membership
-        listed_up = {row.name for row in self._node_rows if row.status != "offline"}
-        self._online = members.online if members else listed_up
+        nodes = sorted(listing.resources.nodes, key=lambda row: row.name)
+        self._in_scope = [row for row in nodes if only is None or row.name.lower() in named]
 
-    def run(self) -> ClusterView:
-        facts, whole = self._facts, not self._listing.problems
+    def run(self, *, patient: bool) -> ClusterView:
+        listing, facts, whole = self._listing, self._facts, not self._listing.problems
         facts.begin_round(self._now, forget_unwanted=whole)
         self._configs.follow(self._rows, complete=whole)
+        vmids = {row.ref.vmid for row in self._rows}
+        if whole:
+            self._reports.keep_only(vmids)
 
-        # First, who answers. Nothing more is asked of a node that does not.
-        self._status = {row.name: self._want_status(row.name) for row in self._node_rows}
-        version = facts.want("the version", _at("/version", parse_version))
+        self._nodes = RollCall(listing, facts)
+        self._disks = StorageSurvey(listing, facts, self._nodes, [r.name for r in self._in_scope])
+        self._network = NetworkSurvey(facts, self._nodes)
+        version = facts.want("the version", at("/version", parse_version))
         ask = partial(facts.want, always=True)
-        mappings = ask("the PCI mappings", _at("/cluster/mapping/pci", parse_pci_mappings))
-        rules = ask("the HA rules", ha.read_ha_rules)
+        mappings = ask("the PCI mappings", at("/cluster/mapping/pci", parse_pci_mappings))
+        ha_config = ask("the HA rules", ha.read_ha_config)
         ha_status = ask(
-            "the HA status", _at("/cluster/ha/status/manager_status", ha.parse_ha_status)
+            "the HA status", at("/cluster/ha/status/manager_status", ha.parse_ha_status)
         )
-        recent = ask("the tasks", _at("/cluster/tasks", tasks.parse_task_list))
+        recent = ask("the tasks", at("/cluster/tasks", tasks.parse_task_list))
         facts.fetch()
 
-        details = {row.name: self._want_details(row.name) for row in self._in_scope}
-        templates = self._want_templates()
+        bridges = {row.name: self._want_bridges(row.name) for row in self._in_scope}
+        self._disks.want_details()
+        self._network.want_details()
         logs = self._want_migration_logs(() if recent.error else recent.value or ())
         self._configs.notice(recent.value or ())
         self._queue_configs()
         facts.fetch()
 
-        sizes = self._want_volume_sizes()
+        self._configs.note_disks()
+        configs = {row.ref: self._configs[row.ref.vmid].fact.value for row in self._rows}
+        self._disks.want_figures(configs, self._configs.round)
         facts.fetch()
+        unasked = self._reports.ask(
+            filter(self._can_report, self._rows), self._now, patient=patient
+        )
 
         targets = dict(ha_status.value.targets) if ha_status.value and not ha_status.error else {}
         targets |= {vmid: log.value for vmid, log in logs.items() if log.value}
+        replicas = self._replicas()
         guests = {
-            row.ref.vmid: self._guest(row, sizes, targets.get(row.ref.vmid))
-            for row in sorted(self._rows, key=lambda row: row.ref.vmid)
+            row.ref.vmid: self._guest(row, targets.get(row.ref.vmid), replicas)
+            for row in self._rows
         }
         resting = ha_status.value.maintenance if ha_status.value else frozenset()
         nodes = {
-            row.name: self._node(row, details[row.name], templates, mappings.value, resting)
+            row.name: self._node(row, bridges[row.name].value, mappings.value, resting)
             for row in self._in_scope
         }
-        members = self._listing.membership
+        jobs, managed = self._disks.jobs.value, ha_config.value
+        named = {
+            "HA": managed.vmids if managed else None,
+            "replication": None if jobs is None else frozenset(job.vmid for job in jobs),
+            **self._disks.listed_vmids(),
+        }
         return ClusterView(
             started_at=self._now,
-            problems=self._listing.problems,
+            problems=listing.problems,
             warnings=(*facts.failures(), *self._warnings(guests)),
             version=version.value,
-            cluster_name=members.cluster_name if members else None,
+            cluster_name=listing.membership.cluster_name if listing.membership else None,
             nodes=MappingProxyType(nodes),
             guests=MappingProxyType(guests),
             pci_mappings=MappingProxyType({each.name: each for each in mappings.value or ()}),
-            ha_rules=rules.value,
+            ha_rules=managed.rules if managed else None,
+            ceph=self._disks.ceph(),
+            networks=MappingProxyType(self._networks(unasked)),
+            sdn=self._network.sdn(vmids),
+            leftovers={where: each and each - vmids for where, each in named.items()},
         )
 
-    def _trouble(self, node: str) -> str | None:
-        if node not in self._online or node not in self._status:
-            return f"{node} is offline"
-        if self._facts.stalled(node):
-            return f"{node} is hanging"
-        error = self._status[node].error
-        return str(error) if error else None
-
-    def _place(self, node: str, storage: str) -> _Place:
-        row = self._storages[node].get(storage)
-        return (None if row and row.shared else node, storage)
-
-    def _want_status(self, node: str) -> Fact[node_replies.NodeStatus]:
+    def _want_bridges(self, node: str) -> Fact[frozenset[str]]:
         return self._facts.want(
-            f"the status of {node}",
-            _at(f"{node_path(node)}/status", node_replies.parse_node_status),
+            f"the bridges of {node}",
+            at(f"{node_path(node)}/network", node_replies.parse_bridges),
+            {"type": "any_bridge"},
             lane=node,
-            always=True,
-            reachable=node in self._online,
+            reachable=not self._nodes.trouble(node),
         )
-
-    def _want_details(self, node: str) -> _Details:
-        want = partial(self._facts.want, reachable=not self._trouble(node))
-        bridges = _at(f"{node_path(node)}/network", node_replies.parse_bridges)
-        live = _at(
-            f"{node_path(node)}/storage", partial(node_replies.parse_node_storages, node=node)
-        )
-        states = {name: storage.active for name, storage in self._storages[node].items()}
-        return _Details(
-            want(f"the bridges of {node}", bridges, {"type": "any_bridge"}, lane=node),
-            # In a lane of its own: a dead NFS server hangs this call while the node is well.
-            want(f"the storages of {node}", live, stamp=states),
-        )
-
-    def _want_content(
-        self, what: str, place: _Place, stamp: object = None, content: str | None = None
-    ) -> Fact[dict[str, int]]:
-        owner, name = place
-        holders = (
-            node
-            for node in ([owner] if owner else self._status)
-            if name in self._storages[node]
-            and self._storages[node][name].active
-            and not self._trouble(node)
-        )
-        node = next(holders, None)
-        return self._facts.want(
-            f"the {what} on {name}" + (f" of {owner}" if owner else ""),
-            lambda get: node_replies.parse_volumes(
-                get(f"{storage_path(node or '', name)}/content")
-            ),
-            {"content": content},
-            stamp=stamp,
-            reachable=node is not None,
-        )
-
-    def _want_templates(self) -> dict[_Place, Fact[dict[str, int]]]:
-        places = {
-            self._place(row.name, name)
-            for row in self._in_scope
-            for name, storage in self._storages[row.name].items()
-            if "vztmpl" in storage.content
-        }
-        return {place: self._want_content("templates", place, content="vztmpl") for place in places}
-
-    def _want_volume_sizes(self) -> dict[_Place, Fact[dict[str, int]]]:
-        unsized: dict[_Place, set[GuestConfig]] = defaultdict(set)
-        for row in self._rows:
-            if config := self._configs[row.ref.vmid].fact.value:
-                for disk in config.disks:
-                    if disk.takes_space and disk.size_bytes is None:
-                        # The whole config, since a volume's name comes back with a reused VMID.
-                        unsized[self._place(row.ref.node, disk.storage or "")].add(config)
-        return {
-            place: self._want_content("volumes", place, each) for place, each in unsized.items()
-        }
 
     def _want_migration_logs(
         self, recent: Sequence[tasks.TaskStatus]
@@ -197,102 +134,114 @@ class Round:
         return {
             move.vmid: self._facts.want(
                 f"the log of {move}",
-                _at(f"{task_path(move)}/log", tasks.parse_migration_target),
+                at(f"{task_path(move)}/log", tasks.parse_migration_target),
                 lane=move.node,
                 always=True,
-                reachable=not self._trouble(move.node),
+                reachable=not self._nodes.trouble(move.node),
             )
             for move in moves
             if move.type in ("qmigrate", "vzmigrate") and move.vmid
         }
 
     def _queue_configs(self) -> None:
-        answering = {node for node in self._status if not self._trouble(node)}
-        for entry in self._configs.take_due(self._rows, answering, self._now):
+        for entry in self._configs.take_due(self._rows, set(self._nodes.answering()), self._now):
             ref = entry.row.ref
-            read = _at(f"{guest_path(ref)}/pending", partial(parse_pending, ref.kind))
+            read = at(f"{guest_path(ref)}/pending", partial(parse_pending, ref.kind))
             self._facts.queue(entry.fact, ref.node, read)
 
-    def _guest(
-        self, row: GuestRow, sizes: Mapping[_Place, Fact[dict[str, int]]], target: str | None
-    ) -> Guest:
-        def sized(disk: Disk) -> Disk:
-            if disk.size_bytes is not None:
-                return disk
-            listed = sizes[self._place(row.ref.node, disk.storage or "")].value or {}
-            return replace(disk, size_bytes=listed.get(disk.volume))
+    def _can_report(self, row: GuestRow) -> bool:
+        if row.running is False or self._nodes.trouble(row.ref.node):
+            return False
+        config = self._configs[row.ref.vmid].fact.value
+        if config is None or config.placeholder:
+            return False
+        return row.ref.kind == "lxc" or (config.has_agent and self._may_ask_agents)
 
-        entry = self._configs[row.ref.vmid]
+    def _replicas(self) -> Mapping[int, list[Replica]] | None:
+        if self._disks.jobs.value is None:
+            return None
+        uncopied, by_vmid = self._disks.uncopied(), defaultdict(list)
+        for job in sorted(self._disks.jobs.value, key=lambda job: job.target):
+            by_vmid[job.vmid].append(Replica(job.target, job not in uncopied))
+        return by_vmid
+
+    def _guest(
+        self, row: GuestRow, target: str | None, replicas: Mapping[int, list[Replica]] | None
+    ) -> Guest:
+        vmid, node = row.ref.vmid, row.ref.node
+        entry = self._configs[vmid]
         config, error = entry.fact.value, entry.fact.error
-        trouble = None if self._configs.fresh(entry) else self._trouble(row.ref.node)
+        trouble = None if self._configs.fresh(entry) else self._nodes.trouble(node)
         return Guest(
             row=row,
             config=config,
             config_error=trouble or (str(error) if error else None),
-            volumes=tuple(sized(disk) for disk in config.disks if disk.takes_space)
-            if config
-            else (),
-            migrating_to=None if target == row.ref.node else target,
+            volumes=self._disks.volumes_of(row.ref),
+            disks_since=entry.disks_since,
+            migrating_to=None if target == node else target,
+            replicas=None if replicas is None else tuple(replicas.get(vmid, ())),
+            reported=self._reports.of(vmid),
+            leased=self._network.leased_to(vmid),
         )
 
     def _node(
         self,
         row: NodeRow,
-        details: _Details,
-        templates: Mapping[_Place, Fact[dict[str, int]]],
+        bridges: frozenset[str] | None,
         mappings: Sequence[PciMapping] | None,
         in_maintenance: frozenset[str],
     ) -> Node:
-        name, trouble = row.name, self._trouble(row.name)
-        status = self._status[name].value
+        name, trouble = row.name, self._nodes.trouble(row.name)
+        status = self._nodes.status[name].value
         sizes = status if status and not (trouble and row.cpus) else row
         devices = {each.name: each.devices[name] for each in mappings or () if name in each.devices}
-        storages = {
-            key: self._storage(storage, details.storages, templates.get(self._place(name, key)))
-            for key, storage in self._storages[name].items()
-        }
         return Node(
             name=name,
-            online=name in self._online,
+            online=name in self._nodes.online,
             maintenance=row.ha_state == "maintenance" or name in in_maintenance,
             trouble=trouble,
             cpus=sizes.cpus,
             memory_mb=sizes.memory_mb,
             load=status.load if status and not trouble else None,
             cpu_flags=status.cpu_flags if status else None,
-            bridges=details.bridges.value,
+            bridges=bridges,
             pci_devices=None if mappings is None else MappingProxyType(devices),
-            storages=MappingProxyType(storages),
+            storages=MappingProxyType(self._disks.storages_of(name)),
         )
 
-    def _storage(
-        self, row: Storage, listed: Fact[dict[str, Storage]], templates: Fact[dict[str, int]] | None
-    ) -> Storage:
-        """The row says `available` for minutes after a storage or its node has died."""
-        live = (listed.value or {}).get(row.name, row)
-        active = live.active and (row.active or listed.error is None)
-        sizes = row if row.total_bytes else live
-        found = {} if templates is None else templates.value
-        return replace(
-            row,
-            active=active and row.node in self._online,
-            total_bytes=sizes.total_bytes,
-            templates=None if found is None else frozenset(found),
-        )
+    def _networks(self, unasked: Collection[str]) -> dict[str, NodeNetwork]:
+        unread: dict[str, list[int]] = defaultdict(list)
+        for row in self._rows:
+            fact = self._configs[row.ref.vmid].fact
+            if fact.value is None and not isinstance(fact.error, GuestMissing):
+                unread[row.ref.node].append(row.ref.vmid)
+        listed = self._listing.membership.addresses if self._listing.membership else {}
+        return {
+            node: NodeNetwork(
+                trouble=self._nodes.trouble(node),
+                cluster_address=addresses.parse([listed.get(node)]),
+                addresses=found,
+                unread_configs=tuple(unread[node]),
+                has_unasked_guests=node in unasked,
+            )
+            for node, found in self._network.node_addresses().items()
+        }
 
     def _warnings(self, guests: Mapping[int, Guest]) -> Iterator[str]:
+        known = self._nodes.status
         for name in sorted(self._only or ()):
-            if name.lower() not in map(str.lower, self._status):
-                yield f"The cluster has no node {name!r}; it has {', '.join(self._status)}"
+            if name.lower() not in map(str.lower, known):
+                yield f"The cluster has no node {name!r}; it has {', '.join(known)}"
         for row in self._in_scope:
-            if row.name not in self._online:
+            if row.name not in self._nodes.online:
                 yield f"Node {row.name} is offline"
             elif row.status == "unknown":
                 yield f"Node {row.name} is up but publishes no statistics: is pvestatd stuck?"
         for vmid, guest in guests.items():
             # One warning for a silent node says enough about its guests.
-            if guest.config_error and not self._trouble(guest.ref.node):
+            if guest.config_error and not self._nodes.trouble(guest.ref.node):
                 yield f"Cannot read the config of guest {vmid}. {guest.config_error}"
             for disk in guest.volumes:
-                if disk.size_bytes is None:
+                # Other kinds never have a size in a config, and count through the storage's use.
+                if disk.size_bytes is None and disk.kind == "disk":
                     yield f"The size of {disk.volume} of guest {vmid} is not known"

@@ -7,6 +7,7 @@ from placement.proxmox.config_cache import ConfigCache
 from placement.proxmox.connection import Connection
 from placement.proxmox.errors import ProxmoxError
 from placement.proxmox.facts import Facts
+from placement.proxmox.guest_addresses import GuestAddresses
 from placement.proxmox.listing import Lister, problem
 from placement.proxmox.reader import Reader
 from placement.proxmox.round import Round
@@ -18,8 +19,8 @@ class Surveyor:
 
     `nodes` limits the nodes in the view; the guests of all nodes stay in it. At most `parallel`
     calls run at once, and a node that is silent for `deadline` seconds counts as hanging. What
-    gives no sign of a change (bridges, templates, storages, configs) is read again once it is
-    `max_age` seconds old by `clock`, configs at no more than `rotation` a round.
+    gives no sign of a change (networks, volumes, configs, guests' own addresses) is read again
+    once it is `max_age` seconds old by `clock`, of guests at no more than `rotation` a round.
     """
 
     def __init__(
@@ -39,17 +40,20 @@ class Surveyor:
         self._reader = Reader(parallel, deadline)
         self._facts = Facts(connection, self._reader, max_age)
         self._configs = ConfigCache(rotation, max_age)
+        self._reports = GuestAddresses(connection, self._reader, deadline, rotation, max_age)
 
-    def survey(self, *, expected: Iterable[int] = ()) -> ClusterView:
+    def survey(self, *, expected: Iterable[int] = (), patient: bool = False) -> ClusterView:
         """Never raises for a fault of the cluster: that is an unfit view, at worst an empty one.
 
         `expected` are the VMIDs of guests that the caller has seen before: after a restart, only
-        they let us tell a guest that was deleted from one that an ACL now hides.
+        they let us tell a guest that was deleted from one that an ACL now hides. A `patient` survey
+        takes the time to ask all guests that were never asked for their addresses.
         """
         now = self._clock()
         try:
             listing = self._lister.list(expected)
-            return Round(listing, self._facts, self._configs, self._only, now).run()
+            round_ = Round(listing, self._facts, self._configs, self._reports, self._only, now)
+            return round_.run(patient=patient)
         except ProxmoxError as error:
             return ClusterView(now, (problem(error),))
 

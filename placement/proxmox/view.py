@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
+from placement.proxmox.addresses import Address
 from placement.proxmox.guest_config import Disk, GuestConfig
 from placement.proxmox.ha import HaRule
 from placement.proxmox.resources import GuestRef, GuestRow, PciMapping, Storage
+from placement.proxmox.storage_replies import Ceph
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,34 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
+class NodeNetwork:
+    """What is known of the addresses on one node."""
+
+    trouble: str | None
+    """Why the node did not answer in this round."""
+    cluster_address: frozenset[Address]
+    """The one that the cluster lists for it, even while it is down."""
+    addresses: frozenset[Address] | None
+    """Its own and its gateways'."""
+    unread_configs: tuple[int, ...]
+    has_unasked_guests: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Sdn:
+    addresses: frozenset[Address]
+    """Gateways, and IPAM entries of no guest."""
+    dhcp_ranges: frozenset[tuple[Address, Address]]
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    node: str
+    copied: bool
+    """False until its job has run once."""
+
+
+@dataclass(frozen=True, slots=True)
 class Guest:
     """Charge `config`, unless it is None or a `placeholder`; the row's sizes are only a hint."""
 
@@ -55,8 +85,15 @@ class Guest:
     config_error: str | None
     """Why the config is missing or may be outdated."""
     volumes: tuple[Disk, ...]
-    """The disks that take space, with a size from the storage where the config has none."""
+    """The volumes to charge it for, with a size from the storage where the config has none."""
+    disks_since: int
+    """A storage's figures include these volumes if its `measured_in` is no less than this."""
     migrating_to: str | None
+    replicas: tuple[Replica, ...] | None
+    reported: frozenset[Address] | None
+    """The addresses that the container, or the VM's agent, last gave."""
+    leased: frozenset[Address] | None
+    """Its entries in the SDN's IPAM."""
 
     @property
     def ref(self) -> GuestRef:
@@ -92,7 +129,13 @@ class ClusterView:
     """By VMID, on every node."""
     pci_mappings: Mapping[str, PciMapping] = field(default_factory=_empty)
     ha_rules: tuple[HaRule, ...] | None = None
-    """None if they could never be read."""
+    """None if they could never be read, as with the next two."""
+    ceph: Ceph | None = None
+    sdn: Sdn | None = None
+    networks: Mapping[str, NodeNetwork] = field(default_factory=_empty)
+    """Of every node, also those that the surveyor is not limited to."""
+    leftovers: Mapping[str, frozenset[int] | None] = field(default_factory=_empty)
+    """The VMIDs without a guest that HA, replication or volumes name, by what names them."""
 
     @property
     def fit(self) -> bool:

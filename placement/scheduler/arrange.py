@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
+from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Query, SearchTooLarge
 from placement.scheduler.snapshot import Snapshot
 
@@ -31,6 +32,7 @@ class Arranger:
             name: snapshot.free(name).clip(max=self.layout.stock(name).max_unit)
             for name in query.contested
         }
+        self.siblings = snapshot.spaces.siblings if DISK_GB in query.contested else {}
         self.contests = [
             [(name, amount) for name, amount in slot.resources.items() if name in query.contested]
             for slot in query.slots
@@ -62,7 +64,7 @@ class _Walk:
         self.options = options
         self.chosen: list[int] = []
         self.room = {
-            (row, name): int(arranger.room[name][row])
+            (row, name): float(arranger.room[name][row])
             for rows, contest in zip(options, arranger.contests, strict=True)
             for name, _ in contest
             for row in rows
@@ -80,8 +82,7 @@ class _Walk:
                 yield (*self.chosen, row)
                 continue
             self.chosen.append(row)
-            for name, amount in contest:
-                self.room[row, name] -= amount
+            before = self._take(row, contest)
             fruitful = False
             if not (self.dead and self._position() in self.dead):
                 for arrangement in self.onward():
@@ -89,9 +90,19 @@ class _Walk:
                     yield arrangement
             if not fruitful:
                 self._mark_dead_end()
-            for name, amount in contest:
-                self.room[row, name] += amount
+            self.room.update(before)
             self.chosen.pop()
+
+    def _take(self, row: int, contest: Sequence[tuple[str, int]]) -> dict[tuple[int, str], float]:
+        """Lower the room of this row, and of those on its space. Returns what they had."""
+        before = {}
+        for name, amount in contest:
+            costs = self.arranger.siblings.get(row) if name == DISK_GB else None
+            for other, cost in (costs or {row: 1.0}).items():
+                if (other, name) in self.room:
+                    before[other, name] = self.room[other, name]
+                    self.room[other, name] -= amount * cost
+        return before
 
     def _admits(self, slot: int, row: int) -> bool:
         query, chosen = self.query, self.chosen
@@ -149,6 +160,7 @@ class _Walk:
                 tuple(min(room[row], query.totals[c]) for c, room in self.arranger.room.items()),
                 tuple(clause.isdisjoint(traits) for clause in query.joint_traits),
                 place,
+                row if row in self.arranger.siblings else None,
             )
             kinds[row] = numbers.setdefault(kind, len(numbers))
         return kinds

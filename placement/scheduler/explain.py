@@ -31,6 +31,8 @@ class Miss:
     free: int
     capacity: int
     used: int
+    unallocated: int
+    """More than `free` where a disk holds data that no allocation stands for."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Explanation:
             text += f"; nearest is {miss.node} with {miss.free:,} of {miss.asked:,} free"
             if sum(removal.rule == "capacity" for removal in self.removed) > 1:
                 text += f" ({miss.resource_class})"
+            if miss.unallocated > miss.free:
+                text += f": {miss.unallocated:,} are unallocated, but the storage is really fuller"
         return text
 
     def as_dict(self) -> dict[str, Any]:
@@ -141,6 +145,8 @@ def _nearest_miss(
         held = layout.stock(name).capacity[rows] > 0
         rows = rows[[np.where(held, snapshot.free(name)[rows], -np.inf).argmax()]]
     capacity, used = layout.stock(name).capacity[rows], snapshot.used(name)[rows]
-    free_there = int((capacity - used).clip(min=0).sum())
+    free_there, unallocated = (
+        int(each(name)[rows].clip(min=0).sum()) for each in (snapshot.free, snapshot.unallocated)
+    )
     node = snapshot.at(root).name
-    return Miss(node, name, amount, free_there, int(capacity.sum()), int(used.sum()))
+    return Miss(node, name, amount, free_there, int(capacity.sum()), int(used.sum()), unallocated)

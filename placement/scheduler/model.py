@@ -33,6 +33,19 @@ class Inventory:
 
 
 @dataclass(frozen=True, slots=True)
+class Backing:
+    """The real space behind a provider's DISK_GB, as last measured. It moves no generation."""
+
+    space: str
+    """Providers that name the same one draw on the same space."""
+    weight: float
+    """How much of the space one unit takes, as with a Ceph pool's replicas."""
+    free: int
+    built: int
+    """How much of what is allocated the measurement includes. The rest is yet to be written."""
+
+
+@dataclass(frozen=True, slots=True)
 class Provider:
     uuid: str
     name: str
@@ -47,6 +60,7 @@ class Provider:
     """Who manages it; None for a provider made through the Placement API."""
     labels: Mapping[str, Any] = field(default_factory=dict)
     """The owner's notes."""
+    backing: Backing | None = None
     updated_at: float = 0.0
     stamp: int = 0
     """The random stamp of the revision that last wrote it."""
@@ -54,7 +68,7 @@ class Provider:
     """Renderings of this very value. A changed provider is a new object, so none goes stale."""
 
     def free(self, resource_class: str) -> int:
-        """Negative when the provider is overfull."""
+        """By its inventory alone; negative when overfull. `Snapshot.room` is what it can give."""
         inventory = self.inventories.get(resource_class)
         return (inventory.capacity if inventory else 0) - self.used.get(resource_class, 0)
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from placement.scheduler.layout import Layout, Vector
 from placement.scheduler.model import Provider
+from placement.scheduler.names import DISK_GB
+from placement.scheduler.spaces import Spaces
 
 
 class Snapshot:
@@ -15,6 +17,8 @@ class Snapshot:
         self._providers = {provider.uuid: provider for provider in providers}
         self._layout: Layout | None = None
         self._used: dict[str, Vector] = {}
+        self._spaces: Spaces | None = None
+        self._free_disk: Vector | None = None
 
     @property
     def providers(self) -> Mapping[str, Provider]:
@@ -26,6 +30,12 @@ class Snapshot:
             self._layout = Layout(self._providers.values())
         return self._layout
 
+    @property
+    def spaces(self) -> Spaces:
+        if self._spaces is None:
+            self._spaces = Spaces([self._providers[uuid] for uuid in self.layout.uuids])
+        return self._spaces
+
     def at(self, row: int | np.intp) -> Provider:
         return self._providers[self.layout.uuids[row]]
 
@@ -35,8 +45,43 @@ class Snapshot:
             self._used[resource_class] = np.array(amounts, np.float64)
         return self._used[resource_class]
 
+    def unallocated(self, resource_class: str) -> Vector:
+        """What capacity leaves, whether or not it is really free."""
+        used = self.used(resource_class)
+        if resource_class == DISK_GB:
+            used = self.spaces.allocated(used)
+        return self.layout.stock(resource_class).capacity - used
+
     def free(self, resource_class: str) -> Vector:
-        return self.layout.stock(resource_class).capacity - self.used(resource_class)
+        """What each provider can still give."""
+        if resource_class != DISK_GB or not self.spaces:
+            return self.unallocated(resource_class)
+        if self._free_disk is None:
+            really_free = self.spaces.really_free(self.used(DISK_GB))
+            self._free_disk = np.minimum(self.unallocated(DISK_GB), really_free)
+        return self._free_disk
+
+    def room(self, uuid: str, resource_class: str) -> int:
+        """`free`, for one provider."""
+        provider = self._providers[uuid]
+        if resource_class != DISK_GB or provider.backing is None:
+            return provider.free(resource_class)
+        return int(self.free(DISK_GB)[self.layout.row[uuid]])
+
+    def siblings(self, uuid: str, resource_class: str) -> Mapping[str, float]:
+        """What one unit from this provider costs each provider on its space, itself included."""
+        provider = self._providers.get(uuid)
+        if resource_class != DISK_GB or provider is None or provider.backing is None:
+            return {uuid: 1.0}
+        costs = self.spaces.siblings.get(self.layout.row[uuid], {})
+        return {self.layout.uuids[row]: cost for row, cost in costs.items()} or {uuid: 1.0}
+
+    def first_on_space(self, uuid: str, resource_class: str) -> str:
+        """The provider that stands for this one's space, where that must count once."""
+        siblings = self.siblings(uuid, resource_class)
+        if len(siblings) == 1:
+            return uuid
+        return max(siblings, key=lambda each: self._providers[each].inventories[DISK_GB].capacity)
 
     def updated(self, changed: Collection[Provider], removed: Collection[str] = ()) -> "Snapshot":
         """The snapshot after these removals, then these changes."""
@@ -50,6 +95,8 @@ class Snapshot:
         layout = self._layout
         if layout and not removed and all(map(self._has_same_shape, changed)):
             successor._layout = layout
+            if all(self._providers[each.uuid].backing == each.backing for each in changed):
+                successor._spaces = self._spaces
             for resource_class, before in self._used.copy().items():
                 after = successor._used[resource_class] = before.copy()
                 for provider in changed:
@@ -57,9 +104,10 @@ class Snapshot:
         return successor
 
     def emptied(self) -> "Snapshot":
-        """For searches only: the same providers with nothing allocated."""
+        """For searches only: the same providers with nothing allocated, and no disk written."""
         empty = _Empty()
         empty._providers, empty._layout = self._providers, self.layout
+        empty._spaces = Spaces(())
         return empty
 
     def _has_same_shape(self, provider: Provider) -> bool:

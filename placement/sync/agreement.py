@@ -1,7 +1,6 @@
 """Remembers which guests the books agreed on, so that a quiet round need not judge them again."""
 
 from placement import proxmox
-from placement.claims.guests import arrival_consumer
 from placement.claims.linking import tagged_consumers
 from placement.sync.entries import Entries
 from placement.sync.sighting import Scene, real_config
@@ -49,6 +48,15 @@ def _grounds(entries: Entries, seen: proxmox.Guest) -> object:
         return None
     if entries.move_of(vmid) or any(tagged_consumers(row.tags)):
         return None
-    held = map(entries.consumers.get, (guest.consumer_uuid, arrival_consumer(guest.cluster, vmid)))
+    held = map(entries.consumers.get, guest.sync_consumers)
     listed = row.ref, row.lock, row.tags, row.ha_state, row.status
-    return guest, *held, listed, seen.config, seen.volumes
+    return (
+        guest,
+        *held,
+        listed,
+        seen.config,
+        seen.volumes,
+        seen.replicas,
+        seen.reported,
+        seen.leased,
+    )

@@ -9,15 +9,18 @@ from uuid import NAMESPACE_URL, uuid5
 from placement.claims import places
 from placement.config.cluster import DEFAULT_CAPACITY, Capacity, ClusterSettings
 from placement.proxmox import ClusterView, Node, Storage
+from placement.proxmox.resources import GUEST_CONTENT
 from placement.scheduler import names
-from placement.scheduler.model import Inventory, Provider
+from placement.scheduler.model import Backing, Inventory, Provider
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU, custom_name
+from placement.sync import host_memory, spaces
 from placement.sync.cpu_flags import cpu_traits
+from placement.sync.free_space import Measurement, has_drifted
 from placement.units import GIB
 
-GUEST_CONTENT = frozenset({"images", "rootdir"})
-DRIFT = 0.01
-"""The share by which a storage's total may wander before the books follow it."""
+_OSDS = "ceph_osds"
+_NOISE = GIB // 8
+"""So that a figure which wobbles just under a whole GiB does not lose all of it."""
 _INSTALLED = ("local-lvm", "local-zfs")
 
 
@@ -35,6 +38,8 @@ class Blueprint:
     disabled_because: str | None = None
     unknown: list[str] = field(default_factory=list)
     """Prefixes of the traits and classes that could not be read, and so stay as they are."""
+    measurement: Measurement | None = None
+    """None also while its storage gives no figures."""
 
 
 def stable_uuid(kind: str, *path: object) -> str:
@@ -73,12 +78,13 @@ class Blueprints:
         self._add_memberships(root, node)
         self._add_ostemplates(root, node)
         local = {s.name: s for s in _guest_storages(node) if not s.shared}
-        self._add_main_storage(root, node, local, capacity)
+        shares = self._shares(list(local.values()))
+        self._add_main_storage(root, node, local, shares, capacity)
         yield root
         for name, storage in local.items():
             child = self._new("storage", node.name, name, parent=root)
             if name != root.labels.get(places.STORAGE) and self._add_disk(
-                child, [storage], capacity
+                child, [storage], shares[name], capacity
             ):
                 yield child
         for number, cell in enumerate(self._settings.settings_of(node.name).numa):
@@ -96,8 +102,13 @@ class Blueprints:
             # Proxmox will not start a VM that has more CPUs than its host has threads.
             root.inventories[VCPU] = replace(offer, max_unit=cpus)
         if memory := node.memory_mb or self._total(root, MEMORY_MB):
+            ceph, reserved = self._view.ceph, limits.reserved_memory_mb
+            osds = ceph.osds.get(node.name, 0) if ceph else self._labels(root).get(_OSDS, 0)
+            root.labels[_OSDS] = osds
+            if reserved is None:
+                reserved = host_memory.needed_mb(node, memory, osds)
             root.inventories[MEMORY_MB] = _offer(
-                memory, limits.reserved_memory_mb, limits.max_memory_percent, limits.memory_ratio
+                memory, reserved, limits.max_memory_percent, limits.memory_ratio
             )
         for mapping, count in (node.pci_devices or {}).items():
             root.inventories[custom_name("PCI", mapping)] = Inventory(count)
@@ -131,7 +142,12 @@ class Blueprints:
         root.labels[places.OSTEMPLATES] = sorted(found)
 
     def _add_main_storage(
-        self, root: Blueprint, node: Node, local: Mapping[str, Storage], capacity: Capacity
+        self,
+        root: Blueprint,
+        node: Node,
+        local: Mapping[str, Storage],
+        shares: Mapping[str, spaces.Share],
+        capacity: Capacity,
     ) -> None:
         asked, chosen = capacity.main_storage, self._labels(root).get(places.STORAGE)
         name = next((each for each in local if each.lower() == (asked or "").lower()), None)
@@ -144,7 +160,7 @@ class Blueprints:
         sized = [storage for storage in local.values() if storage.total_bytes]
         best = max(sized, key=_merit).name if sized else None
         if name := name or (chosen if chosen in local else best):
-            self._add_disk(root, [local[name]], capacity)
+            self._add_disk(root, [local[name]], shares[name], capacity)
 
     def _shared(self) -> Iterator[Blueprint]:
         rows: dict[str, list[Storage]] = {}
@@ -152,20 +168,28 @@ class Blueprints:
             for storage in _guest_storages(node):
                 if storage.shared:
                     rows.setdefault(storage.name, []).append(storage)
+        shares = self._shares([_freshest(seen) for seen in rows.values()])
         for name, seen in rows.items():
             shared = self._new("shared", name)
             shared.traits.add(names.SHARES)
             shared.aggregates.add(stable_uuid("reach", self._cluster, name))
-            if self._add_disk(shared, seen, DEFAULT_CAPACITY.overlaid(self._settings)):
+            if self._add_disk(
+                shared, seen, shares[name], DEFAULT_CAPACITY.overlaid(self._settings)
+            ):
                 yield shared
 
-    def _add_disk(self, provider: Blueprint, seen: list[Storage], limits: Capacity) -> bool:
+    def _shares(self, storages: list[Storage]) -> dict[str, spaces.Share]:
+        return spaces.shares(storages, self._view.ceph.pools if self._view.ceph else {})
+
+    def _add_disk(
+        self, provider: Blueprint, seen: list[Storage], share: spaces.Share, limits: Capacity
+    ) -> bool:
         """From one storage's rows, one for each node. False if its size has never been known."""
-        storage = seen[0]
+        storage = _freshest(seen)
         same = self._labels(provider).get(places.STORAGE) == storage.name
         before = self._total(provider, DISK_GB) if same else 0
-        total = round(max(row.total_bytes or 0 for row in seen) / GIB)
-        if before and (not total or abs(total - before) <= max(1, before * DRIFT)):
+        total = round(share.total_bytes / GIB)
+        if before and not (total and has_drifted(before, total)):
             total = before
         if not total:
             return False
@@ -175,6 +199,13 @@ class Blueprints:
         provider.traits.add(custom_name("STORAGE", storage.name))
         provider.labels[places.STORAGE] = storage.name
         provider.labels[places.CONTENT] = sorted(storage.content & GUEST_CONTENT)
+        provider.labels[places.THICK] = _thick_for(storage)
+        if storage.total_bytes:
+            space = f"{self._cluster}/{'' if storage.shared else storage.node}/{share.first}"
+            kept_free = _offer(total, 0, limits.max_disk_percent, None).reserved
+            free = max(0, (storage.free_bytes + _NOISE) // GIB - kept_free)
+            backing = Backing(space, share.weight, free, built=0)
+            provider.measurement = Measurement(backing, storage.measured_in)
         return True
 
     def _usable(self, storage: Storage) -> bool:
@@ -191,6 +222,16 @@ class Blueprints:
 
 def _guest_storages(node: Node) -> list[Storage]:
     return [storage for storage in node.storages.values() if storage.content & GUEST_CONTENT]
+
+
+def _freshest(rows: list[Storage]) -> Storage:
+    return max(rows, key=lambda row: (bool(row.total_bytes), row.measured_in))
+
+
+def _thick_for(storage: Storage) -> list[str]:
+    if storage.type == "zfspool" and storage.definition and not storage.definition.sparse:
+        return ["qemu"]  # A container's volume only has a quota.
+    return ["lxc", "qemu"] if storage.type == "lvm" else []
 
 
 def _merit(storage: Storage) -> tuple[bool, int, int]:

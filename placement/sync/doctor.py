@@ -9,8 +9,8 @@ from placement.config.cluster import ClusterSettings
 from placement.connections import endpoint_of
 from placement.errors import listing
 from placement.proxmox import Actions, ClusterView, Connection, Endpoint, Surveyor, errors
+from placement.proxmox.resources import GUEST_CONTENT
 from placement.sync import doctor_access
-from placement.sync.blueprints import GUEST_CONTENT
 from placement.sync.doctor_commands import command
 from placement.sync.doctor_findings import Finding, Level
 

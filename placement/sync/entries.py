@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from placement.claims import places
 from placement.claims.events import Action
-from placement.claims.guests import GUESTS, Guest, arrival_consumer, own_consumer
+from placement.claims.guests import GUESTS, Guest, sync_consumers
 from placement.claims.linking import tagged_consumers
 from placement.claims.moves import MOVES, Move, MoveState
 from placement.claims.record import CLAIMS, Claim
@@ -50,12 +50,12 @@ class Verdict:
     events: Notes = field(default_factory=list)
 
     def changes(self, held: Mapping[str, Consumer]) -> list[Write]:
-        return [
-            each
-            for each in self.writes
-            if each.allocations
-            != (held[each.consumer].allocations if each.consumer in held else {})
-        ]
+        def differs(write: Write) -> bool:
+            if (now := held.get(write.consumer)) is None:
+                return bool(write.allocations)
+            return (write.allocations, write.project) != (now.allocations, now.project)
+
+        return list(filter(differs, self.writes))
 
 
 def of_cluster(tx: Reading, cluster: str) -> Entries:
@@ -71,7 +71,7 @@ def of_vmids(tx: Reading, cluster: str, vmids: Collection[int], view: ClusterVie
     guests = GUESTS.where(tx.connection, GUESTS.c.cluster == cluster, GUESTS.c.vmid.in_(vmids))
     claims = CLAIMS.where(tx.connection, CLAIMS.c.cluster == cluster, CLAIMS.c.vmid.in_(vmids))
     tags = [tag for vmid in vmids if vmid in view.guests for tag in view.guests[vmid].row.tags]
-    uuids = {name(cluster, vmid) for vmid in vmids for name in (own_consumer, arrival_consumer)}
+    uuids = {uuid for vmid in vmids for uuid in sync_consumers(cluster, vmid)}
     uuids.update(tagged_consumers(tags), (claim.uuid for claim in claims))
     for guest in guests:
         uuids.update((guest.consumer_uuid, guest.details.get("link") or guest.consumer_uuid))

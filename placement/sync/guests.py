@@ -5,7 +5,17 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import select, union
 
-from placement.claims import events, guests, identifiers, leases, linking, moves, places, record
+from placement.claims import (
+    charges,
+    disk_space,
+    events,
+    guests,
+    leases,
+    linking,
+    moves,
+    places,
+    record,
+)
 from placement.claims.guests import GUESTS, Guest
 from placement.claims.moves import Move
 from placement.claims.record import CLAIMS, Claim, State
@@ -45,8 +55,8 @@ class GuestSync:
         self._books, self._scene, self._outset = books, scene, outset
         self._view, self._cluster = scene.view, scene.settings.name
 
-    def run(self) -> list[str]:
-        """Returns warnings."""
+    def run(self) -> Entries:
+        """Returns what the books then say."""
         with self._books.read() as reading:
             entries = stored.of_cluster(reading, self._cluster)
         self._agreement.begin_round(self._scene)
@@ -60,7 +70,10 @@ class GuestSync:
         if self._view.fit:
             self._release_orphans(entries)
             self._lapse_overdue()
-        return [flag for each in entries.guests.values() if (flag := each.details.get("flag"))]
+        if not due:
+            return entries
+        with self._books.read() as reading:
+            return stored.of_cluster(reading, self._cluster)
 
     def _may_touch(self, entries: Entries, vmid: int) -> bool:
         if entries.written_since(vmid, self._outset.revision):
@@ -84,7 +97,7 @@ class GuestSync:
             self._agreement.reached(entries, seen)
             return False
         if guest:
-            return guest.missing_since is None or self._has_vanished(guest)
+            return guest.missing_since is None or self._has_vanished(guest, claim)
         return self._waiting(entries, vmid) is not claim
 
     def _write(self, tx: Transaction, vmids: Collection[int]) -> None:
@@ -106,8 +119,8 @@ class GuestSync:
             return verdict.changes(entries.consumers)
         if guest:
             if guest.missing_since is None:
-                guest = guests.save(tx, replace(guest, missing_since=self._scene.now))
-            if self._has_vanished(guest):
+                guest = _note_missing(tx, guest, self._scene.now)
+            if self._has_vanished(guest, claim):
                 _release(tx, guest, claim)
         elif (moved := self._waiting(entries, vmid)) and moved is not claim:
             return [record.save(tx, moved).write(moved.reserved)]
@@ -130,9 +143,11 @@ class GuestSync:
         )
         return move if seen.ref.node == move.target or settled else None
 
-    def _has_vanished(self, guest: Guest) -> bool:
-        since = guest.missing_since
-        return since is not None and self._scene.now - since >= self._scene.settings.vanish_grace
+    def _has_vanished(self, guest: Guest, claim: Claim | None) -> bool:
+        """A backup's guest gets no grace, since it may have gone long ago."""
+        since, is_restored = guest.missing_since, self._scene.restored or (claim and claim.restored)
+        grace = 0 if is_restored else self._scene.settings.vanish_grace
+        return since is not None and (not grace or self._scene.now - since >= grace)
 
     def _release_orphans(self, entries: Entries) -> None:
         """Sync's consumers whose guest was forgotten by other hands, as when it was destroyed."""
@@ -179,9 +194,9 @@ def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim
         guest = replace(guest, details={**guest.details, "appeared": tx.revision})
     if guest != before:
         guests.save(tx, guest)
-    addresses = guest.details.get("addresses", [])
-    if before is None or addresses != before.details.get("addresses", []):
-        guests.hold_identifiers(tx, guest, [identifiers.of_address(each) for each in addresses])
+        guests.hold_identifiers(tx, guest, before)
+    if before:
+        disk_space.vacate(tx, charges.beyond(before.footprint, guest.footprint))
     if verdict.claim and verdict.claim != claim:
         record.save(tx, verdict.claim)
     for action, why in verdict.events:
@@ -189,6 +204,14 @@ def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim
             record.note(tx, claim, WHO, action, why)
         else:
             events.record(tx, WHO, action, guest.label, why)
+
+
+def _note_missing(tx: Transaction, guest: Guest, now: float) -> Guest:
+    """Its room is kept for the grace, but a project that released it stops paying at once."""
+    missing = guests.save(tx, replace(guest.disowned(), missing_since=now))
+    if "released_by" in guest.details and (own := consumers.get(tx.connection, guest.own_consumer)):
+        allocations.write(tx, [missing.own_write(own.allocations)], facts=True)
+    return missing
 
 
 def _release(tx: Transaction, guest: Guest, claim: Claim | None) -> None:

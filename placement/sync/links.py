@@ -7,8 +7,9 @@ charged to sync's own.
 from dataclasses import replace
 
 from placement.claims import charges
+from placement.claims.charges import beyond
 from placement.claims.guests import Guest
-from placement.claims.linking import beyond, tagged_consumers, without_link
+from placement.claims.linking import tagged_consumers, without_link
 from placement.ledger.allocations import Write
 from placement.ledger.consumers import Consumer
 from placement.scheduler.model import Allocations
@@ -67,7 +68,9 @@ def _linked(
             guest = replace(guest, details={**guest.details, **remembered})
         writes.append(guest.own_write(beyond(guest.charge, held)))
     elif not was_settled:
-        writes.append(guest.own_write({}))
+        # It may be a clone on its way to its consumer, unless it has had a claim before.
+        is_placed = "released_by" in guest.details
+        writes.append(guest.own_write(beyond(guest.charge, held) if is_placed else {}))
     else:  # Its consumer has gone ahead, and need not have left anything in its place.
         behind = guest.details["held"] if _handed_over(scene, entries, guest) else {}
         writes.append(guest.own_write(beyond(guest.charge, charges.total([held, behind]))))

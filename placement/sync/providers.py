@@ -10,8 +10,15 @@ from placement.ledger import custom_names, providers
 from placement.ledger.books import Books, Transaction
 from placement.ledger.vocabulary import Kind
 from placement.proxmox import ClusterView
-from placement.scheduler.model import Provider
-from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE, SHARES, custom_name
+from placement.scheduler.model import Backing, Provider
+from placement.scheduler.names import (
+    CORDONED,
+    DISABLED,
+    DISABLED_BECAUSE,
+    DISK_GB,
+    SHARES,
+    custom_name,
+)
 from placement.scheduler.snapshot import Snapshot
 from placement.sync.blueprints import Blueprint, Blueprints, closed
 
@@ -21,8 +28,8 @@ BATCH = 20
 
 def sync(
     books: Books, settings: ClusterSettings, view: ClusterView, *, guests_counted: bool
-) -> list[str]:
-    """Returns warnings. A new node looks empty, so it stays disabled until `guests_counted`."""
+) -> Blueprints:
+    """Returns what it wrote. A new node looks empty, so it is disabled until `guests_counted`."""
     state, owner = books.current(), places.sync_owner(settings.name)
     known = state.snapshot.providers
     plan = Blueprints(settings, view, known)
@@ -30,7 +37,7 @@ def sync(
     if pools - state.vocabulary.names[Kind.TRAIT].keys():
         with books.write() as tx:
             custom_names.ensure(tx, Kind.TRAIT, pools)
-    warnings = [*plan.warnings, *_avoid_taken_names(plan.all, known)]
+    plan.warnings += _avoid_taken_names(plan.all, known)
     for each in plan.all:
         before = known.get(each.uuid)
         is_new = before is None or before.labels.get(DISABLED_BECAUSE) == UNCOUNTED
@@ -52,7 +59,7 @@ def sync(
             for old in sorted(gone, key=lambda provider: provider.parent_uuid is None):
                 if _removable(tx.snapshot, old.uuid):
                     providers.delete(tx, tx.snapshot.providers[old.uuid])
-    return warnings
+    return plan
 
 
 def _avoid_taken_names(wanted: Iterable[Blueprint], known: Mapping[str, Provider]) -> Iterator[str]:
@@ -97,6 +104,16 @@ def _write(tx: Transaction, blueprint: Blueprint, owner: str) -> None:
     tx.put(after)
 
 
+def _backing(blueprint: Blueprint, before: Provider) -> Backing | None:
+    """A new storage's has nothing built. `free_space` keeps the figures from then on."""
+    same = blueprint.labels.get(places.STORAGE) == before.labels.get(places.STORAGE)
+    kept = before.backing if same and DISK_GB in blueprint.inventories else None
+    if blueprint.measurement is None:
+        return kept
+    found = blueprint.measurement.backing
+    return replace(found, free=kept.free, built=kept.built) if kept else found
+
+
 def _merged(blueprint: Blueprint, before: Provider | None, owner: str) -> Provider:
     root_uuid = blueprint.parent_uuid or blueprint.uuid
     before = before or Provider(blueprint.uuid, blueprint.name, root_uuid)
@@ -131,6 +148,7 @@ def _merged(blueprint: Blueprint, before: Provider | None, owner: str) -> Provid
         parent_uuid=blueprint.parent_uuid,
         owner=owner,
         labels=labels,
+        backing=_backing(blueprint, before),
         inventories=their_inventories | inventories,
         traits=their_traits | traits,
         aggregates=their_aggregates | blueprint.aggregates,

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from placement.claims import events, places
+from placement.claims import conflicts, events, places
 from placement.claims.clusters import CLUSTERS, Cluster
 from placement.config.cluster import ClusterSettings
+from placement.config.load import Config
 from placement.connections import Connections
 from placement.errors import SetupError, Unavailable, listing
 from placement.ledger.books import Books, Transaction
 from placement.proxmox import ClusterView, Problem, Surveyor
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.scheduler.snapshot import Snapshot
-from placement.sync import closing, displaced, providers
+from placement.sync import closing, free_space, in_use, providers, restored
 from placement.sync.agreement import Agreement
 from placement.sync.chart import Chart
 from placement.sync.guests import WHO, GuestSync, Outset
@@ -28,8 +29,8 @@ MOST_WARNINGS = 100
 class Rounds:
     """For one thread at a time. What it remembers only spares work: the books are read anew."""
 
-    def __init__(self, connections: Connections) -> None:
-        self._connections = connections
+    def __init__(self, config: Config, connections: Connections) -> None:
+        self._config, self._connections = config, connections
         self._surveyor: Surveyor | None = None
         self._made_for: object = None
         self._logged = Cluster("")
@@ -45,25 +46,35 @@ class Rounds:
                 CLUSTERS.save(tx.connection, before := Cluster(settings.name))
         books = books.fenced(partial(_check_not_forgotten, settings.name))
         view = self._survey(books, settings, before, outset)
-        warnings = list(view.warnings)
-        if view.fit:
-            providers.sync(books, settings, view, guests_counted=False)
+        warnings, entries = list(view.warnings), None
+        planned = (
+            providers.sync(books, settings, view, guests_counted=False).all if view.fit else []
+        )
         if view.fit or (view.guests and before.healthy_at is not None):
             chart = Chart(books.current().snapshot, settings.name, view.nodes)
             scene = Scene(settings, view, chart, before.restored)
-            warnings += GuestSync(books, scene, outset, self._agreement).run()
+            with in_use.updating(books, settings.name, view):
+                entries = GuestSync(books, scene, outset, self._agreement).run()
+            warnings += [flag for g in entries.guests.values() if (flag := g.details.get("flag"))]
+            measured = {each.uuid: each.measurement for each in planned if each.measurement}
+            free_space.record(books, scene, entries, measured)
         if view.fit:
-            warnings += providers.sync(books, settings, view, guests_counted=True)
-        after = _health(before, settings, view, warnings)
+            warnings += providers.sync(books, settings, view, guests_counted=True).warnings
         with books.write() as tx:
+            # Read anew, since an admin may have skipped something meanwhile.
+            [stored] = CLUSTERS.all(tx.connection, name=settings.name)
+            after = _health(stored, settings, view, warnings)
+            if view.fit and entries:
+                after = in_use.with_coverage(after, view, entries)
             CLUSTERS.save(tx.connection, after)
-            if before.restored and view.fit:
-                displaced.lapse(tx, settings.name)
             if after.problem and after.staleness(tx.now):
                 closing.close(tx, settings.name, places.UNSEEN)
             if bool(after.problem) != bool(before.problem):
                 action: events.Action = "sync_failing" if after.problem else "sync_recovered"
                 events.record(tx, WHO, action, settings.name, after.problem or "The view is fit.")
+        if view.fit:
+            restored.check(books, self._config.settings, settings.name, view)
+            conflicts.flag_addresses(books, self._config.settings, WHO)
         self._log_news(after)
         return after
 
@@ -86,7 +97,7 @@ class Rounds:
             self._surveyor = Surveyor(
                 connection, nodes=settings.nodes, deadline=settings.node_timeout, clock=books.clock
             )
-        view = self._surveyor.survey(expected=outset.guests)
+        view = self._surveyor.survey(expected=outset.guests, patient=bool(before.awaited))
         if lacking := _left_behind(books.current().snapshot, settings, before, view):
             now = f"the cluster {view.cluster_name}" if view.cluster_name else "a standalone node"
             cause = (

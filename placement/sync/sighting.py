@@ -1,8 +1,9 @@
 """One guest of a view, as a row of the books: what it is, and what it takes."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 from placement import proxmox
 from placement.claims import charges
 from placement.claims.guests import Guest, own_consumer
+from placement.claims.record import MARKER_PREFIX
 from placement.config.cluster import ClusterSettings
-from placement.proxmox import ClusterView, GuestConfig
+from placement.proxmox import ClusterView, Disk, GuestConfig
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import (
     DISK_GB,
@@ -22,10 +24,13 @@ from placement.scheduler.names import (
     custom_name,
 )
 from placement.sync.chart import Chart
-from placement.units import GIB
+from placement.units import GIB, MIB
 
 MOST = 2**31 - 1
 """Of one class. Proxmox stores any size that is typed, and the sums must fit the database."""
+_TINY_KINDS, _TINY_BYTES = ("cloudinit", "efi", "tpm"), 16 * MIB
+"""These must not round a guest's disks up by a whole GiB."""
+_MARKER = re.compile(rf"{MARKER_PREFIX}[0-9a-f]{{32}}")
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ def sighted(scene: Scene, seen: proxmox.Guest, before: Guest | None) -> Guest:
     """Whatever could not be read stays as it was."""
     config, ref, cluster = real_config(seen), seen.ref, scene.settings.name
     details = {**(before.details if before else {}), **_details(scene, seen)}
+    details["replicas"] = _replicas(scene.chart, seen, details)
     template = config.template if config else before.template if before else seen.template
     stopped = details.get("running") is False
     stopped_since = before.stopped_since if before else None
@@ -100,6 +106,11 @@ def _details(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
     }
     if row.running is not None:
         details["running"] = row.running
+    for key, addresses in (("reported", seen.reported), ("leased", seen.leased)):
+        if addresses is not None:
+            details[key] = sorted(map(str, addresses))
+    if seen.replicas is not None:
+        details["replicated_to"] = [each.node for each in seen.replicas]
     if scene.view.ha_rules is not None:
         details["ha_rules"] = scene.strict_rules.get(row.ref.vmid, [])
     if config := real_config(seen):
@@ -109,6 +120,8 @@ def _details(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
             "bridges": sorted(config.bridges),
             "storages": sorted({disk.storage for disk in config.disks if disk.storage}),
             "blockers": list(scene.view.ties(seen)),
+            "other_vmids": sorted({v for d in config.disks for v in d.named_for} - {row.ref.vmid}),
+            "markers": _MARKER.findall(config.description),
         }
     return details
 
@@ -118,7 +131,7 @@ def _charge(
 ) -> Allocations | None:
     chart, node, row = scene.chart, seen.ref.node, seen.row
     if config := real_config(seen):
-        disks = _disks(chart, seen, last or {})
+        disks = _disks(chart, node, seen.volumes, last or {})
         taken = charges.total([*([] if idle else _compute(scene, node, config)), *disks])
         return {uuid: {c: min(n, MOST) for c, n in held.items()} for uuid, held in taken.items()}
     if last is not None:
@@ -145,11 +158,26 @@ def _compute(scene: Scene, node: str, config: GuestConfig) -> Iterator[Allocatio
                 yield {cell: {c: math.ceil(n / len(pin.host_nodes)) for c, n in whole.items()}}
 
 
-def _disks(chart: Chart, seen: proxmox.Guest, last: Allocations) -> Iterator[Allocations]:
+def _replicas(chart: Chart, seen: proxmox.Guest, details: Mapping[str, Any]) -> Allocations:
+    """Each target of a job holds a whole copy of the local volumes, on the same storage id."""
+    last, targets = details.get("replicas", {}), set(details.get("replicated_to", ()))
+    targets.discard(seen.ref.node)
+    if not (targets and real_config(seen)):
+        return {uuid: last[uuid] for uuid in last if chart.nodes_of({uuid: {}}) & targets}
+    copied = [disk for disk in seen.volumes if disk.replicated and disk.kind != "cloudinit"]
+    return chart.local(charges.total(e for n in targets for e in _disks(chart, n, copied, last)))
+
+
+def _disks(
+    chart: Chart, node: str, volumes: Iterable[Disk], last: Allocations
+) -> Iterator[Allocations]:
     sizes: dict[str, list[int | None]] = {}
-    for disk in seen.volumes:
-        if provider := chart.disk(seen.ref.node, disk.storage or ""):
-            sizes.setdefault(provider, []).append(disk.size_bytes)
+    for disk in volumes:
+        if provider := chart.disk(node, disk.storage or ""):
+            is_tiny = disk.kind in _TINY_KINDS and (disk.size_bytes or 0) <= _TINY_BYTES
+            sizes.setdefault(provider, []).append(0 if is_tiny else disk.size_bytes)
     for provider, each in sizes.items():
-        least = last.get(provider, {}).get(DISK_GB, 0) if None in each else 0
-        yield {provider: {DISK_GB: max(least, math.ceil(sum(filter(None, each)) / GIB))}}
+        # Never 0, so that a move still looks for the storage.
+        least = max(1, last.get(provider, {}).get(DISK_GB, 0) if None in each else 0)
+        size = math.ceil(sum(filter(None, each)) / GIB)
+        yield {provider: {DISK_GB: min(max(least, size), MOST)}}

@@ -52,7 +52,7 @@ class Syncer:
 
     def _lane(self, name: str) -> _Lane:
         if name not in self._lanes:
-            self._lanes[name] = _Lane(Rounds(self._connections))
+            self._lanes[name] = _Lane(Rounds(self._config, self._connections))
         return self._lanes[name]
 
     def _start_due(self, term: Term) -> None:

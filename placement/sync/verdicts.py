@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from placement import proxmox
-from placement.claims import charges
+from placement.claims import charges, conflicts
 from placement.claims.guests import Guest
 from placement.claims.linking import unlinked
 from placement.claims.record import Claim, State, make_part
@@ -30,6 +30,8 @@ def judge(scene: Scene, entries: Entries, seen: proxmox.Guest) -> Verdict:
     if target and not (bearer and target in scene.chart.nodes_of(bearer.allocations)):
         arriving = scene.chart.local(scene.chart.carried(guest.charge or {}, target))
     verdict.writes.append(guest.arrival_write(arriving))
+    ahead = [arriving, *([bearer.allocations] if bearer and move else [])]
+    verdict.writes.append(guest.replica_write(charges.total(ahead)))
     return verdict
 
 
@@ -97,9 +99,7 @@ def _flag(scene: Scene, claim: Claim, guest: Guest, seen: proxmox.Guest) -> str 
     config = real_config(seen)
     if config is None:
         return guest.details.get("flag")
-    name = (config.name or "").lower()
-    its_own = claim.name.lower() in (name, name.partition(".")[0])
-    if its_own or claim.marker in config.description or claim.asked.adopt:
+    if conflicts.looks_its_own(claim, guest):
         return None
     return (
         f"The guest {guest.label} is named {config.name or 'nothing'}, unlike its claim. "

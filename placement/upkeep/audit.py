@@ -7,7 +7,7 @@ from dataclasses import replace
 from sqlalchemy import func, select
 
 from placement.claims import charges, identifiers
-from placement.claims.guests import GUESTS, arrival_consumer
+from placement.claims.guests import GUESTS
 from placement.claims.moves import MOVES, MoveState
 from placement.claims.record import CLAIMS, State
 from placement.db.tables import ledger as tables
@@ -83,6 +83,8 @@ def _claims(reading: Reading, held: Consumers) -> Iterator[str]:
             yield f"{name} is {claim.state}, but holds nothing."
         if claim.state == State.LAPSED and claim.uuid in held:
             yield f"{name} has lapsed, but still holds room."
+        if claim.conflict:
+            yield f"{name} is in conflict. {claim.conflict}"
         own = replace(claim, **promises.get(claim.uuid, {})).identifiers
         if own != identifiers.held_by(reading.connection, claim.uuid):
             yield f"{name} does not hold exactly its own VMID and address."
@@ -96,8 +98,7 @@ def _orphans(reading: Reading, held: Consumers) -> Iterator[str]:
     moving = MOVES.all(connection, state=MoveState.MOVING)
     accounted = {claim.uuid for claim in CLAIMS.all(connection)}
     for guest in GUESTS.all(connection):
-        arrival = arrival_consumer(guest.cluster, guest.vmid)
-        accounted |= {guest.consumer_uuid, guest.own_consumer, arrival}
+        accounted |= {guest.consumer_uuid, *guest.sync_consumers}
     accounted |= {move.migration_uuid for move in moving}
     for consumer in held.values():
         if consumer.owner and consumer.uuid not in accounted:

@@ -5,8 +5,6 @@ import time
 from sqlalchemy import Connection, update
 
 from placement.claims import pausing
-from placement.claims.clusters import CLUSTERS
-from placement.claims.guests import GUESTS
 from placement.db import dumps, schema
 from placement.db.database import Database
 from placement.db.dumps import Dump
@@ -46,11 +44,9 @@ def restore(database: Database, dump: Dump, *, replace: bool) -> None:
         if not replace and schema.stored_version(connection):
             raise SetupError(f"{database} holds books already. Add --replace to overwrite them.")
         _load(connection, dump, database)
-        connection.execute(update(CLUSTERS.table).values(stale_at=None, problem=RESTORED))
-        # A guest that is stopped now, as it was then, may well have run in between.
-        connection.execute(update(GUESTS.table).values(stopped_since=None))
         with Books(database).write_within(connection) as tx:
             pausing.pause(tx, RESTORED)
+            restoring.distrust(tx, RESTORED)
             restoring.call_off(tx)
 
 

@@ -152,6 +152,7 @@ TABLE = [
     Row(ADMIN, "POST /guests/lab/100/move/confirm"),
     Row(ADMIN, "POST /guests/lab/100/move/revert"),
     Row(ADMIN, "POST /jobs/resume"),
+    Row(ADMIN, "POST /clusters/lab/skip-unread"),
     Row(ADMIN, "DELETE /clusters/lab"),
     Row(ADMIN, "PUT /nodes/pve3/cordon", {"reason": "Disks."}),
     Row(ADMIN, "DELETE /nodes/pve3/cordon?reason=Done"),

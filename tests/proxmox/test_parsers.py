@@ -52,7 +52,7 @@ def test_every_kind_of_disk_is_told_apart():
         "virtio1": ("disk", "local", 1032 * 2**20, True),
         "efidisk0": ("efi", "ceph", 528 * 1024, True),
         "tpmstate0": ("tpm", "ceph", 4 * 2**20, True),
-        "ide0": ("cloudinit", "local", None, True),
+        "ide0": ("cloudinit", "local", 4 * 2**20, True),
         "ide2": ("cdrom", "local", 600 * 2**20, False),
         "ide3": ("cdrom", None, None, False),
         "unused0": ("unused", "ceph", None, True),

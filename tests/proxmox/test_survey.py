@@ -188,7 +188,7 @@ def test_a_hanging_storage_does_not_take_its_node_along(sim, surveyor_of):
 
 def test_renewals_are_spread_over_rounds_and_reach_every_node(clock, surveyor_of):
     cluster = Cluster(clock=clock)
-    nodes = [cluster.add_node(f"pve{number}") for number in range(20)]
+    nodes = [cluster.add_node(f"pve{number}") for number in range(40)]
     with Simulator(cluster) as sim:
         survey = surveyor_of(sim).survey
         survey()
@@ -198,7 +198,7 @@ def test_renewals_are_spread_over_rounds_and_reach_every_node(clock, surveyor_of
         for _ in range(2):
             clock.now += 61
             seen.append(sum("vmbr1" in node.bridges for node in survey().nodes.values()))
-    assert 0 < seen[0] < seen[1] == 20
+    assert 0 < seen[0] < seen[1] == 40
 
 
 def test_a_storage_that_died_is_inactive_while_its_row_says_otherwise(cluster, clock, survey):

@@ -31,7 +31,7 @@ def test_each_node_is_counted_once_under_the_first_rule_that_it_fails():
         "40 nodes: 12 not in CUSTOM_POOL_GOLD, 2 in maintenance, 26 short of MEMORY_MB; "
         "nearest is lab/pve7 with 3,072 of 4,096 free"
     )
-    assert told.nearest == Miss("lab/pve7", "MEMORY_MB", 4096, 3072, 8192, 5120)
+    assert told.nearest == Miss("lab/pve7", "MEMORY_MB", 4096, 3072, 8192, 5120, 3072)
 
 
 def test_the_nearest_miss_is_judged_by_its_worst_shortfall():

@@ -20,6 +20,8 @@ def cluster_settings(sim, **more):
         "retries": 0,
         # No node is to count as hanging just because the machine is busy.
         "node_timeout": 30,
+        # So that sums are round. The default has tests of its own.
+        "reserved_memory_mb": 0,
     }
     return {key: value for key, value in (table | more).items() if value is not None}
 

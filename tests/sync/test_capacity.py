@@ -114,7 +114,7 @@ def test_every_disk_counts_on_its_own_storage_and_local_ones_stay_apart(any_lab)
 
 
 def test_a_quiet_round_writes_no_provider_guest_or_claim_though_totals_drift(lab):
-    lab.cluster.add_storage("ceph", 10_000, shared=True, drift_mb=20 * GIB)
+    lab.cluster.add_storage("ceph", 10_000, shared=True, drift_mb=64)
     add_small(lab, 100, "pve1", storage="ceph")
     lab.sync()
     lab.api.claim("web", SMALL).ok()
@@ -124,6 +124,15 @@ def test_a_quiet_round_writes_no_provider_guest_or_claim_though_totals_drift(lab
     after = lab.site.books.current()
     assert after.snapshot.providers == before.snapshot.providers
     assert after.revision == before.revision + 5  # The cluster's health, and nothing else.
+
+    lab.cluster.storages["ceph"].drift_mb = 20 * GIB
+    ceph = lab.provider("ceph")
+    for _ in range(5):
+        lab.sync(after=70)
+    # Less free space is noted at once, but nothing that a client compares has changed.
+    now = lab.provider("ceph")
+    assert (now.generation, now.inventories) == (ceph.generation, ceph.inventories)
+    assert 9980 <= now.backing.free < 10_000
 
     lab.cluster.storages["ceph"].size_gb, lab.cluster.storages["ceph"].drift_mb = 12_000, 0
     lab.sync()
@@ -160,12 +169,15 @@ def test_a_dead_node_does_not_keep_a_dead_shared_storage_open(lab):
 
 
 def test_absurd_sizes_fill_their_node_and_stop_no_round(lab):
-    absurd = {"memory": str(2**62), "sockets": 2**62, "scsi1": f"local-lvm:x,size={2**62}T"}
+    def absurd(call):
+        volume = f"local-lvm:vm-{call.path.split('/')[-2]}-x,size={2**62}T"
+        sizes = {"memory": str(2**62), "sockets": 2**62, "scsi1": volume}
+        call.reply.extend({"key": key, "value": value} for key, value in sizes.items())
+
     for vmid in (100, 101):
         add_small(lab, vmid, "pve1")
     lab.sync()
-    rows = [{"key": key, "value": value} for key, value in absurd.items()]
-    lab.sim.hook("GET", "*/pending", lambda call: call.reply.extend(rows), after=True, times=None)
+    lab.sim.hook("GET", "*/pending", absurd, after=True, times=None)
     assert lab.sync(after=70).problem is None
     assert lab.used("pve1") == dict.fromkeys(SMALL, 2 * (2**31 - 1))
     assert lab.api.candidates("resources=VCPU:1") == ["lab/pve2", "lab/pve3"]

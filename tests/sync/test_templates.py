@@ -107,6 +107,8 @@ def test_adoption_gives_no_address_that_another_claim_holds(addressed):
     addressed.sync()
     refused = addressed.api.claim("web", SMALL, adopt=102, ip_pool="prod")
     assert (refused.status, "another claim" in refused.detail) == (409, True)
+    assert "also used by the guest lab/102" in addressed.claimed("other")["status"]["message"]
+    addressed.api.delete("/claims/other").ok()
 
 
 @pytest.mark.parametrize("configured", [None, "192.0.2.15"])

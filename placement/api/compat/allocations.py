@@ -23,7 +23,7 @@ from placement.api.compat.values import (
 )
 from placement.api.routing import Call, Reply, about, route
 from placement.api.versions import since
-from placement.claims import quotas
+from placement.claims import clusters, quotas
 from placement.errors import Invalid
 from placement.ledger import allocations, consumers, providers
 from placement.tokens import Role
@@ -132,5 +132,6 @@ def _write(call: Call, bodies: Mapping[str, Any]) -> Reply:
     writes = [to_write(call, consumer, body) for consumer, body in bodies.items()]
     projects, settings = {write.project for write in writes}, call.settings
     with call.books.write() as tx, quotas.enforced(tx, settings, projects):
+        clusters.check_not_restored(tx, settings, (p for w in writes for p in w.allocations))
         allocations.write(tx, writes, only_project=call.caller.only_project)
     return Reply()

@@ -106,7 +106,7 @@ def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str
     status = {
         "state": MoveState.MOVING if moving else claim.state,
         "code": claim.failure_code,
-        "message": claim.message,
+        "message": " ".join(filter(None, (claim.conflict, claim.message))) or None,
         "project": claim.project,
         "created_at": claim.created_at,
         "hold_until": claim.deadline,

@@ -1,8 +1,32 @@
-"""Clusters that have left the config."""
+"""An admin's word on a cluster that sync cannot see."""
 
-from placement.api.routing import Call, Reply, native
+from marshmallow import Schema, fields
+
+from placement.api.routing import Call, Reply, about, native
+from placement.claims import clusters
 from placement.lifecycle import forgetting
 from placement.tokens import Role
+
+
+class Skipped(Schema):
+    skipped = about("Nodes, `the SDN`, or `*` for the whole cluster.", fields.List(fields.String()))
+
+
+@native(
+    "POST",
+    "/clusters/<name>/skip-unread",
+    Role.ADMIN,
+    reply=Skipped,
+    errors={404: "The config has no such cluster."},
+)
+def skip_unread(call: Call, name: str) -> Reply:
+    """Let IP pools, and restored claims, go on without what sync has not read in a cluster.
+
+    An address that is in use only there can then be handed out. It holds until that part is read.
+    """
+    with call.books.write() as tx:
+        skipped = clusters.skip_unread(tx, call.settings, name.strip(), call.caller.name)
+    return Reply({"skipped": skipped})
 
 
 @native(

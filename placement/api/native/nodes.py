@@ -12,8 +12,9 @@ class UsageView(Schema):
     capacity = about("After reserves and the allocation ratio.", fields.Integer())
     used = about("By guests and holds together.", fields.Integer())
     pending = about("The part of `used` that is held for no guest yet.", fields.Integer())
-    free = fields.Integer()
+    free = about("What a claim can get: of a disk, no more than is really free.", fields.Integer())
     excess = about("What is used beyond capacity.", fields.Integer())
+    reserved = about("What is kept back, as for the host itself.", fields.Integer())
 
 
 def _usages(description: str) -> fields.Dict:
@@ -35,7 +36,7 @@ class NodeView(Schema):
     cordoned = fields.Boolean()
     set_aside = about("Whether it is kept for reservations.", fields.Boolean())
     guests = about("How many sync has seen on it, templates aside.", fields.Integer())
-    resources = _usages("By class. `DISK_GB` is the sum of its local storages.")
+    resources = _usages("By class. `DISK_GB` is the sum of its local storages, each space once.")
 
 
 class PoolView(Schema):
@@ -52,6 +53,7 @@ class StorageView(Schema):
     node = _text("Null if it belongs to no one node.")
     uuid = fields.String()
     shared = fields.Boolean()
+    same_space_as = about("The storages that draw on its space too.", fields.List(fields.String()))
     resources = _usages("Only `DISK_GB`.")
 
 

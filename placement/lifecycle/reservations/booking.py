@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from placement.claims import choosing, demand, holding, pausing
+from placement.claims import charges, choosing, clusters, demand, holding, pausing
 from placement.claims.events import Action
 from placement.claims.holding import Order
 from placement.claims.quotas import QuotaExceeded
@@ -49,6 +49,7 @@ def put(
         raise Invalid("A reservation's name has 1 to 200 printable characters, no space at an end.")
     before = RESERVATIONS.one(tx.connection, project=project, name=name)
     was_open = before is not None and before.phase(tx.now) in OPEN
+    clusters.check_not_restored(tx, settings, before.places if before else ())
     if before and before.asked == request:
         ends_by = request.end or (request.start != NOW and before.end)
         if was_open or (ends_by and ends_by <= tx.now):
@@ -72,6 +73,7 @@ def put(
         promised={},
     )
     booked = placed(tx, settings, Occupancy(tx, settings), wanted)
+    clusters.check_not_restored(tx, settings, booked.places)
     action: Action = "reservation_changed" if was_open else "reservation_booked"
     return record.save(tx, booked, who, action, summary(tx, booked)), not was_open
 
@@ -204,7 +206,7 @@ def _sites(tx: Reading, query: Query) -> Sites:
     sites: dict[str, dict[str, list[str]]] = {}
     for index in range(len(found)):
         givers = sites.setdefault(found.root_uuid(index), {})
-        for uuid, name in occupancy.keyed(found.allocations(index)):
+        for uuid, name in occupancy.keyed(charges.by_space(tx.snapshot, found.allocations(index))):
             if uuid not in givers.setdefault(name, []):
                 givers[name].append(uuid)
     return dict(sorted(sites.items(), key=lambda site: tx.snapshot.providers[site[0]].name))

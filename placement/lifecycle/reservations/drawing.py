@@ -115,7 +115,7 @@ def _draw(
     # Of what it did not book, such as a disk or a NUMA cell, it gets what nobody else did.
     allowed = dict(seen.timetable(evicting=False).spare(tx.now, booked.end))
     drawn = seen.drawn[booked.key]
-    allowed |= {key: n - drawn[key] for key, n in occupancy.keyed(booked.promised).items()}
+    allowed |= {key: n - drawn[key] for key, n in seen.promised(booked).items()}
     rule = Restriction(
         "reservation", f"outside the reservation {booked.name}", seen.nodes & set(booked.places)
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from placement.claims import moves, pausing
+from placement.claims import charges, moves, pausing
 from placement.claims import record as claim_record
 from placement.claims.events import Action
 from placement.claims.record import CLAIMS, State
@@ -14,7 +14,7 @@ from placement.config.settings import Settings
 from placement.errors import Refusal, listing
 from placement.ledger.books import Books, Reading, Transaction
 from placement.lifecycle import expiry, jobs, preemption, removal, victims
-from placement.lifecycle.reservations import arithmetic, booking, occupancy, record
+from placement.lifecycle.reservations import arithmetic, booking, record
 from placement.lifecycle.reservations.arithmetic import Key
 from placement.lifecycle.reservations.occupancy import Occupancy
 from placement.lifecycle.reservations.record import OPEN, RESERVATIONS, Reservation
@@ -113,7 +113,7 @@ def _trouble(tx: Reading, seen: Occupancy, reservation: Reservation) -> str | No
     lacking = [
         f"{hold.amounts[uuid, name] - spare[uuid, name]:,} {name} on "
         + (known[uuid].name if uuid in known else uuid)
-        for uuid, name in occupancy.keyed(reservation.promised)
+        for uuid, name in seen.promised(reservation)
         if hold.amounts[uuid, name] > spare[uuid, name]
     ]
     if lacking:
@@ -143,7 +143,9 @@ def _clearing(tx: Reading, settings: Settings, seen: Occupancy, node: str) -> It
         f"Evicted for a reservation of the project {last.project}, from {format_time(last.start)}."
     )
     able = preemption.candidates(tx, settings, below=math.inf)
-    by_worth = sorted((able[uuid][1] for uuid in useful & able.keys()), key=lambda v: v.worth)
+    found = (able[uuid][1] for uuid in useful & able.keys())
+    by_worth = [replace(each, holds=charges.by_space(tx.snapshot, each.holds)) for each in found]
+    by_worth.sort(key=lambda victim: victim.worth)
     freed = sum((seen.yielding[victim.uuid] for victim in by_worth), Counter[Key]())
     if within_reach := Counter(shortfall) & freed:
         for victim in victims.cheapest(within_reach, by_worth, []):

@@ -46,12 +46,12 @@ def _holdings(tx: Reading, providers: Collection[str]) -> dict[str, Counter[Key]
     held: dict[str, Counter[Key]] = defaultdict(Counter)
     for uuid, consumer in consumers.on_providers(tx.connection, providers).items():
         there = {p: amounts for p, amounts in consumer.allocations.items() if p in providers}
-        held[movers.get(uuid, uuid)] += keyed(there)
+        held[movers.get(uuid, uuid)] += keyed(charges.by_space(tx.snapshot, there))
     return held
 
 
 class Occupancy:
-    """All amounts are those on set-aside nodes. Whatever is not listed here stays for ever."""
+    """Amounts on set-aside nodes, `by_space`. Whatever is not listed here stays for ever."""
 
     def __init__(self, tx: Reading, settings: Settings) -> None:
         self._tx, self._settings = tx, settings
@@ -59,7 +59,12 @@ class Occupancy:
         self.open = {each.key: each for each in record.still_open(tx)}
         inside = under(tx.snapshot, self.nodes)
         providers = [tx.snapshot.providers[uuid] for uuid in inside]
-        self.free = {(p.uuid, name): p.free(name) for p in providers for name in p.inventories}
+        self.free = {
+            (provider.uuid, name): tx.snapshot.room(provider.uuid, name)
+            for provider in providers
+            for name in provider.inventories
+            if tx.snapshot.first_on_space(provider.uuid, name) == provider.uuid
+        }
         self.drawn: dict[tuple[str, str], Counter[Key]] = defaultdict(Counter)
         """By open reservation, what its claims have claimed."""
         self._taken: dict[tuple[str, str], Counter[Key]] = defaultdict(Counter)
@@ -74,9 +79,12 @@ class Occupancy:
         for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(held)):
             self._count(claim, guests.get(claim.uuid), held[claim.uuid])
 
+    def promised(self, reservation: Reservation) -> Counter[Key]:
+        return keyed(charges.by_space(self._tx.snapshot, reservation.promised))
+
     def hold(self, reservation: Reservation) -> Hold:
         drawn, taken = self.drawn[reservation.key], self._taken[reservation.key]
-        amounts = (keyed(reservation.promised) - drawn) + taken
+        amounts = (self.promised(reservation) - drawn) + taken
         return Hold(reservation.start, reservation.end, amounts)
 
     def timetable(self, *, but: Reservation | None = None, evicting: bool = True) -> Timetable:
@@ -98,7 +106,8 @@ class Occupancy:
         if (key := (claim.project, claim.reservation or "")) in self.open:
             self._taken[key] += amounts
             # A queued claim has no parts yet, but holds room while its victims go.
-            self.drawn[key] += amounts & keyed(claim.reserved) if claim.parts else amounts
+            reserved = keyed(charges.by_space(self._tx.snapshot, claim.reserved))
+            self.drawn[key] += amounts & reserved if claim.parts else amounts
         elif claim.state == State.DESTROYING:
             self.leaving += amounts
         elif self._yields(claim, guest):
