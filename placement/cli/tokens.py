@@ -3,7 +3,6 @@
 import re
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,9 +11,6 @@ from placement.cli.local import config_option, database_of, database_option, exi
 from placement.cli.output import Report, Table, note, reporting
 from placement.cli.values import Value
 from placement.units import format_time
-
-if TYPE_CHECKING:
-    from placement.db.database import Database
 
 
 def _name(text: str) -> str:
@@ -52,7 +48,8 @@ def create(
     from placement.db import schema
 
     project, chosen = project or name, database_of(config, database)
-    if is_new := _is_empty(chosen):  # Tokens may be made before the service first starts.
+    is_new = schema.find_version(chosen) is None
+    if is_new:  # Tokens may be made before the service first starts.
         with schema.changing_schema(chosen) as connection:
             schema.upgrade(connection, str(chosen))
     with existing_books(chosen) as books, books.write() as tx:
@@ -108,12 +105,3 @@ def revoke(name: str, config: Path | None, database: str | None) -> Report:
 def _moment(text: object) -> datetime | None:
     """A table shows this in local time."""
     return datetime.fromisoformat(str(text)) if text else None
-
-
-def _is_empty(database: "Database") -> bool:
-    from placement.db import schema
-
-    if not database.backend.exists():
-        return True
-    with schema.explained_failures(database), database.connection() as connection:
-        return schema.stored_version(connection) is None

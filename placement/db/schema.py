@@ -54,6 +54,14 @@ def stored_version(connection: Connection) -> str | None:
     return context.get_current_revision()
 
 
+def find_version(database: Database) -> str | None:
+    """The database's format, or None if it holds no books. Asking creates no SQLite file."""
+    if not database.backend.exists():
+        return None
+    with explained_failures(database), database.connection() as connection:
+        return stored_version(connection)
+
+
 def known_versions() -> list[str]:
     """Newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]

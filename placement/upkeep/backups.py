@@ -18,10 +18,7 @@ RESTORED = "The database was restored from a backup."
 
 def stored_format(database: Database) -> str:
     """The format of a database that must exist already, and that this release can read."""
-    version = None
-    if database.backend.exists():
-        with database.connection() as connection:
-            version = schema.stored_version(connection)
+    version = schema.find_version(database)
     if version is None:
         raise SetupError(
             f"{database} holds no books. Name the right one with --config or --database."
