@@ -2,7 +2,10 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from placement.errors import SetupError
 
@@ -15,7 +18,13 @@ def default_state_folder() -> Path:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Only its owner can read it, and it replaces an older file whole or not at all."""
+    with private_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def private_file(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that only its owner can read. It replaces an older one whole or not at all."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         if path.exists() and not path.is_file():
@@ -23,7 +32,7 @@ def write_private(path: Path, content: bytes) -> None:
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         try:
             with open(descriptor, "wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(descriptor)
             os.replace(draft, path)

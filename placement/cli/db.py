@@ -1,16 +1,13 @@
 """`db`: backups, restores, checks and moves."""
 
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from placement.cli.groups import NamesItsCommands
 from placement.cli.local import config_option, database_of, database_option, existing_books
 from placement.logs import printable
-
-if TYPE_CHECKING:
-    from placement.db.dumps import Dump
 
 
 @click.group(cls=NamesItsCommands)
@@ -27,9 +24,8 @@ def backup(file: Path, config: Path | None, database: str | None) -> None:
     from placement.upkeep import backups
 
     source = database_of(config, database)
-    dump = backups.back_up(source)
-    dump.save(file)
-    click.echo(printable(f"Backed up {_contents(dump)} from {source} to {file}."))
+    counts = backups.back_up(source, file)
+    click.echo(printable(f"Backed up {_contents(counts)} from {source} to {file}."))
 
 
 @db.command()
@@ -39,12 +35,11 @@ def backup(file: Path, config: Path | None, database: str | None) -> None:
 @database_option
 def restore(file: Path, replace: bool, config: Path | None, database: str | None) -> None:
     """Restore the backup in FILE, into SQLite or PostgreSQL."""
-    from placement.db.dumps import Dump
     from placement.upkeep import backups
 
-    dump, target = Dump.open(file), database_of(config, database)
-    backups.restore(target, dump, replace=replace)
-    click.echo(printable(f"Restored {_contents(dump)} to {target}."))
+    target = database_of(config, database)
+    counts = backups.restore(target, file, replace=replace)
+    click.echo(printable(f"Restored {_contents(counts)} to {target}."))
     click.echo(
         "Claims wait for one healthy sync. Expiry, preemption and jobs are paused. Repeat the "
         "extensions and releases made since the backup, then run `pve-placement jobs resume`."
@@ -80,11 +75,9 @@ def move(target_url: str, config: Path | None, database: str | None) -> None:
     from placement.upkeep import backups
 
     target = Database(target_url)
-    dump = backups.move(database_of(config, database), target)
-    click.echo(printable(f"Copied {_contents(dump)} to {target}. Now set `database` to it."))
+    counts = backups.move(database_of(config, database), target)
+    click.echo(printable(f"Copied {_contents(counts)} to {target}. Now set `database` to it."))
 
 
-def _contents(dump: "Dump") -> str:
-    return ", ".join(
-        f"{len(dump.tables[name]):,} {name}" for name in ("providers", "consumers", "claims")
-    )
+def _contents(counts: Counter[str]) -> str:
+    return ", ".join(f"{counts[name]:,} {name}" for name in ("providers", "consumers", "claims"))

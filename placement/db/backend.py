@@ -60,5 +60,8 @@ class Backend(ABC):
         """What the database's own check of its files finds, where it has one."""
         return []
 
+    def allow_idling(self, connection: Connection) -> None:  # noqa: B027
+        """Let this one transaction wait between statements for any time, as on a slow disk."""
+
     def lock_schema(self, connection: Connection) -> None:  # noqa: B027
         """Keep other starting processes out until this write transaction ends."""

@@ -1,97 +1,108 @@
-"""A whole database as one portable value, whatever its kind and format version.
+"""A whole database as one portable stream of rows, whatever its kind and format version.
 
 Tables are read by reflection, not from `tables`, so a dump of an older format loads into that
 format and is then upgraded by the ordinary migrations.
 """
 
-import gzip
-import zlib
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import orjson
-from sqlalchemy import Connection, MetaData, Table, delete, insert, select
+from sqlalchemy import Connection, MetaData, Table, delete, exc, insert, select
 
 from placement.db import schema
+from placement.db.database import Database
 from placement.db.tables import metadata
+from placement.db.tables.ledger import revision
 from placement.errors import SetupError
-from placement.files import write_private
 
-_KIND = "pve-placement dump"
-_ROWS_AT_ONCE = 1000
+ROWS_AT_ONCE = 1000
+
+Rows = list[dict[str, Any]]
+Batch = tuple[str, Rows]
+"""A table's name, and some of its rows."""
 
 
 @dataclass(frozen=True)
 class Dump:
     version: str
-    tables: dict[str, list[dict[str, Any]]]
-
-    def save(self, path: Path) -> None:
-        if path.is_file() and not _may_replace(path):
-            raise SetupError(f"{path} exists, and is not a backup. Name another file.")
-        document = {"kind": _KIND, "version": self.version, "tables": self.tables}
-        write_private(path, gzip.compress(orjson.dumps(document), compresslevel=6))
-
-    @classmethod
-    def open(cls, path: Path) -> "Dump":
-        """Reads it all, so that a damaged file is found before anything is changed."""
-        try:
-            raw = path.read_bytes()
-            document = orjson.loads(gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw)
-            if document["kind"] != _KIND:
-                raise ValueError
-            dump = cls(str(document["version"]), dict(document["tables"]))
-        except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, LookupError, TypeError):
-            raise SetupError(f"{path} is damaged, or was not made by `db backup`.") from None
-        except OSError as error:
-            raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
-        schema.check_known(dump.version, str(path))
-        return dump
+    batches: Iterable[Batch]
+    """Can be read once. Parents come first, and even an empty table has a batch."""
 
 
-def _may_replace(path: Path) -> bool:
-    """Only an earlier backup or an empty file, so that a slip cannot cost the config or books."""
-    start = orjson.dumps({"kind": _KIND})[:-1]
-    try:
-        with gzip.open(path) as file:
-            return file.read(len(start)) in (start, b"")
-    except (OSError, EOFError, zlib.error):
-        return False
+@contextmanager
+def take(database: Database) -> Iterator[Dump]:
+    """Read every row as of one moment. The batches can be read until the block ends."""
+    with schema.explained_failures(database), database.read() as connection:
+        database.backend.allow_idling(connection)
+        version = str(schema.stored_version(connection))
+        with closing(_batches(database, connection)) as batches:
+            yield Dump(version, batches)
 
 
-def take(connection: Connection, version: str) -> Dump:
-    def rows(table: Table) -> list[dict[str, Any]]:
-        names = [str(column.name) for column in table.c]
-        found = connection.execute(select(table).order_by(*table.primary_key))
-        return [dict(zip(names, row, strict=True)) for row in found]
+def _batches(database: Database, connection: Connection) -> Generator[Batch, None, None]:
+    # Explained here, or a move would blame its target for a failure of its source.
+    with schema.explained_failures(database):
+        for name, table in stored_tables(connection).items():
+            yield name, []
+            columns = [str(column.name) for column in table.c]
+            query = select(table).order_by(*table.primary_key)
+            with connection.execute(query.execution_options(yield_per=ROWS_AT_ONCE)) as found:
+                for rows in found.partitions(ROWS_AT_ONCE):
+                    yield name, [dict(zip(columns, row, strict=True)) for row in rows]
 
-    return Dump(version, {str(table.name): rows(table) for table in _our_tables(connection)})
+
+def lock_out(connection: Connection) -> None:
+    """Wait for readers and writers, and keep them out. `load` must follow before a commit."""
+    # They all lock `revision` first, so with that gone none can deadlock with us.
+    revision.drop(connection, checkfirst=True)
 
 
-def load(connection: Connection, dump: Dump, name: str) -> None:
-    """Replace all that the database holds, within the connection's transaction."""
+def load(connection: Connection, dump: Dump, name: str) -> Counter[str]:
+    """Replace all that the database holds, within the connection's transaction.
+
+    Returns the number of rows in each table.
+    """
     if version := schema.stored_version(connection):
         schema.check_known(version, name)
-        children_first = _our_tables(connection)[::-1]
-        # Readers and writers lock `revision` first, so with that gone none can deadlock with us.
-        for table in sorted(children_first, key=lambda each: each.name != "revision"):
+        lock_out(connection)
+        for table in reversed(stored_tables(connection).values()):
             table.drop(connection)
         Table(schema.VERSION_TABLE, MetaData()).drop(connection)
     schema.upgrade(connection, name, to=dump.version)
-    tables = _our_tables(connection)
-    if missing := {table.name for table in tables} ^ dump.tables.keys():
-        raise SetupError(f"The backup does not match its format in: {', '.join(sorted(missing))}.")
-    for table in tables:
+    tables, counts = stored_tables(connection), Counter[str]()
+    for table in tables.values():
         connection.execute(delete(table))  # Migrations seed a few rows.
-        rows = dump.tables[table.name]
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            connection.execute(insert(table), rows[start : start + _ROWS_AT_ONCE])
+    for table_name, rows in dump.batches:
+        counts[table_name] += len(rows)
+        if rows and table_name in tables:
+            _insert(connection, tables[table_name], rows)
+    if different := tables.keys() ^ counts.keys():
+        raise _mismatch(*different)
     schema.upgrade(connection, name)
+    return counts
 
 
-def _our_tables(connection: Connection) -> list[Table]:
-    """Parents first. Other programs' tables may share the database, and are left alone."""
+def _insert(connection: Connection, table: Table, rows: Rows) -> None:
+    columns = set(table.c.keys())
+    if any(row.keys() != columns for row in rows):
+        raise _mismatch(table.name)
+    try:
+        connection.execute(insert(table), rows)
+    except exc.DBAPIError:
+        raise
+    except exc.StatementError:  # A value of the wrong type, which never reached the database.
+        raise _mismatch(table.name) from None
+
+
+def _mismatch(*tables: str) -> SetupError:
+    return SetupError(f"The backup does not match its format in: {', '.join(sorted(tables))}.")
+
+
+def stored_tables(connection: Connection) -> dict[str, Table]:
+    """Our tables, parents first. Other programs' may share the database, and are left alone."""
     found = MetaData()
     found.reflect(connection, only=lambda name, _: name in metadata.tables)
-    return found.sorted_tables
+    return {str(table.name): table for table in found.sorted_tables}

@@ -52,5 +52,8 @@ class PostgreSQL(Backend):
         )
         raw.commit()
 
+    def allow_idling(self, connection: Connection) -> None:
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+
     def lock_schema(self, connection: Connection) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))

@@ -1,11 +1,13 @@
 """Backing up, restoring, and moving to another database."""
 
 import time
+from collections import Counter
+from pathlib import Path
 
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection, select, update
 
 from placement.claims import pausing
-from placement.db import dumps, schema
+from placement.db import dump_files, dumps, schema
 from placement.db.database import Database
 from placement.db.dumps import Dump
 from placement.db.tables.service import leader
@@ -27,42 +29,49 @@ def stored_format(database: Database) -> str:
     return version
 
 
-def back_up(database: Database) -> Dump:
-    """One consistent moment. The service goes on meanwhile, and the format is left as it is."""
-    with schema.explained_failures(database):
-        version = stored_format(database)
-        with database.read() as connection:
-            return dumps.take(connection, version)
+def back_up(database: Database, path: Path) -> Counter[str]:
+    """Write one consistent moment, and count each table's rows. The service goes on meanwhile."""
+    stored_format(database)
+    with dumps.take(database) as dump:
+        return dump_files.save(dump, path)
 
 
-def restore(database: Database, dump: Dump, *, replace: bool) -> None:
-    """The books are out of date from here on, so nothing may act on them until they are checked."""
-    with schema.changing_schema(database) as connection:
+def restore(database: Database, path: Path, *, replace: bool) -> Counter[str]:
+    """Load a backup, and count each table's rows.
+
+    The books are out of date from here on, so nothing may act on them until they are checked.
+    """
+    with dump_files.read(path) as dump, schema.changing_schema(database) as connection:
+        database.backend.allow_idling(connection)
         if not replace and schema.stored_version(connection):
             raise SetupError(f"{database} holds books already. Add --replace to overwrite them.")
-        _load(connection, dump, database)
+        counts = _load(connection, dump, database)
         with Books(database).write_within(connection) as tx:
             pausing.pause(tx, RESTORED)
             restoring.distrust(tx, RESTORED)
             restoring.call_off(tx)
+    return counts
 
 
-def move(source: Database, target: Database) -> Dump:
-    """An exact copy. With the service stopped nothing is lost, so nothing need be paused."""
-    dump = back_up(source)
-    if any(lease["expires_at"] > time.time() for lease in dump.tables[leader.name]):
+def move(source: Database, target: Database) -> Counter[str]:
+    """Make an exact copy. With the service stopped nothing is lost, so nothing need be paused."""
+    stored_format(source)
+    with schema.explained_failures(source), source.read() as connection:
+        lease_end = connection.execute(select(leader.c.expires_at)).scalar_one()
+    if lease_end > time.time():
         raise SetupError(
             f"A service is using {source}, or was a few seconds ago. Stop it first, "
             "or its later writes would be lost."
         )
-    with schema.changing_schema(target) as connection:
+    with dumps.take(source) as dump, schema.changing_schema(target) as connection:
+        target.backend.allow_idling(connection)
         if schema.stored_version(connection):
             raise SetupError(f"{target} holds books already. Move into an empty database.")
-        _load(connection, dump, target)
-    return dump
+        return _load(connection, dump, target)
 
 
-def _load(connection: Connection, dump: Dump, database: Database) -> None:
-    dumps.load(connection, dump, str(database))
+def _load(connection: Connection, dump: Dump, database: Database) -> Counter[str]:
+    counts = dumps.load(connection, dump, str(database))
     # Whoever leads now decided on other books, and must be deposed.
     connection.execute(update(leader).values(holder=None, expires_at=0.0))
+    return counts

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from placement.claims import pausing
-from placement.db import dumps, schema
-from placement.db.dumps import Dump
-from placement.upkeep import audit, backups
+from placement.db import dump_files, dumps, schema
+from placement.upkeep import audit
 from tests.support import busy
+from tests.support.dumps import document, tables_of
 
 FOLDER = Path(__file__).parent
 READS = ("/claims", "/reservations", "/jobs", "/events", "/guests", "/resource_providers")
@@ -34,18 +34,17 @@ def write_dump(lab, path):
     lab.site.term.resign()
     with lab.site.books.write() as tx:
         pausing.pause(tx, "For the dump.")
-    dump = backups.back_up(lab.site.books.database)
+    dump = document(path.stem, tables_of(lab.site.books.database))
     answers = {read: owner.get(read).ok() for read in READS}
     beside = {"now": lab.clock(), "token": owner.token, "answers": answers}
-    document = {"kind": "pve-placement dump", "version": dump.version, "tables": dump.tables}
-    path.write_text(json.dumps(document | beside, indent=1) + "\n")
+    path.write_text(json.dumps(dump | beside, indent=1) + "\n")
 
 
 def test_the_current_format_has_a_dump_with_every_table_filled(make_lab):
     path = FOLDER / f"{schema.known_versions()[0]}.json"
     if not path.exists() and os.environ.get("WRITE_FORMAT"):
         write_dump(make_lab(4, top=busy.TOP, **busy.CLUSTER), path)
-    tables = Dump.open(path).tables
+    tables = json.loads(path.read_text())["tables"]
     assert {name for name, rows in tables.items() if rows} == set(schema.metadata.tables)
 
 
@@ -54,8 +53,8 @@ def test_the_current_format_has_a_dump_with_every_table_filled(make_lab):
 def test_a_released_format_opens_whole_and_works(site, path):
     stored = json.loads(path.read_text())
     site.clock.now = stored["now"]
-    with schema.changing_schema(site.books.database) as connection:
-        dumps.load(connection, Dump.open(path), "the test's database")
+    with dump_files.read(path) as dump, schema.changing_schema(site.books.database) as connection:
+        dumps.load(connection, dump, "the test's database")
     site.restart()
     owner = site.api.with_token(stored["token"])
 

@@ -7,6 +7,7 @@ import pytest
 from placement.units import format_time
 from placement.upkeep import audit, backups
 from tests.lifecycle.support import CONTAINER, POOL, VM, Yard, sized
+from tests.support.dumps import tables_of
 
 DUTIES = ("leases", "expiry", "queue", "reservations", "moves", "jobs")
 DAY = 86400
@@ -18,7 +19,10 @@ def yard(make_lab):
 
 
 def back_up(yard):
-    return backups.back_up(yard.site.books.database)
+    folder = yard.site.config_file.parent
+    path = folder / f"{len(list(folder.glob('*.backup')))}.backup"
+    backups.back_up(yard.site.books.database, path)
+    return path
 
 
 def restore(yard, dump):
@@ -133,7 +137,7 @@ def test_a_build_that_has_ended_since_the_backup_writes_nothing_more(yard, creat
     yard.cluster.configure_guest(vmid, memory=8192, protection=1)
 
     restore(yard, dump)
-    assert "the-first" not in repr(back_up(yard).tables)
+    assert "the-first" not in repr(tables_of(yard.site.books.database))
     resume(yard)
     assert (yard.state("web"), yard.writes()) == ("bound", writes)
     assert "flagged" in yard.actions("web")

@@ -1,4 +1,5 @@
 import gzip
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
@@ -9,9 +10,9 @@ from sqlalchemy.exc import ProgrammingError
 from placement.claims import pausing
 from placement.db import dumps
 from placement.db.database import Database
-from placement.db.dumps import Dump
 from placement.leader import Deposed
 from placement.upkeep import audit, backups
+from tests.support.dumps import in_format, tables_in, tables_of
 from tests.support.site import Site
 
 SMALL = {"VCPU": 1, "MEMORY_MB": 1024}
@@ -51,21 +52,23 @@ def test_after_a_restore_claims_wait_for_sync_and_jobs_for_the_operator(lab, run
 
 
 @pytest.mark.both_databases
-def test_a_request_that_arrives_during_a_restore_sees_whole_books(site, monkeypatch):
+def test_a_request_that_arrives_during_a_restore_sees_whole_books(site, backup, monkeypatch):
     site.api.add_provider("pve", VCPU=2)
     site.api.claim("web", {"VCPU": 1}).ok()
     paths = ("/claims/web", "/claims", "/nodes", "/resource_providers")
     before, asked, load = [site.api.get(path).ok() for path in paths], [], dumps.load
 
     def load_and_ask(*arguments):
-        load(*arguments)
+        counts = load(*arguments)
         asked.extend(clients.submit(site.api.get, path) for path in paths)
         wait(asked, timeout=1)
+        return counts
 
     monkeypatch.setattr(dumps, "load", load_and_ask)
     database = Database(site.settings["database"])
+    backups.back_up(database, backup)
     with ThreadPoolExecutor(len(paths)) as clients:
-        backups.restore(database, backups.back_up(database), replace=True)
+        backups.restore(database, backup, replace=True)
     assert [answer.result().ok() for answer in asked] == before
 
 
@@ -79,19 +82,21 @@ def test_a_backup_taken_amid_writes_is_consistent(site, new_database, tmp_path, 
         while not done.is_set():
             site.api.claim(f"c{(number := number + 1)}", {"VCPU": 1}).ok()
 
+    taken = [tmp_path / f"{number}.backup" for number in range(3)]
     writer = threading.Thread(target=churn)
     writer.start()
     try:
-        taken = [backups.back_up(Database(site.settings["database"])) for _ in range(3)]
+        for path in taken:
+            backups.back_up(Database(site.settings["database"]), path)
     finally:
         done.set()
         writer.join()
-    assert len(taken[0].tables["claims"]) < len(taken[-1].tables["claims"])
-    for dump in taken:
-        backups.restore(site.books.database, dump, replace=True)
+    assert len(tables_in(taken[0])["claims"]) < len(tables_in(taken[-1])["claims"])
+    for path in taken:
+        backups.restore(site.books.database, path, replace=True)
         assert audit.faults(site.books) == []
         assert sum(site.api.usage(site.api.providers()["pve"]).values()) == len(
-            dump.tables["claims"]
+            tables_in(path)["claims"]
         )
 
 
@@ -106,7 +111,7 @@ def test_a_move_to_postgresql_keeps_every_row_and_pauses_nothing(lab, run, postg
     lab.site.term.resign()
     assert run("db", "move", target, *config).status == 0
 
-    assert backups.back_up(Database(target)) == backups.back_up(lab.site.books.database)
+    assert tables_of(Database(target)) == tables_of(lab.site.books.database)
     (folder := tmp_path / "moved").mkdir()
     moved = Site(folder, target, {"cluster": [lab.settings]}, lab.clock)
     assert moved.api.with_token(team.token).get("/claims/café ☕").ok() == claim
@@ -120,7 +125,14 @@ def test_a_move_to_postgresql_keeps_every_row_and_pauses_nothing(lab, run, postg
     ("spoil", "cause"),
     [
         (lambda raw: gzip.compress(raw)[:-20], "damaged"),
+        (lambda raw: gzip.compress(raw)[:-8] + bytes(8), "damaged"),
+        (lambda raw: raw[:-1], "damaged"),
+        (lambda raw: raw + raw, "damaged"),
+        (lambda raw: b"", "damaged"),
         (lambda raw: b"[1, 2]", "damaged"),
+        (lambda raw: raw.replace(b'"tokens":[]', b'"tokens":7'), "damaged"),
+        (lambda raw: raw.replace(b'"tokens":[]', b'"tokens":[7]'), "damaged"),
+        (lambda raw: raw.replace(b'"owner":', b'"other":'), "does not match its format"),
         (lambda raw: raw.replace(b'"version":"', b'"version":"9', 1), "from a newer release"),
         (lambda raw: raw.replace(b'"tokens":', b'"other":'), "does not match its format"),
         (lambda raw: raw.replace(b'"name":"old"', b'"name":null'), "Cannot use"),
@@ -128,7 +140,7 @@ def test_a_move_to_postgresql_keeps_every_row_and_pauses_nothing(lab, run, postg
 )
 def test_a_bad_backup_changes_nothing(site, run, backup, spoil, cause):
     site.api.add_provider("old")
-    backups.back_up(site.books.database).save(backup)
+    backups.back_up(site.books.database, backup)
     backup.write_bytes(spoil(gzip.decompress(backup.read_bytes())))
     site.api.add_provider("new")
 
@@ -169,22 +181,50 @@ def test_a_backup_replaces_only_a_backup(site, run, backup, tmp_path):
     for count in (1, 2):
         site.api.add_provider(f"pve{count}")
         run("db", "backup", backup, "--config", site.config_file)
-        assert len(Dump.open(backup).tables["providers"]) == count
+        assert len(tables_in(backup)["providers"]) == count
 
 
-def test_a_dump_of_an_older_format_is_upgraded_on_the_way_in(site):
+def test_a_backup_replaces_a_backup_that_is_unzipped_or_cut_off(site, run, backup):
+    command = ("db", "backup", backup, "--config", site.config_file)
+    run(*command)
+    for spoil in (gzip.decompress, lambda raw: raw[:-20]):
+        backup.write_bytes(spoil(backup.read_bytes()))
+        assert run(*command).status == 0
+        assert tables_in(backup) == tables_of(site.books.database)
+
+
+def test_a_cut_off_backup_creates_no_database(site, run, backup, tmp_path):
+    backups.back_up(site.books.database, backup)
+    backup.write_bytes(backup.read_bytes()[:-1])
+    absent = tmp_path / "new.db"
+    assert "damaged" in run("db", "restore", backup, "--database", f"sqlite:///{absent}").err
+    assert not absent.exists()
+
+
+def test_a_value_of_the_wrong_type_is_explained(site, run, backup):
+    site.api.add_provider("pve", VCPU=2)
+    site.api.claim("web", {"VCPU": 1}).ok()
+    backups.back_up(site.books.database, backup)
+    raw = gzip.decompress(backup.read_bytes())
+    backup.write_bytes(raw.replace(b'"restored":false', b'"restored":"no"'))
+    refused = run("db", "restore", backup, "--replace", "--config", site.config_file)
+    assert "does not match its format in: claims." in refused.err
+
+
+def test_a_backup_can_be_restored_from_a_pipe(site, run, backup, tmp_path):
+    site.api.add_provider("old")
+    backups.back_up(site.books.database, backup)
+    site.api.add_provider("new")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[backup.read_bytes()], daemon=True).start()
+    assert run("db", "restore", pipe, "--replace", "--config", site.config_file).status == 0
+    assert set(site.api.providers()) == {"old"}
+
+
+def test_a_dump_of_an_older_format_is_upgraded_on_the_way_in(site, backup, new_database):
     site.api.add_provider("pve", VCPU=4)
-    first = (
-        "revision",
-        "providers",
-        "custom_names",
-        "consumers",
-        "allocations",
-        "tokens",
-        "leader",
-    )
-    tables = backups.back_up(site.books.database).tables
-    backups.restore(
-        site.books.database, Dump("0001", {name: tables[name] for name in first}), replace=True
-    )
+    older = in_format("0001", tables_of(site.books.database), new_database())
+    backups.back_up(Database(older), backup)
+    assert b'"version":"0001"' in gzip.decompress(backup.read_bytes())
+    backups.restore(site.books.database, backup, replace=True)
     assert site.api.claim("a", {"VCPU": 4}).status == 201
