@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select, update
 from placement.claims import pausing
 from placement.db import dump_files, dumps, schema
 from placement.db.database import Database
-from placement.db.dumps import Dump
+from placement.db.dumps import Batch, Dump
 from placement.db.tables.service import leader
 from placement.errors import SetupError
 from placement.ledger.books import Books
@@ -33,7 +33,13 @@ def back_up(database: Database, path: Path) -> Counter[str]:
     """Write one consistent moment, and count each table's rows. The service goes on meanwhile."""
     stored_format(database)
     with dumps.take(database) as dump:
-        return dump_files.save(dump, path)
+        return dump_files.save(Dump(dump.version, map(_without_passwords, dump.batches)), path)
+
+
+def _without_passwords(batch: Batch) -> Batch:
+    """Empty each `secrets` column. A restore calls off the builds that would need them."""
+    name, rows = batch
+    return name, [row | {"secrets": "{}"} if "secrets" in row else row for row in rows]
 
 
 def restore(database: Database, path: Path, *, replace: bool) -> Counter[str]:
