@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from placement.db.database import Database, Record
 from placement.db.statement import Statement
-from placement.db.tables.service import tokens
+from placement.db.tables.service import revocations, tokens
 from placement.errors import Conflict, NotFound, did_you_mean
 from placement.ledger.books import Transaction
 
@@ -71,10 +71,19 @@ def create(tx: Transaction, name: str, role: Role, project: str) -> str:
     if tx.connection.scalar(select(tokens.c.name).where(tokens.c.name == name, _live)):
         raise Conflict(f"A token named {name} exists. Revoke it, or choose another name.")
     secret = new_secret()
-    tx.connection.execute(delete(tokens).where(tokens.c.name == name))
+    _free_name(tx.connection, name)
     row = {"name": name, "role": str(role), "project": project, "created_at": tx.now}
     tx.connection.execute(insert(tokens).values(digest=digest(secret), **row))
     return secret
+
+
+def _free_name(connection: Connection, name: str) -> None:
+    """Delete the revoked token of this name, but keep its revocation: a backup may hold it."""
+    unrecorded = select(tokens.c.digest, tokens.c.revoked_at).where(
+        tokens.c.name == name, tokens.c.digest.not_in(select(revocations.c.digest))
+    )
+    connection.execute(insert(revocations).from_select(["digest", "revoked_at"], unrecorded))
+    connection.execute(delete(tokens).where(tokens.c.name == name))
 
 
 def revoke(tx: Transaction, name: str) -> None:
@@ -84,6 +93,11 @@ def revoke(tx: Transaction, name: str) -> None:
     tx.connection.execute(
         update(tokens).where(tokens.c.name == name, _live).values(revoked_at=tx.now)
     )
+
+
+def has_live_admin(connection: Connection) -> bool:
+    admins = select(tokens.c.name).where(tokens.c.role == str(Role.ADMIN), _live)
+    return connection.execute(admins).first() is not None
 
 
 def list_all(connection: Connection) -> list[Record]:

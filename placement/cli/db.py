@@ -7,6 +7,7 @@ import click
 
 from placement.cli.groups import NamesItsCommands
 from placement.cli.local import config_option, database_of, database_option, existing_books
+from placement.cli.output import note
 from placement.logs import printable
 
 
@@ -35,6 +36,7 @@ def backup(file: Path, config: Path | None, database: str | None) -> None:
 @database_option
 def restore(file: Path, replace: bool, config: Path | None, database: str | None) -> None:
     """Restore the backup in FILE, into SQLite or PostgreSQL."""
+    from placement import tokens
     from placement.upkeep import backups
 
     target = database_of(config, database)
@@ -44,6 +46,13 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
         "Claims wait for one healthy sync. Expiry, preemption and jobs are paused. Repeat the "
         "extensions and releases made since the backup, then run `pve-placement jobs resume`."
     )
+    with existing_books(target) as books, books.database.read() as connection:
+        if not tokens.has_live_admin(connection):
+            note(
+                "The restored books have no live admin token. Unless the service is given "
+                "PLACEMENT_ADMIN_TOKEN, run `pve-placement tokens create NAME --role admin` "
+                "with the same --config or --database."
+            )
 
 
 @db.command()

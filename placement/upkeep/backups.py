@@ -14,6 +14,7 @@ from placement.db.tables.service import leader
 from placement.errors import SetupError
 from placement.ledger.books import Books
 from placement.lifecycle import restoring
+from placement.upkeep import revocations
 
 RESTORED = "The database was restored from a backup."
 
@@ -49,9 +50,16 @@ def restore(database: Database, path: Path, *, replace: bool) -> Counter[str]:
     """
     with dump_files.read(path) as dump, schema.changing_schema(database) as connection:
         database.backend.allow_idling(connection)
-        if not replace and schema.stored_version(connection):
-            raise SetupError(f"{database} holds books already. Add --replace to overwrite them.")
+        if version := schema.stored_version(connection):
+            if not replace:
+                raise SetupError(
+                    f"{database} holds books already. Add --replace to overwrite them."
+                )
+            schema.check_known(version, str(database))
+            dumps.lock_out(connection)  # Or a token could be revoked after we have looked.
+        before = revocations.read(connection) if version else revocations.Before()
         counts = _load(connection, dump, database)
+        revocations.keep(connection, before, dump.version)
         with Books(database).write_within(connection) as tx:
             pausing.pause(tx, RESTORED)
             restoring.distrust(tx, RESTORED)

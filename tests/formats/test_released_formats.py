@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from placement import tokens
 from placement.claims import pausing
 from placement.db import dump_files, dumps, schema
 from placement.upkeep import audit
@@ -34,6 +35,9 @@ def write_dump(lab, path):
     lab.site.term.resign()
     with lab.site.books.write() as tx:
         pausing.pause(tx, "For the dump.")
+        tokens.create(tx, "rotated", tokens.Role.READER, "owner")
+        tokens.revoke(tx, "rotated")
+        tokens.create(tx, "rotated", tokens.Role.READER, "owner")
     dump = document(path.stem, tables_of(lab.site.books.database))
     answers = {read: owner.get(read).ok() for read in READS}
     beside = {"now": lab.clock(), "token": owner.token, "answers": answers}

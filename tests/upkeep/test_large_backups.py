@@ -73,6 +73,7 @@ def test_a_stall_does_not_trip_the_idle_timeout(
     site, run, new_database, tmp_path, monkeypatch, command
 ):
     site.api.add_provider("pve")
+    site.as_role("admin")
     backup, config = tmp_path / "books.backup", ("--config", site.config_file)
     run("db", "backup", backup, *config)
     prepare, stalls = PostgreSQL.prepare_connection, []
