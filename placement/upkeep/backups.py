@@ -70,18 +70,23 @@ def restore(database: Database, path: Path, *, replace: bool) -> Counter[str]:
 def move(source: Database, target: Database) -> Counter[str]:
     """Make an exact copy. With the service stopped nothing is lost, so nothing need be paused."""
     stored_format(source)
-    with schema.explained_failures(source), source.read() as connection:
+    with dumps.take(source) as dump:
+        _check_unused(source)  # Only now, or a service could start between the check and the copy.
+        with schema.changing_schema(target) as connection:
+            target.backend.allow_idling(connection)
+            if schema.stored_version(connection):
+                raise SetupError(f"{target} holds books already. Move into an empty database.")
+            return _load(connection, dump, target)
+
+
+def _check_unused(database: Database) -> None:
+    with database.connection() as connection:
         lease_end = connection.execute(select(leader.c.expires_at)).scalar_one()
     if lease_end > time.time():
         raise SetupError(
-            f"A service is using {source}, or was a few seconds ago. Stop it first, "
+            f"A service is using {database}, or was a few seconds ago. Stop it first, "
             "or its later writes would be lost."
         )
-    with dumps.take(source) as dump, schema.changing_schema(target) as connection:
-        target.backend.allow_idling(connection)
-        if schema.stored_version(connection):
-            raise SetupError(f"{target} holds books already. Move into an empty database.")
-        return _load(connection, dump, target)
 
 
 def _load(connection: Connection, dump: Dump, database: Database) -> Counter[str]:
