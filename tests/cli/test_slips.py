@@ -7,7 +7,6 @@ from placement.claims import pausing
 from placement.cli.exits import Exit
 from placement.db import schema
 from placement.db.database import Database
-from placement.upkeep import backups
 
 
 def test_a_misspelled_node_or_cluster_does_not_look_empty(cli, lab):
@@ -81,7 +80,7 @@ def test_tokens_do_not_upgrade_the_database_under_an_older_service(run, database
     with schema.changing_schema(database) as connection:
         schema.upgrade(connection, "It", to="0001")
     assert "older format" in run(*line.split(), "--database", database_url).err
-    assert backups.back_up(database).version == "0001"
+    assert schema.find_version(database) == "0001"
 
 
 def test_a_wrong_url_does_not_pass_for_a_release(cli, wire):

@@ -5,14 +5,14 @@ import pytest
 from placement import tokens
 from placement.api.routing import ROUTES, parameters_as_of
 from placement.claims.holding import MARKER_PREFIX
-from placement.upkeep import backups
 from tests.guards.routes import ADMIN, ANYONE, CLAIMER, READER, TABLE, route_of
 from tests.support.busy import CONSUMER, CREATE, PASSWORD, SMALL
+from tests.support.dumps import tables_of
 from tests.support.server import wait_until
 
 
 def everything(lab):
-    return backups.back_up(lab.site.books.database).tables
+    return tables_of(lab.site.books.database)
 
 
 def test_the_table_has_every_route(site):
