@@ -79,6 +79,12 @@ class Cluster:
 
     def staleness(self, now: float) -> str | None:
         """Why its books cannot be trusted now, if they cannot."""
+        skew = 10.0  # Seconds by which replicas' clocks may differ.
+        if self.healthy_at and min(now, self.checked_at or now) < self.healthy_at - skew:
+            return (
+                f"The last healthy sync of the cluster {self.name} has no known age: a clock was "
+                f"set back, or the replicas' clocks differ. {self.problem or ''}"
+            ).strip()
         if self.stale_at is not None and now < self.stale_at:
             return None
         if self.healthy_at is None:

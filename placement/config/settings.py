@@ -56,6 +56,7 @@ class Settings:
     log_level: str = setting(Choice(["debug", "info", "warning", "error"]), "info")
     default_hold: float = setting(Duration(1), 3600.0)
     event_retention: float = setting(Lifetime(60), 90 * 86400.0)
+    max_clock_gap: float = setting(Duration(60), 900.0)
     scheduler: SchedulerSettings = setting(table(SchedulerSettings), SchedulerSettings())
     clusters: list[ClusterSettings] = setting(
         fields.List(table(ClusterSettings), error_messages={"invalid": "Write [[cluster]]."}),

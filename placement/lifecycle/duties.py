@@ -12,7 +12,9 @@ from placement.ledger.books import Books
 from placement.lifecycle import (
     abandoned_moves,
     building,
+    deferral,
     expiry,
+    gaps,
     jobs,
     migration,
     queue,
@@ -27,19 +29,33 @@ KINDS: tuple[jobs.Kind, ...] = (building.BUILD, removal.DESTROY, migration.MIGRA
 
 def duties(config: Config, connections: Connections) -> list[Duty]:
     return [
+        Duty("clock", gaps.INTERVAL, lambda term: _record_time(term.books, config.settings)),
         Duty("jobs", 0.5, Runner(KINDS, config, connections).round),
         Duty("queue", 0.5, lambda term: queue.serve(term.books, config.settings)),
-        Duty("expiry", 2.0, lambda term: expiry.sweep(term.books, config.settings)),
+        Duty("expiry", 2.0, lambda term: _expire(term.books, config.settings)),
         Duty("reservations", 2.0, lambda term: keeping.keep(term.books, config.settings)),
         Duty("moves", 5.0, lambda term: abandoned_moves.end(term.books)),
         Duty("pruning", 3600.0, lambda term: _prune(term.books, config.settings)),
     ]
 
 
+def _record_time(books: Books, settings: Settings) -> None:
+    with books.write() as tx:
+        gaps.record(tx, settings)
+
+
+def _expire(books: Books, settings: Settings) -> None:
+    deferral.annotate(books, settings)
+    expiry.sweep(books, settings)
+
+
 def _prune(books: Books, settings: Settings) -> None:
     with books.write() as tx:
-        events.prune(tx, settings.event_retention)
-        jobs.prune(tx, settings.event_retention)
-        reservations.prune(tx, settings.event_retention)
-        old = CLAIMS.c.created_at < tx.now - settings.event_retention
+        skipped = gaps.read(tx.connection, settings, tx.now)
+        cutoff = skipped.before(tx.now, settings.event_retention)
+        for prune in (events.prune, jobs.prune, reservations.prune):
+            prune(tx, tx.now - cutoff)
+        old = CLAIMS.c.created_at < cutoff
         tx.connection.execute(delete(CLAIMS.table).where(CLAIMS.c.state == State.FAILED, old))
+        if not deferral.deferred(tx, settings):
+            gaps.prune(tx, cutoff)

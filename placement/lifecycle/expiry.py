@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sqlalchemy import ColumnElement, Connection, exists, func, or_, select
+from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from placement.claims import holding, pausing, record
 from placement.claims.guests import GUESTS
@@ -10,23 +10,56 @@ from placement.claims.holding import CannotChange
 from placement.claims.moves import MOVES, MoveState
 from placement.claims.record import CLAIMS, FOREVER, Claim, State
 from placement.config.settings import Settings
-from placement.ledger.books import Books, Transaction
-from placement.lifecycle import removal
+from placement.ledger.books import Books, Reading, Transaction
+from placement.lifecycle import gaps, removal
+from placement.lifecycle.gaps import Gaps
 from placement.units import LONGEST_DURATION, format_duration, format_time
 
 BATCH = 50
 WHO = "expiry"
+DEFERRED = (
+    "Its end fell due during an outage or a jump of the clock, and waits for an admin's "
+    "`jobs resume`."
+)
+"""Stored in claims' messages and looked for there, so a change of wording needs a migration."""
 
 
-def has_expired(now: float) -> ColumnElement[bool]:
+def _due_at() -> ColumnElement[float]:
+    """When a claim expires: at the first of its limits, but not while it is kept."""
     its_guest = GUESTS.c.consumer_uuid == CLAIMS.c.uuid
     stopped_since = select(GUESTS.c.stopped_since).where(its_guest).scalar_subquery()
-    stopped = CLAIMS.c.stopped_limit.is_not(None) & (stopped_since + CLAIMS.c.stopped_limit <= now)
-    return or_(CLAIMS.c.expires_at <= now, stopped) & (func.coalesce(CLAIMS.c.kept_until, 0) <= now)
+    idle = stopped_since + CLAIMS.c.stopped_limit
+    old, kept = CLAIMS.c.expires_at, CLAIMS.c.kept_until
+    first = case(
+        (CLAIMS.c.stopped_limit.is_(None), old), (old < idle, old), else_=func.coalesce(idle, old)
+    )
+    return case((kept > first, kept), else_=first)
 
 
-def is_too_old(claim: Claim, now: float) -> bool:
-    return claim.expires_at is not None and claim.expires_at <= now
+_DUE_AT = _due_at()
+
+
+def has_expired(now: float, skipped: Gaps) -> ColumnElement[bool]:
+    return (now >= _DUE_AT) & ~skipped.cover(_DUE_AT)
+
+
+def deferred(tx: Reading, skipped: Gaps) -> list[Claim]:
+    """The claims that would have expired, had they not fallen due in a gap."""
+    return CLAIMS.where(tx.connection, skipped.cover(_DUE_AT), is_at_rest(tx.now))
+
+
+def undeferred(claim: Claim) -> Claim:
+    """The claim without `DEFERRED` in its message."""
+    return replace(claim, message=(claim.message or "").replace(DEFERRED, "").strip() or None)
+
+
+def is_too_old(claim: Claim, now: float, skipped: Gaps) -> bool:
+    due = claim.expires_at
+    return due is not None and due <= now and max(due, claim.kept_until or 0) not in skipped
+
+
+def has_no_guest(claim: Claim) -> bool:
+    return claim.cluster is None or claim.state == State.LAPSED
 
 
 def is_at_rest(now: float) -> ColumnElement[bool]:
@@ -35,17 +68,21 @@ def is_at_rest(now: float) -> ColumnElement[bool]:
         MOVES.c.consumer_uuid == CLAIMS.c.uuid, MOVES.c.state == MoveState.MOVING
     )
     settled = CLAIMS.c.state.in_((State.HELD, State.BOUND, State.LAPSED))
-    return settled & ~moving & (func.coalesce(CLAIMS.c.spared_until, 0) <= now)
+    until = func.coalesce(CLAIMS.c.spared_until, 0)
+    # A time further ahead was written by a clock that has since been set back.
+    return settled & ~moving & ((until <= now) | (until > now + 2 * removal.SPARED_FOR))
 
 
 def sweep(books: Books, settings: Settings) -> None:
     with books.database.read() as connection:
-        pending = _due(connection, settings, books.clock())
+        now = books.clock()
+        pending = _due(connection, settings, now, gaps.read(connection, settings, now))
     while pending:
         with books.write() as tx:
-            pending = _due(tx.connection, settings, tx.now)
+            skipped = gaps.read(tx.connection, settings, tx.now)
+            pending = _due(tx.connection, settings, tx.now, skipped)
             for claim in pending:
-                idle = not is_too_old(claim, tx.now)
+                idle = not is_too_old(claim, tx.now, skipped)
                 why = f"It has expired ({'expire_when_stopped' if idle else 'max_age'})."
                 end(tx, settings, claim, WHO, why, if_stopped=idle)
 
@@ -75,16 +112,16 @@ def extend(tx: Transaction, claim: Claim, who: str, by: float | None, keep: floa
             claim = replace(claim, kept_until=later(due))
         told.append(f"By {format_duration(by)}.")
     record.note(tx, claim, who, "extended", " ".join(told))
-    return record.save(tx, claim)
+    return record.save(tx, undeferred(claim))
 
 
-def _due(connection: Connection, settings: Settings, now: float) -> list[Claim]:
+def _due(connection: Connection, settings: Settings, now: float, skipped: Gaps) -> list[Claim]:
     if pausing.paused(connection):
         return []
     on_time = [cluster.name for cluster in settings.clusters if cluster.expiry == "on_time"]
     without_guest = CLAIMS.c.cluster.is_(None) | (CLAIMS.c.state == State.LAPSED)
     wanted = without_guest | CLAIMS.c.cluster.in_(on_time)
-    return CLAIMS.where(connection, has_expired(now), is_at_rest(now), wanted, limit=BATCH)
+    return CLAIMS.where(connection, has_expired(now, skipped), is_at_rest(now), wanted, limit=BATCH)
 
 
 def end(
@@ -97,7 +134,7 @@ def end(
     if_stopped: bool = False,
 ) -> None:
     """Release a claim that is at rest and has consented, with its guest if it may have one."""
-    if claim.cluster is None or claim.state == State.LAPSED:
+    if has_no_guest(claim):
         holding.release(tx, claim, who, why)
     elif obstacle := removal.hindrance(settings, claim):
         message = f"{why} Its guest is left alone: {obstacle}"

@@ -17,7 +17,8 @@ from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, Refusal, listing
 from placement.ledger import allocations, consumers
 from placement.ledger.books import Reading, Transaction
-from placement.lifecycle import consent, expiry, removal, victims, waiters
+from placement.lifecycle import consent, expiry, gaps, removal, victims, waiters
+from placement.lifecycle.gaps import Gaps
 from placement.lifecycle.reservations import drawing
 from placement.lifecycle.victims import Victim
 from placement.scheduler.query import Restriction
@@ -33,17 +34,23 @@ class Plan:
     """The requester, as it will stand."""
     cooldown: float
     """For how long the VMID may yet have to cool."""
+    skipped: Gaps
 
 
 def candidates(
-    tx: Reading, settings: Settings, below: float | None, *, allowed_only: bool = True
+    tx: Reading,
+    settings: Settings,
+    skipped: Gaps,
+    below: float | None,
+    *,
+    allowed_only: bool = True,
 ) -> dict[str, tuple[Claim, Victim]]:
     """By UUID: the expired claims, and the preemptible ones with a priority `below` that."""
     clusters = [each.name for each in settings.clusters if each.allow_destroy or not allowed_only]
     if not clusters or pausing.paused(tx.connection):
         return {}
     able = (expiry.is_at_rest(tx.now), CLAIMS.c.state.in_(HOLDING), CLAIMS.c.cluster.in_(clusters))
-    found = CLAIMS.where(tx.connection, *able, expiry.has_expired(tx.now))
+    found = CLAIMS.where(tx.connection, *able, expiry.has_expired(tx.now, skipped))
     expired = {claim.uuid for claim in found}
     if below is not None:
         found += CLAIMS.where(tx.connection, *able, CLAIMS.c.yields_above < below)
@@ -80,7 +87,8 @@ def plan(
     """Whose going would let an ordinary claim succeed. Changes nothing."""
     request = order.request
     below = request.priority if request.preempt else None
-    able = candidates(tx, settings, below, allowed_only=allowed_only)
+    skipped = gaps.read(tx.connection, settings, tx.now)
+    able = candidates(tx, settings, skipped, below, allowed_only=allowed_only)
     if not able:
         return None
     trial = _Trial(tx, settings, _minding_its_group(tx, order), before, able)
@@ -95,7 +103,7 @@ def plan(
         if rest and isinstance(placed := trial.without(rest, advise=False), Claim):
             chosen, result = rest, placed
     doomed = [able[victim.uuid][0] for victim in chosen]
-    return Plan(doomed, result, trial.cooldown(result)) if doomed else None
+    return Plan(doomed, result, trial.cooldown(result), skipped) if doomed else None
 
 
 def carry_out(
@@ -111,7 +119,8 @@ def carry_out(
         whom = claim.name if claim.project == victim.project else f"the project {claim.project}"
         why = f"Evicted for {whom} (priority {order.request.priority})."
         yields = victim.yields_above is not None and victim.yields_above < order.request.priority
-        idle = not (expiry.is_too_old(victim, tx.now) or (yields and order.request.preempt))
+        too_old = expiry.is_too_old(victim, tx.now, plan.skipped)
+        idle = not (too_old or (yields and order.request.preempt))
         removal.begin(tx, settings, victim, order.user, why, room_for=claim.uuid, if_stopped=idle)
     waiters.promise(tx, claim, plan.placed, plan.victims)
     if plan.cooldown:

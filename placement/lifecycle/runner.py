@@ -12,7 +12,7 @@ from placement.config.load import Config
 from placement.connections import Connections
 from placement.errors import Unavailable
 from placement.leader import Deposed, Term
-from placement.lifecycle import jobs
+from placement.lifecycle import gaps, jobs
 from placement.lifecycle.jobs import Interrupted, Job, JobFailed, JobState, Kind, Run, Wait
 from placement.proxmox import ProxmoxError, errors, parse_upid
 from placement.scheduler.names import DISABLED_BECAUSE
@@ -141,16 +141,26 @@ def _poll(run: Run) -> bool:
 
 def _wait(run: Run, hindrance: Exception) -> None:
     job, message = run.job, _told(run.job, hindrance)
-    since = run.now if job.waiting_since is None else job.waiting_since
+    # The clock may have been set back since the wait began.
+    since = run.now if job.waiting_since is None else min(job.waiting_since, run.now)
     # To give up on an undo because Proxmox is away would leave an orphan.
     patient = job.state == JobState.UNDOING and not isinstance(hindrance, Wait)
-    if run.now - since >= run.cluster.job_timeout and (
+    if _has_timed_out(run, since) and (
         not (patient or job.task)
         or (isinstance(hindrance, errors.NodeUnreachable) and _node_has_left(run))
     ):
         raise JobFailed(f"Gave up waiting (job_timeout). {message}")
     if (message, since) != (job.message, job.waiting_since):
         run.save(message=message, waiting_since=since)
+
+
+def _has_timed_out(run: Run, since: float) -> bool:
+    """Whether `job_timeout` has passed. Gaps do not count, since giving up can destroy a guest."""
+    with run.term.books.database.read() as connection:
+        now = run.now
+        return since <= gaps.read(connection, run.settings, now).before(
+            now, run.cluster.job_timeout
+        )
 
 
 def _node_has_left(run: Run) -> bool:

@@ -3,11 +3,15 @@
 from concurrent.futures import wait
 
 import tomli_w
+from sqlalchemy import update
 
 from placement import tokens
 from placement.api.app import create_app
 from placement.config.load import Config
+from placement.db.tables.service import leader
 from placement.leader import Term
+from placement.ledger.books import Transaction
+from placement.lifecycle import gaps
 from placement.service import Service
 from tests.support.api import ADMIN_TOKEN, Api, in_process
 
@@ -15,11 +19,20 @@ from tests.support.api import ADMIN_TOKEN, Api, in_process
 class Clock:
     def __init__(self):
         self.now = 1_800_000_000.0
+        self.sites = []
 
     def __call__(self):
         return self.now
 
     def advance(self, seconds):
+        """Time passes under a living leader, whose record has no gap for it."""
+        since = self.now
+        self.now += seconds
+        for site in self.sites if seconds else ():
+            site.record_time(since, self.now)
+
+    def jump(self, seconds):
+        """The clock is set, or time passes with no leader. `site.run("clock")` notices."""
         self.now += seconds
 
 
@@ -50,10 +63,19 @@ class Site:
         self.api = Api(in_process(self.app))
         self.duties = {duty.name: duty for duty in self.service.duties()}
         self.term = None
+        self.clock.sites.append(self)
 
     def close(self):
-        if self.service:
+        if self in self.clock.sites:
+            self.clock.sites.remove(self)
             self.service.close()
+
+    def record_time(self, since, until):
+        """Stand in for the leader's many entries. The revision and the lease stay as they are."""
+        with self.books.database.write() as connection:
+            # The first entry notices any jump before it.
+            gaps.record(Transaction(connection, None, since), self.service.config.settings)
+            connection.execute(update(leader).values(seen_at=until))
 
     def configure(self, **settings):
         """Edit the config file under the running service."""
@@ -62,7 +84,9 @@ class Site:
 
     def run(self, *duties):
         """Run each of the leader's named duties once."""
-        self.term = self.term or Term.win(self.books, by_force=True)
+        if self.term is None:
+            self.term = Term.win(self.books, by_force=True)
+            self.record_time(self.clock(), self.clock())
         for name in duties:
             started = self.duties[name].run(self.term)
             if name == "jobs":  # Each job has its turn in a thread.

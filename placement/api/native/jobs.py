@@ -8,7 +8,7 @@ from placement.api.native.scope import Time, project_filter
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import pausing
 from placement.forms import Choice, Count, Text
-from placement.lifecycle import jobs
+from placement.lifecycle import deferral, jobs
 from placement.lifecycle.duties import KINDS
 from placement.lifecycle.jobs import Job, JobState
 from placement.tokens import Role
@@ -70,9 +70,14 @@ def list_jobs(call: Call) -> Reply:
 
 @native("POST", "/jobs/resume", Role.ADMIN, statuses=(204,))
 def resume_jobs(call: Call) -> Reply:
-    """Let expiry, preemption and jobs go on, as after a restore. 204 also if they are running."""
+    """Let expiry, preemption and jobs go on, as after a restore. 204 also if they are running.
+
+    It also lets go the destroys that fell due during an outage or a jump of the clock, so check
+    the clock first.
+    """
+    settings = call.settings
     with call.books.write() as tx:
-        pausing.resume(tx, call.caller.name)
+        deferral.resume(tx, settings, call.caller.name)
     return Reply()
 
 

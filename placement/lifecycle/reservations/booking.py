@@ -13,6 +13,7 @@ from placement.claims.request import ClaimRequest
 from placement.config.settings import Quota, Settings
 from placement.errors import Conflict, Invalid, listing
 from placement.ledger.books import Reading, Transaction
+from placement.lifecycle import gaps
 from placement.lifecycle.reservations import occupancy, record
 from placement.lifecycle.reservations.arithmetic import Sites
 from placement.lifecycle.reservations.occupancy import Occupancy
@@ -110,8 +111,11 @@ def extend(
 ) -> Reservation:
     name, end = reservation.name, float(math.ceil(max(end, 0)))
     phase, was_until = reservation.phase(tx.now), max(reservation.end, tx.now)
-    # In restored books it may have run out only because its extension was lost.
-    reopens = phase == Phase.ENDED and pausing.paused(tx.connection)
+    # It may have run out only because its extension was lost in a restore, or could not be sent.
+    reopens = phase == Phase.ENDED and (
+        pausing.paused(tx.connection)
+        or reservation.end in gaps.read(tx.connection, settings, tx.now)
+    )
     if phase not in OPEN and not reopens:
         raise ReservationFixed(f"The reservation {name} is over ({phase}). Book again.")
     if end == reservation.end:
@@ -142,7 +146,8 @@ def extend(
 
 def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
     """Its claims fare as at its end."""
-    if (phase := reservation.phase(tx.now)) not in OPEN:
+    phase = reservation.phase(tx.now)
+    if phase not in OPEN and reservation.announced != record.ENDED_IN_GAP:
         return reservation
     end = tx.now if phase == Phase.ACTIVE else reservation.end
     cancelled = replace(reservation, announced=Phase.CANCELLED, end=end, message=None)

@@ -27,6 +27,9 @@ class Phase(StrEnum):
 
 
 OPEN = (Phase.PENDING, Phase.ACTIVE)
+ENDED_IN_GAP = "ended_in_gap"
+"""Stored in `announced` for an end that is not final, because the clock may yet come back."""
+NOT_FINAL = (*OPEN, ENDED_IN_GAP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +62,7 @@ class Reservation:
         return self.project, self.name
 
     def phase(self, now: float) -> Phase:
-        if self.announced not in OPEN:
+        if self.announced not in NOT_FINAL:
             return Phase(self.announced)
         return (
             Phase.PENDING if now < self.start else Phase.ACTIVE if now < self.end else Phase.ENDED
@@ -82,7 +85,7 @@ def require(connection: Connection, project: str, name: str) -> Reservation:
 
 def still_open(tx: Reading) -> list[Reservation]:
     return RESERVATIONS.where(
-        tx.connection, reservations.c.end > tx.now, reservations.c.announced.in_(OPEN)
+        tx.connection, reservations.c.end > tx.now, reservations.c.announced.in_(NOT_FINAL)
     )
 
 
