@@ -23,7 +23,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The cluster {{ $labels.cluster }} takes no claims. /healthz has the cause."
+          summary: "The cluster {{ $labels.cluster }} takes no claims. `pve-placement nodes` has the cause."
 
       - alert: PlacementSyncLagging
         expr: max without (instance) (pve_placement_sync_age_seconds) > 60
@@ -74,6 +74,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Expiry, preemption and jobs are paused. `pve-placement jobs` says why."
+
+      - alert: PlacementDestroysWaiting
+        expr: max without (instance) (pve_placement_destroys_waiting) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} destroys fell due in an outage or a jump of the clock. Check the clock and `pve-placement jobs`."
 
       - alert: PlacementJobStuck
         expr: max without (instance) (pve_placement_oldest_job_age_seconds) > 3600

@@ -13,10 +13,7 @@ ANONYMOUS = Caller("anonymous", Role.READER, "")
 def authorize(request: Request, service: Service, least: Role | None, page: bool = False) -> Caller:
     if least is None:
         return ANONYMOUS
-    secret = request.environ.get("HTTP_X_AUTH_TOKEN", "").strip()
-    if not secret:
-        scheme, _, rest = request.environ.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
-        secret = rest.strip() if scheme.lower() == "bearer" else ""
+    secret = _secret(request)
     if secret:
         caller = service.identify(secret)
     elif page and cookie.NAME in request.cookies:
@@ -32,3 +29,17 @@ def authorize(request: Request, service: Service, least: Role | None, page: bool
             f"This needs the role {least}, and the token {caller.name} has {caller.role}."
         )
     return caller
+
+
+def identify(request: Request, service: Service) -> Caller:
+    """The caller of a route that needs no token. A bad token counts as none."""
+    secret = _secret(request)
+    return (service.identify(secret) if secret else None) or ANONYMOUS
+
+
+def _secret(request: Request) -> str:
+    secret: str = request.environ.get("HTTP_X_AUTH_TOKEN", "").strip()
+    if secret:
+        return secret
+    scheme, _, secret = request.environ.get("HTTP_AUTHORIZATION", "").strip().partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""

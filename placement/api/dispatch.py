@@ -3,19 +3,21 @@
 import logging
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from flask import Request, Response
 from werkzeug.exceptions import ClientDisconnected
 
-from placement.api.auth import authorize
+from placement.api.auth import ANONYMOUS, authorize, identify
 from placement.api.dashboard.layout import refusal_page
 from placement.api.metrics_recording import record
 from placement.api.parsing import load_body, read_json, read_query
 from placement.api.responses import JSON, refuse, respond
 from placement.api.routing import Call, Route
 from placement.api.versions import OLDEST, NotAcceptable, needs, requested_version
+from placement.db.backend import DatabaseUnavailable
 from placement.errors import Invalid, NotFound, Refusal
 from placement.logs import request_id
 from placement.service import Service
@@ -94,11 +96,15 @@ def _serve(
     method = "GET" if request.method == "HEAD" else request.method
     current = [route for route in routes if route.since <= version <= route.until]
     route = next((route for route in current if route.method == method), None)
-    if route is None:
-        is_public = bool(routes) and all(route.role is None for route in routes)
-        authorize(request, service, None if is_public else Role.READER)
-        raise _no_such_route(request, method, routes, current)
-    caller = authorize(request, service, route.role, route.page)
+    with _hiding_database():
+        if route is None:
+            is_public = bool(routes) and all(route.role is None for route in routes)
+            authorize(request, service, None if is_public else Role.READER)
+            raise _no_such_route(request, method, routes, current)
+        if route.role is None and route.native:
+            caller = identify(request, service)
+        else:
+            caller = authorize(request, service, route.role, route.page)
     if route.reply and method == "GET" and not route.native and route.role is not None:
         _check_accepts_json(request)
     call = Call(service, version, caller, read_query(request, route, version))
@@ -107,8 +113,20 @@ def _serve(
         if route.subject:
             route.subject(call, variables)
         call.body = load_body(call.sent, route, version)
-    reply = route.handler(call, **variables)
+    with _hiding_database() if caller is ANONYMOUS else nullcontext():
+        reply = route.handler(call, **variables)
     return respond(request, route, version, reply, service.books.clock())
+
+
+@contextmanager
+def _hiding_database() -> Iterator[None]:
+    """Keep an outage's cause, which can name the database's host and user, from unknown callers."""
+    try:
+        yield
+    except DatabaseUnavailable as outage:
+        log.warning("%s", outage.detail)
+        outage.detail = "The database is unavailable. The log has the cause, under this request id."
+        raise
 
 
 def _no_such_route(

@@ -16,7 +16,7 @@ from placement.claims.overview import Overview, Usages
 from placement.claims.record import State
 from placement.config.settings import Settings
 from placement.ledger.books import Reading
-from placement.lifecycle import jobs
+from placement.lifecycle import deferral, jobs
 from placement.tokens import Role
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -47,7 +47,7 @@ def show_metrics(call: Call) -> Reply:
         state = [
             *_capacity(overview.read(reading, settings)),
             *_sync(reading, settings),
-            *_work(reading),
+            *_work(reading, settings),
         ]
     return Reply(generate_latest(_Scrape([*state, *recorded()])))
 
@@ -91,7 +91,7 @@ def _sync(reading: Reading, settings: Settings) -> Iterator[Metric]:
     yield _gauge("sync_warnings", "Warnings of the last round.", ["cluster"], warnings)
 
 
-def _work(reading: Reading) -> Iterator[Metric]:
+def _work(reading: Reading, settings: Settings) -> Iterator[Metric]:
     connection = reading.connection
     claims = Counter(overview.claims_by_state(connection))
     by_state = (([state], claims[state]) for state in (*State, MoveState.MOVING))
@@ -113,6 +113,11 @@ def _work(reading: Reading) -> Iterator[Metric]:
             "paused",
             "1 while expiry, preemption and jobs are paused.",
             bool(pausing.paused(connection)),
+        ),
+        (
+            "destroys_waiting",
+            "Claims whose end fell due in a gap in the leader's record.",
+            len(deferral.waiting(reading, settings)),
         ),
     ):
         yield _gauge(name, text, [], [([], value)])

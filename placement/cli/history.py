@@ -35,7 +35,7 @@ def events(client: "Client", **filters: Any) -> Report:
 
 @click.group(cls=ListsByDefault)
 def jobs() -> None:
-    """List the work on Proxmox, or resume it after a restore."""
+    """List the work on Proxmox, or resume it after a restore or an outage."""
 
 
 @jobs.command("list")
@@ -49,6 +49,9 @@ def list_jobs(client: "Client", **filters: Any) -> Report:
     found = client.jobs(**filters)
     if found.paused:
         note(f"{PAUSED} {found.paused.why}")
+    for problem in client.health().problems:
+        if problem.code == "placement.destroys_waiting" and problem.message:
+            note(problem.message)
     rows = [
         (j.id, j.created_at, j.kind, j.subject, j.state, j.error or j.message or j.step)
         for j in found
@@ -60,6 +63,6 @@ def list_jobs(client: "Client", **filters: Any) -> Report:
 @jobs.command()
 @remote
 def resume(client: "Client") -> Report:
-    """Let expiry, preemption and jobs go on."""
+    """Let expiry, preemption, jobs and waiting destroys go on."""
     client.resume_jobs()
     return Report("jobs", {"paused": None}, ["Expiry, preemption and jobs are running."])

@@ -49,6 +49,7 @@ from placement.client.results import (
     NearestMiss,
     Pause,
     Placement,
+    Problem,
     Removal,
     Victim,
 )
@@ -90,6 +91,7 @@ __all__ = [
     "Placement",
     "PlacementError",
     "Pool",
+    "Problem",
     "QuotaExceeded",
     "Removal",
     "Reservation",

@@ -45,7 +45,7 @@ class ReportCalls(Connection):
         return reply.one(Jobs, items=reply.many(Job, "jobs"))
 
     def resume_jobs(self) -> None:
-        """Let expiry, preemption and jobs go on, as after a restore. For admins."""
+        """Let expiry, preemption and jobs go on, as after a restore or an outage. For admins."""
         self._call("POST", "jobs", "resume")
 
     def guests(
@@ -63,5 +63,5 @@ class ReportCalls(Connection):
         return self._every(Guest, "guests", query | given(type=type, template=template))
 
     def health(self) -> Health:
-        """How well the service sees each cluster. It needs no token."""
+        """How well the service sees each cluster, and its problems. Causes need a token."""
         return self._call("GET", "healthz").one(Health)

@@ -219,7 +219,15 @@ class ClusterHealth(Result):
     state: str
     """`ok`, `failing` or `stale`."""
     cause: str | None = None
+    """Like `healthy_at`, only with a token."""
     healthy_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(Result):
+    code: str
+    message: str | None = None
+    """Only with a token."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,3 +235,4 @@ class Health(Result):
     status: str
     """`ok` or `degraded`."""
     clusters: Mapping[str, ClusterHealth]
+    problems: tuple[Problem, ...] = ()

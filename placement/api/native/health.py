@@ -1,10 +1,23 @@
 """The health check."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 from marshmallow import Schema, fields
 
+from placement.api.auth import ANONYMOUS
 from placement.api.native.scope import Time
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import clusters
+from placement.claims.clusters import Cluster
+from placement.claims.record import Claim
+from placement.config.settings import Settings
+from placement.errors import listing
+from placement.ledger.books import Reading
+from placement.lifecycle import deferral
+from placement.tokens import Caller
+
+DESTROYS_WAITING = "placement.destroys_waiting"
 
 
 class ClusterHealth(Schema):
@@ -12,13 +25,23 @@ class ClusterHealth(Schema):
         "`ok`; `failing` if the last round was unfit; `stale` once claims are refused.",
         fields.String(),
     )
-    cause = fields.String(allow_none=True)
-    healthy_at = about("When the last healthy round began.", Time(allow_none=True))
+    cause = about("Only with a token.", fields.String(allow_none=True))
+    healthy_at = about(
+        "When the last healthy round began. Only with a token.", Time(allow_none=True)
+    )
+
+
+class ProblemView(Schema):
+    code = about(f"Stable, such as `{DESTROYS_WAITING}`.", fields.String())
+    message = about("Only with a token.", fields.String())
 
 
 class Health(Schema):
-    status = about("`ok`, or `degraded` if any cluster is not.", fields.String())
+    status = about(
+        "`ok`, or `degraded` if a cluster is not or there is a problem.", fields.String()
+    )
     clusters = about("By name.", fields.Dict(fields.String(), fields.Nested(ClusterHealth)))
+    problems = about("What else needs an admin.", fields.List(fields.Nested(ProblemView)))
 
 
 @native("GET", "/healthz", None, reply=Health)
@@ -26,19 +49,40 @@ def show_health(call: Call) -> Reply:
     """Say whether the service works, and how well it sees each cluster.
 
     It answers 200 so long as the database does: a cluster's trouble is no reason for a proxy to
-    drop a replica.
+    drop a replica. Without a valid token it gives only states and codes.
     """
-    settings, now = call.settings, call.books.clock()
-    with call.books.database.read() as connection:
-        known = clusters.known(connection, settings)
-    shown = {
-        name: {
-            "state": cluster.state(now),
-            "cause": cluster.staleness(now) or cluster.problem,
-            "healthy_at": cluster.healthy_at,
-        }
-        for name, cluster in known.items()
-        if name in settings.cluster
-    }
-    all_well = all(each["state"] == "ok" for each in shown.values())
-    return Reply({"status": "ok" if all_well else "degraded", "clusters": shown})
+    settings, detailed = call.settings, call.caller is not ANONYMOUS
+    with call.books.read() as reading:
+        known = clusters.known(reading.connection, settings)
+        problems = [
+            {"code": code, "message": message} if detailed else {"code": code}
+            for code, message in _problems(reading, settings, call.caller)
+        ]
+    shown = {name: _cluster(known[name], reading.now, detailed) for name in settings.cluster}
+    all_well = not problems and all(each["state"] == "ok" for each in shown.values())
+    status = "ok" if all_well else "degraded"
+    return Reply({"status": status, "clusters": shown, "problems": problems})
+
+
+def _problems(reading: Reading, settings: Settings, caller: Caller) -> Iterator[tuple[str, str]]:
+    """Each problem's code and message."""
+    if claims := deferral.waiting(reading, settings):
+        why = (
+            "Destroys fell due during an outage or a jump of the clock, and wait for `jobs resume`"
+        )
+        yield DESTROYS_WAITING, f"{why}: {_names(claims, caller)}."
+
+
+def _names(claims: Sequence[Claim], caller: Caller) -> str:
+    """Name the claims that the caller may see, and count the others."""
+    own = [f"{c.project}/{c.name}" for c in claims if caller.only_project in (None, c.project)]
+    parts = [listing(own)] if own else []
+    if others := len(claims) - len(own):
+        parts.append(f"{others:,} claim(s) of other projects")
+    return ", and ".join(parts)
+
+
+def _cluster(cluster: Cluster, now: float, detailed: bool) -> dict[str, Any]:
+    # A cause can quote Proxmox's URLs and our user there.
+    details = {"cause": cluster.staleness(now) or cluster.problem, "healthy_at": cluster.healthy_at}
+    return {"state": cluster.state(now), **(details if detailed else {})}
