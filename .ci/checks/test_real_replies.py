@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from placement.proxmox import errors, node_replies, resources, tasks
+from placement.proxmox import addresses, errors, node_replies, resources, storage_replies, tasks
 from placement.proxmox.guest_config import parse_config
 
 REPLIES = Path(__file__).resolve().parents[3] / "shared" / "proxmox" / "replies"
@@ -75,12 +75,17 @@ def vmid_as_number_and_as_text(data):
 def node_storages(data):
     thin = node_replies.parse_node_storages(data, "pve")["local-lvm"]
     assert (thin.active, thin.shared, thin.content) == (True, False, {"images", "rootdir"})
-    assert thin.total_bytes == 4290772992
+    assert (thin.total_bytes, thin.used_bytes, thin.free_bytes) == (
+        4290772992,
+        43765884,
+        4247007108,
+    )
 
 
 @covers("node-network")
 def bridges(data):
     assert node_replies.parse_bridges(data) == {"vmbr0"}
+    assert set(map(str, addresses.parse_node_addresses(data))) == {"192.0.2.1", "192.0.2.2"}
 
 
 def volumes(config):
@@ -142,8 +147,8 @@ def tasks_and_errors(exchanges):
     assert "alpine-3.10" in str(failed.error)
     assert [task.succeeded for task in done] == [True] * 3
     assert [tasks.parse_task_log(log)[-1:] for log in replies("/log")] == [(), ("TASK OK",)]
-    assert node_replies.parse_volumes(*replies("content?vmid=101")) == {
-        "local-lvm:vm-101-disk-0": GIB
+    assert storage_replies.parse_volumes(*replies("content?vmid=101")) == {
+        "local-lvm:vm-101-disk-0": storage_replies.Volume(GIB, 101)
     }
     refused = [each for each in exchanges if each["status"] != 200]
     assert [errors.classify(each["reason"], each["status"]) for each in refused] == [

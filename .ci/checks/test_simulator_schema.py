@@ -13,9 +13,12 @@ from placement.simulator.sample import OSTEMPLATE, VM_TEMPLATE, sample_cluster
 
 CLUSTER_READS = """version nodes storage access/permissions cluster/status cluster/resources
     access/acl cluster/options cluster/nextid cluster/tasks cluster/mapping/pci cluster/ha/groups
-    cluster/ha/resources cluster/ha/status/current cluster/ha/status/manager_status"""
+    cluster/ha/resources cluster/ha/status/current cluster/ha/status/manager_status
+    cluster/replication cluster/sdn/vnets cluster/sdn/vnets/lan/subnets
+    cluster/sdn/ipams/pve/status"""
 NODE_READS = """version status network storage qemu lxc tasks storage/ceph/status
-    storage/ceph/content storage/cephfs/content"""
+    storage/ceph/content storage/cephfs/content ceph/osd ceph/pool replication lxc/300/interfaces
+    qemu/100/agent/network-get-interfaces"""
 
 
 def messy_cluster(version):
@@ -26,6 +29,11 @@ def messy_cluster(version):
     cluster.add_guest(300, "pve1", "lxc", cores=None, pool="ci", config={"cpulimit": "0.5"})
     cluster.configure_guest(100, hostpci0="mapping=gpu", unused0="ceph:5", lock="backup", tags="db")
     cluster.configure_guest(100, pending=True, cores=2, memory="2048", ostype=None)
+    cluster.configure_guest(100, agent="1")
+    cluster.grant("/", "VM.Monitor")
+    cluster.add_subnet("lan", "192.0.2.0/24", "192.0.2.1", ("192.0.2.201", "192.0.2.250"))
+    cluster.add_ipam_entry("lan", "192.0.2.201", 100)
+    cluster.add_replication(300, "pve2")
     cluster.kill_node("pve5")
     cluster.task_seconds = math.inf
     return cluster

@@ -78,8 +78,7 @@ def why_unknown(known: Mapping[str, Cluster], settings: Settings, claim: Claim) 
 
 def other_users(connection: Connection, claim: Claim) -> list[str]:
     """The holders of the claim's address, besides it and its guest."""
-    users = identifiers.holders(connection, identifiers.of_address(claim.ip)) if claim.ip else []
-    return sorted(set(users) - {claim.uuid, *guests.holder_names(f"{claim.cluster}/{claim.vmid}")})
+    return claim.others_holding(connection, identifiers.of_address(claim.ip)) if claim.ip else []
 
 
 def check_still_ours(tx: Transaction, settings: Settings, claim: Claim) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import func, select, union
 from placement.claims import clusters, identifiers, places
 from placement.claims.clusters import ClusterStale
 from placement.claims.quotas import TooManyGuests
-from placement.claims.record import HOLDING
+from placement.claims.record import HOLDING, Claim
 from placement.config.cluster import ClusterSettings
 from placement.config.settings import Settings
 from placement.db.tables.claims import claims, guests
@@ -115,6 +115,22 @@ def check_guest_cap(tx: Reading, cluster: ClusterSettings) -> None:
             f"The cluster {cluster.name} has {count:,} claims and guests in its VMID range, "
             f"and its max_guests is {cluster.max_guests:,}.",
             cluster=cluster.name,
+        )
+
+
+def vmid_user(tx: Reading, claim: Claim) -> str | None:
+    """What names the claim's VMID in Proxmox, other than its guest."""
+    vmid = identifiers.vmid_space(str(claim.cluster)), claim.vmid or 0
+    return next(map(identifiers.described, claim.others_holding(tx.connection, vmid)), None)
+
+
+def check_vmid_still_ours(tx: Reading, claim: Claim) -> None:
+    """For a lapsed claim that takes its place again."""
+    if user := vmid_user(tx, claim):
+        raise NoVmid(
+            f"The claim {claim.name} has lapsed, and its VMID {claim.vmid} is named by {user}. "
+            "Delete the claim and claim again.",
+            cluster=claim.cluster,
         )
 
 

@@ -212,6 +212,7 @@ def _query_in_place(
         query = demand.open_nodes_only(query, set_aside_too=order.enters_set_aside)
         if claim.cluster:
             choosing.check_guest_cap(tx, settings.cluster[claim.cluster])
+            choosing.check_vmid_still_ours(tx, claim)
         addresses.check_still_ours(tx, settings, claim)
     return demand.in_place(query, claim), preference
 

@@ -10,8 +10,8 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from placement.claims import events, places
 from placement.claims.charges import Relocation, total
-from placement.claims.guests import INSTANCE
-from placement.claims.identifiers import Identifier, of_address, vmid_space
+from placement.claims.guests import INSTANCE, holder_names
+from placement.claims.identifiers import Identifier, holders, of_address, vmid_space
 from placement.claims.request import ClaimRequest, parse
 from placement.db.records import Records
 from placement.db.tables.claims import claims, moves
@@ -123,6 +123,11 @@ class Claim:
         """Its VMID and its address, where it has them."""
         numbers = {(vmid_space(self.cluster), self.vmid)} if self.cluster and self.vmid else set()
         return numbers | ({of_address(self.ip)} if self.ip else set())
+
+    def others_holding(self, connection: Connection, identifier: Identifier) -> list[str]:
+        """Its holders, besides this claim and its guest."""
+        own = {self.uuid, *holder_names(f"{self.cluster}/{self.vmid}")}
+        return sorted(set(holders(connection, identifier)) - own)
 
     def failed(self, code: str, why: str) -> "Claim":
         """What is left of it once all that it held has been given up."""

@@ -74,6 +74,11 @@ class Settings:
             raise ValueError("tls_cert_file and tls_key_file go together.")
         if len({custom_name("CLUSTER", each.name) for each in self.clusters}) < len(self.clusters):
             raise ValueError("Two clusters have the same name, case and punctuation aside.")
+        known = {each.name.lower() for each in self.clusters}
+        for name, pool in self.ip_pools.items():
+            for cluster in (each for each in pool.clusters if each.lower() not in known):
+                hint = did_you_mean(cluster, self.cluster)
+                raise ValueError(f"ip_pools.{name}.clusters: There is no cluster {cluster}.{hint}")
 
     @cached_property
     def cluster(self) -> Mapping[str, ClusterSettings]:

@@ -189,7 +189,7 @@ class StorageSurvey:
         live = (listed.value or {}).get(row.name)
         active = (live or row).active and (row.active or listed.error is None)
         figures = row
-        if live and live.total_bytes:
+        if live and live.active:  # An unused pool on full disks has a total of 0.
             assert isinstance(listed.stamp, int)
             figures = replace(live, measured_in=listed.stamp)
             if listed.error and row.total_bytes and row.free_bytes < live.free_bytes:

@@ -97,7 +97,7 @@ class GuestSync:
             self._agreement.reached(entries, seen)
             return False
         if guest:
-            return guest.missing_since is None or self._has_vanished(guest, claim)
+            return self._is_newly_missing(guest) or self._has_vanished(guest, claim)
         return self._waiting(entries, vmid) is not claim
 
     def _write(self, tx: Transaction, vmids: Collection[int]) -> None:
@@ -118,7 +118,7 @@ class GuestSync:
             entries.linked.add(verdict.guest.consumer_uuid)
             return verdict.changes(entries.consumers)
         if guest:
-            if guest.missing_since is None:
+            if self._is_newly_missing(guest):
                 guest = _note_missing(tx, guest, self._scene.now)
             if self._has_vanished(guest, claim):
                 _release(tx, guest, claim)
@@ -142,6 +142,10 @@ class GuestSync:
             vmid not in entries.claims or entries.guests[vmid].details.get("settled")
         )
         return move if seen.ref.node == move.target or settled else None
+
+    def _is_newly_missing(self, guest: Guest) -> bool:
+        """Also after the clock was set back."""
+        return guest.missing_since is None or guest.missing_since > self._scene.now
 
     def _has_vanished(self, guest: Guest, claim: Claim | None) -> bool:
         """A backup's guest gets no grace, since it may have gone long ago."""

@@ -7,7 +7,7 @@ guest of its own, so has everything that could be using its address.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from placement.claims import addresses, clusters, conflicts, leases, record
+from placement.claims import addresses, choosing, clusters, conflicts, leases, record
 from placement.claims.clusters import CLUSTERS
 from placement.claims.guests import GUESTS
 from placement.claims.record import CLAIMS, Claim, State
@@ -55,6 +55,8 @@ def _check_batch(
 def _what_it_lost(tx: Transaction, claim: Claim) -> str | None:
     if addresses.other_users(tx.connection, claim):
         return f"its address {claim.ip}"
+    if choosing.vmid_user(tx, claim):
+        return f"its VMID {claim.vmid}"
     known = tx.snapshot.providers
     for uuid, held in claim.reserved.items():
         if uuid in known and any(tx.snapshot.room(uuid, name) < 0 for name in held):

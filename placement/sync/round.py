@@ -146,9 +146,12 @@ def _left_behind(
 def _health(
     before: Cluster, settings: ClusterSettings, view: ClusterView, warnings: Sequence[str]
 ) -> Cluster:
-    healthy_at = view.started_at if view.fit else before.healthy_at
-    # A restore clears `stale_at`, and only a fit view may set it again.
-    is_trusted = view.fit or not before.restored
+    now = view.started_at
+    healthy_at = now if view.fit else before.healthy_at
+    stale_at = None if healthy_at is None else healthy_at + settings.staleness
+    if not view.fit and before.staleness(now):
+        # Only a fit view makes it fresh again, whatever the clock does. A restore leaves None.
+        stale_at = None if before.stale_at is None else min(before.stale_at, now)
     details = {
         "version": view.version,
         "cluster_name": view.cluster_name,
@@ -160,9 +163,9 @@ def _health(
         shown.append(f"There are {len(warnings) - MOST_WARNINGS:,} more warnings")
     return replace(
         before,
-        checked_at=view.started_at,
+        checked_at=now,
         healthy_at=healthy_at,
-        stale_at=healthy_at + settings.staleness if is_trusted and healthy_at is not None else None,
+        stale_at=stale_at,
         problem="; ".join(map(str, view.problems[:5])) or None,
         warnings=shown,
         details=details if view.fit else before.details,

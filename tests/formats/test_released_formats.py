@@ -32,6 +32,8 @@ def still_says(then, now):
 
 def write_dump(lab, path):
     owner = busy.fill(lab)
+    lab.clock.jump(1000)
+    lab.site.run("clock")
     lab.site.term.resign()
     with lab.site.books.write() as tx:
         pausing.pause(tx, "For the dump.")

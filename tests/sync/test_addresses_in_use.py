@@ -2,6 +2,8 @@
 
 import pytest
 
+from placement.config.load import parse_settings
+from placement.errors import SetupError
 from placement.simulator import PROVISIONER, Simulator
 from placement.upkeep import audit
 from tests.support.lab import cluster_settings, with_nodes
@@ -136,6 +138,8 @@ def test_what_was_never_read_holds_up_only_claims_that_need_an_address(lab, path
     assert (refused.status, refused.code) == (503, STALE)
     assert cause in refused.detail
     assert claim(lab, "plain", ip_pool=None).status == 201
+    [problem] = lab.api.get("/healthz").ok()["problems"]
+    assert (problem["code"], cause in problem["message"]) == ("placement.addresses_unread", True)
     assert claim(lab, "patient", wait=True).status == 202
 
     fault.remove()
@@ -217,6 +221,12 @@ def test_a_pool_that_is_tied_to_clusters_waits_only_for_those_and_serves_only_th
     assert "outside the clusters of the IP pool lan" in claim(lab, "db", cluster="far").detail
     claim(lab, "db", cluster="far", ip_pool=None).ok()
     assert "only for LAB" in claim(lab, "db", cluster="far").detail
+
+
+def test_a_pool_that_names_no_such_cluster_is_refused(lab):
+    values = {"cluster": [lab.settings], "ip_pools": {"lan": POOL | {"clusters": "labb"}}}
+    with pytest.raises(SetupError, match=r"ip_pools\.lan\.clusters: .* Did you mean lab\?"):
+        parse_settings(values)
 
 
 def test_a_forgotten_cluster_gives_up_its_nodes_addresses(lab, far):

@@ -59,6 +59,16 @@ def test_ha_and_replication_entries_outlive_a_config_that_was_removed_by_hand(la
     assert free_vmids(lab) == [202]
 
 
+def test_a_lapsed_claim_does_not_take_back_a_vmid_that_has_leftovers(lab):
+    lab.sync()
+    lab.api.claim("web", SMALL, hold="1m").ok()
+    lab.cluster.add_volume("tank:vm-200-disk-0", 5, "pve2")
+    lab.sync(after=100)
+    refused = lab.api.claim("web", SMALL, hold="1m")
+    assert refused.code == "placement.no_available_vm_id"
+    assert "named by the volumes on tank of pve2" in refused.detail
+
+
 def test_a_destroyed_guests_vmid_is_free_at_once_unless_it_leaves_a_replica(lab):
     for vmid in (200, 201):
         add_small(lab, vmid, "pve1", storage="tank")

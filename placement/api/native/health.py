@@ -1,6 +1,6 @@
 """The health check."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from marshmallow import Schema, fields
@@ -8,7 +8,7 @@ from marshmallow import Schema, fields
 from placement.api.auth import ANONYMOUS
 from placement.api.native.scope import Time
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import clusters
+from placement.claims import clusters, conflicts
 from placement.claims.clusters import Cluster
 from placement.claims.record import Claim
 from placement.config.settings import Settings
@@ -18,6 +18,8 @@ from placement.lifecycle import deferral
 from placement.tokens import Caller
 
 DESTROYS_WAITING = "placement.destroys_waiting"
+CLAIMS_IN_CONFLICT = "placement.claims_in_conflict"
+ADDRESSES_UNREAD = "placement.addresses_unread"
 
 
 class ClusterHealth(Schema):
@@ -56,7 +58,7 @@ def show_health(call: Call) -> Reply:
         known = clusters.known(reading.connection, settings)
         problems = [
             {"code": code, "message": message} if detailed else {"code": code}
-            for code, message in _problems(reading, settings, call.caller)
+            for code, message in _problems(reading, settings, known, call.caller)
         ]
     shown = {name: _cluster(known[name], reading.now, detailed) for name in settings.cluster}
     all_well = not problems and all(each["state"] == "ok" for each in shown.values())
@@ -64,13 +66,22 @@ def show_health(call: Call) -> Reply:
     return Reply({"status": status, "clusters": shown, "problems": problems})
 
 
-def _problems(reading: Reading, settings: Settings, caller: Caller) -> Iterator[tuple[str, str]]:
+def _problems(
+    reading: Reading, settings: Settings, known: Mapping[str, Cluster], caller: Caller
+) -> Iterator[tuple[str, str]]:
     """Each problem's code and message."""
     if claims := deferral.waiting(reading, settings):
         why = (
             "Destroys fell due during an outage or a jump of the clock, and wait for `jobs resume`"
         )
         yield DESTROYS_WAITING, f"{why}: {_names(claims, caller)}."
+    if claims := conflicts.flagged(reading.connection):
+        why = "Another holder has the address or the VMID of"
+        yield CLAIMS_IN_CONFLICT, f"{why} {_names(claims, caller)}. Each claim's message names it."
+    for name in settings.cluster:
+        is_waited_for = any(pool.serves(name) for pool in settings.ip_pools.values())
+        if is_waited_for and (cause := known[name].why_unread()):
+            yield ADDRESSES_UNREAD, f"IP pools give no addresses. {cause}"
 
 
 def _names(claims: Sequence[Claim], caller: Caller) -> str:
