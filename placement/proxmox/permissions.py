@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from placement.proxmox import values
 from placement.proxmox.connection import Params
@@ -49,6 +49,12 @@ TO_MIGRATE = (
 # We use everything under these, so a privilege on one must reach all its children. The number is
 # the depth of the last that counts: a bridge is /sdn/zones/ZONE/BRIDGE, and its VLANs hide nothing.
 _TREES = {"/nodes": 2, "/vms": 2, "/storage": 2, "/mapping": 3, "/sdn": 4, "/pool": 4}
+# Below these paths, Proxmox also lists a thing to those who may use it.
+_AS_GOOD = {
+    "Mapping.Audit": ("/mapping/", ("Mapping.Use", "Mapping.Modify")),
+    "SDN.Audit": ("/sdn/zones/localnetwork", ("SDN.Use",)),
+}
+_NO_SUCH_CHILD = "0"
 _MOST_CONFIRMED = 10
 
 
@@ -79,6 +85,8 @@ class Permissions:
     by_path: Mapping[str, Mapping[str, bool]]
     acl: tuple[AclEntry, ...] = ()
     """Everyone's entries, if `acl_is_whole`."""
+    inherited: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
+    """What children get, for paths with a privilege that does not propagate."""
 
     @property
     def acl_is_whole(self) -> bool:
@@ -108,10 +116,14 @@ class Permissions:
 
     def _holds(self, name: str, path: str, has_children: bool) -> bool:
         held = self.by_path.get(path, {})
-        if path.startswith("/pool/"):
-            # A pool's roles only add to those of its members, except NoAccess, which leaves none.
-            return any(held.values()) if has_children else bool(held)
-        return held.get(name, False) if has_children else name in held
+        passed_on = self.inherited.get(path) or {each for each in held if held[each]}
+        below, others = _AS_GOOD.get(name, ("", ()))
+        enough = {name, *(others if path.startswith(below) else ())}
+        # A pool's roles only add to those of its members, except NoAccess, which leaves none.
+        return all(
+            bool(each) if path.startswith("/pool/") else not enough.isdisjoint(each)
+            for each in ((held, passed_on) if has_children else (held,))
+        )
 
 
 def parse_acl(data: object) -> tuple[AclEntry, ...]:
@@ -146,13 +158,16 @@ def read_permissions(
     acl = parse_acl(read("/access/acl", {}))
     by_path = dict(parse_permissions(read("/access/permissions", {})).by_path)
 
+    def held_on(path: str) -> Mapping[str, bool]:
+        return parse_permissions(read("/access/permissions", {"path": path})).by_path.get(path, {})
+
     def ask(path: str) -> Mapping[str, bool]:
         if path not in by_path:
-            reply = parse_permissions(read("/access/permissions", {"path": path}))
-            by_path[path] = reply.by_path.get(path, {})
+            by_path[path] = held_on(path)
         return by_path[path]
 
-    for need in (*TO_READ, *needed):
+    needs = (*TO_READ, *needed)
+    for need in needs:
         ask(need.path)
     # An entry that was deleted between the two reads is left out too, so ask. After a few
     # denials, take the listing's word for the rest.
@@ -162,7 +177,11 @@ def read_permissions(
             by_path[path] = {}
         elif not ask(path):
             denials += 1
-    if not Permissions(by_path).missing(TO_READ):
+    # An entry that does not propagate leaves the children with what they get from further up.
+    doubted = {path for need in needs for path in Permissions(by_path).gaps(need)}
+    stopping = sorted(path for path in doubted if not all(by_path[path].values()))
+    inherited = {path: held_on(f"{path}/{_NO_SUCH_CHILD}") for path in stopping[:_MOST_CONFIRMED]}
+    if not Permissions(by_path, acl, inherited).missing(TO_READ):
         for path in suspects:
             ask(path)
-    return Permissions(by_path, acl)
+    return Permissions(by_path, acl, inherited)

@@ -61,6 +61,26 @@ def test_a_grant_that_does_not_propagate_does_not_vouch_for_what_is_below(lab, a
     assert f"on {path}" in lab.sync().problem
 
 
+@pytest.mark.parametrize("path", ["/vms", "/pool/a", "/sdn/zones/localnetwork"])
+def test_a_grant_that_does_not_propagate_takes_nothing_from_what_is_below(lab, access, path):
+    access.add_entry(path, "PVEAuditor", propagate=False)
+    assert lab.sync().problem is None
+
+
+@pytest.mark.parametrize(
+    ("path", "privilege", "hides"),
+    [
+        ("/mapping/pci/gpu", "Mapping.Use", False),
+        ("/sdn/zones/localnetwork/vmbr0", "SDN.Use", False),
+        ("/sdn/zones/dmz", "SDN.Use", True),
+    ],
+)
+def test_the_right_to_use_a_thing_is_enough_where_it_lists_it(lab, access, path, privilege, hides):
+    access.roles["Use"] = {privilege}
+    access.add_entry(path, "Use")
+    assert bool(lab.sync().problem) == hides
+
+
 def test_entries_that_hide_nothing_leave_the_view_fit(lab, access):
     add_small(lab, 100, "pve1", pool="a")
     add_small(lab, 101, "pve2", pool="b")
