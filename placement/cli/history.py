@@ -49,9 +49,8 @@ def list_jobs(client: "Client", **filters: Any) -> Report:
     found = client.jobs(**filters)
     if found.paused:
         note(f"{PAUSED} {found.paused.why}")
-    for problem in client.health().problems:
-        if problem.code == "placement.destroys_waiting" and problem.message:
-            note(problem.message)
+    for message in _waiting_destroys(client):
+        note(message)
     rows = [
         (j.id, j.created_at, j.kind, j.subject, j.state, j.error or j.message or j.step)
         for j in found
@@ -64,5 +63,11 @@ def list_jobs(client: "Client", **filters: Any) -> Report:
 @remote
 def resume(client: "Client") -> Report:
     """Let expiry, preemption, jobs and waiting destroys go on."""
+    waited = [f"Resumed: {message}" for message in _waiting_destroys(client)]
     client.resume_jobs()
-    return Report("jobs", {"paused": None}, ["Expiry, preemption and jobs are running."])
+    return Report("jobs", {"paused": None}, [*waited, "Expiry, preemption and jobs are running."])
+
+
+def _waiting_destroys(client: "Client") -> list[str]:
+    problems = client.health().problems
+    return [p.message for p in problems if p.code == "placement.destroys_waiting" and p.message]

@@ -5,10 +5,13 @@ the clock is far past the record. So nothing is destroyed on the strength of the
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sqlalchemy import ColumnElement, Connection, delete, false, or_, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, false, or_, select, update
 
+from placement.claims import guests
+from placement.claims.guests import GUESTS
+from placement.claims.record import CLAIMS
 from placement.config.settings import Settings
 from placement.db.records import Records
 from placement.db.statement import Statement
@@ -84,7 +87,17 @@ def record(tx: Transaction, settings: Settings) -> None:
     for gap in found - stored:
         _GAPS.add(tx.connection, gap)
         log.warning("The leader's record has a gap %s. Destroys that fell due in it wait.", gap)
+    if stored != found:
+        _count_stops_anew(tx)
     tx.connection.execute(update(leader).values(seen_at=tx.now))
+
+
+def _count_stops_anew(tx: Transaction) -> None:
+    """A stopped guest may have run in the gap. One that fell due in it waits for an admin."""
+    due = GUESTS.c.stopped_since + CLAIMS.c.stopped_limit
+    has_time_left = exists().where(CLAIMS.c.uuid == GUESTS.c.consumer_uuid, due > tx.now)
+    for guest in GUESTS.where(tx.connection, has_time_left):
+        guests.save(tx, replace(guest, stopped_since=tx.now))
 
 
 def accept(tx: Transaction) -> None:

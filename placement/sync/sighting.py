@@ -78,7 +78,7 @@ def sighted(scene: Scene, seen: proxmox.Guest, before: Guest | None) -> Guest:
     stopped_since = before.stopped_since if before else None
     if not stopped or template or (seen.config and seen.config.placeholder):
         stopped_since = None
-    elif stopped_since is None or stopped_since > scene.now:  # The clock may have been set back.
+    elif stopped_since is None:  # Never earlier, though it lies ahead: this clock may be wrong.
         stopped_since = scene.now
     idle = template or (stopped and not scene.settings.count_stopped_guests)
     return Guest(

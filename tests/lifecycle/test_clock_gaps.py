@@ -225,3 +225,34 @@ def test_time_in_a_gap_does_not_count_toward_retention(yard, noticed):
     assert (yard.jobs(), yard.actions("failed"), yard.state("failed")) == ([], [], None)
     with yard.site.books.read() as reading:
         assert not gaps.read(reading.connection, yard.site.service.config.settings, reading.now)
+
+
+def stopped_for_a_minute(yard):
+    yard.cluster.stop_guest(yard.run_guest("db", expire_when_stopped="7d"))
+    yard.sync()
+    yard.sync(after=60)
+
+
+@pytest.mark.parametrize("noticed", [True, False])
+@pytest.mark.parametrize("back", [7 * DAY - HOUR, 400 * DAY])
+def test_a_clock_that_goes_back_and_returns_does_not_lengthen_a_stop(yard, back, noticed):
+    stopped_for_a_minute(yard)
+    jump(yard, -back, noticed)
+    jump(yard, back)
+    resume(yard)
+    yard.work(after=7 * DAY - HOUR)
+    assert yard.guests() == {"db"}
+    yard.sync(after=2 * HOUR)
+    yard.work()
+    assert yard.guests() == set()
+
+
+@pytest.mark.both_databases
+def test_a_stop_is_counted_anew_after_an_outage_in_which_the_guest_may_have_run(yard):
+    stopped_for_a_minute(yard)
+    jump(yard, 7 * DAY - HOUR)
+    yard.work(after=7 * DAY - HOUR)
+    assert (yard.guests(), problems(yard)) == ({"db"}, [])
+    yard.sync(after=2 * HOUR)
+    yard.work()
+    assert yard.guests() == set()

@@ -1,6 +1,7 @@
 """The service in this process, on a clock that the test moves, with no background threads."""
 
 from concurrent.futures import wait
+from types import SimpleNamespace
 
 import tomli_w
 from sqlalchemy import update
@@ -10,7 +11,6 @@ from placement.api.app import create_app
 from placement.config.load import Config
 from placement.db.tables.service import leader
 from placement.leader import Term
-from placement.ledger.books import Transaction
 from placement.lifecycle import gaps
 from placement.service import Service
 from tests.support.api import ADMIN_TOKEN, Api, in_process
@@ -74,7 +74,8 @@ class Site:
         """Stand in for the leader's many entries. The revision and the lease stay as they are."""
         with self.books.database.write() as connection:
             # The first entry notices any jump before it.
-            gaps.record(Transaction(connection, None, since), self.service.config.settings)
+            first = SimpleNamespace(connection=connection, now=since, revision=0)
+            gaps.record(first, self.service.config.settings)
             connection.execute(update(leader).values(seen_at=until))
 
     def configure(self, **settings):
