@@ -24,6 +24,7 @@ def test_a_hold_is_pending_until_its_guest_appears_and_a_move_is_pending_on_its_
     capacity = lab.provider("pve1").inventories["MEMORY_MB"].capacity
     assert memory(lab.api, "pve1") == {
         "capacity": capacity,
+        "reserved": 0,
         "used": 2 * size,
         "pending": size,
         "free": capacity - 2 * size,

@@ -1,15 +1,15 @@
 """Giving a claim its address from a pool."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv6Address
 
 from sqlalchemy import Connection
 
-from placement.claims import clusters, guests, identifiers, places
+from placement.claims import clusters, guests, identifiers, places, releases
 from placement.claims.clusters import Cluster, ClusterStale
 from placement.claims.guests import GUESTS, Guest
-from placement.claims.identifiers import Spans
+from placement.claims.identifiers import Identifier, Spans
 from placement.claims.record import Claim, State
 from placement.config.ip_pools import IpPool
 from placement.config.settings import Settings, look_up
@@ -47,6 +47,11 @@ def with_address(
     if number is None:
         spans = _outside_dhcp(pool, _check_known(tx, settings, claim))
         number = identifiers.next_free(tx, space, spans, skip=pool.unusable) if spans else None
+    if number is None and any(_has(pool, each) for each in releases.held(tx.connection)):
+        raise ClusterStale(
+            f"The IP pool {name} has only addresses that were just released. They are free once "
+            "the next sync round has found no guest on them."
+        )
     if number is None:
         raise NoAddress(f"Every address of the IP pool {name} is held by a claim or is in use.")
     identifiers.hold(tx, claim.uuid, [(space, number)])
@@ -64,6 +69,14 @@ def restrictions(snapshot: Snapshot, settings: Settings, pool_name: str) -> Iter
         yield Restriction("ip_pool", reason, frozenset().union(*served))
 
 
+def prune(tx: Transaction, settings: Settings) -> None:
+    """Forget the freed addresses of no pool. Guests can report any number of them."""
+    for version in (4, 6):
+        pools = (pool for pool in settings.ip_pools.values() if pool.subnet.version == version)
+        kept = [(pool.spans[0][0], pool.spans[-1][1]) for pool in pools]
+        identifiers.forget_freed(tx, identifiers.ip_space(version), but=kept)
+
+
 def pool_of(settings: Settings, claim: Claim) -> IpPool | None:
     """None if it has none, or that has left the config."""
     asked = (claim.asked.ip_pool or "").lower()
@@ -72,7 +85,7 @@ def pool_of(settings: Settings, claim: Claim) -> IpPool | None:
 
 def why_unknown(known: Mapping[str, Cluster], settings: Settings, claim: Claim) -> str | None:
     """Why an address of the claim's pool may be in use where sync has not looked."""
-    causes = (each.why_unread() for each in _sharing(known, settings, claim))
+    causes = (each.why_unread() for each in served_by_pool(known, settings, claim))
     return next(filter(None, causes), None)
 
 
@@ -88,8 +101,17 @@ def check_still_ours(tx: Transaction, settings: Settings, claim: Claim) -> None:
             f"The claim {claim.name} has lapsed, and {identifiers.described(others[0])} has taken "
             f"its address {claim.ip}. Delete the claim and claim again."
         )
-    if claim.ip:
-        _check_known(tx, settings, claim)
+    if claim.ip and is_leased(_check_known(tx, settings, claim), claim):
+        raise NoAddress(
+            f"The claim {claim.name} has lapsed, and its address {claim.ip} is now in a DHCP "
+            "range. Delete the claim and claim again."
+        )
+
+
+def is_leased(served: Iterable[Cluster], claim: Claim) -> bool:
+    """Whether the claim's address lies in a DHCP range of these clusters."""
+    space, number = identifiers.of_address(claim.ip)
+    return any(first <= number <= last for first, last in _dhcp_ranges(served, space))
 
 
 def _check_known(tx: Transaction, settings: Settings, claim: Claim) -> list[Cluster]:
@@ -97,31 +119,43 @@ def _check_known(tx: Transaction, settings: Settings, claim: Claim) -> list[Clus
     known = clusters.known(tx.connection, settings) if settings.clusters else {}
     if cause := why_unknown(known, settings, claim):
         raise ClusterStale(f"The IP pool {claim.asked.ip_pool} gives no address yet. {cause}")
-    return _sharing(known, settings, claim)
+    return served_by_pool(known, settings, claim)
 
 
-def _sharing(known: Mapping[str, Cluster], settings: Settings, claim: Claim) -> list[Cluster]:
+def served_by_pool(known: Mapping[str, Cluster], settings: Settings, claim: Claim) -> list[Cluster]:
     pool = pool_of(settings, claim)
     return [known[name] for name in settings.cluster if pool is None or pool.serves(name)]
 
 
 def _outside_dhcp(pool: IpPool, served: list[Cluster]) -> Spans:
     spans = pool.spans
-    for first, last in (map(ip_address, each) for c in served for each in c.dhcp_ranges):
-        if first.version == pool.subnet.version:
-            below = ((low, min(high, int(first) - 1)) for low, high in spans)
-            above = ((max(low, int(last) + 1), high) for low, high in spans)
-            spans = sorted({(low, high) for low, high in (*below, *above) if low <= high})
+    for first, last in _dhcp_ranges(served, identifiers.ip_space(pool.subnet.version)):
+        below = ((low, min(high, first - 1)) for low, high in spans)
+        above = ((max(low, last + 1), high) for low, high in spans)
+        spans = sorted({(low, high) for low, high in (*below, *above) if low <= high})
     return spans
+
+
+def _dhcp_ranges(served: Iterable[Cluster], space: str) -> Iterator[tuple[int, int]]:
+    for ends in (each for cluster in served for each in cluster.dhcp_ranges):
+        (its_space, first), (_, last) = map(identifiers.of_address, ends)
+        if its_space == space:
+            yield first, last
+
+
+def _has(pool: IpPool, identifier: Identifier) -> bool:
+    space, number = identifier
+    in_spans = any(first <= number <= last for first, last in pool.spans)
+    return in_spans and space == identifiers.ip_space(pool.subnet.version)
 
 
 def _in_use_by(tx: Transaction, guest: Guest, pool: IpPool) -> int | None:
     space, its_own = identifiers.ip_space(pool.subnet.version), guests.holder_names(guest.label)
     in_pool = [
-        number
+        held[1]
         for holder in its_own
-        for held_in, number in sorted(identifiers.held_by(tx.connection, holder))
-        if held_in == space and any(first <= number <= last for first, last in pool.spans)
+        for held in sorted(identifiers.held_by(tx.connection, holder))
+        if _has(pool, held)
     ]
     if not in_pool:
         return None

@@ -38,22 +38,36 @@ def flag_addresses(books: Books, settings: Settings, who: str) -> None:
 
 def looks_its_own(claim: Claim, guest: Guest) -> bool:
     """Whether the guest on the claim's VMID has its marker or its name, or was adopted."""
-    name = (guest.name or "").lower()
-    is_named = claim.name.lower() in (name, name.partition(".")[0])
-    return is_named or claim.marker in guest.details.get("markers", ()) or bool(claim.asked.adopt)
+    is_marked = claim.marker in guest.details.get("markers", ())
+    return is_marked or _is_named_for(claim, guest) or bool(claim.asked.adopt)
+
+
+def is_replacement(claim: Claim, before: Guest | None, guest: Guest) -> bool:
+    """Whether a guest differs from the one in the backup by a new marker or a foreign name."""
+    old = before.details.get("markers") if before else ()
+    new = set(guest.details.get("markers", ())) - {claim.marker, *(old or ())}
+    if new and not (old is None and claim.asked.adopt):
+        return True
+    is_renamed = before is not None and before.name not in (None, guest.name)
+    return is_renamed and not _is_named_for(claim, guest)
 
 
 def of_restored(tx: Reading, claim: Claim, guest: Guest) -> str | None:
     """Why the guest on a restored claim's VMID cannot be the one that it was made for."""
-    if looks_its_own(claim, guest):
+    if claim.marker in guest.details.get("markers", ()):
         return None
-    if guest.details.get("markers"):
-        sign = "was built for another claim"
-    elif addresses.other_users(tx.connection, claim):
+    if guest.details.get("replaced"):
+        sign = "was built for another claim, or has another name than it had"
+    elif not looks_its_own(claim, guest) and addresses.other_users(tx.connection, claim):
         sign = f"has another name, while its address {claim.ip} is in use elsewhere"
     else:
         return None
     return f"It came from a backup, and the guest {guest.label} on its VMID {sign}."
+
+
+def _is_named_for(claim: Claim, guest: Guest) -> bool:
+    name = (guest.name or "").lower()
+    return claim.name.lower() in (name, name.partition(".")[0])
 
 
 def _of_address(tx: Reading, settings: Settings, claim: Claim) -> str | None:

@@ -51,7 +51,7 @@ class Guest:
     word and by the IPAM's. `other_vmids` are those that its volumes are named for, and `markers`
     those in its description. `replicas` are the allocations of its copies on other nodes, and
     `replicated_to` its jobs' targets. `released_by` is the project that it counts for since its
-    claim was released.
+    claim was released. `replaced` is set if it is not the one that its restored claim had.
     """
     stopped_since: float | None = None
     missing_since: float | None = None
@@ -83,6 +83,9 @@ class Guest:
     def footprint(self) -> Allocations:
         """What it takes, with its replicas."""
         return charges.total([self.charge or {}, self.replicas])
+
+    def released_by(self, project: str) -> "Guest":
+        return replace(self, details={**self.details, "released_by": project})
 
     def disowned(self) -> "Guest":
         """The guest, no longer counting for the project that released it."""
@@ -169,6 +172,10 @@ def forget(tx: Transaction, guest: Guest, *, destroyed: bool = False) -> None:
     disk_space.vacate(tx, guest.charge or {}, destroyed=guest.kind if is_just_freed else None)
     if guest.replicas:  # Proxmox leaves them behind, where they count through the measured use.
         disk_space.vacate(tx, guest.replicas)
+        if destroyed:  # They keep its VMID too, until sync has looked.
+            holder = identifiers.cluster_holder(guest.cluster, "replicas")
+            vmid = identifiers.vmid_space(guest.cluster), guest.vmid
+            identifiers.hold(tx, holder, {vmid} - identifiers.held_by(tx.connection, holder))
         allocations.write(tx, [guest.replica_write(guest.replicas)], facts=True)
     GUESTS.remove(tx.connection, guest)
 

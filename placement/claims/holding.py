@@ -89,11 +89,12 @@ def release(
     if guest and (guest_is_gone or guest.missing_since is not None):
         guests.forget(tx, guest, destroyed=guest_is_gone and claim.state != State.CREATING)
     elif guest:
-        guest = replace(guest, details={**guest.details, "released_by": claim.project})
+        if not (claim.restored and claim.conflict):  # Then it is somebody else's guest.
+            guest = guest.released_by(claim.project)
+            guests.inherit_identifiers(tx, guest, identifiers.held_by(tx.connection, claim.uuid))
+            why += f" The guest {guest.label} still exists, and counts for {claim.project}."
         writes.append(guest.own_write(claim.reserved if guest.charge is None else guest.charge))
         guests.save(tx, replace(guest, consumer_uuid=guest.own_consumer))
-        guests.inherit_identifiers(tx, guest, identifiers.held_by(tx.connection, claim.uuid))
-        why += f" The guest {guest.label} still exists, and counts for {claim.project}."
     allocations.write(tx, writes, facts=True)
     identifiers.hold_exactly(tx, claim.uuid)
     CLAIMS.remove(tx.connection, claim)

@@ -130,6 +130,15 @@ def hold_exactly(tx: Transaction, holder: str, wanted: Collection[Identifier] = 
             _INSERT.run(tx.connection, {**key, "holder": _NOBODY, "released_at": tx.now})
 
 
+def forget_freed(tx: Transaction, space: str, but: Spans) -> None:
+    """Count the free numbers outside these spans as never used."""
+    outside = (~table.c.value.between(_text(first), _text(last)) for first, last in but)
+    freed = delete(table).where(table.c.space == space, table.c.holder == _NOBODY, *outside)
+    if tx.connection.execute(freed).rowcount:  # A cursor may have passed them.
+        theirs = identifier_cursors.c.pool.startswith(f"{space} ")
+        tx.connection.execute(delete(identifier_cursors).where(theirs))
+
+
 def next_free(
     tx: Transaction, space: str, spans: Spans, cooldown: float = 0, skip: Collection[int] = ()
 ) -> int | None:

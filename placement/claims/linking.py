@@ -15,7 +15,7 @@ from placement.scheduler.model import Allocations
 from placement.scheduler.names import MEMORY_MB
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_LINK_DETAILS = ("held", "held_at", "settled", "astray_since", "flag")
+_LINK_DETAILS = ("held", "held_at", "settled", "astray_since", "flag", "replaced")
 
 
 class CannotLink(Conflict):

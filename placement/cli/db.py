@@ -43,8 +43,9 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
     counts = backups.restore(target, file, replace=replace)
     click.echo(printable(f"Restored {_contents(counts)} to {target}."))
     click.echo(
-        "Claims wait for one healthy sync. Expiry, preemption and jobs are paused. Repeat the "
-        "extensions and releases made since the backup, then run `pve-placement jobs resume`."
+        "Claims wait for a healthy sync, and addresses until it has read every node. Expiry, "
+        "preemption and jobs are paused. Repeat the extensions and releases made since the "
+        "backup, then run `pve-placement jobs resume`."
     )
     with existing_books(target) as books, books.database.read() as connection:
         if not tokens.has_live_admin(connection):

@@ -39,7 +39,8 @@ def nodes(client: "Client", **filters: Any) -> Report:
     if shared := [(each.name, *_gauges(each.resources)) for each in found.storages if each.shared]:
         shown += ["", Table(("shared storage", *SIZES.values()), shared)]
     if fuller := list(_fuller_than_allocated(found.storages)):
-        shown += ["", Table(("storage", "unallocated", "really free", "same space as"), fuller)]
+        headers = ("storage", "node", "unallocated", "really free", "same space as")
+        shown += ["", Table(headers, fuller)]
     return Report("nodes", found.raw, shown, found.raw["nodes"])
 
 
@@ -133,7 +134,8 @@ def _fuller_than_allocated(storages: Iterable["Storage"]) -> Iterator[tuple[obje
     for each in storages:
         disk = each.resources[DISK_GB]
         if (left := disk.capacity - disk.used) > disk.free + 1:  # Sizes are rounded to a GiB.
-            yield each.name, amount(DISK_GB, left), amount(DISK_GB, disk.free), each.same_space_as
+            figures = amount(DISK_GB, left), amount(DISK_GB, disk.free)
+            yield each.storage or each.name, each.node or "shared", *figures, each.same_space_as
 
 
 def _remarks(node: "Node") -> list[str]:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import delete
 
-from placement.claims import events
+from placement.claims import addresses, events
 from placement.claims.record import CLAIMS, State
 from placement.config.load import Config
 from placement.config.settings import Settings
@@ -55,6 +55,7 @@ def _prune(books: Books, settings: Settings) -> None:
         cutoff = skipped.before(tx.now, settings.event_retention)
         for prune in (events.prune, jobs.prune, reservations.prune):
             prune(tx, tx.now - cutoff)
+        addresses.prune(tx, settings)
         old = CLAIMS.c.created_at < cutoff
         tx.connection.execute(delete(CLAIMS.table).where(CLAIMS.c.state == State.FAILED, old))
         if not deferral.deferred(tx, settings):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from placement.claims import clusters, events, guests, identifiers, moves, places
+from placement.claims import clusters, events, guests, identifiers, moves, places, releases
 from placement.claims.clusters import CLUSTERS, Cluster
 from placement.claims.guests import GUESTS
 from placement.claims.record import CLAIMS
@@ -38,6 +38,8 @@ def forget(tx: Transaction, settings: Settings, typed: str, who: str) -> None:
     for guest in known:
         moves.forget(tx, guest.consumer_uuid)
         guests.forget(tx, guest)
+    for release in releases.RELEASES.all(tx.connection, cluster=name):
+        releases.drop(tx, release)
     for holder in identifiers.held_in_cluster(tx.connection, name):
         identifiers.hold_exactly(tx, holder)
     held = consumers.on_providers(tx.connection, uuids).values()

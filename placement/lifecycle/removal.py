@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from placement.claims import holding, leases, record
+from placement.claims import holding, leases, record, releases
 from placement.claims.clusters import ClusterStale
 from placement.claims.guests import GUESTS
 from placement.claims.holding import CannotChange
@@ -33,6 +33,8 @@ def delete(
         return begin(tx, settings, claim, who, "Deleted with its guest.")
     if claim.state == State.QUEUED:
         waiters.dequeue(tx, claim)
+    if claim.state == State.HELD:
+        releases.note(tx, claim)
     migration.hold_arrival(tx, claim.uuid)
     holding.release(tx, claim, who, "Deleted.")
     return None

@@ -1,5 +1,6 @@
 """The guests' configs between rounds, and which of them to read again."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +9,8 @@ from placement.proxmox.reader import Fact
 from placement.proxmox.resources import GuestRow
 from placement.proxmox.tasks import TaskStatus
 from placement.units import GIB
+
+_STATISTICS_AGE = 300.0  # At most: Proxmox drops older ones.
 
 
 @dataclass(slots=True)
@@ -35,6 +38,7 @@ class ConfigCache:
         self._entries: dict[int, CachedConfig] = {}
         self._tasks: set[TaskStatus] = set()
         self.round = 0
+        self._begun: deque[tuple[int, float]] = deque()
 
     def __getitem__(self, vmid: int) -> CachedConfig:
         return self._entries[vmid]
@@ -79,8 +83,19 @@ class ConfigCache:
             entry.outdated, entry.asked_in_round = False, self.round
         return list(due.values())
 
-    def note_disks(self) -> None:
+    @property
+    def published_round(self) -> int:
+        """The last round whose disks are sure to be in the cluster's cached statistics.
+
+        That is the first round at least, since nothing is known of the time before it.
+        """
+        return self._begun[0][0]
+
+    def note_disks(self, now: float) -> None:
         """Call once this round's configs are read."""
+        self._begun.append((self.round, now))
+        while len(self._begun) > 1 and not 0 <= now - self._begun[1][1] < _STATISTICS_AGE:
+            self._begun.popleft()
         for entry in self._entries.values():
             config = entry.fact.value
             if config and (disks := (entry.row.ref.node, config.disks)) != entry.disks:

@@ -79,7 +79,7 @@ class Storage:
     used_bytes: int = 0
     free_bytes: int = 0
     measured_in: int = 0
-    """The round whose guests' disks these figures include. 0 if they are of unknown age."""
+    """The round whose guests' disks these figures include. 0 if there are no figures."""
     definition: Definition | None = None
     templates: frozenset[str] | None = None
     """The volume ids of its container templates; None while they are not known."""

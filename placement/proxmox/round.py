@@ -76,9 +76,9 @@ class Round:
         self._queue_configs()
         facts.fetch()
 
-        self._configs.note_disks()
+        self._configs.note_disks(self._now)
         configs = {row.ref: self._configs[row.ref.vmid].fact.value for row in self._rows}
-        self._disks.want_figures(configs, self._configs.round)
+        self._disks.want_figures(configs, self._configs.round, self._configs.published_round)
         facts.fetch()
         unasked = self._reports.ask(
             filter(self._can_report, self._rows), self._now, patient=patient

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from placement.proxmox import storage_replies
+from placement.proxmox.connection import Params
 from placement.proxmox.facts import Facts, at
 from placement.proxmox.guest_config import Disk, GuestConfig
 from placement.proxmox.listing import Listing
@@ -20,8 +21,8 @@ _Place = tuple[str | None, str]
 """Where volumes lie: the node, or None for a shared storage, and the storage's name."""
 _Content = Fact[dict[str, Volume]]
 
-# Proxmox probes each storage that it lists, and a dead backup server takes it 7 s.
-_OURS = {"content": "images,rootdir,vztmpl,iso"}
+# Proxmox probes each storage that it lists, and a dead share takes it 10 s.
+_DISKS, _FILES = {"content": "images,rootdir"}, {"content": "vztmpl,iso"}
 
 
 class StorageSurvey:
@@ -42,13 +43,20 @@ class StorageSurvey:
         self._templates: dict[_Place, _Content] = {}
         self._volumes: dict[_Place, _Content] = {}
         self._ceph: list[Fact[Ceph | None]] = []
-        self._uncopied: list[Fact[frozenset[ReplicationJob]]] = []
+        self._uncopied: dict[str, Fact[frozenset[ReplicationJob]]] = {}
+        self._files: dict[str, Fact[dict[str, Storage]]] = {}
+        self._published = 0
         self._live: dict[str, Fact[dict[str, Storage]]] = {}
         self._configs: Mapping[GuestRef, GuestConfig | None] = {}
 
     def want_details(self) -> None:
         for place in self._places(self._synced, {"vztmpl"}):
             self._templates[place] = self._want_content("templates", place, content="vztmpl")
+        for node in self._synced:
+            states = {name: storage.active for name, storage in self._rows[node].items()}
+            self._files[node] = self._want_states(
+                f"the file storages of {node}", node, _FILES, states
+            )
         self._want_ceph()
         replicated = {job.vmid for job in self.jobs.value or ()}
         for node in {
@@ -56,20 +64,18 @@ class StorageSurvey:
         }:
             read = at(f"{node_path(node)}/replication", storage_replies.parse_uncopied)
             name, reachable = f"the replication status of {node}", not self._nodes.trouble(node)
-            self._uncopied.append(self._facts.want(name, read, always=True, reachable=reachable))
+            self._uncopied[node] = self._facts.want(name, read, always=True, reachable=reachable)
 
-    def want_figures(self, configs: Mapping[GuestRef, GuestConfig | None], round_: int) -> None:
-        """Ask for free space and volumes. After the configs, so the figures include their disks."""
-        self._configs = configs
+    def want_figures(
+        self, configs: Mapping[GuestRef, GuestConfig | None], round_: int, published: int
+    ) -> None:
+        """Ask for free space and volumes. After the configs, so the figures include their disks.
+
+        The cached figures, which stand in if that fails, include those of the round `published`.
+        """
+        self._configs, self._published = configs, published
         for node in self._synced:
-            # In a lane of its own: a dead NFS server hangs this call while the node is well.
-            self._live[node] = self._facts.want(
-                f"the storages of {node}",
-                at(f"{node_path(node)}/storage", partial(parse_node_storages, node=node)),
-                _OURS,
-                stamp=round_,
-                reachable=not self._nodes.trouble(node),
-            )
+            self._live[node] = self._want_states(f"the storages of {node}", node, _DISKS, round_)
         # To any other token Proxmox lists no guest's volumes.
         if self._listing.permissions.anywhere("VM.Config.Disk", "Datastore.Allocate"):
             self._want_volumes()
@@ -100,7 +106,13 @@ class StorageSurvey:
         }
 
     def uncopied(self) -> frozenset[ReplicationJob]:
-        return frozenset().union(*(fact.value or () for fact in self._uncopied))
+        """The jobs that have not run yet, or whose node answers but will not say."""
+        failing = {
+            node for node, fact in self._uncopied.items() if fact.error and fact.value is None
+        }
+        there = {ref.vmid for ref in self._configs if ref.node in failing}
+        doubtful = frozenset(job for job in self.jobs.value or () if job.vmid in there)
+        return doubtful.union(*(fact.value or () for fact in self._uncopied.values()))
 
     def ceph(self) -> Ceph | None:
         """The latest word of a node that has Ceph. Empty if all that were asked have none."""
@@ -133,6 +145,14 @@ class StorageSurvey:
     def _places(self, nodes: Collection[str], content: Collection[str]) -> set[_Place]:
         rows = (row for node in nodes for row in self._rows[node].values())
         return {self._place(r.node, r.name) for r in rows if not r.content.isdisjoint(content)}
+
+    def _want_states(
+        self, name: str, node: str, query: Params, stamp: object
+    ) -> Fact[dict[str, Storage]]:
+        # In a lane of its own: a dead NFS server hangs this call while the node is well.
+        read = at(f"{node_path(node)}/storage", partial(parse_node_storages, node=node))
+        reachable = not self._nodes.trouble(node)
+        return self._facts.want(name, read, query, stamp=stamp, reachable=reachable)
 
     def _want_ceph(self) -> None:
         def want(node: str, *, reachable: bool) -> Fact[Ceph | None]:
@@ -185,15 +205,18 @@ class StorageSurvey:
 
     def _storage(self, row: Storage) -> Storage:
         """The row says `available` for minutes after a storage or its node has died."""
-        listed = self._live[row.node]
+        holds_disks = bool(row.content & GUEST_CONTENT)
+        listed = (self._live if holds_disks else self._files)[row.node]
         live = (listed.value or {}).get(row.name)
         active = (live or row).active and (row.active or listed.error is None)
-        figures = row
-        if live and live.active:  # An unused pool on full disks has a total of 0.
-            assert isinstance(listed.stamp, int)
-            figures = replace(live, measured_in=listed.stamp)
-            if listed.error and row.total_bytes and row.free_bytes < live.free_bytes:
-                figures = replace(row, measured_in=listed.stamp)
+        figures = replace(row, measured_in=self._published if row.total_bytes else 0)
+        # Active, since an unused pool on full disks has a total of 0.
+        if live and live.active and isinstance(listed.stamp, int):
+            if not (listed.error and row.total_bytes):
+                figures = replace(live, measured_in=listed.stamp)
+            elif listed.stamp > self._published:
+                fuller = min(live, row, key=lambda each: each.free_bytes)
+                figures = replace(fuller, measured_in=listed.stamp)
         templates = self._templates.get(self._place(row.node, row.name), Fact({})).value
         return replace(
             row,

@@ -57,7 +57,7 @@ class Explanation:
             if sum(removal.rule == "capacity" for removal in self.removed) > 1:
                 text += f" ({miss.resource_class})"
             if miss.unallocated > miss.free:
-                text += f": {miss.unallocated:,} are unallocated, but the storage is really fuller"
+                text += f": {miss.unallocated:,} GiB are unallocated, but other data fills them"
         return text
 
     def as_dict(self) -> dict[str, Any]:

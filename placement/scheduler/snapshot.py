@@ -68,6 +68,11 @@ class Snapshot:
             return provider.free(resource_class)
         return int(self.free(DISK_GB)[self.layout.row[uuid]])
 
+    def disk_room(self, uuid: str) -> tuple[int, int]:
+        """For a provider with a backing: what is unallocated, and what is really free."""
+        row, used = self.layout.row[uuid], self.used(DISK_GB)
+        return int(self.unallocated(DISK_GB)[row]), int(self.spaces.really_free(used)[row])
+
     def siblings(self, uuid: str, resource_class: str) -> Mapping[str, float]:
         """What one unit from this provider costs each provider on its space, itself included."""
         provider = self._providers.get(uuid)

@@ -200,7 +200,7 @@ class Blueprints:
         provider.labels[places.STORAGE] = storage.name
         provider.labels[places.CONTENT] = sorted(storage.content & GUEST_CONTENT)
         provider.labels[places.THICK] = _thick_for(storage)
-        if storage.total_bytes or storage.measured_in:
+        if storage.measured_in:
             space = f"{self._cluster}/{'' if storage.shared else storage.node}/{share.first}"
             kept_free = _offer(total, 0, limits.max_disk_percent, None).reserved
             free = max(0, (storage.free_bytes + _NOISE) // GIB - kept_free)

@@ -67,10 +67,6 @@ def _updated(provider: Provider, found: Measurement, built: int, is_emptying: bo
     if before is None:
         return now
     unchanged = replace(now, free=before.free, built=before.built)
-    if not found.in_round:  # Figures of unknown age may only take room away.
-        return replace(
-            unchanged, free=min(before.free, now.free), built=max(before.built, now.built)
-        )
     # A thick disk's space is given back when its destroy ends, so it must not show sooner.
     has_grown = now.free + now.built > before.free + before.built
     if has_grown and is_emptying and provider.labels.get(places.THICK):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from placement.claims import identifiers
-from placement.claims.clusters import EVERYTHING, Cluster
+from placement.claims.clusters import Cluster
 from placement.claims.identifiers import Identifier, of_address
 from placement.errors import listing
 from placement.ledger.books import Books, Reading
@@ -47,11 +47,18 @@ def with_coverage(cluster: Cluster, view: ClusterView, entries: Entries) -> Clus
     causes[SDN] = None if view.sdn or SDN in cluster.read else "It could not be read."
     unread = {name: cause for name, cause in causes.items() if cause}
     ranges = sorted([str(a), str(b)] for a, b in view.sdn.dhcp_ranges) if view.sdn else None
+    silent = {node for node, network in view.networks.items() if network.trouble}
+    # An admin's word covers what was unread then, and no later guest on a node that answers.
+    same = {
+        name
+        for name in unread
+        if name in silent or unread[name] == (cluster.unread or {}).get(name)
+    }
     return replace(
         cluster,
         unread=unread,
         read=sorted(causes.keys() - unread.keys()),
-        skipped=[name for name in cluster.skipped if name != EVERYTHING and name in unread],
+        skipped=[name for name in cluster.skipped if name in same],
         dhcp_ranges=cluster.dhcp_ranges if ranges is None else ranges,
     )
 

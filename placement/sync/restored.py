@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from placement.claims import addresses, choosing, clusters, conflicts, leases, record
-from placement.claims.clusters import CLUSTERS
+from placement.claims.clusters import CLUSTERS, Cluster
 from placement.claims.guests import GUESTS
 from placement.claims.record import CLAIMS, Claim, State
 from placement.config.settings import Settings
@@ -48,12 +48,15 @@ def _check_batch(
             conflicts.note(tx, claim, WHO, stranger)
             continue
         claim = record.save(tx, replace(claim, restored=False))
-        if claim.state == State.HELD and (lost := _what_it_lost(tx, claim)):
+        served = addresses.served_by_pool(known, settings, claim) if claim.ip else []
+        if claim.state == State.HELD and (lost := _what_it_lost(tx, claim, served)):
             leases.lapse(tx, claim, WHO, f"It came from a backup, and {lost} is now in use.")
 
 
-def _what_it_lost(tx: Transaction, claim: Claim) -> str | None:
-    if addresses.other_users(tx.connection, claim):
+def _what_it_lost(tx: Transaction, claim: Claim, served: Sequence[Cluster]) -> str | None:
+    if addresses.other_users(tx.connection, claim) or (
+        claim.ip and addresses.is_leased(served, claim)
+    ):
         return f"its address {claim.ip}"
     if choosing.vmid_user(tx, claim):
         return f"its VMID {claim.vmid}"

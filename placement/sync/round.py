@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from placement.claims import conflicts, events, places
+from placement.claims import conflicts, events, places, releases
 from placement.claims.clusters import CLUSTERS, Cluster
 from placement.config.cluster import ClusterSettings
 from placement.config.load import Config
@@ -73,6 +73,7 @@ class Rounds:
                 action: events.Action = "sync_failing" if after.problem else "sync_recovered"
                 events.record(tx, WHO, action, settings.name, after.problem or "The view is fit.")
         if view.fit:
+            releases.settle(books, settings.name, outset.revision, view.guests)
             restored.check(books, self._config.settings, settings.name, view)
             conflicts.flag_addresses(books, self._config.settings, WHO)
         self._log_news(after)

@@ -19,6 +19,8 @@ def judge(scene: Scene, entries: Entries, seen: proxmox.Guest) -> Verdict:
     before, move = entries.guests.get(vmid), entries.move_of(vmid)
     guest = sighted(scene, seen, before)
     if claim := entries.claims.get(vmid):
+        if claim.restored and conflicts.is_replacement(claim, before, guest):
+            guest = replace(guest, details={**guest.details, "replaced": True})
         verdict = _claimed(scene, claim, guest, seen, moving=move is not None)
     elif move:
         verdict = Verdict(guest)  # The move holds both its nodes until it ends.

@@ -141,8 +141,10 @@ class Story:
             self.delete(name)
         while self.lab.cluster.guests:
             self.destroy(None)
+        self.lab.sync()
         with self.lab.site.books.read() as reading:
-            held = identifiers.select().where(identifiers.c.released_at.is_(None))
+            of_nodes = identifiers.c.holder.startswith("lab: the node")
+            held = identifiers.select().where(identifiers.c.released_at.is_(None), ~of_nodes)
             for query in (allocations.select(), moves.select(), held):
                 assert reading.connection.execute(query).all() == []
             assert CLAIMS.all(reading.connection) == []

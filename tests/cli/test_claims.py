@@ -21,7 +21,7 @@ def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
     assert cli.json(line)["placement"]["node"] == "pve2"
     assert lab.used("pve2") == {"VCPU": 2, "MEMORY_MB": 8192, "DISK_GB": 512}
     row = cli("claims").out.splitlines()[1]
-    assert row.split() == ["web", "held", "pve2", "10000", "local-lvm", "192.0.2.2"]
+    assert row.split() == ["web", "held", "pve2", "10000", "local-lvm", "192.0.2.4"]
 
     extended = cli.json("extend web --by '1h 30m' --keep")["status"]
     assert extended["hold_until"] == "2027-01-15T11:00:00Z"

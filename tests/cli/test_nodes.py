@@ -13,7 +13,7 @@ def test_nodes_guests_and_candidates_tell_the_truth_in_80_columns(cli, lab, monk
     lab.cluster.add_guest(101, "pve2", name="web", memory_mb=1024, disk_gb=1)
     lab.sync()
     rows = [" ".join(line.split()) for line in cli("nodes").out.splitlines()]
-    assert "pve1 ██░░░░ 16/64 ██████ 70G/64G! ███░░░ 500G/1000G bulk-1" in rows
+    assert "pve1 ██░░░░ 16/64 ██████ 70G/64G! ███░░░ 500G/1000G 0 bulk-1" in rows
     assert "gold █░░░░░ 1/128 █░░░░░ 1G/128G █░░░░░ 1G/2T 2" in rows
     assert "lab/ceph ░░░░░░ 0/10T" in rows
     assert [node["node"] for node in cli.json("nodes --pool gold")["nodes"]] == ["pve2", "pve3"]
@@ -25,6 +25,20 @@ def test_nodes_guests_and_candidates_tell_the_truth_in_80_columns(cli, lab, monk
     assert [each["node"] for each in packed] == ["lab/pve2", "lab/pve3"]
     assert spread[0]["score"] > spread[1]["score"]
     assert "1 not in gold, 2 short of MEMORY_MB" in cli("candidates --memory 1T --pool gold").out
+
+
+def test_nodes_lists_a_storage_that_is_fuller_than_its_allocations(cli, lab):
+    lab.cluster.add_storage("nas", 2000, shared=True).used_gb = 1990
+    lab.sync()
+    assert "nas shared 2T 10G" in " ".join(cli("nodes").out.split())
+
+
+def test_an_admin_skips_a_node_that_cannot_be_read(cli, lab):
+    lab.cluster.add_guest(100, "pve2")
+    lab.sim.fail("GET", "*/100/pending", times=None)
+    lab.sync()
+    assert "pve2" in cli("skip-unread lab").out
+    assert cli("skip-unread nowhere").status == Exit.NOT_FOUND
 
 
 def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):

@@ -81,6 +81,15 @@ def test_a_copy_that_is_yet_to_be_made_counts_against_the_free_space(make_replic
     assert [claim_on_pve2(dock, size).status for size in (101, 100)] == [409, 201]
 
 
+def test_a_copy_of_unknown_state_counts_as_yet_to_be_made(make_replicated):
+    dock = make_replicated(sparse=0, copied=False)
+    dock.cluster.storages["tank"].used_gb_on["pve2"] = 200
+    dock.sim.fail("GET", "/nodes/*/replication", times=None)
+    dock.site.restart()
+    dock.sync()
+    assert claim_on_pve2(dock, 101).status == 409
+
+
 def test_a_volume_that_is_not_replicated_takes_no_room_there(make_replicated):
     dock = make_replicated(config={"scsi1": "tank:100,replicate=0"})
     assert charged(dock) == [800, 700, 0]

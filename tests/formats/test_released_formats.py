@@ -32,6 +32,8 @@ def still_says(then, now):
 
 def write_dump(lab, path):
     owner = busy.fill(lab)
+    owner.claim("dropped", {"VCPU": 1}, ip_pool=next(iter(busy.TOP["ip_pools"]))).ok()
+    owner.delete("/claims/dropped").ok()
     lab.clock.jump(1000)
     lab.site.run("clock")
     lab.site.term.resign()

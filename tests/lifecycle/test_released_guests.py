@@ -32,6 +32,14 @@ def test_releasing_is_no_way_around_the_quota(team):
     assert team.team.get("/usages?project_id=team").ok()["usages"]["INSTANCE"]["MEMORY_MB"] == 1024
 
 
+def test_a_guest_that_sync_had_not_seen_yet_counts_too(make_yard):
+    yard = make_yard(top={"quotas": {"admin": {"claims": 1}}})
+    yard.run_guest("quick")
+    yard.api.delete("/claims/quick").ok()
+    yard.sync()
+    assert yard.put("next").code == OVER
+
+
 def test_it_still_counts_once_it_has_moved(team):
     team.sync()
     team.api.post(f"/guests/lab/{team.vmid}/move").ok()

@@ -1,8 +1,10 @@
 """A pool gives no address that Proxmox knows to be in use, and none while it has not looked."""
 
 import pytest
+from sqlalchemy import select
 
 from placement.config.load import parse_settings
+from placement.db.tables.claims import identifiers
 from placement.errors import SetupError
 from placement.simulator import PROVISIONER, Simulator
 from placement.upkeep import audit
@@ -181,6 +183,44 @@ def test_an_admin_can_go_on_without_a_node_that_cannot_be_read(lab):
     lab.cluster.revive_node("pve2")
     lab.sync()
     assert lab.api.post("/clusters/lab/skip-unread").ok() == {"skipped": []}
+
+
+def test_an_admins_word_does_not_cover_a_later_guest(lab):
+    lab.sim.fail("GET", "*/pending", times=None)
+    add_small(lab, 100, "pve2")
+    lab.sync()
+    lab.api.post("/clusters/lab/skip-unread").ok()
+    lab.sync()
+    assert claim(lab).status == 201
+    add_small(lab, 101, "pve2")
+    lab.sync()
+    assert claim(lab, "db").code == STALE
+
+
+def test_an_address_that_is_released_before_sync_has_looked_waits_for_a_round(lab):
+    lab.site.configure(ip_pools={"lan": POOL | {"range": ["192.0.2.5", "192.0.2.6"]}})
+    lab.sync()
+    build(lab, claim(lab, "built").ok())
+    claim(lab, "unbuilt").ok()
+    for name in ("built", "unbuilt"):
+        lab.api.delete(f"/claims/{name}").ok()
+    assert "just released" in claim(lab).detail
+    lab.sync()
+    assert all_given(lab) == [6]
+
+
+def test_addresses_outside_every_pool_leave_no_rows_behind(lab):
+    add_inside(lab, 100, 5, type="lxc")
+    for number in range(3):
+        lab.cluster.guests[100].addresses = [
+            f"2001:db8::{number + 1}/64",
+            f"192.0.2.{5 + number}/28",
+        ]
+        lab.sync(after=70)
+    lab.site.run("pruning")
+    with lab.site.books.database.read() as connection:
+        freed = connection.scalars(select(identifiers.c.space).filter_by(holder="")).all()
+    assert (freed, skipped(lab)) == (["ipv4"] * 2, [1, 2, 7])
 
 
 @pytest.fixture

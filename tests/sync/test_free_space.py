@@ -48,7 +48,7 @@ def test_a_share_that_backups_have_filled_refuses_with_both_figures(nfs):
     nfs.sync()
     refused = nfs.api.claim("big", disk(1500), storage="nas")
     assert (refused.code, refused.error["can_ever_fit"]) == (NO_ROOM, True)
-    assert "10 of 1,500 free: 2,000 are unallocated" in refused.detail
+    assert "10 of 1,500 free: 2,000 GiB are unallocated" in refused.detail
     nearest = refused.error["explanation"]["nearest"]
     assert (nearest["free"], nearest["unallocated"]) == (10, 2000)
     direct = nfs.api.allocate({nfs.uuid("nas"): {"DISK_GB": 1500}})
@@ -85,6 +85,19 @@ def test_a_disk_counts_as_built_only_once_a_later_measurement_is_in(nfs):
     fault.remove()
     nfs.sync()
     assert room(nfs, "nas") == 100
+
+
+def test_cached_figures_stand_in_while_the_live_ones_cannot_be_read(lab):
+    lab.cluster.add_storage("thick", type="lvm")
+    add_small(lab, 100, "pve1", storage="thick", disk_gb=300)
+    lab.sim.fail("GET", "/nodes/*/storage", times=None)
+    lab.sync()
+    assert room(lab, "pve1/thick") == 700
+    add_small(lab, 101, "pve1", storage="thick", disk_gb=200)
+    lab.sync(after=10)
+    assert room(lab, "pve1/thick") == 300  # They may be five minutes old, and lack the new disk.
+    lab.sync(after=300)
+    assert room(lab, "pve1/thick") == 500
 
 
 def test_a_guest_on_a_full_storage_can_still_change_its_memory_and_be_adopted(nfs):
@@ -134,7 +147,7 @@ def test_changing_use_moves_no_generation(nfs):
 
 def test_a_dead_backup_server_is_not_probed(nfs):
     asked = {c.params.get("content") for c in nfs.sim.requests if c.path == "/nodes/pve1/storage"}
-    assert asked == {"images,rootdir,vztmpl,iso"}
+    assert asked == {"images,rootdir", "vztmpl,iso"}
 
 
 @pytest.fixture

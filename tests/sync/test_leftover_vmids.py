@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sync.conftest import SMALL, add_small
+from tests.sync.conftest import SMALL, add_small, build
 
 
 @pytest.fixture
@@ -67,6 +67,17 @@ def test_a_lapsed_claim_does_not_take_back_a_vmid_that_has_leftovers(lab):
     refused = lab.api.claim("web", SMALL, hold="1m")
     assert refused.code == "placement.no_available_vm_id"
     assert "named by the volumes on tank of pve2" in refused.detail
+
+
+def test_nobody_is_evicted_for_a_vmid_that_its_replica_would_keep(lab):
+    lab.configure(allow_destroy=True, vmid_range=[200, 200])
+    lab.sync()
+    claim = lab.api.claim("old", SMALL, storage="tank", nodes=["pve1"], preemptible=True).ok()
+    build(lab, claim, storage="tank", config={"description": claim["placement"]["marker"]})
+    lab.cluster.add_replication(200, "pve2")
+    lab.sync()
+    refused = lab.api.claim("urgent", SMALL, priority=1, preempt=True)
+    assert refused.code == "placement.no_available_vm_id"
 
 
 def test_a_destroyed_guests_vmid_is_free_at_once_unless_it_leaves_a_replica(lab):

@@ -61,7 +61,42 @@ def test_a_claim_whose_vmid_went_to_another_claims_guest_is_refused(yard):
     assert (refused.status, "built for another claim" in refused.detail) == (409, True)
     assert "built for another claim" in yard.status("web")["message"]
     yard.api.delete("/claims/web").ok()
+    assert (
+        yard.api.get("/usages?project_id=admin").ok()["usages"]["INSTANCE"]["consumer_count"] == 1
+    )
     assert yard.put("other", 40, adopt=10001, ip_pool="ci").ok()["placement"]["ip"] == "192.0.2.11"
+
+
+@pytest.mark.parametrize(
+    "stranger", [{"name": "payroll"}, {"name": "web", "description": f"pve-placement:{'0' * 32}"}]
+)
+def test_a_claim_is_not_confirmed_on_a_guest_that_has_replaced_its_own(yard, stranger):
+    built(yard, "web", **WEB)
+    dump, old = back_up(yard), yard.guest_of("web")
+    yard.cluster.remove_guest(old.vmid)
+    config = {"ipconfig0": "ip=192.0.2.11/24", **stranger}
+    yard.cluster.add_guest(old.vmid, "pve1", config=config)
+    restore(yard, dump)
+    for _ in range(2):
+        yard.sync()
+        assert yard.put("web", **WEB).code == "placement.claim_cannot_change"
+
+
+def test_a_renamed_guest_that_has_its_marker_is_still_its_claims(yard):
+    built(yard, "web", **WEB)
+    dump = back_up(yard)
+    yard.cluster.configure_guest(yard.guest_of("web").vmid, hostname="shop")
+    restore(yard, dump)
+    yard.sync()
+    assert yard.put("web", **WEB).status == 200
+
+
+def test_an_address_that_dhcp_has_been_given_since_is_not_confirmed(yard):
+    dump = back_up(yard)
+    yard.cluster.add_subnet("lan", "192.0.2.0/24", dhcp=("192.0.2.10", "192.0.2.50"))
+    restore(yard, dump)
+    yard.sync(after=70)
+    assert "DHCP range" in yard.put("bystander", ip_pool="ci", nodes=["pve2"]).detail
 
 
 def test_only_puts_on_synced_clusters_wait(yard):

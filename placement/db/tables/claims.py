@@ -74,6 +74,15 @@ claims = Table(
     Index("ix_claims_state", "state", "deadline"),
 )
 
+releases = Table(
+    "releases",
+    metadata,
+    Column("cluster", Text, primary_key=True),
+    Column("vmid", BigInteger, primary_key=True, autoincrement=False),
+    Column("project", Text, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+)
+
 moves = Table(
     "moves",
     metadata,

@@ -222,7 +222,7 @@ def _shortfall(
         seen.hold(replace(each, promised={}) if each in ignored else each)
         for each in seen.open.values()
     ]
-    room = seen.timetable(evicting=False).room
+    room = seen.room_without_evicting()
     return Counter(
         {
             key: lack

@@ -15,7 +15,7 @@ from placement.lifecycle.reservations import record
 from placement.lifecycle.reservations.arithmetic import Hold, Key, Timetable
 from placement.lifecycle.reservations.record import Reservation
 from placement.scheduler.model import Allocations
-from placement.scheduler.names import SET_ASIDE
+from placement.scheduler.names import DISK_GB, SET_ASIDE
 from placement.scheduler.snapshot import Snapshot
 
 TIME_TO_DESTROY = 120.0
@@ -73,6 +73,8 @@ class Occupancy:
         """What is held by other claims that are being destroyed."""
         self.yielding: dict[str, Counter[Key]] = {}
         """By claim, what would be freed by evicting it."""
+        self._thin: Counter[Key] = Counter()
+        """What of these two is on thin disks, which free an unknown amount of real space."""
         held = _holdings(tx, inside)
         there = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(held))
         guests = {guest.consumer_uuid: guest for guest in there}
@@ -93,8 +95,28 @@ class Occupancy:
         gone = [self.leaving, *self.yielding.values()] if evicting else []
         for amounts in (*self._taken.values(), *gone):
             room.update(amounts)
+        for key in self._measured() if evicting else ():
+            unallocated, really_free = self._tx.snapshot.disk_room(key[0])
+            room[key] += min(unallocated, really_free - self._thin[key]) - self.free[key]
         others = (each for key, each in self.open.items() if not (but and key == but.key))
         return Timetable(room, [self.hold(each) for each in others])
+
+    def room_without_evicting(self) -> Counter[Key]:
+        """As in `timetable`, but never short of real space that no eviction is sure to free.
+
+        A disk that is being built can count twice for a while, so holds are left out of that.
+        """
+        room = Counter(self.timetable(evicting=False).room)
+        for key in self._measured():
+            unallocated, _ = self._tx.snapshot.disk_room(key[0])
+            backing = self._tx.snapshot.providers[key[0]].backing
+            measured = backing.free if backing and not self._thin[key] else unallocated
+            room[key] += min(unallocated, measured) - self.free[key]
+        return room
+
+    def _measured(self) -> list[Key]:
+        known = self._tx.snapshot.providers
+        return [key for key in self.free if key[1] == DISK_GB and known[key[0]].backing]
 
     def notice(self, node: str) -> float:
         """How long before a start the node's backfill has to be evicted."""
@@ -110,8 +132,16 @@ class Occupancy:
             self.drawn[key] += amounts & reserved if claim.parts else amounts
         elif claim.state == State.DESTROYING:
             self.leaving += amounts
+            self._note_thin(guest, amounts)
         elif self._yields(claim, guest):
             self.yielding[claim.uuid] = amounts
+            self._note_thin(guest, amounts)
+
+    def _note_thin(self, guest: Guest | None, amounts: Counter[Key]) -> None:
+        for (uuid, name), amount in amounts.items() if guest else ():
+            thick = self._tx.snapshot.providers[uuid].labels.get(places.THICK, ())
+            if guest and name == DISK_GB and guest.kind not in thick:
+                self._thin[uuid, name] += amount
 
     def _yields(self, claim: Claim, guest: Guest | None) -> bool:
         willing = (

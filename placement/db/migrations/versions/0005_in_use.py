@@ -3,7 +3,7 @@
 import json
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, Text, false, text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Text, false, text
 
 revision = "0005"
 down_revision = "0004"
@@ -18,6 +18,13 @@ def upgrade() -> None:
     for name in ("read", "skipped", "dhcp_ranges"):
         op.add_column("clusters", Column(name, Text, nullable=False, server_default="[]"))
     _mark_synced_nodes_read()
+    op.create_table(
+        "releases",
+        Column("cluster", Text, primary_key=True),
+        Column("vmid", BigInteger, primary_key=True, autoincrement=False),
+        Column("project", Text, nullable=False),
+        Column("revision", BigInteger, nullable=False),
+    )
     op.add_column("leader", Column("seen_at", Double))
     op.execute("UPDATE leader SET seen_at = (SELECT max(checked_at) FROM clusters)")
     op.create_table(

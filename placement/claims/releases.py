@@ -1,0 +1,74 @@
+"""Claims that were released before sync saw a guest. One may have been built all the same.
+
+So the address stays held until a healthy round has looked, and a guest that it finds counts for the
+project like any other released guest.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from placement.claims import guests, identifiers
+from placement.claims.guests import GUESTS
+from placement.claims.record import Claim
+from placement.db.records import Records
+from placement.db.tables.claims import releases
+from placement.ledger import allocations, consumers
+from placement.ledger.books import Books, Transaction
+
+
+@dataclass(frozen=True)
+class Release:
+    cluster: str
+    vmid: int
+    project: str
+    revision: int
+
+    @property
+    def holder(self) -> str:
+        return f"{self.cluster}/{self.vmid} released"
+
+
+RELEASES = Records(releases, Release)
+
+
+def note(tx: Transaction, claim: Claim) -> None:
+    if claim.cluster and claim.vmid:
+        release = Release(claim.cluster, claim.vmid, claim.project, tx.revision)
+        RELEASES.save(tx.connection, release)
+        identifiers.hold(tx, release.holder, [identifiers.of_address(claim.ip)] if claim.ip else [])
+
+
+def held(connection: Connection) -> set[identifiers.Identifier]:
+    return set().union(
+        *(identifiers.held_by(connection, r.holder) for r in RELEASES.all(connection))
+    )
+
+
+def settle(books: Books, cluster: str, since: int, listed: Collection[int]) -> None:
+    """After a fit round, which began at the revision `since` and `listed` these guests."""
+    older = RELEASES.c.cluster == cluster, RELEASES.c.revision <= since
+    while True:
+        with books.database.read() as connection:
+            if not RELEASES.where(connection, *older, limit=1):
+                return
+        with books.write() as tx:
+            for release in RELEASES.where(tx.connection, *older, limit=200):
+                if release.vmid in listed:
+                    _pass_to_guest(tx, release)
+                drop(tx, release)
+
+
+def drop(tx: Transaction, release: Release) -> None:
+    identifiers.hold_exactly(tx, release.holder)
+    RELEASES.remove(tx.connection, release)
+
+
+def _pass_to_guest(tx: Transaction, release: Release) -> None:
+    guest = GUESTS.one(tx.connection, cluster=release.cluster, vmid=release.vmid)
+    if guest and guest.consumer_uuid == guest.own_consumer:
+        guest = guests.save(tx, guest.released_by(release.project))
+        guests.inherit_identifiers(tx, guest, identifiers.held_by(tx.connection, release.holder))
+        if own := consumers.get(tx.connection, guest.own_consumer):
+            allocations.write(tx, [guest.own_write(own.allocations)], facts=True)
