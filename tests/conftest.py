@@ -2,10 +2,12 @@
 
 import os
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from placement.proxmox import Surveyor
 from tests.support.command import run  # noqa: F401
 from tests.support.lab import lab, make_lab, migrated_sqlite  # noqa: F401
 from tests.support.postgres import Postgres, programs_folder
@@ -99,3 +101,13 @@ def serve(tmp_path, database_url):
         yield lambda *args, **options: cleanup.enter_context(
             Server(tmp_path, database_url, *args, **options)
         )
+
+
+@pytest.fixture(autouse=True)
+def few_connections(monkeypatch):
+    """Each reading thread costs a TLS handshake, which is as dear as ten calls.
+
+    Real servers and the tests of the survey keep the full number.
+    """
+    for module in ("round", "doctor"):
+        monkeypatch.setattr(f"placement.sync.{module}.Surveyor", partial(Surveyor, parallel=3))
