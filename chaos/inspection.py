@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 import psutil
+from placement.claims.record import CLAIMS
 
 from chaos.clients import Client
 from chaos.journal import Broken
 from chaos.rig import GUESTS, Instance, Rig, frozen, wait_for
 from chaos.subjects import DEVICE_CLASS, Claim, Json
 from placement.claims import guests
-from placement.claims.record import CLAIMS
 from placement.ledger import consumers
 from placement.ledger.books import Books
 from placement.scheduler.model import Provider

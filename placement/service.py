@@ -17,7 +17,7 @@ from placement.errors import SetupError
 from placement.files import write_private
 from placement.leader import Duty
 from placement.ledger.books import Books
-from placement.lifecycle.duties import duties as lifecycle_duties
+from placement.operations.tasks import duties as lifecycle_duties
 from placement.sync.syncer import Syncer
 from placement.tokens import ADMIN_PROJECT, Caller, Role
 from placement.units import Clock

@@ -109,5 +109,5 @@ def few_connections(monkeypatch):
 
     Real servers and the tests of the survey keep the full number.
     """
-    for module in ("round", "doctor"):
-        monkeypatch.setattr(f"placement.sync.{module}.Surveyor", partial(Surveyor, parallel=3))
+    for module in ("sync.round", "doctor.checks"):
+        monkeypatch.setattr(f"placement.{module}.Surveyor", partial(Surveyor, parallel=3))

@@ -5,7 +5,7 @@ import math
 import psutil
 import pytest
 
-from placement.claims import pausing
+from placement.store import pausing
 from tests.support.metrics import Scrape
 from tests.support.server import Server, wait_until
 from tests.sync.conftest import SMALL, add_small

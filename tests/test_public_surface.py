@@ -11,11 +11,11 @@ from pathlib import Path
 from marshmallow import fields
 
 from placement import client
-from placement.claims.events import ACTIONS
 from placement.cli.exits import Exit
 from placement.cli.main import command
 from placement.config.section import schema_of
 from placement.config.settings import Settings
+from placement.store.events import ACTIONS
 from tests.support import source
 from tests.support.metrics import Scrape
 

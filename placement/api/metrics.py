@@ -10,13 +10,14 @@ from prometheus_client.core import GaugeMetricFamily
 
 from placement.api.metrics_recording import PREFIX, recorded
 from placement.api.routing import Call, Reply, native
-from placement.claims import clusters, overview, pausing
-from placement.claims.moves import MoveState
-from placement.claims.overview import Overview, Usages
-from placement.claims.record import State
 from placement.config.settings import Settings
+from placement.jobs import engine
 from placement.ledger.books import Reading
-from placement.lifecycle import deferral, jobs
+from placement.model.claim import State
+from placement.model.move import MoveState
+from placement.operations import deferral
+from placement.store import clusters, overview, pausing
+from placement.store.overview import Overview, Usages
 from placement.tokens import Role
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -96,11 +97,11 @@ def _work(reading: Reading, settings: Settings) -> Iterator[Metric]:
     claims = Counter(overview.claims_by_state(connection))
     by_state = (([state], claims[state]) for state in (*State, MoveState.MOVING))
     yield _gauge("claims", "Claims of all projects.", ["state"], by_state)
-    active = jobs.active(connection)
-    by_state = (([state], sum(job.state == state for job in active)) for state in jobs.ACTIVE)
+    active = engine.active(connection)
+    by_state = (([state], sum(job.state == state for job in active)) for state in engine.ACTIVE)
     yield _gauge("jobs", "Jobs under way.", ["state"], by_state)
     oldest = max((reading.now - job.created_at for job in active), default=0)
-    failed = jobs.newest(connection, _RECENT_FAILURES, None, state=jobs.JobState.FAILED)
+    failed = engine.newest(connection, _RECENT_FAILURES, None, state=engine.JobState.FAILED)
     for name, text, value in (
         ("queue_length", "Claims that wait for room.", claims[State.QUEUED]),
         ("oldest_job_age_seconds", "The age of the oldest job under way.", oldest),

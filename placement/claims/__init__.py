@@ -1,4 +1,4 @@
 """Named claims: one transaction that chooses and holds node, storage, VMID and IP.
 
-`holding.put` is the way in. A claim is a row, and a consumer in the ledger with the same UUID.
+`service` is the way in. A claim is a row, and a consumer in the ledger with the same UUID.
 """

@@ -6,17 +6,20 @@ from ipaddress import IPv4Address, IPv6Address
 
 from sqlalchemy import Connection
 
-from placement.claims import clusters, guests, identifiers, places, releases
-from placement.claims.clusters import Cluster, ClusterStale
-from placement.claims.guests import GUESTS, Guest
-from placement.claims.identifiers import Identifier, Spans
-from placement.claims.record import Claim, State
+from placement.claims import releases
 from placement.config.ip_pools import IpPool
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, listing
 from placement.ledger.books import Transaction
+from placement.model import places
+from placement.model.claim import Claim, State
+from placement.model.guest import Guest
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
+from placement.store import claim_rows, clusters, guest_rows, identifiers
+from placement.store.clusters import Cluster, ClusterStale
+from placement.store.guest_rows import GUESTS
+from placement.store.identifiers import Identifier, Spans
 
 
 class NoAddress(Conflict):
@@ -91,7 +94,11 @@ def why_unknown(known: Mapping[str, Cluster], settings: Settings, claim: Claim) 
 
 def other_users(connection: Connection, claim: Claim) -> list[str]:
     """The holders of the claim's address, besides it and its guest."""
-    return claim.others_holding(connection, identifiers.of_address(claim.ip)) if claim.ip else []
+    return (
+        claim_rows.others_holding(connection, claim, identifiers.of_address(claim.ip))
+        if claim.ip
+        else []
+    )
 
 
 def check_still_ours(tx: Transaction, settings: Settings, claim: Claim) -> None:
@@ -150,7 +157,7 @@ def _has(pool: IpPool, identifier: Identifier) -> bool:
 
 
 def _in_use_by(tx: Transaction, guest: Guest, pool: IpPool) -> int | None:
-    space, its_own = identifiers.ip_space(pool.subnet.version), guests.holder_names(guest.label)
+    space, its_own = identifiers.ip_space(pool.subnet.version), guest_rows.holder_names(guest.label)
     in_pool = [
         held[1]
         for holder in its_own

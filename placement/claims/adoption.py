@@ -2,17 +2,21 @@
 
 from dataclasses import replace
 
-from placement.claims import charges, choosing, demand, guests, identifiers, moves, places, record
-from placement.claims.choosing import NoRoom
-from placement.claims.guests import GUESTS, Guest
-from placement.claims.record import CLAIMS, Claim, State
+from placement.claims import demand, moves, selection
+from placement.claims.selection import NoRoom
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, Invalid, listing
 from placement.ledger import allocations
 from placement.ledger.books import Transaction
+from placement.model import places, usage
+from placement.model.claim import Claim, State
+from placement.model.guest import Guest
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Query, Restriction
 from placement.scheduler.search import search
+from placement.store import claim_rows, guest_rows, identifiers, move_rows
+from placement.store.claim_rows import CLAIMS
+from placement.store.guest_rows import GUESTS
 
 
 class CannotAdopt(Conflict):
@@ -23,10 +27,10 @@ def adopt(tx: Transaction, settings: Settings, claim: Claim, who: str) -> Claim:
     """The claim is bound at once, on the guest's node, however full or disabled that is."""
     request = claim.asked
     guest = _free_guest(tx, settings, claim)
-    choosing.check_open(tx, settings, guest.cluster)
+    selection.check_open(tx, settings, guest.cluster)
     query, preference = demand.constrained(tx, settings, claim, request, demand.sized(tx, request))
     query = _where_it_is(tx, guest, query)
-    lifted = charges.without(tx.snapshot, guest.charge or {})
+    lifted = usage.without(tx.snapshot, guest.charge or {})
     refusal = f"The guest {guest.label} is on {guest.node}, where this does not fit."
     found = search(lifted, query, preference, 1) or search(lifted.emptied(), query, preference, 1)
     if not found:
@@ -34,7 +38,7 @@ def adopt(tx: Transaction, settings: Settings, claim: Claim, who: str) -> Claim:
     claim = claim.standing_on(tx.snapshot, found.root_uuid(0), demand.parts_of(found))
     # Its marker is never shown, so no guest can come to carry it.
     claim = replace(claim, state=State.BOUND, vmid=guest.vmid, details={"marker": None})
-    charged = charges.covering(claim.reserved, guest.charge)
+    charged = usage.covering(claim.reserved, guest.charge)
     try:
         allocations.write(tx, [guest.own_write({}), claim.write(charged)])
     except allocations.DoesNotFit:
@@ -42,8 +46,10 @@ def adopt(tx: Transaction, settings: Settings, claim: Claim, who: str) -> Claim:
     identifiers.hold(tx, claim.uuid, [(identifiers.vmid_space(guest.cluster), guest.vmid)])
     moves.forget(tx, guest.consumer_uuid)
     details = {**guest.disowned().details, "settled": True}
-    guests.save(tx, replace(guest, consumer_uuid=claim.uuid, details=details))
-    record.note(tx, claim, who, "adopted", f"Took over the guest {guest.label} on {guest.node}.")
+    guest_rows.save(tx, replace(guest, consumer_uuid=claim.uuid, details=details))
+    claim_rows.note(
+        tx, claim, who, "adopted", f"Took over the guest {guest.label} on {guest.node}."
+    )
     return claim
 
 
@@ -63,7 +69,7 @@ def _free_guest(tx: Transaction, settings: Settings, claim: Claim) -> Guest:
         raise CannotAdopt(f"The guest {guest.label} has a claim or a linked consumer already.")
     if guest.template:
         raise CannotAdopt(f"{guest.label} is a template.")
-    if moves.under_way(tx.connection, guest.consumer_uuid):
+    if move_rows.under_way(tx.connection, guest.consumer_uuid):
         raise CannotAdopt(f"The guest {guest.label} is moving. Confirm or revert the move first.")
     return guest
 

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 from sqlalchemy import Connection, Text, cast, func, select
 
-from placement.claims import addresses, guests, identifiers, record
-from placement.claims.guests import Guest
-from placement.claims.record import CLAIMS, HOLDING, Claim
+from placement.claims import addresses
 from placement.config.settings import Settings
 from placement.db.tables.claims import identifiers as table
 from placement.errors import listing
 from placement.ledger.books import Books, Reading, Transaction
+from placement.model.claim import HOLDING, Claim
+from placement.model.guest import Guest
+from placement.store import claim_rows, guest_rows, identifiers
+from placement.store.claim_rows import CLAIMS
 
 
 def flagged(connection: Connection) -> list[Claim]:
@@ -20,9 +22,9 @@ def flagged(connection: Connection) -> list[Claim]:
 
 def note(tx: Transaction, claim: Claim, who: str, conflict: str | None) -> None:
     if conflict != claim.conflict:
-        record.save(tx, replace(claim, conflict=conflict))
+        claim_rows.save(tx, replace(claim, conflict=conflict))
         if conflict:
-            record.note(tx, claim, who, "flagged", conflict)
+            claim_rows.note(tx, claim, who, "flagged", conflict)
 
 
 def flag_addresses(books: Books, settings: Settings, who: str) -> None:
@@ -92,7 +94,7 @@ def _sharing_an_address(connection: Connection) -> list[Claim]:
         other.c.space == own.c.space,
         other.c.value == own.c.value,
         other.c.holder != own.c.holder,
-        *(other.c.holder != label + suffix for suffix in guests.HOLDER_SUFFIXES),
+        *(other.c.holder != label + suffix for suffix in guest_rows.HOLDER_SUFFIXES),
     )
     has_address = CLAIMS.c.ip.is_not(None), CLAIMS.c.state.in_(HOLDING)
     return CLAIMS.where(connection, *has_address, shared.exists())

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from placement.claims import events
-from placement.claims.places import ADDED
 from placement.ledger import custom_names, providers
 from placement.ledger.books import Transaction
 from placement.ledger.vocabulary import Kind
+from placement.model.places import ADDED
 from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE
+from placement.store import events
 
 BECAUSE = "cordoned"
 """A node's DISABLED_BECAUSE while nothing else is wrong with it."""

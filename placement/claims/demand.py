@@ -4,20 +4,21 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from placement.claims import addresses, groups, places, templates
-from placement.claims.guests import GUESTS
-from placement.claims.record import Claim, Part, make_part
-from placement.claims.request import ClaimRequest
+from placement.claims import addresses, groups, templates
 from placement.config.scheduling import overridden
 from placement.config.settings import Settings, look_up
 from placement.errors import Invalid
 from placement.ledger.books import Reading
 from placement.ledger.vocabulary import Kind
+from placement.model import places
+from placement.model.claim import Claim, Part, make_part
+from placement.model.request import ClaimRequest
 from placement.scheduler.names import CELL_CLASSES, DISK_GB, NUMA_MEMORY_MB, NUMA_VCPU
 from placement.scheduler.query import Clauses, Group, Preference, Query, Restriction, Slot
 from placement.scheduler.search import Candidates
 from placement.scheduler.snapshot import Snapshot
 from placement.scheduler.trait_terms import ANY_OF, Terms, read_terms
+from placement.store.guest_rows import GUESTS
 
 CELL_KEY = "_cell"
 DISK_KEY = "_disk"

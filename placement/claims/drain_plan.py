@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
-from placement.claims import charges, groups, moves, parties, places, residents
-from placement.claims.choosing import NoRoom
+from placement.claims import groups, moves, parties, residents
 from placement.claims.move_targets import MoveRequest, plan_journey
-from placement.claims.packing import Item, Packing
 from placement.claims.parties import TOGETHER, Destination, Party, Tie, Traveller
 from placement.claims.residents import Resident
+from placement.claims.selection import NoRoom
 from placement.config.settings import Settings
 from placement.errors import Refusal, listing
 from placement.ledger.books import Reading, Transaction
+from placement.model import places, usage
+from placement.planning.packing import Item, Packing
 from placement.scheduler.model import Provider
 from placement.scheduler.snapshot import Snapshot
 
@@ -129,7 +130,7 @@ def _left_over(tx: Reading, settings: Settings, party: Party) -> Stuck:
         why = f"No node can take {names}, which must stay together ({_bonds(members)})."
         return [(each, why) for each in members]
     alone = _traveller(tx, settings, members[0], members)
-    lifted = charges.without(tx.snapshot, alone.journey.replicas, excess=False)
+    lifted = usage.without(tx.snapshot, alone.journey.replicas, excess=False)
     lead = f"No node can take it from {places.node_name(alone.mover.source)}."
     return [(members[0], NoRoom(lead, lifted, alone.journey.query).detail)]
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from sqlalchemy import ColumnElement, func, select
 
-from placement.claims.record import HOLDING, Claim
-from placement.claims.request import GroupRequest, parse
 from placement.db.tables.claims import claims, moves
 from placement.errors import Conflict
 from placement.ledger.books import Reading
+from placement.model.claim import HOLDING, Claim
+from placement.model.request import GroupRequest, parse
 from placement.scheduler.query import Preference, Query, Restriction
 
 _is_moving = (moves.c.consumer_uuid == claims.c.uuid) & (moves.c.state == "moving")

@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import select
 
-from placement.claims import places
-from placement.claims.guests import GUESTS, Guest
 from placement.db.tables.claims import moves
 from placement.ledger.books import Reading
+from placement.model import places
+from placement.model.guest import Guest
 from placement.scheduler.names import custom_name
 from placement.scheduler.query import Restriction
+from placement.store.guest_rows import GUESTS
 
 
 def restrictions(tx: Reading, guest: Guest, along: Collection[int]) -> Iterator[Restriction]:

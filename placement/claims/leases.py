@@ -4,10 +4,12 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from placement.claims import holding, moves, pausing, record
-from placement.claims.record import CLAIMS, Claim, State
+from placement.claims import moves, service
 from placement.ledger import allocations
 from placement.ledger.books import Books, Transaction
+from placement.model.claim import Claim, State
+from placement.store import claim_rows, pausing
+from placement.store.claim_rows import CLAIMS
 
 BATCH = 50
 NO_GUEST = "Its hold ran out before a guest appeared."
@@ -25,11 +27,11 @@ def lapse(tx: Transaction, claim: Claim, who: str, why: str) -> None:
     """Free the claim's room. It keeps its record, VMID and IP, unless it asked to be forgotten."""
     moves.fail(tx, claim.uuid, who, why)
     if claim.asked.on_lapse == "forget":
-        holding.release(tx, claim, who, why)
+        service.release(tx, claim, who, why)
         return
     allocations.write(tx, [claim.write({})])
-    record.save(tx, replace(claim, state=State.LAPSED, message=why, deadline=None))
-    record.note(tx, claim, who, "lapsed", why)
+    claim_rows.save(tx, replace(claim, state=State.LAPSED, message=why, deadline=None))
+    claim_rows.note(tx, claim, who, "lapsed", why)
 
 
 def lapse_unmanaged(books: Books) -> None:

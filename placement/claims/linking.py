@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from placement.claims import charges, events, guests, moves, places
-from placement.claims.charges import beyond
-from placement.claims.guests import GUESTS, Guest
 from placement.errors import Conflict, Forbidden, Invalid
 from placement.ledger import allocations, consumers
 from placement.ledger.books import Transaction
-from placement.ledger.consumers import Consumer
+from placement.ledger.values import Consumer
+from placement.model import places, usage
+from placement.model.guest import Guest
+from placement.model.usage import beyond
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import MEMORY_MB
+from placement.store import events, guest_rows, move_rows
+from placement.store.guest_rows import GUESTS
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _LINK_DETAILS = ("held", "held_at", "settled", "astray_since", "flag", "replaced")
@@ -69,7 +71,7 @@ def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str |
             rest = beyond(guest.charge, consumer.allocations)
             allocations.write(tx, [guest.own_write(rest)], facts=True)
         events.record(tx, who, "linked", guest.label, f"To the consumer {uuid}.", consumer.project)
-    return guests.save(tx, replace(guest, consumer_uuid=uuid, details=details))
+    return guest_rows.save(tx, replace(guest, consumer_uuid=uuid, details=details))
 
 
 def unlink(tx: Transaction, guest: Guest, who: str, only_project: str | None) -> None:
@@ -86,7 +88,7 @@ def unlink(tx: Transaction, guest: Guest, who: str, only_project: str | None) ->
         raise CannotLink(f"A tag of the guest {guest.label} links it. Remove the tag in Proxmox.")
     _check_not_moving(tx, guest)
     allocations.write(tx, [guest.own_write(guest.charge or {})], facts=True)
-    guests.save(tx, unlinked(without_link(guest)))
+    guest_rows.save(tx, unlinked(without_link(guest)))
     events.record(tx, who, "unlinked", guest.label, f"From the consumer {uuid}.", project)
 
 
@@ -116,7 +118,7 @@ def _check_pays_for(consumer: Consumer, guest: Guest, nodes: set[str]) -> None:
             f"The guest {guest.label} is not yet built on the node that the consumer "
             f"{consumer.uuid} holds. Try again once it is."
         )
-    if lack := charges.by_class(beyond(guest.charge, consumer.allocations)).get(MEMORY_MB):
+    if lack := usage.by_class(beyond(guest.charge, consumer.allocations)).get(MEMORY_MB):
         raise CannotLink(
             f"The guest {guest.label} has {lack:,} {MEMORY_MB} more than the consumer "
             f"{consumer.uuid} holds. Shrink it, or tag it with that UUID in Proxmox."
@@ -129,5 +131,5 @@ def _check_project(project: str | None, only_project: str | None) -> None:
 
 
 def _check_not_moving(tx: Transaction, guest: Guest) -> None:
-    if moves.under_way(tx.connection, guest.consumer_uuid):
+    if move_rows.under_way(tx.connection, guest.consumer_uuid):
         raise CannotLink(f"The guest {guest.label} is moving. Confirm or revert the move first.")

@@ -4,10 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from placement.claims import charges, choosing, demand, guest_limits, places
-from placement.claims.charges import Relocation
-from placement.claims.guests import Guest
-from placement.claims.record import Claim
+from placement.claims import demand, guest_limits, selection
 from placement.config.scheduling import overridden
 from placement.config.section import setting
 from placement.config.settings import Settings
@@ -15,7 +12,11 @@ from placement.errors import Conflict
 from placement.forms import Choice, Text
 from placement.ledger import consumers
 from placement.ledger.books import Reading
-from placement.ledger.consumers import Consumer
+from placement.ledger.values import Consumer
+from placement.model import places, usage
+from placement.model.claim import Claim
+from placement.model.guest import Guest
+from placement.model.usage import Relocation
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.names import DISK_GB, SHARES
 from placement.scheduler.query import Group, Preference, Query, Restriction
@@ -80,8 +81,8 @@ def find_target(
 ) -> tuple[Provider, Relocation]:
     journey = plan_journey(tx, settings, mover, request)
     lead = f"No node can take {mover.subject} from {places.node_name(mover.source)}."
-    lifted = charges.without(tx.snapshot, journey.replicas, excess=False)
-    found = choosing.best_place(tx, settings, journey.query, journey.preference, lead, lifted)
+    lifted = usage.without(tx.snapshot, journey.replicas, excess=False)
+    found = selection.best_place(tx, settings, journey.query, journey.preference, lead, lifted)
     return tx.snapshot.providers[found.root_uuid(0)], journey.relocation(found)
 
 

@@ -3,45 +3,26 @@ and a migration consumer holds the source. Handing the source over takes nothing
 an overfull node always works, and so does going back.
 """
 
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from dataclasses import replace
 from uuid import uuid4
 
-from sqlalchemy import Connection
-
-from placement.claims import (
-    charges,
-    choosing,
-    clusters,
-    disk_space,
-    events,
-    guests,
-    places,
-    record,
-    templates,
-)
-from placement.claims.charges import Relocation
-from placement.claims.guests import GUESTS, Guest
+from placement.claims import selection, templates
 from placement.claims.move_targets import CannotMove, Mover, MoveRequest, find_target
-from placement.claims.quotas import MOVE_TYPE
-from placement.claims.record import CLAIMS
 from placement.config.settings import Settings
-from placement.db.records import Records
-from placement.db.tables.claims import moves
 from placement.ledger import allocations, consumers
-from placement.ledger.allocations import Write
 from placement.ledger.books import Reading, Transaction
-from placement.ledger.consumers import Consumer
+from placement.ledger.values import Consumer, Write
+from placement.model import places, usage
+from placement.model.claim import State
+from placement.model.guest import MOVE_TYPE, Guest
+from placement.model.move import Move, MoveState
+from placement.model.usage import Relocation
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.names import DISK_GB
-
-
-class MoveState(StrEnum):
-    MOVING = "moving"
-    CONFIRMED = "confirmed"
-    REVERTED = "reverted"
-    FAILED = "failed"
-
+from placement.store import claim_rows, clusters, disk_space, events, guest_rows, move_rows
+from placement.store.claim_rows import CLAIMS
+from placement.store.guest_rows import GUESTS
+from placement.store.move_rows import MOVES
 
 _ACTIONS: dict[str, events.Action] = {
     MoveState.MOVING: "move_begun",
@@ -49,31 +30,6 @@ _ACTIONS: dict[str, events.Action] = {
     MoveState.REVERTED: "move_reverted",
     MoveState.FAILED: "move_failed",
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class Move:
-    """A consumer's latest move. An ended one is kept, so that its ending can be repeated."""
-
-    consumer_uuid: str
-    migration_uuid: str
-    state: str = MoveState.MOVING
-    message: str | None = None
-    source_uuid: str
-    target_uuid: str
-    source: str
-    target: str
-    relocation: Relocation
-    begun_at: float
-    deadline: float | None
-    """While it is under way on a synced cluster: when it fails, if its guest has not set out."""
-
-
-MOVES = Records(moves, Move)
-
-
-def under_way(connection: Connection, consumer_uuid: str) -> Move | None:
-    return MOVES.one(connection, consumer_uuid=consumer_uuid, state=MoveState.MOVING)
 
 
 def mover_of(tx: Reading, consumer_uuid: str) -> Mover:
@@ -85,7 +41,7 @@ def mover_of(tx: Reading, consumer_uuid: str) -> Mover:
     source = (
         known.get(claim.root_uuid or "") if claim else next(filter(places.is_node, roots), None)
     )
-    if claim and claim.state in (record.State.CREATING, record.State.DESTROYING):
+    if claim and claim.state in (State.CREATING, State.DESTROYING):
         raise CannotMove(f"The claim {claim.name} is {claim.state}.")
     if consumer is None or source is None:
         raise CannotMove("It holds nothing on any node, so there is nothing to move.")
@@ -95,7 +51,7 @@ def mover_of(tx: Reading, consumer_uuid: str) -> Mover:
 def begin(
     tx: Transaction, settings: Settings, consumer_uuid: str, request: MoveRequest, who: str
 ) -> Move:
-    if move := under_way(tx.connection, consumer_uuid):
+    if move := move_rows.under_way(tx.connection, consumer_uuid):
         clusters.check_not_restored(tx, settings, [move.target_uuid])
         if request.target and move.target_uuid not in places.nodes_named(
             tx.snapshot, [request.target]
@@ -103,7 +59,7 @@ def begin(
             raise CannotMove(f"It is moving to {move.target}. Confirm or revert that first.")
         return move
     mover = mover_of(tx, consumer_uuid)
-    choosing.check_open(tx, settings, mover.source.labels.get(places.CLUSTER))
+    selection.check_open(tx, settings, mover.source.labels.get(places.CLUSTER))
     return hold_target(tx, settings, mover, *find_target(tx, settings, mover, request), who)
 
 
@@ -128,7 +84,7 @@ def hold_target(
         begun_at=tx.now,
         deadline=tx.now + cluster.move_hold if cluster else None,
     )
-    arriving = charges.relocate(consumer.allocations, relocation)
+    arriving = usage.relocate(consumer.allocations, relocation)
     writes = [_rewrite(consumer, arriving), _migration(move, mover.local(tx.snapshot), consumer)]
     allocations.write(tx, writes + _replica_writes(mover.guest, arriving))
     return _settle(tx, move, who)
@@ -137,7 +93,11 @@ def hold_target(
 def check_not_missing(tx: Reading, consumer_uuid: str) -> None:
     """For a confirmation on a caller's word: a guest that sync sees nowhere has not arrived."""
     guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
-    if guest and guest.missing_since is not None and under_way(tx.connection, consumer_uuid):
+    if (
+        guest
+        and guest.missing_since is not None
+        and move_rows.under_way(tx.connection, consumer_uuid)
+    ):
         raise CannotMove(
             f"The guest {guest.label} is gone from Proxmox. Unless it returns, its move will fail."
         )
@@ -153,7 +113,7 @@ def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
     allocations.write(tx, [_migration(move), *_replica_writes(guest)], facts=True)
     if claim := CLAIMS.one(tx.connection, uuid=consumer_uuid):
         claim = claim.relocated(tx.snapshot, move.target_uuid, move.relocation)
-        record.save(tx, templates.with_source(tx, claim, claim.asked.source))
+        claim_rows.save(tx, templates.with_source(tx, claim, claim.asked.source))
     return _settle(tx, replace(move, state=MoveState.CONFIRMED), who)
 
 
@@ -163,16 +123,16 @@ def _arrived(tx: Transaction, guest: Guest, move: Move) -> Guest:
     moved = replace(
         guest,
         node=move.target,
-        charge=guest.charge and charges.relocate(guest.charge, move.relocation),
+        charge=guest.charge and usage.relocate(guest.charge, move.relocation),
     )
     if move.target in (targets := guest.details.get("replicated_to", ())):
         reversed_jobs = {
-            "replicas": charges.relocate(guest.replicas, back),
+            "replicas": usage.relocate(guest.replicas, back),
             "replicated_to": sorted({*targets, move.source} - {move.target}),
         }
         moved = replace(moved, details={**guest.details, **reversed_jobs})
-    disk_space.vacate(tx, charges.beyond(guest.footprint, moved.footprint))
-    return guests.save(tx, moved)
+    disk_space.vacate(tx, usage.beyond(guest.footprint, moved.footprint))
+    return guest_rows.save(tx, moved)
 
 
 def revert(tx: Transaction, consumer_uuid: str, who: str) -> Move:
@@ -186,7 +146,7 @@ def revert(tx: Transaction, consumer_uuid: str, who: str) -> Move:
 
 def fail(tx: Transaction, consumer_uuid: str, who: str, why: str) -> None:
     """End the consumer's move, if it has one, with only the source charged."""
-    if move := under_way(tx.connection, consumer_uuid):
+    if move := move_rows.under_way(tx.connection, consumer_uuid):
         _go_back(tx, move)
         _settle(tx, replace(move, state=MoveState.FAILED, message=why), who)
 
@@ -216,12 +176,12 @@ def _go_back(tx: Transaction, move: Move) -> None:
     writes = [_migration(move), *_replica_writes(guest)]
     if consumer := held.get(move.consumer_uuid):
         source = held[move.migration_uuid].allocations if move.migration_uuid in held else {}
-        taken = charges.total([charges.relocate(source, move.relocation)])
+        taken = usage.total([usage.relocate(source, move.relocation)])
         stayed = {
             uuid: {name: n - taken.get(uuid, {}).get(name, 0) for name, n in resources.items()}
             for uuid, resources in consumer.allocations.items()
         }
-        writes.append(_rewrite(consumer, charges.total([stayed, source])))
+        writes.append(_rewrite(consumer, usage.total([stayed, source])))
     allocations.write(tx, writes, facts=True)
 
 
@@ -246,7 +206,7 @@ def _settle(tx: Transaction, move: Move, who: str) -> Move:
     action = _ACTIONS[move.state]
     why = f"From {move.source} to {move.target}. {move.message or ''}".strip()
     if claim := CLAIMS.one(tx.connection, uuid=move.consumer_uuid):
-        record.note(tx, claim, who, action, why)
+        claim_rows.note(tx, claim, who, action, why)
     elif guest := GUESTS.one(tx.connection, consumer_uuid=move.consumer_uuid):
         events.record(tx, who, action, guest.label, why)
     return move

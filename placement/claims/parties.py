@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from placement.claims import charges, choosing
-from placement.claims.charges import Relocation
+from placement.claims import selection
 from placement.claims.move_targets import Journey, Mover
-from placement.claims.packing import Option
 from placement.claims.residents import Resident
+from placement.model import usage
+from placement.model.usage import Relocation
+from placement.planning.packing import Option
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 from placement.scheduler.query import Restriction
@@ -70,12 +71,12 @@ class Party:
         for tie in self.ties:
             if tie.policy == APART and planned.get(tie):
                 closed = Restriction("group", tie.name, frozenset(planned[tie]), keep=False)
-                query = choosing.restricted(query, closed)
+                query = selection.restricted(query, closed)
             for node, count in planned.get(tie, {}).items():
                 demerits[node] += count * _SOFT_DEMERITS.get(tie.policy, 0)
         preference = replace(first.preference, demerits=demerits)
-        replicas = charges.total(each.journey.replicas for each in self.travellers)
-        snapshot = charges.without(snapshot, replicas, excess=False)
+        replicas = usage.total(each.journey.replicas for each in self.travellers)
+        snapshot = usage.without(snapshot, replicas, excess=False)
         found = search(snapshot, query, preference, None if others else limit)
         for index in range(len(found)):
             node, taken = found.root_uuid(index), found.allocations(index)
@@ -83,14 +84,14 @@ class Party:
             for journey in others:
                 there = Restriction("group", "elsewhere", frozenset([node]))
                 left = charged(snapshot, taken)
-                also = search(left, choosing.restricted(journey.query, there), preference, 1)
+                also = search(left, selection.restricted(journey.query, there), preference, 1)
                 if not len(also):
                     break
-                taken = charges.total([taken, also.allocations(0)])
+                taken = usage.total([taken, also.allocations(0)])
                 relocations.append(journey.relocation(also))
             else:
-                taken = charges.beyond(taken, replicas)
-                everywhere = charges.entries(charges.across_spaces(snapshot, taken))
+                taken = usage.beyond(taken, replicas)
+                everywhere = usage.entries(usage.across_spaces(snapshot, taken))
                 needs = {(uuid, name): n for uuid, name, n in everywhere}
                 yield Destination(node, needs, taken, tuple(relocations))
 
@@ -119,5 +120,5 @@ def inseparable(residents: Sequence[Resident]) -> list[list[Resident]]:
 def charged(snapshot: Snapshot, taken: Allocations) -> Snapshot:
     """For searches only: the snapshot as if this were held too."""
     known = snapshot.providers
-    used = charges.total([taken, {uuid: known[uuid].used for uuid in taken}])
+    used = usage.total([taken, {uuid: known[uuid].used for uuid in taken}])
     return snapshot.updated([replace(known[uuid], used=used[uuid]) for uuid in used])

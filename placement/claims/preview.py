@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from placement.claims import choosing, clusters, demand, places
+from placement.claims import demand, selection
 from placement.claims.quotas import TooManyGuests
-from placement.claims.record import Claim, State
-from placement.claims.request import ClaimRequest
 from placement.config.settings import Settings
 from placement.ledger.books import Reading
+from placement.model import places
+from placement.model.claim import Claim, State
+from placement.model.request import ClaimRequest
 from placement.scheduler.explain import Explanation, could_ever_fit, explain, reasons, removals
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Query, Restriction, Shuffle
 from placement.scheduler.search import Candidates, search
 from placement.scheduler.snapshot import Snapshot
+from placement.store import clusters
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def place(reading: Reading, settings: Settings, request: ClaimRequest) -> Previe
     )
     sized = demand.sized(reading, request)
     query, preference = demand.constrained(reading, settings, nobodys, request, sized)
-    query = choosing.restricted(demand.open_nodes_only(query), *_closed(reading, settings))
+    query = selection.restricted(demand.open_nodes_only(query), *_closed(reading, settings))
     fitting = _best_of_each(search(snapshot, query, replace(preference, randomize=Shuffle())))
     return Preview(
         [*fitting.values(), *_ruled_out(snapshot, query)],
@@ -61,7 +63,7 @@ def _closed(reading: Reading, settings: Settings) -> Iterator[Restriction]:
         yield clusters.unseen(snapshot, name)
     for cluster in settings.clusters:
         try:
-            choosing.check_guest_cap(reading, cluster)
+            selection.check_guest_cap(reading, cluster)
         except TooManyGuests:
             reason = f"in {cluster.name}, which has reached its max_guests"
             uuids = places.of_cluster(snapshot, cluster.name)

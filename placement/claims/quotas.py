@@ -5,15 +5,14 @@ from contextlib import contextmanager
 
 from sqlalchemy import select
 
-from placement.claims import places
 from placement.config.settings import Quota, Settings
 from placement.db.tables.ledger import consumers as table
 from placement.errors import Conflict, listing
 from placement.ledger import consumers
 from placement.ledger.books import Transaction
 from placement.ledger.consumers import Usage
-
-MOVE_TYPE = "MIGRATION"
+from placement.model import places
+from placement.model.guest import MOVE_TYPE
 
 
 class TooManyGuests(Conflict):

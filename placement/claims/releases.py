@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from placement.claims import guests, identifiers
-from placement.claims.guests import GUESTS
-from placement.claims.record import Claim
 from placement.db.records import Records
 from placement.db.tables.claims import releases
 from placement.ledger import allocations, consumers
 from placement.ledger.books import Books, Transaction
+from placement.model.claim import Claim
+from placement.store import guest_rows, identifiers
+from placement.store.guest_rows import GUESTS
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ def drop(tx: Transaction, release: Release) -> None:
 def _pass_to_guest(tx: Transaction, release: Release) -> None:
     guest = GUESTS.one(tx.connection, cluster=release.cluster, vmid=release.vmid)
     if guest and guest.consumer_uuid == guest.own_consumer:
-        guest = guests.save(tx, guest.released_by(release.project))
-        guests.inherit_identifiers(tx, guest, identifiers.held_by(tx.connection, release.holder))
+        guest = guest_rows.save(tx, guest.released_by(release.project))
+        guest_rows.inherit_identifiers(
+            tx, guest, identifiers.held_by(tx.connection, release.holder)
+        )
         if own := consumers.get(tx.connection, guest.own_consumer):
             allocations.write(tx, [guest.own_write(own.allocations)], facts=True)

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 
 from sqlalchemy import or_
 
-from placement.claims import places
-from placement.claims.guests import GUESTS, REPLICA_TYPE, Guest, arrival_consumer
-from placement.claims.moves import MOVES, Move, MoveState
-from placement.claims.record import CLAIMS, Claim, State
 from placement.ledger import consumers
 from placement.ledger.books import Reading
-from placement.ledger.consumers import Consumer
+from placement.ledger.values import Consumer
+from placement.model import places
+from placement.model.claim import Claim, State
+from placement.model.guest import REPLICA_TYPE, Guest, arrival_consumer
+from placement.model.move import Move, MoveState
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED_BECAUSE
+from placement.store.claim_rows import CLAIMS
+from placement.store.guest_rows import GUESTS
+from placement.store.move_rows import MOVES
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import func
 
-from placement.claims import places
-from placement.claims.blueprint import Blueprint, is_ostemplate
-from placement.claims.guests import GUESTS, Guest
-from placement.claims.record import Claim
 from placement.errors import Invalid, did_you_mean
 from placement.ledger.books import Reading
+from placement.model import places
+from placement.model.claim import Claim
+from placement.model.guest import Guest
+from placement.model.guest_spec import Blueprint, is_ostemplate
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISK_GB, SHARES
 from placement.scheduler.query import Query, Restriction
 from placement.scheduler.snapshot import Snapshot
+from placement.store.guest_rows import GUESTS
 
 _CONTENT = {"qemu": "images", "lxc": "rootdir"}
 _PRESENT = GUESTS.c.template, GUESTS.c.missing_since.is_(None)

@@ -15,8 +15,8 @@ from placement.cli.local import config_option, load_config
 from placement.cli.output import Report, progress, reporting
 
 if TYPE_CHECKING:
-    from placement.sync.doctor import Examination
-    from placement.sync.doctor_findings import Finding
+    from placement.doctor.checks import Examination
+    from placement.doctor.findings import Finding
 
 _INDENT = " " * 9
 
@@ -29,7 +29,7 @@ def doctor(config: Path | None) -> Report:
 
     It only reads. The exit status is 1 if something would stop the service from working.
     """
-    from placement.sync.doctor import Examination
+    from placement.doctor.checks import Examination
 
     clusters = load_config(config).settings.clusters
     if not clusters:

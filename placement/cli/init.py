@@ -19,7 +19,7 @@ from placement.logs import printable
 
 if TYPE_CHECKING:
     from placement.config.cluster import ClusterSettings
-    from placement.sync.doctor import Examination
+    from placement.doctor.checks import Examination
 
 TOKEN_HELP = """
 It takes an API token that may read. To make one, run on a Proxmox node:
@@ -150,7 +150,7 @@ def _settings(table: dict[str, Any]) -> "ClusterSettings":
 
 def _examined(table: dict[str, Any], can_ask: bool, token_id: str) -> "Examination":
     """Until the checks pass, with what the person answers meanwhile put into `table`."""
-    from placement.sync.doctor import Examination
+    from placement.doctor.checks import Examination
 
     while True:
         examination = Examination(_settings(table))
@@ -175,7 +175,7 @@ def _examined(table: dict[str, Any], can_ask: bool, token_id: str) -> "Examinati
 
 
 def _ask_for_trust(command: str) -> dict[str, Any]:
-    from placement.sync.doctor import ROOT_CA
+    from placement.doctor.checks import ROOT_CA
 
     click.echo(_CA_HELP.format(command=printable(command)))
     default = ROOT_CA if Path(ROOT_CA).exists() else Path(ROOT_CA).name

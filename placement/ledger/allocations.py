@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import bindparam, delete, update
 
@@ -12,9 +12,9 @@ from placement.db.tables import ledger as tables
 from placement.errors import Conflict, Forbidden, Invalid, NotFound, listing
 from placement.ledger import consumers, providers
 from placement.ledger.books import Transaction
-from placement.ledger.consumers import Consumer
+from placement.ledger.values import Consumer, Write
 from placement.ledger.vocabulary import Kind
-from placement.scheduler.model import Allocations, Inventory, Provider
+from placement.scheduler.model import Inventory, Provider
 from placement.scheduler.names import DISK_GB, SET_ASIDE
 from placement.scheduler.snapshot import Snapshot
 
@@ -27,21 +27,6 @@ _DELETE_HELD = Statement(
 
 Growth = Mapping[str, Mapping[str, int]]
 """The net change of usage, by provider and class."""
-
-
-@dataclass(frozen=True)
-class Write:
-    """All that a consumer is to hold from now on. Holding nothing deletes it."""
-
-    consumer: str
-    allocations: Allocations
-    project: str = ""
-    user: str = ""
-    type: str | None = None
-    """None keeps the type that it has."""
-    owner: str | None = None
-    generation: int | Literal["any"] | None = "any"
-    """What the writer last read; None for "it does not exist"."""
 
 
 class StaleConsumer(Conflict):

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, func, select
 from placement.db.database import Record
 from placement.db.statement import Statement
 from placement.db.tables.ledger import allocations, consumers
+from placement.ledger.values import Consumer
 
 MANAGED = "placement.consumer.managed"
 """The code of a refusal to change a consumer that has an owner."""
@@ -17,23 +18,6 @@ _HOLDINGS = select(
 ).join_from(consumers, allocations)
 _ONE = Statement(_HOLDINGS.where(consumers.c.uuid == bindparam("uuid")))
 _SEVERAL = _HOLDINGS.where(consumers.c.uuid.in_(bindparam("uuids", expanding=True)))
-
-
-@dataclass(frozen=True)
-class Consumer:
-    """A consumer exists only while it holds something."""
-
-    uuid: str
-    project: str
-    user: str
-    type: str | None
-    owner: str | None
-    """Who manages it; None for a consumer made through the Placement API."""
-    generation: int
-    updated_at: float
-    revision: int
-    """The revision that last wrote it."""
-    allocations: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 @dataclass

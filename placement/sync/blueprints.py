@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
-from placement.claims import places
 from placement.config.cluster import DEFAULT_CAPACITY, Capacity, ClusterSettings
+from placement.model import places
 from placement.proxmox import ClusterView, Node, Storage
 from placement.proxmox.resources import GUEST_CONTENT
 from placement.scheduler import names

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from placement.claims import charges, places
+from placement.model import places, usage
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import DISK_GB, SHARES
 from placement.scheduler.snapshot import Snapshot
@@ -65,7 +65,7 @@ class Chart:
     ) -> Allocations:
         """The same allocations on `node`, less those for which it has no provider."""
         kept: list[Allocations] = []
-        for uuid, name, amount in charges.entries(allocations):
+        for uuid, name, amount in usage.entries(allocations):
             new: str | None = uuid if uuid in self.snapshot.providers else None
             if uuid in self._node_of:
                 labels = self.snapshot.providers[uuid].labels
@@ -73,7 +73,7 @@ class Chart:
                 new = self.counterpart(node, storage, labels.get(places.CELL), actual)
             if new:
                 kept.append({new: {name: amount}})
-        return charges.total(kept)
+        return usage.total(kept)
 
     def local(self, allocations: Allocations) -> Allocations:
         return {uuid: held for uuid, held in allocations.items() if self._node_of.get(uuid)}

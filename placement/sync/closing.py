@@ -3,11 +3,13 @@
 This is for those who read traits. Claims and candidates judge staleness for themselves.
 """
 
-from placement.claims import clusters, cordons, places
+from placement.claims import cordons
 from placement.config.settings import Settings
 from placement.ledger.books import Books, Reading, Transaction
+from placement.model import places
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED
+from placement.store import clusters
 
 
 def close(tx: Transaction, cluster: str, because: str) -> None:

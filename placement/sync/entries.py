@@ -3,17 +3,19 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from placement.claims import places
-from placement.claims.events import Action
-from placement.claims.guests import GUESTS, Guest, sync_consumers
 from placement.claims.linking import tagged_consumers
-from placement.claims.moves import MOVES, Move, MoveState
-from placement.claims.record import CLAIMS, Claim
 from placement.ledger import consumers
-from placement.ledger.allocations import Write
 from placement.ledger.books import Reading
-from placement.ledger.consumers import Consumer
+from placement.ledger.values import Consumer, Write
+from placement.model import places
+from placement.model.claim import Claim
+from placement.model.guest import Guest, sync_consumers
+from placement.model.move import Move, MoveState
 from placement.proxmox import ClusterView
+from placement.store.claim_rows import CLAIMS
+from placement.store.events import Action
+from placement.store.guest_rows import GUESTS
+from placement.store.move_rows import MOVES
 
 Notes = list[tuple[Action, str]]
 """Events to record, each with its reason."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 
-from placement.claims import places
-from placement.claims.guests import GUESTS, Guest
-from placement.claims.record import State
 from placement.ledger.books import Books
+from placement.model import places
+from placement.model.claim import State
+from placement.model.guest import Guest
 from placement.proxmox import ClusterView
 from placement.scheduler.model import Backing, Provider
 from placement.scheduler.names import DISK_GB
+from placement.store.guest_rows import GUESTS
 from placement.sync.entries import Entries
 from placement.sync.sighting import Scene
 

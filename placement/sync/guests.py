@@ -5,23 +5,17 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import select, union
 
-from placement.claims import (
-    charges,
-    disk_space,
-    events,
-    guests,
-    leases,
-    linking,
-    moves,
-    places,
-    record,
-)
-from placement.claims.guests import GUESTS, Guest
-from placement.claims.moves import Move
-from placement.claims.record import CLAIMS, Claim, State
+from placement.claims import leases, linking, moves
 from placement.ledger import allocations, consumers
-from placement.ledger.allocations import Write
 from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.values import Write
+from placement.model import places, usage
+from placement.model.claim import Claim, State
+from placement.model.guest import Guest
+from placement.model.move import Move
+from placement.store import claim_rows, disk_space, events, guest_rows
+from placement.store.claim_rows import CLAIMS
+from placement.store.guest_rows import GUESTS
 from placement.sync import entries as stored
 from placement.sync.agreement import Agreement
 from placement.sync.entries import Entries, Verdict
@@ -123,7 +117,7 @@ class GuestSync:
             if self._has_vanished(guest, claim):
                 _release(tx, guest, claim)
         elif (moved := self._waiting(entries, vmid)) and moved is not claim:
-            return [record.save(tx, moved).write(moved.reserved)]
+            return [claim_rows.save(tx, moved).write(moved.reserved)]
         return []
 
     def _waiting(self, entries: Entries, vmid: int) -> Claim | None:
@@ -197,22 +191,22 @@ def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim
         guest = linking.without_link(guest) if guest.consumer_uuid == guest.own_consumer else guest
         guest = replace(guest, details={**guest.details, "appeared": tx.revision})
     if guest != before:
-        guests.save(tx, guest)
-        guests.hold_identifiers(tx, guest, before)
+        guest_rows.save(tx, guest)
+        guest_rows.hold_identifiers(tx, guest, before)
     if before:
-        disk_space.vacate(tx, charges.beyond(before.footprint, guest.footprint))
+        disk_space.vacate(tx, usage.beyond(before.footprint, guest.footprint))
     if verdict.claim and verdict.claim != claim:
-        record.save(tx, verdict.claim)
+        claim_rows.save(tx, verdict.claim)
     for action, why in verdict.events:
         if claim:
-            record.note(tx, claim, WHO, action, why)
+            claim_rows.note(tx, claim, WHO, action, why)
         else:
             events.record(tx, WHO, action, guest.label, why)
 
 
 def _note_missing(tx: Transaction, guest: Guest, now: float) -> Guest:
     """Its room is kept for the grace, but a project that released it stops paying at once."""
-    missing = guests.save(tx, replace(guest.disowned(), missing_since=now))
+    missing = guest_rows.save(tx, replace(guest.disowned(), missing_since=now))
     if "released_by" in guest.details and (own := consumers.get(tx.connection, guest.own_consumer)):
         allocations.write(tx, [missing.own_write(own.allocations)], facts=True)
     return missing
@@ -222,7 +216,7 @@ def _release(tx: Transaction, guest: Guest, claim: Claim | None) -> None:
     why = f"The guest {guest.label} is gone from Proxmox."
     moves.fail(tx, guest.consumer_uuid, WHO, why)
     events.record(tx, WHO, "vanished", guest.label, why, claim.project if claim else None)
-    guests.forget(tx, guest)
+    guest_rows.forget(tx, guest)
     writes = [guest.own_write({}), guest.arrival_write({})]
     if claim is None:
         moves.forget(tx, guest.consumer_uuid)

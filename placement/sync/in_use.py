@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-from placement.claims import identifiers
-from placement.claims.clusters import Cluster
-from placement.claims.identifiers import Identifier, of_address
 from placement.errors import listing
 from placement.ledger.books import Books, Reading
 from placement.proxmox import ClusterView
 from placement.proxmox.view import NodeNetwork
+from placement.store import identifiers
+from placement.store.clusters import Cluster
+from placement.store.identifiers import Identifier, of_address
 from placement.sync.entries import Entries
 
 SDN = "the SDN"

@@ -6,12 +6,11 @@ charged to sync's own.
 
 from dataclasses import replace
 
-from placement.claims import charges
-from placement.claims.charges import beyond
-from placement.claims.guests import Guest
 from placement.claims.linking import tagged_consumers, without_link
-from placement.ledger.allocations import Write
-from placement.ledger.consumers import Consumer
+from placement.ledger.values import Consumer, Write
+from placement.model import usage
+from placement.model.guest import Guest
+from placement.model.usage import beyond
 from placement.scheduler.model import Allocations
 from placement.sync.entries import Entries, Notes, Verdict
 from placement.sync.settling import settling
@@ -73,7 +72,7 @@ def _linked(
         writes.append(guest.own_write(beyond(guest.charge, held) if is_placed else {}))
     else:  # Its consumer has gone ahead, and need not have left anything in its place.
         behind = guest.details["held"] if _handed_over(scene, entries, guest) else {}
-        writes.append(guest.own_write(beyond(guest.charge, charges.total([held, behind]))))
+        writes.append(guest.own_write(beyond(guest.charge, usage.total([held, behind]))))
     return Verdict(guest, None, writes, events)
 
 

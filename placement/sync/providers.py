@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from placement.claims import cordons, places
-from placement.claims.places import ADDED
+from placement.claims import cordons
 from placement.config.cluster import ClusterSettings
 from placement.ledger import custom_names, providers
 from placement.ledger.books import Books, Transaction
 from placement.ledger.vocabulary import Kind
+from placement.model import places
+from placement.model.places import ADDED
 from placement.proxmox import ClusterView
 from placement.scheduler.model import Backing, Provider
 from placement.scheduler.names import (

@@ -7,13 +7,15 @@ guest of its own, so has everything that could be using its address.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from placement.claims import addresses, choosing, clusters, conflicts, leases, record
-from placement.claims.clusters import CLUSTERS, Cluster
-from placement.claims.guests import GUESTS
-from placement.claims.record import CLAIMS, Claim, State
+from placement.claims import addresses, conflicts, leases, selection
 from placement.config.settings import Settings
 from placement.ledger.books import Books, Transaction
+from placement.model.claim import Claim, State
 from placement.proxmox import ClusterView
+from placement.store import claim_rows, clusters
+from placement.store.claim_rows import CLAIMS
+from placement.store.clusters import CLUSTERS, Cluster
+from placement.store.guest_rows import GUESTS
 from placement.sync.guests import BATCH, WHO
 
 
@@ -47,7 +49,7 @@ def _check_batch(
         if guest and (stranger := conflicts.of_restored(tx, claim, guest)):
             conflicts.note(tx, claim, WHO, stranger)
             continue
-        claim = record.save(tx, replace(claim, restored=False))
+        claim = claim_rows.save(tx, replace(claim, restored=False))
         served = addresses.served_by_pool(known, settings, claim) if claim.ip else []
         if claim.state == State.HELD and (lost := _what_it_lost(tx, claim, served)):
             leases.lapse(tx, claim, WHO, f"It came from a backup, and {lost} is now in use.")
@@ -58,7 +60,7 @@ def _what_it_lost(tx: Transaction, claim: Claim, served: Sequence[Cluster]) -> s
         claim.ip and addresses.is_leased(served, claim)
     ):
         return f"its address {claim.ip}"
-    if choosing.vmid_user(tx, claim):
+    if selection.vmid_user(tx, claim):
         return f"its VMID {claim.vmid}"
     known = tx.snapshot.providers
     for uuid, held in claim.reserved.items():

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from placement.claims import conflicts, events, places, releases
-from placement.claims.clusters import CLUSTERS, Cluster
+from placement.claims import conflicts, releases
 from placement.config.cluster import ClusterSettings
 from placement.config.load import Config
 from placement.connections import Connections
 from placement.errors import SetupError, Unavailable, listing
 from placement.ledger.books import Books, Transaction
+from placement.model import places
 from placement.proxmox import ClusterView, Problem, Surveyor
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.scheduler.snapshot import Snapshot
+from placement.store import events
+from placement.store.clusters import CLUSTERS, Cluster
 from placement.sync import closing, free_space, in_use, providers, restored
 from placement.sync.agreement import Agreement
 from placement.sync.chart import Chart

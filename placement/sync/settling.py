@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from placement.claims.guests import Guest
+from placement.model.guest import Guest
 from placement.sync.sighting import Scene
 
 

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from placement import proxmox
-from placement.claims import charges
-from placement.claims.guests import Guest, own_consumer
-from placement.claims.record import MARKER_PREFIX
 from placement.config.cluster import ClusterSettings
+from placement.model import usage
+from placement.model.claim import MARKER_PREFIX
+from placement.model.guest import Guest, own_consumer
 from placement.proxmox import ClusterView, Disk, GuestConfig
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import (
@@ -132,7 +132,7 @@ def _charge(
     chart, node, row = scene.chart, seen.ref.node, seen.row
     if config := real_config(seen):
         disks = _disks(chart, node, seen.volumes, last or {})
-        taken = charges.total([*([] if idle else _compute(scene, node, config)), *disks])
+        taken = usage.total([*([] if idle else _compute(scene, node, config)), *disks])
         return {uuid: {c: min(n, MOST) for c, n in held.items()} for uuid, held in taken.items()}
     if last is not None:
         return chart.carried(last, node)
@@ -165,7 +165,7 @@ def _replicas(chart: Chart, seen: proxmox.Guest, details: Mapping[str, Any]) -> 
     if not (targets and real_config(seen)):
         return {uuid: last[uuid] for uuid in last if chart.nodes_of({uuid: {}}) & targets}
     copied = [disk for disk in seen.volumes if disk.replicated and disk.kind != "cloudinit"]
-    return chart.local(charges.total(e for n in targets for e in _disks(chart, n, copied, last)))
+    return chart.local(usage.total(e for n in targets for e in _disks(chart, n, copied, last)))
 
 
 def _disks(

@@ -5,11 +5,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from placement.claims.clusters import Cluster
 from placement.config.cluster import ClusterSettings
 from placement.config.load import Config
 from placement.connections import Connections
 from placement.leader import Duty, Term, guarded
+from placement.store.clusters import Cluster
 from placement.sync import closing
 from placement.sync.round import Rounds
 

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from placement import proxmox
-from placement.claims import charges, conflicts
-from placement.claims.guests import Guest
+from placement.claims import conflicts
 from placement.claims.linking import unlinked
-from placement.claims.record import Claim, State, make_part
+from placement.model import usage
+from placement.model.claim import Claim, State, make_part
+from placement.model.guest import Guest
 from placement.scheduler.model import Allocations
 from placement.sync import links
 from placement.sync.entries import Entries, Notes, Verdict
@@ -33,7 +34,7 @@ def judge(scene: Scene, entries: Entries, seen: proxmox.Guest) -> Verdict:
         arriving = scene.chart.local(scene.chart.carried(guest.charge or {}, target))
     verdict.writes.append(guest.arrival_write(arriving))
     ahead = [arriving, *([bearer.allocations] if bearer and move else [])]
-    verdict.writes.append(guest.replica_write(charges.total(ahead)))
+    verdict.writes.append(guest.replica_write(usage.total(ahead)))
     return verdict
 
 
@@ -91,7 +92,7 @@ def _claimed(
     actual = guest.charge if guest.node == claim.node or not claim.held else None
     known = scene.chart.snapshot.providers
     reserved = {uuid: held for uuid, held in claim.reserved.items() if claim.held and uuid in known}
-    writes = [] if moving else [claim.write(charges.covering(reserved, actual))]
+    writes = [] if moving else [claim.write(usage.covering(reserved, actual))]
     return Verdict(guest, claim, [*writes, guest.own_write({})], events)
 
 

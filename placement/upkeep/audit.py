@@ -6,16 +6,19 @@ from dataclasses import replace
 
 from sqlalchemy import func, select
 
-from placement.claims import charges, identifiers
-from placement.claims.guests import GUESTS
-from placement.claims.moves import MOVES, MoveState
-from placement.claims.record import CLAIMS, State
 from placement.db.tables import ledger as tables
 from placement.ledger import consumers
 from placement.ledger.books import Books, Reading
-from placement.ledger.consumers import Consumer
+from placement.ledger.values import Consumer
 from placement.ledger.vocabulary import Kind
-from placement.lifecycle.waiters import WAITERS
+from placement.model import usage
+from placement.model.claim import State
+from placement.model.move import MoveState
+from placement.operations.waiters import WAITERS
+from placement.store import claim_rows, identifiers
+from placement.store.claim_rows import CLAIMS
+from placement.store.guest_rows import GUESTS
+from placement.store.move_rows import MOVES
 
 Consumers = Mapping[str, Consumer]
 
@@ -60,7 +63,7 @@ def _providers(reading: Reading) -> Iterator[str]:
 
 
 def _usage(reading: Reading, held: Consumers) -> Iterator[str]:
-    summed = charges.total(consumer.allocations for consumer in held.values())
+    summed = usage.total(consumer.allocations for consumer in held.values())
     for uuid, provider in reading.snapshot.providers.items():
         if provider.used != (true := summed.pop(uuid, {})):
             yield f"{provider.name} shows {provider.used} in use, but its allocations are {true}."
@@ -85,7 +88,7 @@ def _claims(reading: Reading, held: Consumers) -> Iterator[str]:
             yield f"{name} has lapsed, but still holds room."
         if claim.conflict:
             yield f"{name} is in conflict. {claim.conflict}"
-        own = replace(claim, **promises.get(claim.uuid, {})).identifiers
+        own = claim_rows.identifiers_of(replace(claim, **promises.get(claim.uuid, {})))
         if own != identifiers.held_by(reading.connection, claim.uuid):
             yield f"{name} does not hold exactly its own VMID and address."
     given = Counter(f"The address {claim.ip}" for claim in every if claim.ip)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from sqlalchemy import Connection, select, update
 
-from placement.claims import pausing
 from placement.db import dump_files, dumps, schema
 from placement.db.database import Database
 from placement.db.dumps import Batch, Dump
 from placement.db.tables.service import leader
 from placement.errors import SetupError
 from placement.ledger.books import Books
-from placement.lifecycle import restoring
+from placement.operations import restoring
+from placement.store import pausing
 from placement.upkeep import revocations
 
 RESTORED = "The database was restored from a backup."

@@ -5,9 +5,9 @@ from collections import Counter
 
 import pytest
 
-from placement.claims.record import CLAIMS
 from placement.db.tables.claims import identifiers, moves
 from placement.db.tables.ledger import allocations
+from placement.store.claim_rows import CLAIMS
 
 NAMES, VMIDS = "abcdefg", range(200, 205)
 POOLS = {"prod": {"network": "192.0.2.0/31"}}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from placement.claims.guests import own_consumer
+from placement.model.guest import own_consumer
 from placement.simulator import Simulator
 from tests.claims.conftest import NO_ROOM, POOLS, SMALL, names, placed, refusal, used
 from tests.support.lab import cluster_settings, with_nodes

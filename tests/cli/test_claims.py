@@ -6,8 +6,8 @@ import sys
 import pytest
 from werkzeug import Response
 
-from placement.claims.request import OUR_KEYS, ClaimRequest
 from placement.cli.exits import Exit
+from placement.model.request import OUR_KEYS, ClaimRequest
 
 DEBIAN = "local:vztmpl/debian.tar.zst"
 CONTAINER = f"--cpus 1 --memory 1G --disk 8G --create lxc --template {DEBIAN}"

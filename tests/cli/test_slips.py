@@ -3,10 +3,10 @@
 import pytest
 from werkzeug import Response
 
-from placement.claims import pausing
 from placement.cli.exits import Exit
 from placement.db import schema
 from placement.db.database import Database
+from placement.store import pausing
 
 
 def test_a_misspelled_node_or_cluster_does_not_look_empty(cli, lab):

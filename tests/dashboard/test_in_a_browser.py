@@ -2,8 +2,8 @@
 
 from urllib.parse import quote
 
-from placement.claims import pausing
 from placement.scheduler.model import Inventory, Provider
+from placement.store import pausing
 from placement.units import format_time
 from tests.dashboard.conftest import press, rows
 from tests.sync.conftest import SMALL, add_small

@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from placement.claims.packing import Item, Option, Packing
+from placement.planning.packing import Item, Option, Packing
 from tests.drain.conftest import DRAIN, by_vmid
 
 

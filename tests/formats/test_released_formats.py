@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from placement import tokens
-from placement.claims import pausing
 from placement.db import dump_files, dumps, schema
+from placement.store import pausing
 from placement.upkeep import audit
 from tests.support import busy
 from tests.support.dumps import document, tables_of

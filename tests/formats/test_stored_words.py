@@ -2,11 +2,11 @@
 
 import pytest
 
-from placement.claims import request
-from placement.claims.blueprint import SECRETS, Create
 from placement.config.section import schema_of
-from placement.lifecycle.duties import KINDS
-from placement.lifecycle.reservations.request import BookingRequest
+from placement.model import request
+from placement.model.guest_spec import SECRETS, Create
+from placement.operations.reservations.request import BookingRequest
+from placement.operations.tasks import KINDS
 from placement.scheduler.strategies import STRATEGIES
 from placement.upkeep import audit
 from tests.guards.routes import TABLE

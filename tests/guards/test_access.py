@@ -4,7 +4,7 @@ import pytest
 
 from placement import tokens
 from placement.api.routing import ROUTES, parameters_as_of
-from placement.claims.holding import MARKER_PREFIX
+from placement.model.claim import MARKER_PREFIX
 from tests.guards.routes import ADMIN, ANYONE, CLAIMER, READER, TABLE, route_of
 from tests.support.busy import CONSUMER, CREATE, PASSWORD, SMALL
 from tests.support.dumps import tables_of

@@ -3,8 +3,8 @@ import math
 
 import pytest
 
-from placement.lifecycle.jobs import JOBS
-from placement.lifecycle.waiters import WAITERS
+from placement.jobs.engine import JOBS
+from placement.operations.waiters import WAITERS
 from tests.lifecycle.support import CONTAINER, DEBIAN, POOL, VM, sized
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from placement.lifecycle import gaps
+from placement.store import gaps
 from tests.lifecycle.support import CONTAINER
 from tests.support.metrics import Scrape
 

@@ -1,6 +1,6 @@
 import pytest
 
-from placement.claims import pausing
+from placement.store import pausing
 from tests.lifecycle.support import CONTAINER, POOL, sized
 
 

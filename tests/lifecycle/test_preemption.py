@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from placement.lifecycle.victims import Victim, choose
+from placement.planning.victims import Victim, choose
 from placement.scheduler.model import Inventory, Provider
 from placement.scheduler.query import Group, Preference, Query
 from placement.scheduler.snapshot import Snapshot

@@ -1,6 +1,6 @@
 import pytest
 
-from placement.claims import pausing
+from placement.store import pausing
 from tests.lifecycle.support import CONTAINER
 
 NO_ROOM, FIXED = "placement.not_enough_resources", "placement.claim_cannot_change"

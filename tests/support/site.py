@@ -11,8 +11,8 @@ from placement.api.app import create_app
 from placement.config.load import Config
 from placement.db.tables.service import leader
 from placement.leader import Term
-from placement.lifecycle import gaps
 from placement.service import Service
+from placement.store import gaps
 from tests.support.api import ADMIN_TOKEN, Api, in_process
 
 

@@ -1,5 +1,5 @@
 from placement.ledger import allocations
-from placement.ledger.allocations import Write
+from placement.ledger.values import Write
 from placement.sync import guests
 
 

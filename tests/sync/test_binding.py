@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from placement.claims import guests
+from placement.store import guest_rows
 from tests.sync.conftest import GIB, SMALL, actions, add_small, build, free
 
 
@@ -189,7 +189,7 @@ def test_a_round_does_not_bring_back_a_guest_whose_claim_went_while_it_read(lab,
 def test_a_guest_is_stopped_since_the_round_that_first_saw_it_so(lab):
     def since():
         with lab.site.books.read() as reading:
-            return guests.require(reading.connection, "lab", 100).stopped_since
+            return guest_rows.require(reading.connection, "lab", 100).stopped_since
 
     add_small(lab, 100, "pve2", running=False)
     first = lab.sync().checked_at

@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 from sqlalchemy.exc import ProgrammingError
 
-from placement.claims import pausing
 from placement.db import dumps
 from placement.db.database import Database
 from placement.leader import Deposed
+from placement.store import pausing
 from placement.upkeep import audit, backups
 from tests.support.dumps import in_format, tables_in, tables_of
 from tests.support.site import Site

@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import text
 
 from placement import tokens
-from placement.claims import pausing
 from placement.db.database import Database
 from placement.ledger.books import Books
+from placement.store import pausing
 from placement.upkeep import backups
 from tests.support.dumps import in_format, tables_of
 from tests.support.server import wait_until

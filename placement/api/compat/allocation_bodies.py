@@ -9,7 +9,7 @@ from marshmallow.validate import Length, Regexp
 from placement.api.compat.values import ByUuid, Uuid, Whole, amounts, symbol, text
 from placement.api.routing import Call, about
 from placement.api.versions import since, until
-from placement.ledger.allocations import Write
+from placement.ledger.values import Write
 
 MAX_CONSUMERS = 1000
 NOBODY = "00000000-0000-0000-0000-000000000000"

@@ -23,9 +23,10 @@ from placement.api.compat.values import (
 )
 from placement.api.routing import Call, Reply, about, route
 from placement.api.versions import since
-from placement.claims import clusters, quotas
+from placement.claims import quotas
 from placement.errors import Invalid
 from placement.ledger import allocations, consumers, providers
+from placement.store import clusters
 from placement.tokens import Role
 
 _ONE = "/allocations/<consumer_uuid>"

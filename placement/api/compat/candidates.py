@@ -9,11 +9,11 @@ from placement.api.compat.candidate_query import CandidateQuery, to_query
 from placement.api.compat.candidate_reply import AllocationCandidates, render
 from placement.api.routing import Call, Reply, route
 from placement.api.versions import LATEST
-from placement.claims import clusters
 from placement.config.scheduling import overridden
 from placement.ledger.vocabulary import Kind
 from placement.scheduler.explain import explain_choice
 from placement.scheduler.search import search
+from placement.store import clusters
 from placement.tokens import Role
 
 log = logging.getLogger(__name__)

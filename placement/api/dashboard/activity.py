@@ -5,9 +5,10 @@ from marshmallow import Schema
 from placement.api.dashboard.layout import ROWS, Typed, own, page, render
 from placement.api.native.events import event_id
 from placement.api.routing import Call, Reply, about
-from placement.claims import events, overview, pausing, record
-from placement.claims.moves import MOVES, MoveState
-from placement.lifecycle import jobs
+from placement.jobs import engine
+from placement.model.move import MoveState
+from placement.store import claim_rows, events, overview, pausing
+from placement.store.move_rows import MOVES
 
 
 class ClaimListing(Schema):
@@ -26,7 +27,7 @@ def claims_page(call: Call) -> Reply:
     """Show claims, by project and name."""
     after, prefix, state = map(call.query.get, ("after", "q", "state"))
     with call.books.database.read() as connection:
-        found = record.page(connection, ROWS + 1, after, prefix, state=state, **own(call))
+        found = claim_rows.page(connection, ROWS + 1, after, prefix, state=state, **own(call))
         moves = MOVES.all(connection, state=MoveState.MOVING)
         tally = overview.claims_by_state(connection, **own(call))
     return render(
@@ -46,7 +47,7 @@ def events_page(call: Call) -> Reply:
     equal = own(call) | ({"subject": subject} if subject else {})
     with call.books.database.read() as connection:
         found = events.newest(connection, ROWS + 1, call.query.get("before"), **equal)
-        active, pause = jobs.active(connection, **equal), pausing.paused(connection)
+        active, pause = engine.active(connection, **equal), pausing.paused(connection)
     return render(
         call, "events", events=found[:ROWS], more=len(found) > ROWS, jobs=active, pause=pause
     )

@@ -8,13 +8,14 @@ from marshmallow import Schema
 
 from placement.api.dashboard.layout import Typed, own, page, paged, render
 from placement.api.routing import Call, Reply, about
-from placement.claims import charges, clusters, overview, pausing
-from placement.claims.guests import GUESTS
-from placement.claims.overview import Node, Storage
-from placement.claims.record import CLAIMS
 from placement.errors import NotFound
 from placement.forms import Choice, Count
+from placement.model import usage
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
+from placement.store import clusters, overview, pausing
+from placement.store.claim_rows import CLAIMS
+from placement.store.guest_rows import GUESTS
+from placement.store.overview import Node, Storage
 
 SHOWN = (VCPU, MEMORY_MB, DISK_GB)
 _CONDITIONS: dict[str, Callable[[Node], object]] = {
@@ -86,7 +87,7 @@ def node_page(call: Call, uuid: str) -> Reply:
         traits = reading.snapshot.providers[node.uuid].traits
     with_guest = {guest.consumer_uuid for guest in guests}
     sized = [
-        (guest, charges.by_class(guest.charge or {}))
+        (guest, usage.by_class(guest.charge or {}))
         for guest in sorted(guests, key=lambda guest: guest.vmid)
     ]
     return render(

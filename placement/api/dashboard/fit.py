@@ -7,12 +7,13 @@ from marshmallow import Schema, ValidationError
 
 from placement.api.dashboard.layout import Typed, page, paged, render
 from placement.api.routing import Call, Reply, about
-from placement.claims import overview, preview
-from placement.claims.request import ClaimRequest, parse
+from placement.claims import preview
 from placement.errors import Invalid
 from placement.forms import Count, problems
+from placement.model.request import ClaimRequest, parse
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU, custom_name
 from placement.scheduler.strategies import STRATEGIES
+from placement.store import overview
 
 _SIZES = {"cpus": VCPU, "memory": MEMORY_MB, "disk": DISK_GB}
 

@@ -8,7 +8,7 @@ from placement.api.dashboard import words
 from placement.api.dashboard.layout import own, page, paged, render
 from placement.api.routing import Call, Reply, about
 from placement.forms import Count, Duration
-from placement.lifecycle.reservations import record, showing
+from placement.operations.reservations import record, showing
 
 _HOUR, _DAY = 3600, 86400
 _STEPS = [hours * _HOUR for hours in (0.25, 1, 3, 6, 12)] + [n * _DAY for n in (1, 2, 7, 14, 28)]

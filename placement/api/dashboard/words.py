@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from placement.claims.overview import Usage
 from placement.scheduler.model import Resources
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
+from placement.store.overview import Usage
 from placement.units import GIB, MIB, UNIT_BY_SUFFIX, format_duration
 
 _TITLES = {VCPU: "vCPU", MEMORY_MB: "Memory", DISK_GB: "Disk"}

@@ -9,8 +9,8 @@ from placement.api.explanations import ExplanationView
 from placement.api.native.scope import Time
 from placement.api.routing import about
 from placement.claims import demand
-from placement.claims.moves import Move, MoveState
-from placement.claims.record import Claim, Part, State
+from placement.model.claim import Claim, Part, State
+from placement.model.move import Move, MoveState
 from placement.scheduler.names import DISK_GB
 
 MOVE_DEADLINE = "When it fails if its guest has not set out. Null where sync does not look."

@@ -18,17 +18,19 @@ from placement.api.native.scope import (
     project_of,
 )
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import record
-from placement.claims.holding import Order, Outcome
-from placement.claims.moves import MOVES, MoveState
-from placement.claims.record import CLAIMS, State
-from placement.claims.request import ClaimRequest
+from placement.claims.service import Order, Outcome
 from placement.config.section import schema_of
 from placement.errors import Forbidden, Invalid, Refusal
 from placement.forms import Choice, Count, Flag, Form, Lifetime, Reprieve, Text
 from placement.ledger.books import Transaction
-from placement.lifecycle import admission, expiry, removal
+from placement.model.claim import State
+from placement.model.move import MoveState
+from placement.model.request import ClaimRequest
+from placement.operations import admission, expiry, removal
 from placement.scheduler.query import SearchTooLarge
+from placement.store import claim_rows
+from placement.store.claim_rows import CLAIMS
+from placement.store.move_rows import MOVES
 from placement.tokens import Role
 
 MAX_BATCH = 500
@@ -158,7 +160,7 @@ def put_claims(call: Call) -> Reply:
 def show_claim(call: Call, name: str) -> Reply:
     """Show a claim. It answers until it is deleted, with `held: false` once it has lapsed."""
     with call.books.database.read() as connection:
-        claim = record.require(connection, project_of(call), name)
+        claim = claim_rows.require(connection, project_of(call), name)
         return Reply(view(claim, MOVES.one(connection, consumer_uuid=claim.uuid)))
 
 
@@ -169,7 +171,9 @@ def list_claims(call: Call) -> Reply:
     equal: dict[str, Any] = {key: query[key] for key in ("state", "vmid", "group") if key in query}
     equal |= project_filter(call) | place_filter(call, CLAIMS)
     with call.books.database.read() as connection:
-        found = record.page(connection, limit + 1, query.get("after"), query.get("prefix"), **equal)
+        found = claim_rows.page(
+            connection, limit + 1, query.get("after"), query.get("prefix"), **equal
+        )
         moved = MOVES.where(connection, MOVES.c.consumer_uuid.in_([claim.uuid for claim in found]))
     moves, shown = {move.consumer_uuid: move for move in moved}, found[:limit]
     after = f"{shown[-1].project}/{shown[-1].name}" if len(found) > limit else None
@@ -213,7 +217,7 @@ def extend_claim(call: Call, name: str) -> Reply:
     if by is None and keep is None:
         raise Invalid('Give by, as in {"by": "1h"}, or keep.')
     with call.books.write() as tx:
-        claim = record.require(tx.connection, project_of(call), name)
+        claim = claim_rows.require(tx.connection, project_of(call), name)
         return Reply(_view(call, tx, Outcome(expiry.extend(tx, claim, call.caller.name, by, keep))))
 
 

@@ -3,8 +3,8 @@
 from marshmallow import Schema, fields
 
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import clusters
-from placement.lifecycle import forgetting
+from placement.operations import forgetting
+from placement.store import clusters
 from placement.tokens import Role
 
 

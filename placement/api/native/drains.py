@@ -8,12 +8,13 @@ from marshmallow import Schema, fields
 from placement.api.native.claim_view import MOVE_DEADLINE
 from placement.api.native.scope import DryRun, Time
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import cordons, places
+from placement.claims import cordons
 from placement.config.section import schema_of
 from placement.forms import Form, Text
 from placement.ledger.books import Reading
-from placement.lifecycle import drain_progress, drains
-from placement.lifecycle.drains import DrainRequest
+from placement.model import places
+from placement.operations import drain_progress, drains
+from placement.operations.drains import DrainRequest
 from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE
 from placement.tokens import Role

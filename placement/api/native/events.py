@@ -5,8 +5,8 @@ from marshmallow.validate import Regexp
 
 from placement.api.native.scope import Time, project_filter
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import events
 from placement.forms import Choice, Count, Text
+from placement.store import events
 from placement.tokens import Role
 
 

@@ -6,10 +6,12 @@ from marshmallow import Schema, fields
 
 from placement.api.native.scope import Time, path_vmid, place_filter
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import charges, guests, linking
-from placement.claims.guests import Guest
+from placement.claims import linking
 from placement.errors import Invalid
 from placement.forms import Choice, Count, Flag, Form, Text
+from placement.model import usage
+from placement.model.guest import Guest
+from placement.store import guest_rows
 from placement.tokens import Role
 
 PAGE = 1000
@@ -70,13 +72,13 @@ def list_guests(call: Call) -> Reply:
     equal = {"kind" if key == "type" else key: value for key, value in call.query.items()}
     if "consumer_uuid" in equal:
         equal["consumer_uuid"] = equal["consumer_uuid"].lower()
-    equal |= place_filter(call, guests.GUESTS)
+    equal |= place_filter(call, guest_rows.GUESTS)
     limit, after = min(equal.pop("limit", PAGE), PAGE), equal.pop("after", "/0")
     cluster, _, vmid = after.rpartition("/")
     if not (vmid.isascii() and vmid.isdigit() and len(vmid) <= 9):
         raise Invalid("after must be the `next` of the page before, such as lab/100.")
     with call.books.database.read() as connection:
-        found = guests.page(connection, limit + 1, (cluster, int(vmid)), **equal)
+        found = guest_rows.page(connection, limit + 1, (cluster, int(vmid)), **equal)
     last = found[limit - 1].label if len(found) > limit else None
     return Reply({"guests": [_view(guest) for guest in found[:limit]], "next": last})
 
@@ -90,7 +92,7 @@ def link_guest(call: Call, cluster: str, vmid: str) -> Reply:
     """
     caller, uuid = call.caller, str(call.body["consumer_uuid"])
     with call.books.write() as tx:
-        guest = guests.require(tx.connection, cluster, path_vmid(vmid))
+        guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
         guest = linking.link(tx, guest, uuid, caller.name, caller.only_project)
     return Reply(_view(guest))
 
@@ -99,10 +101,10 @@ def link_guest(call: Call, cluster: str, vmid: str) -> Reply:
 def unlink_guest(call: Call, cluster: str, vmid: str) -> Reply:
     """Charge the guest to sync again; 204 also if it has no link. The consumer stays as it is."""
     with call.books.write() as tx:
-        guest = guests.require(tx.connection, cluster, path_vmid(vmid))
+        guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
         linking.unlink(tx, guest, call.caller.name, call.caller.only_project)
     return Reply()
 
 
 def _view(guest: Guest) -> dict[str, Any]:
-    return {**vars(guest), "resources": charges.by_class(guest.charge or {})}
+    return {**vars(guest), "resources": usage.by_class(guest.charge or {})}

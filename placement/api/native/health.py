@@ -8,13 +8,14 @@ from marshmallow import Schema, fields
 from placement.api.auth import ANONYMOUS
 from placement.api.native.scope import Time
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import clusters, conflicts
-from placement.claims.clusters import Cluster
-from placement.claims.record import Claim
+from placement.claims import conflicts
 from placement.config.settings import Settings
 from placement.errors import listing
 from placement.ledger.books import Reading
-from placement.lifecycle import deferral
+from placement.model.claim import Claim
+from placement.operations import deferral
+from placement.store import clusters
+from placement.store.clusters import Cluster
 from placement.tokens import Caller
 
 DESTROYS_WAITING = "placement.destroys_waiting"

@@ -6,11 +6,12 @@ from marshmallow import Schema, fields
 
 from placement.api.native.scope import Time, project_filter
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import pausing
 from placement.forms import Choice, Count, Text
-from placement.lifecycle import deferral, jobs
-from placement.lifecycle.duties import KINDS
-from placement.lifecycle.jobs import Job, JobState
+from placement.jobs import engine
+from placement.jobs.engine import Job, JobState
+from placement.operations import deferral
+from placement.operations.tasks import KINDS
+from placement.store import pausing
 from placement.tokens import Role
 
 
@@ -64,7 +65,7 @@ def list_jobs(call: Call) -> Reply:
     if "project" in query or call.caller.role is not Role.ADMIN:
         equal |= project_filter(call)
     with call.books.database.read() as connection:
-        found = jobs.newest(connection, query.get("limit", 100), query.get("before"), **equal)
+        found = engine.newest(connection, query.get("limit", 100), query.get("before"), **equal)
         return Reply({"jobs": list(map(_view, found)), "paused": pausing.paused(connection)})
 
 

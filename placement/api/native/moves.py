@@ -7,12 +7,13 @@ from placement.api.native.claim_view import ClaimView, MoveView, view
 from placement.api.native.claims import NO_CLAIM
 from placement.api.native.scope import DryRun, DryRunScope, Scope, path_vmid, project_of
 from placement.api.routing import Call, Reply, native
-from placement.claims import guests, moves, record
+from placement.claims import moves
 from placement.claims.move_targets import MoveRequest
-from placement.claims.moves import Move
 from placement.config.section import schema_of
+from placement.jobs import migration
 from placement.ledger.books import Transaction
-from placement.lifecycle import migration
+from placement.model.move import Move
+from placement.store import claim_rows, guest_rows
 from placement.tokens import Role
 
 Step = Callable[[Call, Transaction, str], Move]
@@ -107,12 +108,14 @@ def _revert(call: Call, tx: Transaction, consumer: str) -> Move:
 def _for_claim(call: Call, name: str, step: Step) -> Reply:
     project, dry_run = project_of(call), call.query.get("dry_run", False)
     with call.books.write(dry_run=dry_run) as tx:
-        move = step(call, tx, record.require(tx.connection, project, name).uuid)
-        claim = record.require(tx.connection, project, name)
+        move = step(call, tx, claim_rows.require(tx.connection, project, name).uuid)
+        claim = claim_rows.require(tx.connection, project, name)
     return Reply(view(claim, move, dry_run=dry_run))
 
 
 def _for_guest(call: Call, cluster: str, vmid: str, step: Step) -> Reply:
     with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
-        move = step(call, tx, guests.require(tx.connection, cluster, path_vmid(vmid)).consumer_uuid)
+        move = step(
+            call, tx, guest_rows.require(tx.connection, cluster, path_vmid(vmid)).consumer_uuid
+        )
     return Reply(move)

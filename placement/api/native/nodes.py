@@ -3,8 +3,8 @@
 from marshmallow import Schema, fields
 
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import overview
 from placement.forms import Text
+from placement.store import overview
 from placement.tokens import Role
 
 

@@ -13,13 +13,13 @@ from placement.api.native.scope import (
     project_of,
 )
 from placement.api.routing import Call, Reply, about, native
-from placement.claims import places
 from placement.config.section import schema_of
 from placement.errors import Invalid
 from placement.forms import Choice, Form, Lifetime, Text
-from placement.lifecycle.reservations import booking, nodes, record, showing
-from placement.lifecycle.reservations.record import RESERVATIONS, Phase
-from placement.lifecycle.reservations.request import BookingRequest, Instant
+from placement.model import places
+from placement.operations.reservations import booking, nodes, record, showing
+from placement.operations.reservations.record import RESERVATIONS, Phase
+from placement.operations.reservations.request import BookingRequest, Instant
 from placement.tokens import Role
 
 _ONE = "/reservations/<name>"

@@ -5,11 +5,11 @@ from typing import Any
 from marshmallow import Schema, fields
 
 from placement.api.routing import Call, about
-from placement.claims import places
 from placement.config.settings import look_up
 from placement.db.records import Records
 from placement.errors import Forbidden, Invalid, NotFound
 from placement.forms import Flag, Text
+from placement.model import places
 from placement.tokens import Role
 from placement.units import format_time
 

@@ -1,4 +1,4 @@
-"""Tables of jobs and of the queue. The records in `lifecycle` explain them."""
+"""Tables of jobs and of the queue. The records in `jobs` and `operations` explain them."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Integer, Table, Text
 

@@ -1,4 +1,4 @@
-"""The table of reservations. The record in `lifecycle.reservations` explains it."""
+"""The table of reservations. The record in `operations.reservations` explains it."""
 
 from sqlalchemy import Column, Integer, Table, Text
 

@@ -1,0 +1,1 @@
+"""The checks of a set-up, each with the commands that mend what it finds."""

@@ -1,0 +1,138 @@
+"""The steps that build a guest, and those that take an unfinished one away."""
+
+from collections.abc import Callable
+from functools import partial
+
+from placement.config.cluster import ClusterSettings
+from placement.jobs import consent, guest_options, power
+from placement.jobs.consent import ALLOW_CREATE, Proven, Stranger
+from placement.jobs.engine import Job, JobFailed, Run, Step
+from placement.model.claim import Claim
+from placement.model.guest_spec import Blueprint, is_ostemplate
+from placement.proxmox import Upid
+from placement.scheduler.names import DISK_GB
+from placement.units import GIB
+
+
+def _make(run: Run) -> Upid | None:
+    try:
+        if consent.own_guest(run):
+            return None
+    except Stranger:
+        run.remember(stranger=True)
+        raise JobFailed(f"Another guest has taken the VMID {run.job.data['vmid']}.") from None
+    run.settle()
+    if not run.cluster.allow_create:
+        raise JobFailed(consent.is_off(run.job.cluster, ALLOW_CREATE))
+    claim, blueprint = _plan(run)
+    source, vmid = run.job.data["source"], run.job.data["vmid"]
+    if not is_ostemplate(source):
+        return _clone(run, claim, blueprint)
+    options = guest_options.for_new_container(claim, blueprint) | dict(run.job.secrets)
+    run.remember(begun=True)
+    return run.send(lambda: run.actions.create_container(str(claim.node), vmid, source, options))
+
+
+def _clone(run: Run, claim: Claim, blueprint: Blueprint) -> Upid:
+    vmid = int(run.job.data["source"])
+    row = run.locate(vmid)
+    template = row and run.actions.config(row.ref)
+    # Cloning any other guest would hand its data to whoever may claim.
+    if not (row and template and template.template and row.ref.kind == blueprint.type):
+        raise JobFailed(f"There is no {blueprint.type} template {vmid}.")
+    run.remember(
+        begun=True,
+        growth=guest_options.boot_disk_growth(claim, template),
+        disks=guest_options.added_disks(claim, blueprint, {disk.key for disk in template.disks}),
+        inherits_protection=template.protected,
+    )
+    clone = partial(
+        run.actions.clone,
+        row.ref,
+        run.job.data["vmid"],
+        description=guest_options.description(claim, blueprint),
+        target=claim.node,
+        storage=claim.parts[DISK_GB]["storage"] if blueprint.full else None,
+        full=blueprint.full,
+        pool=blueprint.options.get("pool"),
+    )
+    return run.send(clone)
+
+
+def _unprotect(run: Run) -> None:
+    """A clone inherits its template's protection, which would keep even its undo from working."""
+    if run.job.data.get("inherits_protection"):
+        guest, changes = _built(run), {"protection": False}
+        run.send(lambda: run.actions.update_config(guest.ref, changes, digest=guest.config.digest))
+
+
+def _configure(run: Run) -> None:
+    if "disks" not in run.job.data:  # It was not cloned by this job.
+        return
+    guest = _built(run)
+    present = {disk.key for disk in guest.config.disks}
+    changes = guest_options.for_clone(*_plan(run), guest.config) | dict(run.job.secrets)
+    changes |= {key: volume for key, volume in run.job.data["disks"].items() if key not in present}
+    # Should an earlier attempt land after all, the digest refuses this one.
+    run.send(lambda: run.actions.update_config(guest.ref, changes, digest=guest.config.digest))
+
+
+def _resize(run: Run) -> Upid | None:
+    if not run.job.data.get("growth"):
+        return None
+    guest, (key, size_gb) = _built(run), run.job.data["growth"]
+    if any(
+        disk.key == key and (disk.size_bytes or 0) >= size_gb * GIB for disk in guest.config.disks
+    ):
+        return None
+    digest = guest.config.digest
+    return run.send(lambda: run.actions.resize_disk(guest.ref, key, size_gb, digest=digest))
+
+
+def _start(run: Run) -> Upid | None:
+    return power.start(run) if _plan(run)[1].start else None
+
+
+def _built(run: Run) -> Proven:
+    if guest := consent.own_guest(run):
+        return guest
+    raise JobFailed("The guest was deleted while it was being built.")
+
+
+def _plan(run: Run) -> tuple[Claim, Blueprint]:
+    claim = consent.claim_of(run)
+    assert claim.asked.create
+    return claim, claim.asked.create
+
+
+def _if_ours(step: Callable[[Run], Upid | None], run: Run) -> Upid | None:
+    """Neither a stranger nor a guest that was there before this build is ours to undo."""
+    if not run.job.data.get("begun"):
+        return None
+    try:
+        return step(run)
+    except Stranger:
+        run.remember(stranger=True)
+        return None
+
+
+def _lanes(job: Job, cluster: ClusterSettings) -> dict[str, int]:
+    source = job.data["source"]
+    lanes = {f"storage {uuid}": cluster.builds_per_storage for uuid in job.data["storages"]}
+    if job.data["type"] == "lxc":
+        # Proxmox locks a container while it is being cloned.
+        lanes[f"template {source}"] = cluster.builds_per_ostemplate if is_ostemplate(source) else 1
+    return lanes
+
+
+_UNDO = (
+    Step("stop", partial(_if_ours, partial(power.halt, setting=ALLOW_CREATE, gently=False))),
+    Step("destroy", partial(_if_ours, partial(power.destroy, setting=ALLOW_CREATE))),
+)
+STEPS = (
+    Step("make", _make, _UNDO, _lanes),
+    Step("unprotect", _unprotect),
+    Step("configure", _configure),
+    Step("resize", _resize),
+    Step("start", _start),
+)

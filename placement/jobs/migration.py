@@ -1,0 +1,224 @@
+"""The job that carries out a move. Where the guest is decides how it ends, not what a task says."""
+
+from contextlib import suppress
+
+from placement.claims import moves
+from placement.claims.move_targets import CannotMove
+from placement.claims.residents import Resident
+from placement.jobs import consent, engine
+from placement.jobs.consent import ALLOW_MIGRATE
+from placement.jobs.engine import Job, JobFailed, Kind, Run, Step, Wait
+from placement.jobs.migration_spec import Passage
+from placement.ledger import allocations
+from placement.ledger.books import Reading, Transaction
+from placement.model import places
+from placement.model.claim import State
+from placement.model.guest import Guest
+from placement.model.move import Move
+from placement.proxmox import GuestRow, ProxmoxError, Upid, parse_upid
+from placement.scheduler.names import DISABLED, DISABLED_BECAUSE
+from placement.store import events, move_rows
+from placement.store.claim_rows import CLAIMS
+from placement.store.guest_rows import GUESTS
+
+HA_PATIENCE = 180.0
+"""Seconds for the HA manager to take up a request. It looks every ten."""
+_TASKS = ("qmigrate", "vzmigrate")
+_HA_AT_WORK = ("migrate", "relocate")
+
+
+def start(tx: Transaction, resident: Resident, who: str, why: str) -> None:
+    guest, move = resident.guest, resident.moving
+    if guest and move:
+        route = {"move": move.migration_uuid, "source": move.source, "target": move.target}
+        whose = {"cluster": guest.cluster, "consumer_uuid": resident.uuid}
+        told = {"subject": resident.subject, "project": resident.project, "who": who, "why": why}
+        engine.start(tx, MIGRATE, **whose, **told, data={**route, "vmid": guest.vmid})
+        events.record(tx, who, "migration_queued", resident.subject, why, resident.project)
+
+
+def by_move(reading: Reading) -> dict[str, Job]:
+    """The active jobs, by their move's `migration_uuid`."""
+    return {job.data["move"]: job for job in engine.active(reading.connection, kind=MIGRATE.name)}
+
+
+def has_started(job: Job) -> bool:
+    return job.sent_at is not None or job.task is not None or job.steps[0] != "migrate"
+
+
+def check_may_end(tx: Reading, consumer_uuid: str, *, as_arrived: bool) -> None:
+    """Ending a move against its job would free the very room that the guest is in, or bound for."""
+    for job in engine.active(tx.connection, consumer_uuid=consumer_uuid, kind=MIGRATE.name):
+        if _its_move(tx, job) and (as_arrived or has_started(job)):
+            raise CannotMove(
+                f"The service is migrating it to {job.data['target']}, and will end the move "
+                "itself. Only an admin can end it sooner."
+            )
+
+
+def hold_arrival(tx: Transaction, consumer_uuid: str) -> None:
+    """Before a move is forgotten: a guest that has set out keeps its room on the target."""
+    move = move_rows.under_way(tx.connection, consumer_uuid)
+    guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid) if move else None
+    if move is None or guest is None or guest.missing_since is not None:
+        return
+    job = by_move(tx).get(move.migration_uuid)
+    if was_seen(guest) or (job and has_started(job)):
+        arriving = moves.mover_of(tx, consumer_uuid).local(tx.snapshot)
+        allocations.write(tx, [guest.arrival_write(arriving)], facts=True)
+
+
+def was_seen(guest: Guest | None) -> bool:
+    """Whether sync last saw the guest migrating, by anyone's hand."""
+    details = guest.details if guest else {}
+    return bool(details.get("migrating_to")) or details.get("lock") == "migrate"
+
+
+def _migrate(run: Run) -> Upid | None:
+    row = _locate(run)
+    if row.ref.node != run.job.data["source"]:
+        return None
+    if task := _task_under_way(run):
+        run.remember(task=str(task))
+        return task
+    if row.ha_state in _HA_AT_WORK:
+        raise Wait("The HA manager is moving it.")
+    _await_ha(run)
+    with run.term.books.read() as reading:
+        _passage(run, reading)
+    if row.lock:
+        raise Wait(f"The guest {row.ref.vmid} is locked ({row.lock}).")
+    run.settle()
+    running = bool(run.actions.status(row.ref).running)
+    task = run.send(lambda: _send(run, row, running))
+    run.remember(task=str(task))
+    return task
+
+
+def _send(run: Run, row: GuestRow, running: bool) -> Upid:
+    with run.term.books.read() as reading:
+        passage = _passage(run, reading)
+    return run.actions.migrate(
+        row.ref,
+        passage.target,
+        online=running,
+        restart=running,
+        local_disks=running,
+        target_storage=passage.storages,
+    )
+
+
+def _passage(run: Run, reading: Reading) -> Passage:
+    """Raises unless the migration is still allowed and wanted."""
+    job = run.job
+    if not run.cluster.allow_migrate:
+        raise JobFailed(consent.is_off(job.cluster, ALLOW_MIGRATE))
+    move = _its_move(reading, job)
+    guest = GUESTS.one(reading.connection, consumer_uuid=job.consumer_uuid)
+    if move is None or guest is None:
+        raise JobFailed("Its move was ended by other hands.")
+    if CLAIMS.one(reading.connection, uuid=job.consumer_uuid, state=State.DESTROYING):
+        raise JobFailed("Its claim is being destroyed.")
+    target = reading.snapshot.providers[move.target_uuid]
+    if target.labels.get(DISABLED_BECAUSE) == places.UNSEEN:
+        raise Wait(f"Sync has yet to see {move.target} again.")
+    if DISABLED in target.traits:
+        raise JobFailed(f"{move.target} is {target.labels.get(DISABLED_BECAUSE, 'disabled')} now.")
+    return Passage.of(reading.snapshot, guest, move)
+
+
+def _await_ha(run: Run) -> None:
+    """Once HA has been asked, and while nothing shows of it: it has failed, or is yet to begin."""
+    job = run.job
+    if job.sent_at is None or "task" not in job.data:
+        return
+    last = parse_upid(job.data["task"])
+    if not last.only_asks_ha:
+        return
+    for ended in run.actions.ended_tasks(last.node, job.data["vmid"], last.started_at):
+        if ended.upid.type in _TASKS and ended.error:
+            run.remember(task=str(ended.upid))
+            raise JobFailed(str(ended.error))
+    if run.now - job.sent_at < HA_PATIENCE:
+        raise Wait("The HA manager has been asked.")
+    raise JobFailed("The HA manager was asked, but did not move it. Its log may say why.")
+
+
+def _arrive(run: Run) -> None:
+    node = _at_rest(run).ref.node
+    if node == run.job.data["source"]:
+        raise JobFailed(f"The task has ended, but the guest is still on {node}.")
+    if node != run.job.data["target"]:
+        raise JobFailed(f"The guest went to {node} instead.")
+
+
+def _look(run: Run) -> None:
+    """After a failure. A task can fail with the guest on its target, and a lost call can land."""
+    with run.term.books.read() as reading:
+        if _its_move(reading, run.job) is None:
+            return
+    data = run.job.data
+    if run.job.sent_at is None and "task" not in data:
+        return
+    with suppress(JobFailed):
+        if _at_rest(run).ref.node == data["source"] and "task" not in data:
+            run.settle()
+    if "task" in data:
+        with suppress(ProxmoxError):
+            # The task's own verdict is often just "migration aborted".
+            log = run.actions.task_log(parse_upid(data["task"]))
+            causes = (line.partition("ERROR: ")[2] for line in log if not line.startswith("TASK"))
+            run.remember(cause=next(filter(None, causes), None))
+
+
+def _at_rest(run: Run) -> GuestRow:
+    row = _locate(run)
+    run.remember(found_on=row.ref.node)
+    # A lock alone proves nothing: it stays for ever if the source dies in mid-migration.
+    if row.lock == "migrate" and _task_under_way(run):
+        raise Wait("Proxmox is still migrating it.")
+    return row
+
+
+def _locate(run: Run) -> GuestRow:
+    row = run.locate(run.job.data["vmid"])
+    if row is None:
+        raise JobFailed(f"The guest {run.job.data['vmid']} is gone from Proxmox.")
+    return row
+
+
+def _task_under_way(run: Run) -> Upid | None:
+    running = run.actions.active_tasks(run.job.data["source"], run.job.data["vmid"])
+    return next((task for task in running if task.type in _TASKS), None)
+
+
+def _its_move(reading: Reading, job: Job) -> Move | None:
+    move = move_rows.under_way(reading.connection, job.consumer_uuid)
+    return move if move and move.migration_uuid == job.data["move"] else None
+
+
+def _end_move(tx: Transaction, job: Job) -> None:
+    if _its_move(tx, job) is None:
+        return  # Sync saw it arrive first, or it was called off.
+    if job.data.get("found_on") == job.data["target"]:
+        moves.confirm(tx, job.consumer_uuid, job.who)
+        return
+    cause = job.data.get("cause")
+    told = f" Its log says: {cause}" if cause and cause not in (job.error or "") else ""
+    moves.fail(tx, job.consumer_uuid, job.who, f"{job.error}{told}")
+
+
+MIGRATE = Kind(
+    "migrate",
+    (
+        Step(
+            "migrate",
+            _migrate,
+            undo=(Step("look", _look),),
+            lanes=lambda _, cluster: {"migrations": cluster.parallel_migrations},
+        ),
+        Step("arrive", _arrive),
+    ),
+    finish=lambda tx, _, job: _end_move(tx, job),
+    after_restore=_end_move,
+)

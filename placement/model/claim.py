@@ -1,0 +1,144 @@
+"""A claim, and its states."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, TypedDict
+
+from placement.ledger.values import Write
+from placement.model import places
+from placement.model.guest import INSTANCE
+from placement.model.request import ClaimRequest, parse
+from placement.model.usage import Relocation, total
+from placement.scheduler.model import Allocations, Resources
+from placement.scheduler.snapshot import Snapshot
+
+
+class State(StrEnum):
+    HELD = "held"
+    """Holds its room, and waits for its guest."""
+    BOUND = "bound"
+    """Its guest exists."""
+    LAPSED = "lapsed"
+    """Holds no room, but keeps its place, VMID and IP."""
+    QUEUED = "queued"
+    """Has no place yet: it waits for room, or for victims to go."""
+    CREATING = "creating"
+    DESTROYING = "destroying"
+    FAILED = "failed"
+    """Its build or its wait came to nothing. It holds nothing, and says why."""
+
+
+HOLDING = frozenset({State.HELD, State.BOUND, State.CREATING, State.DESTROYING})
+MARKER_PREFIX = "pve-placement:"
+FOREVER = 1e12
+"""A moment that never comes. Not infinity, for which a dump's JSON has no spelling."""
+
+
+class Part(TypedDict):
+    """One provider's share of a claim."""
+
+    provider: str
+    resources: Resources
+    storage: str | None
+    cell: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    uuid: str
+    """Also its consumer's."""
+    project: str
+    name: str
+    user: str
+    request: Mapping[str, Any]
+    """As the client sent it, without secrets."""
+    state: str
+    message: str | None = None
+    """What its owner should know about its state."""
+    marker: str
+    """Random text that, in a guest's description, proves the guest to be this claim's."""
+    group: str | None = None
+    cluster: str | None = None
+    """None on a provider that sync does not manage."""
+    root_uuid: str | None = None
+    node: str | None = None
+    vmid: int | None = None
+    ip: str | None = None
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    """By `demand.slot_key`."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """More keys for the reply's `placement`."""
+    deadline: float | None = None
+    """When it lapses, if it has no guest by then."""
+    created_at: float
+    revision: int = 0
+    """The revision that last wrote it."""
+    expires_at: float | None = None
+    """When its `max_age` is over, extensions included."""
+    stopped_limit: float | None = None
+    """For how long its guest may be stopped before it expires."""
+    kept_until: float | None = None
+    """It does not expire before this, which may be `FOREVER`."""
+    spared_until: float | None = None
+    """Its guest could not be destroyed, so expiry and preemption pass it over until then."""
+    yields_above: int | None = None
+    """Its priority, if it is preemptible."""
+    failure_code: str | None = None
+    """Why it has failed, for programs."""
+    reservation: str | None = None
+    """The one of its project that it draws on."""
+    restored: bool = False
+    """It came from a backup, and sync has yet to find it true."""
+    conflict: str | None = None
+    """Who else has its address or its VMID, in a sentence."""
+
+    @cached_property
+    def asked(self) -> ClaimRequest:
+        return parse(self.request)
+
+    @property
+    def held(self) -> bool:
+        return self.state in HOLDING
+
+    @property
+    def kept_forever(self) -> bool:
+        return self.kept_until == FOREVER
+
+    @property
+    def reserved(self) -> Allocations:
+        """The least that it is charged while it holds. Its guest may take more."""
+        return total({part["provider"]: part["resources"]} for part in self.parts.values())
+
+    def failed(self, code: str, why: str) -> "Claim":
+        """What is left of it once all that it held has been given up."""
+        kept = ("uuid", "project", "name", "user", "request", "marker", "group", "created_at")
+        same = {key: getattr(self, key) for key in kept}
+        return Claim(state=State.FAILED, failure_code=code, message=why, **same)
+
+    def write(self, allocations: Allocations) -> Write:
+        return Write(
+            self.uuid, allocations, self.project, self.user, INSTANCE, f"the claim {self.name}"
+        )
+
+    def standing_on(self, snapshot: Snapshot, root_uuid: str, parts: Mapping[str, Part]) -> "Claim":
+        root = snapshot.providers[root_uuid]
+        node, cluster = places.node_name(root), root.labels.get(places.CLUSTER)
+        return replace(self, cluster=cluster, root_uuid=root_uuid, node=node, parts=parts)
+
+    def relocated(self, snapshot: Snapshot, root_uuid: str, relocation: Relocation) -> "Claim":
+        """The same parts, on another node. A part that has no new provider stays where it is."""
+        parts = dict(self.parts)
+        for key, part in self.parts.items():
+            if new := relocation.get(part["provider"], {}).get(next(iter(part["resources"]))):
+                parts[key] = make_part(snapshot, new, part["resources"])
+        return self.standing_on(snapshot, root_uuid, parts)
+
+
+def make_part(snapshot: Snapshot, provider: str, resources: Resources) -> Part:
+    labels = snapshot.providers[provider].labels
+    storage = labels.get(places.STORAGE) if "DISK_GB" in resources else None
+    return Part(
+        provider=provider, resources=resources, storage=storage, cell=labels.get(places.CELL)
+    )

@@ -1,0 +1,218 @@
+"""Making, extending and cancelling promises."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from placement.claims import demand, selection, service
+from placement.claims.quotas import QuotaExceeded
+from placement.claims.service import Order
+from placement.config.settings import Quota, Settings
+from placement.errors import Conflict, Invalid, listing
+from placement.ledger.books import Reading, Transaction
+from placement.model import usage
+from placement.model.request import ClaimRequest
+from placement.operations.reservations import occupancy, record
+from placement.operations.reservations.arithmetic import Sites
+from placement.operations.reservations.occupancy import Occupancy
+from placement.operations.reservations.record import OPEN, RESERVATIONS, Phase, Reservation
+from placement.operations.reservations.request import NOW, BookingRequest
+from placement.scheduler.explain import explain
+from placement.scheduler.query import Preference, Query, Restriction
+from placement.scheduler.search import search
+from placement.store import clusters, gaps, pausing
+from placement.store.events import Action
+from placement.units import LONGEST_DURATION, format_time
+
+CLOCK_SKEW = 300.0
+"""A start this little in the past means now. An earlier one is a mistake."""
+
+
+class CannotBook(Conflict):
+    code = "placement.reservation_does_not_fit"
+
+
+class ReservationFixed(Conflict):
+    code = "placement.reservation_cannot_change"
+
+
+def put(
+    tx: Transaction,
+    settings: Settings,
+    project: str,
+    name: str,
+    who: str,
+    request: BookingRequest,
+    sent: Mapping[str, Any],
+) -> tuple[Reservation, bool]:
+    """The reservation, and whether it is new."""
+    if not (len(name) <= 200 and name.isprintable() and name == name.strip() and name.strip(".")):
+        raise Invalid("A reservation's name has 1 to 200 printable characters, no space at an end.")
+    before = RESERVATIONS.one(tx.connection, project=project, name=name)
+    was_open = before is not None and before.phase(tx.now) in OPEN
+    clusters.check_not_restored(tx, settings, before.places if before else ())
+    if before and before.asked == request:
+        ends_by = request.end or (request.start != NOW and before.end)
+        if was_open or (ends_by and ends_by <= tx.now):
+            return before, False
+    if before and (claims := record.holders(tx.connection, before)):
+        raise ReservationFixed(
+            f"The reservation {name} has claims ({listing(claim.name for claim in claims)}). "
+            + ("It can be extended or cancelled." if was_open else "Book under another name.")
+        )
+    start, end = _period(request, tx.now, before if was_open else None)
+    _check_quota(settings.quotas.get(project, Quota()), project, request)
+    wanted = Reservation(
+        project=project,
+        name=name,
+        request=sent,
+        resources=request.resources,
+        count=request.count,
+        start=start,
+        end=end,
+        places={},
+        promised={},
+    )
+    booked = placed(tx, settings, Occupancy(tx, settings), wanted)
+    clusters.check_not_restored(tx, settings, booked.places)
+    action: Action = "reservation_changed" if was_open else "reservation_booked"
+    return record.save(tx, booked, who, action, summary(tx, booked)), not was_open
+
+
+def placed(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation) -> Reservation:
+    """The reservation with places for all its guests, whatever places it had. Changes nothing."""
+    query = _query(tx, settings, seen, wanted)
+    ask = (_sites(tx, query), wanted.resources, wanted.count, max(wanted.start, tx.now), wanted.end)
+    for evicting in (False, True):
+        timetable = seen.timetable(but=wanted, evicting=evicting)
+        if (fit := timetable.fit(*ask)).count == wanted.count:
+            promised = occupancy.nested(fit.amounts.items())
+            return replace(wanted, places=fit.places, promised=promised, message=None)
+    later = timetable.next_start(*ask[:3], wanted.start, wanted.end)
+    if later is not None:
+        advice = f"The next start at which all would is {format_time(later)}."
+    elif not seen.nodes:
+        advice = "No node is set aside for reservations. An operator can set one aside."
+    elif not ask[0]:
+        advice = f"{explain(tx.snapshot.emptied(), query).summary}."
+    else:
+        advice = (
+            "No later start would do, given the set-aside nodes and the guests that stay there."
+        )
+    raise CannotBook(
+        f"{fit.count:,} of {wanted.count:,} guests fit {_during(wanted)}. {advice}",
+        next_start=later and format_time(later),
+        fitting=fit.count,
+    )
+
+
+def extend(
+    tx: Transaction, settings: Settings, reservation: Reservation, who: str, end: float
+) -> Reservation:
+    name, end = reservation.name, float(math.ceil(max(end, 0)))
+    phase, was_until = reservation.phase(tx.now), max(reservation.end, tx.now)
+    # It may have run out only because its extension was lost in a restore, or could not be sent.
+    reopens = phase == Phase.ENDED and (
+        pausing.paused(tx.connection)
+        or reservation.end in gaps.read(tx.connection, settings, tx.now)
+    )
+    if phase not in OPEN and not reopens:
+        raise ReservationFixed(f"The reservation {name} is over ({phase}). Book again.")
+    if end == reservation.end:
+        return reservation
+    if not was_until < end <= tx.now + LONGEST_DURATION:
+        raise Invalid(f"The new end must be after {format_time(was_until)}, within 100 years.")
+    longer = replace(reservation, end=end)
+    if reopens:
+        longer = replace(longer, announced=Phase.ACTIVE, reported=())
+        RESERVATIONS.save(tx.connection, longer)  # So that its claims count as drawing on it.
+    seen = Occupancy(tx, settings)
+    amounts = seen.hold(reservation).amounts
+    latest = seen.timetable(but=reservation).latest_end(amounts, was_until, end)
+    if latest < end:
+        refusal = CannotBook(
+            f"The room of {name} is spoken for from {format_time(latest)}, so it can be extended "
+            "no further.",
+            latest_end=format_time(latest),
+        )
+        if record.holders(tx.connection, reservation):
+            raise refusal
+        try:
+            longer = placed(tx, settings, seen, longer)
+        except CannotBook:
+            raise refusal from None
+    return record.save(tx, longer, who, "reservation_extended", summary(tx, longer))
+
+
+def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
+    """Its claims fare as at its end."""
+    phase = reservation.phase(tx.now)
+    if phase not in OPEN and reservation.announced != record.ENDED_IN_GAP:
+        return reservation
+    end = tx.now if phase == Phase.ACTIVE else reservation.end
+    cancelled = replace(reservation, announced=Phase.CANCELLED, end=end, message=None)
+    return record.save(
+        tx, cancelled, who, "reservation_cancelled", f"It was for {summary(tx, reservation)}"
+    )
+
+
+def summary(tx: Reading, reservation: Reservation) -> str:
+    nodes = listing(record.node_label(tx.snapshot, uuid) for uuid in reservation.places)
+    return f"{reservation.count:,} guest(s) on {nodes} {_during(reservation)}."
+
+
+def _during(reservation: Reservation) -> str:
+    return f"from {format_time(reservation.start)} to {format_time(reservation.end)}"
+
+
+def _period(request: BookingRequest, now: float, before: Reservation | None) -> tuple[float, float]:
+    start = request.start
+    if start == NOW:
+        start = float(math.floor(now))
+    elif start < now - CLOCK_SKEW and not (before and before.start == start):
+        raise Invalid(f"start is in the past: it is now {format_time(now)}. `now` starts at once.")
+    end = request.end or start + math.ceil(request.duration or 0)
+    if end <= max(start, now):
+        raise Invalid(f"end must be after {format_time(max(start, now))}.")
+    if end > now + LONGEST_DURATION:
+        raise Invalid("It must end within 100 years.")
+    return start, end
+
+
+def _check_quota(quota: Quota, project: str, request: BookingRequest) -> None:
+    """A project could never draw more than its quota, so the rest would be kept idle."""
+    limits = [("claims", request.count, quota.claims)] + [
+        (name, amount * request.count, quota.resources.get(name))
+        for name, amount in request.resources.items()
+    ]
+    for name, asked, limit in limits:
+        if limit is not None and asked > limit:
+            raise QuotaExceeded(
+                f"This books {asked:,} {name}, but the quota (quotas.{project}) is {limit:,}."
+            )
+
+
+def _query(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation) -> Query:
+    asked = wanted.asked
+    guest = ClaimRequest(resources=asked.resources, required=asked.required, cluster=asked.cluster)
+    claim = service.unplaced(tx, Order(wanted.project, wanted.name, "", guest, {}), None)
+    query, _ = demand.constrained(tx, settings, claim, guest, demand.sized(tx, guest))
+    # Any claim may fill a shared storage, so none of it can be promised.
+    inside = occupancy.under(tx.snapshot, seen.nodes)
+    local = Restriction("set_aside", "with shared storage only, which cannot be booked", inside)
+    [group] = query.groups
+    group = replace(group, only=(*group.only, *((name, local) for name in asked.resources)))
+    aside = Restriction("set_aside", "not set aside for reservations", seen.nodes)
+    return selection.restricted(replace(query, groups=(group,), skip_disabled="all"), aside)
+
+
+def _sites(tx: Reading, query: Query) -> Sites:
+    found = search(tx.snapshot.emptied(), query, Preference())
+    sites: dict[str, dict[str, list[str]]] = {}
+    for index in range(len(found)):
+        givers = sites.setdefault(found.root_uuid(index), {})
+        for uuid, name in occupancy.keyed(usage.by_space(tx.snapshot, found.allocations(index))):
+            if uuid not in givers.setdefault(name, []):
+                givers[name].append(uuid)
+    return dict(sorted(sites.items(), key=lambda site: tx.snapshot.providers[site[0]].name))

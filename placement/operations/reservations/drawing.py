@@ -1,0 +1,171 @@
+"""Placing a claim so that no promise is broken: on a reservation, as backfill, or as usual."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from uuid import uuid4
+
+from placement.claims import service
+from placement.claims.selection import NoRoom
+from placement.claims.service import CannotChange, Order, Outcome
+from placement.config.settings import Settings
+from placement.errors import Conflict, Invalid, did_you_mean
+from placement.jobs import consent
+from placement.ledger import allocations
+from placement.ledger.books import Transaction
+from placement.ledger.values import Write
+from placement.model import places
+from placement.model.claim import Claim
+from placement.operations.reservations import occupancy
+from placement.operations.reservations.arithmetic import Key
+from placement.operations.reservations.occupancy import Occupancy
+from placement.operations.reservations.record import RESERVATIONS, Phase, Reservation
+from placement.scheduler.names import SET_ASIDE
+from placement.scheduler.query import Restriction
+from placement.store import pausing
+from placement.units import format_time
+
+
+class NotStarted(Conflict):
+    code = "placement.reservation_not_started"
+
+
+class Over(Conflict):
+    code = "placement.reservation_is_over"
+
+
+def put(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:
+    """As `holding.put`. A claim that has nothing to do with set-aside nodes costs no query more."""
+    request = order.request
+    if before and before.root_uuid and before.held:
+        return _change(tx, settings, order, before)
+    if request.reservation:
+        return _draw(tx, settings, order, before, _active(tx, order))
+    if request.adopt and occupancy.set_aside(tx.snapshot):
+        return _within_spare(tx, settings, order, before, lambda *_: math.inf)
+    try:
+        return service.put(tx, settings, order, before)
+    except NoRoom:
+        # Backfill comes last, since it is evicted whatever its priority.
+        if not (request.preemptible and (nodes := _open_to_backfill(tx, settings))):
+            raise
+        closed = occupancy.set_aside(tx.snapshot) - nodes
+        if before and before.root_uuid and before.root_uuid not in nodes:
+            raise
+    rule = Restriction("set_aside", "set aside for reservations", closed, keep=False)
+    order = replace(order, enters_set_aside=True, restrictions=(*order.restrictions, rule))
+    return _within_spare(tx, settings, order, before, Occupancy.notice)
+
+
+def _change(tx: Transaction, settings: Settings, order: Order, before: Claim) -> Outcome:
+    request, node = order.request, tx.snapshot.providers.get(before.root_uuid or "")
+    is_aside = node is not None and SET_ASIDE in node.traits
+    if request.reservation != before.reservation and (is_aside or request.reservation):
+        raise CannotChange(f"The claim {before.name} holds its room, so its reservation is fixed.")
+    if not is_aside:
+        return service.put(tx, settings, order, before)
+    old = before.asked
+    if old.preemptible and not (request.preemptible or request.reservation):
+        raise CannotChange(
+            f"The claim {before.name} backfills {before.node}, so it must stay preemptible. "
+            "Move it to another node first."
+        )
+    if (old.shape, old.constraints) == (request.shape, request.constraints):
+        return service.put(tx, settings, order, before)
+    if request.reservation:
+        return _draw(tx, settings, order, before, _active(tx, order))
+
+    def stay(seen: Occupancy, node: str) -> float:
+        return seen.notice(node) if before.uuid in seen.yielding else math.inf
+
+    return _within_spare(tx, settings, order, before, stay)
+
+
+def _active(tx: Transaction, order: Order) -> Reservation:
+    name = str(order.request.reservation)
+    reservation = RESERVATIONS.one(tx.connection, project=order.project, name=name)
+    if reservation is None:
+        known = (each.name for each in RESERVATIONS.all(tx.connection, project=order.project))
+        hint = did_you_mean(name, known)
+        raise Invalid(f"The project {order.project} has no reservation {name}.{hint}")
+    phase, start = reservation.phase(tx.now), format_time(reservation.start)
+    if phase == Phase.PENDING:
+        raise NotStarted(f"The reservation {name} starts at {start}.", start=start)
+    if phase != Phase.ACTIVE:
+        raise Over(f"The reservation {name} is over ({phase}).")
+    return reservation
+
+
+def _open_to_backfill(tx: Transaction, settings: Settings) -> frozenset[str]:
+    """The set-aside nodes from which a guest could be evicted."""
+    nodes = occupancy.set_aside(tx.snapshot)
+    if not nodes or pausing.paused(tx.connection):
+        return frozenset()
+    willing = (each for each in settings.clusters if consent.allows(each, consent.ALLOW_DESTROY))
+    return nodes & frozenset().union(*(places.of_cluster(tx.snapshot, c.name) for c in willing))
+
+
+def _draw(
+    tx: Transaction, settings: Settings, order: Order, before: Claim | None, booked: Reservation
+) -> Outcome:
+    if before and before.root_uuid and not before.held and before.root_uuid not in booked.places:
+        raise CannotChange(
+            f"The claim {before.name} has its place on {before.node}, where the reservation "
+            f"{booked.name} has none. Delete the claim and claim again."
+        )
+    seen = Occupancy(tx, settings)
+    # Of what it did not book, such as a disk or a NUMA cell, it gets what nobody else did.
+    allowed = dict(seen.timetable(evicting=False).spare(tx.now, booked.end))
+    drawn = seen.drawn[booked.key]
+    allowed |= {key: n - drawn[key] for key, n in seen.promised(booked).items()}
+    rule = Restriction(
+        "reservation", f"outside the reservation {booked.name}", seen.nodes & set(booked.places)
+    )
+    order = replace(order, enters_set_aside=True, restrictions=(*order.restrictions, rule))
+    note = f"Only what is left of the reservation {booked.name} counts as free."
+    if seen.leaving or seen.yielding:
+        note += " If other guests are still leaving its nodes, send wait."
+    return _fenced(tx, settings, order, before, seen, allowed, note)
+
+
+def _within_spare(
+    tx: Transaction,
+    settings: Settings,
+    order: Order,
+    before: Claim | None,
+    stay: Callable[[Occupancy, str], float],
+) -> Outcome:
+    """`stay` is for how long the claim may yet be on a node once it is told to go."""
+    seen = Occupancy(tx, settings)
+    timetable, known = seen.timetable(evicting=False), tx.snapshot.providers
+    stays = {node: stay(seen, node) for node in seen.nodes}
+    spare = {each: timetable.spare(tx.now, tx.now + each) for each in set(stays.values())}
+    allowed = {key: spare[stays[known[key[0]].root_uuid]][key] for key in seen.free}
+    note = "Room that is promised to reservations counts as used."
+    return _fenced(tx, settings, order, before, seen, allowed, note)
+
+
+def _fenced(
+    tx: Transaction,
+    settings: Settings,
+    order: Order,
+    before: Claim | None,
+    seen: Occupancy,
+    allowed: Mapping[Key, int],
+    note: str,
+) -> Outcome:
+    """An ordinary put, while a consumer that is never committed holds all but what is allowed.
+
+    So the search, its explanation and the ledger's one check all keep the promises.
+    """
+    withheld = ((key, free - max(0, allowed.get(key, 0))) for key, free in seen.free.items())
+    fence = Write(str(uuid4()), occupancy.nested(withheld), owner="reservations")
+    try:
+        with tx.attempt():
+            allocations.write(tx, [fence], facts=True)
+            outcome = service.put(tx, settings, order, before)
+            allocations.write(tx, [replace(fence, allocations={})], facts=True)
+    except NoRoom as refusal:
+        refusal.detail += f" {note}" if fence.allocations else ""
+        raise
+    return outcome

@@ -1,0 +1,159 @@
+"""Who is on the set-aside nodes now, and for how long they count."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from placement.config.settings import Settings
+from placement.jobs import consent
+from placement.ledger import consumers
+from placement.ledger.books import Reading
+from placement.model import places, usage
+from placement.model.claim import Claim, State
+from placement.model.guest import Guest
+from placement.model.move import MoveState
+from placement.operations.reservations import record
+from placement.operations.reservations.arithmetic import Hold, Key, Timetable
+from placement.operations.reservations.record import Reservation
+from placement.scheduler.model import Allocations
+from placement.scheduler.names import DISK_GB, SET_ASIDE
+from placement.scheduler.snapshot import Snapshot
+from placement.store.claim_rows import CLAIMS
+from placement.store.guest_rows import GUESTS
+from placement.store.move_rows import MOVES
+
+TIME_TO_DESTROY = 120.0
+"""Seconds allowed for an eviction, beside the cluster's `shutdown_grace`."""
+
+
+def set_aside(snapshot: Snapshot) -> frozenset[str]:
+    layout = snapshot.layout
+    return frozenset(layout.uuid_objects[layout.with_any_trait([SET_ASIDE]) & layout.nodes])
+
+
+def under(snapshot: Snapshot, nodes: Collection[str]) -> frozenset[str]:
+    return places.select(snapshot, lambda provider: provider.root_uuid in nodes)
+
+
+def keyed(allocations: Allocations) -> Counter[Key]:
+    return Counter({(uuid, name): n for uuid, name, n in usage.entries(allocations)})
+
+
+def nested(amounts: Iterable[tuple[Key, int]]) -> Allocations:
+    return usage.total({uuid: {name: amount}} for (uuid, name), amount in amounts)
+
+
+def _holdings(tx: Reading, providers: Collection[str]) -> dict[str, Counter[Key]]:
+    """By consumer. The source of a move counts as the mover's, since it may yet go back."""
+    under_way = MOVES.all(tx.connection, state=MoveState.MOVING)
+    movers = {move.migration_uuid: move.consumer_uuid for move in under_way}
+    held: dict[str, Counter[Key]] = defaultdict(Counter)
+    for uuid, consumer in consumers.on_providers(tx.connection, providers).items():
+        there = {p: amounts for p, amounts in consumer.allocations.items() if p in providers}
+        held[movers.get(uuid, uuid)] += keyed(usage.by_space(tx.snapshot, there))
+    return held
+
+
+class Occupancy:
+    """Amounts on set-aside nodes, `by_space`. Whatever is not listed here stays for ever."""
+
+    def __init__(self, tx: Reading, settings: Settings) -> None:
+        self._tx, self._settings = tx, settings
+        self.nodes = set_aside(tx.snapshot)
+        self.open = {each.key: each for each in record.still_open(tx)}
+        inside = under(tx.snapshot, self.nodes)
+        providers = [tx.snapshot.providers[uuid] for uuid in inside]
+        self.free = {
+            (provider.uuid, name): tx.snapshot.room(provider.uuid, name)
+            for provider in providers
+            for name in provider.inventories
+            if tx.snapshot.first_on_space(provider.uuid, name) == provider.uuid
+        }
+        self.drawn: dict[tuple[str, str], Counter[Key]] = defaultdict(Counter)
+        """By open reservation, what its claims have claimed."""
+        self._taken: dict[tuple[str, str], Counter[Key]] = defaultdict(Counter)
+        """The same, with what their guests take beyond that."""
+        self.leaving: Counter[Key] = Counter()
+        """What is held by other claims that are being destroyed."""
+        self.yielding: dict[str, Counter[Key]] = {}
+        """By claim, what would be freed by evicting it."""
+        self._thin: Counter[Key] = Counter()
+        """What of these two is on thin disks, which free an unknown amount of real space."""
+        held = _holdings(tx, inside)
+        there = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(held))
+        guests = {guest.consumer_uuid: guest for guest in there}
+        for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(held)):
+            self._count(claim, guests.get(claim.uuid), held[claim.uuid])
+
+    def promised(self, reservation: Reservation) -> Counter[Key]:
+        return keyed(usage.by_space(self._tx.snapshot, reservation.promised))
+
+    def hold(self, reservation: Reservation) -> Hold:
+        drawn, taken = self.drawn[reservation.key], self._taken[reservation.key]
+        amounts = (self.promised(reservation) - drawn) + taken
+        return Hold(reservation.start, reservation.end, amounts)
+
+    def timetable(self, *, but: Reservation | None = None, evicting: bool = True) -> Timetable:
+        """With `evicting`, the room includes that of all who are going or can be made to."""
+        room = Counter(self.free)
+        gone = [self.leaving, *self.yielding.values()] if evicting else []
+        for amounts in (*self._taken.values(), *gone):
+            room.update(amounts)
+        for key in self._measured() if evicting else ():
+            unallocated, really_free = self._tx.snapshot.disk_room(key[0])
+            room[key] += min(unallocated, really_free - self._thin[key]) - self.free[key]
+        others = (each for key, each in self.open.items() if not (but and key == but.key))
+        return Timetable(room, [self.hold(each) for each in others])
+
+    def room_without_evicting(self) -> Counter[Key]:
+        """As in `timetable`, but never short of real space that no eviction is sure to free.
+
+        A disk that is being built can count twice for a while, so holds are left out of that.
+        """
+        room = Counter(self.timetable(evicting=False).room)
+        for key in self._measured():
+            unallocated, _ = self._tx.snapshot.disk_room(key[0])
+            backing = self._tx.snapshot.providers[key[0]].backing
+            measured = backing.free if backing and not self._thin[key] else unallocated
+            room[key] += min(unallocated, measured) - self.free[key]
+        return room
+
+    def _measured(self) -> list[Key]:
+        known = self._tx.snapshot.providers
+        return [key for key in self.free if key[1] == DISK_GB and known[key[0]].backing]
+
+    def notice(self, node: str) -> float:
+        """How long before a start the node's backfill has to be evicted."""
+        name = self._tx.snapshot.providers[node].labels.get(places.CLUSTER, "")
+        cluster = self._settings.cluster.get(name)
+        return TIME_TO_DESTROY + (cluster.shutdown_grace if cluster else 0)
+
+    def _count(self, claim: Claim, guest: Guest | None, amounts: Counter[Key]) -> None:
+        if (key := (claim.project, claim.reservation or "")) in self.open:
+            self._taken[key] += amounts
+            # A queued claim has no parts yet, but holds room while its victims go.
+            reserved = keyed(usage.by_space(self._tx.snapshot, claim.reserved))
+            self.drawn[key] += amounts & reserved if claim.parts else amounts
+        elif claim.state == State.DESTROYING:
+            self.leaving += amounts
+            self._note_thin(guest, amounts)
+        elif self._yields(claim, guest):
+            self.yielding[claim.uuid] = amounts
+            self._note_thin(guest, amounts)
+
+    def _note_thin(self, guest: Guest | None, amounts: Counter[Key]) -> None:
+        for (uuid, name), amount in amounts.items() if guest else ():
+            thick = self._tx.snapshot.providers[uuid].labels.get(places.THICK, ())
+            if guest and name == DISK_GB and guest.kind not in thick:
+                self._thin[uuid, name] += amount
+
+    def _yields(self, claim: Claim, guest: Guest | None) -> bool:
+        willing = (
+            claim.asked.consents_to_end if claim.reservation else claim.yields_above is not None
+        )
+        cluster = self._settings.cluster.get(claim.cluster or "")
+        return (
+            willing
+            and consent.allows(cluster, consent.ALLOW_DESTROY)
+            and not consent.is_untouchable(claim, guest)
+            and (claim.spared_until or 0) <= self._tx.now
+        )

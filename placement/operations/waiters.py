@@ -1,0 +1,208 @@
+"""Queued claims, and the room that is held for those whose victims are on their way out."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from placement.claims import service
+from placement.claims.service import Order
+from placement.config.settings import Settings
+from placement.db.records import Records
+from placement.db.tables.lifecycle import waiters
+from placement.errors import Refusal
+from placement.jobs import building, engine
+from placement.ledger import allocations, consumers
+from placement.ledger.books import Transaction
+from placement.model import usage
+from placement.model.claim import Claim, State
+from placement.operations.reservations import drawing
+from placement.store import claim_rows, identifiers
+from placement.store.claim_rows import CLAIMS
+from placement.store.clusters import ClusterStale
+
+PROMISED = ("cluster", "root_uuid", "node", "vmid", "ip", "parts", "details")
+_IN_VAIN = "The claim that needed its room can no longer be placed there."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiter:
+    claim_uuid: str
+    position: int
+    until: float
+    """When it gives up, unless it has a promise."""
+    promise: Mapping[str, Any] | None = None
+    """The place that it gets once its victims are gone: the `PROMISED` fields of its claim."""
+    victims: Sequence[str] = ()
+    """The claims that have yet to go."""
+    ready_at: float | None = None
+    """When the VMID that it was promised will have cooled down."""
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def order(self, claim: Claim) -> Order:
+        request = claim.asked
+        if request.create:
+            request = replace(request, create=replace(request.create, secrets=self.secrets))
+        return Order(claim.project, claim.name, claim.user, request, claim.request)
+
+
+WAITERS = Records(waiters, Waiter)
+
+
+def in_order(connection: Connection, limit: int | None = None) -> list[Waiter]:
+    return WAITERS.where(connection, order_by=[waiters.c.position], limit=limit)
+
+
+def enqueue(tx: Transaction, order: Order, before: Claim | None, why: str) -> Claim:
+    """Put it at the end of the queue, or leave it where it is."""
+    if before and before.state == State.QUEUED:
+        return (
+            before if before.message == why else claim_rows.save(tx, replace(before, message=why))
+        )
+    claim = replace(service.unplaced(tx, order, before), state=State.QUEUED, message=why)
+    last = tx.connection.scalar(select(func.max(waiters.c.position))) or 0
+    create = order.request.create
+    waiter = Waiter(
+        claim_uuid=claim.uuid,
+        position=last + 1,
+        until=tx.now + order.request.wait,
+        secrets=create.secrets if create else {},
+    )
+    WAITERS.save(tx.connection, waiter)
+    claim_rows.note(tx, claim, order.user, "queued", why)
+    return claim_rows.save(tx, claim, is_new=before is None)
+
+
+def dequeue(tx: Transaction, claim: Claim) -> None:
+    if waiter := WAITERS.one(tx.connection, claim_uuid=claim.uuid):
+        withdraw_promise(tx, waiter, claim, "The claim that needed its room was deleted.")
+        WAITERS.remove(tx.connection, waiter)
+
+
+def promise(tx: Transaction, claim: Claim, placed: Claim, victims: Sequence[Claim]) -> None:
+    """Hold for a queued claim all of its coming place that its victims do not hold."""
+    [waiter] = WAITERS.all(tx.connection, claim_uuid=claim.uuid)
+    place = {name: getattr(placed, name) for name in PROMISED}
+    waiter = replace(waiter, promise=place, victims=[victim.uuid for victim in victims])
+    identifiers.hold_exactly(tx, claim.uuid, claim_rows.identifiers_of(placed))
+    _hold_room(tx, waiter, claim)
+
+
+def promised(connection: Connection, project: str) -> list[tuple[Claim, Sequence[str]]]:
+    """The project's claims that have a promise, as they will stand, each with its victims."""
+    queued = {
+        each.uuid: each for each in CLAIMS.all(connection, project=project, state=State.QUEUED)
+    }
+    return [
+        (replace(queued[each.claim_uuid], **each.promise), each.victims)
+        for each in WAITERS.where(connection, waiters.c.promise.is_not(None))
+        if each.promise and each.claim_uuid in queued
+    ]
+
+
+def suppose_gone(tx: Transaction, victims: Collection[str]) -> None:
+    """Only within an attempt that is not kept."""
+    for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(victims)):
+        service.release(tx, claim, "", "", guest_is_gone=True)
+
+
+def cool_down(tx: Transaction, claim_uuid: str, seconds: float) -> None:
+    [waiter] = WAITERS.all(tx.connection, claim_uuid=claim_uuid)
+    WAITERS.save(tx.connection, replace(waiter, ready_at=tx.now + seconds))
+
+
+def victim_gone(tx: Transaction, settings: Settings, victim: Claim) -> None:
+    """In the transaction that frees the victim's room, so that it is never free for others."""
+    for waiter, claim in _waiting_for(tx, victim):
+        waiter = replace(waiter, victims=[uuid for uuid in waiter.victims if uuid != victim.uuid])
+        if waiter.promise and waiter.promise["vmid"] == victim.vmid:
+            cluster = settings.cluster.get(str(victim.cluster))
+            waiter = replace(waiter, ready_at=tx.now + (cluster.vmid_cooldown if cluster else 0))
+        _hold_room(tx, waiter, claim)
+        hand_over_if_ready(tx, settings, waiter, claim)
+
+
+def victim_stays(tx: Transaction, victim: Claim) -> None:
+    """The others would go for nothing. The queue's next round chooses again."""
+    for waiter, claim in _waiting_for(tx, victim):
+        withdraw_promise(tx, waiter, claim, "Another victim stays, so this would not be enough.")
+
+
+def is_ready(waiter: Waiter, now: float) -> bool:
+    return not waiter.victims and (waiter.ready_at is None or waiter.ready_at <= now)
+
+
+def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, claim: Claim) -> None:
+    if not is_ready(waiter, tx.now):
+        if not waiter.victims:
+            message = "Its room is held, and it waits for its VMID to cool down (vmid_cooldown)."
+            claim_rows.save(tx, replace(claim, message=message))
+        return
+    try:
+        with suppress(ClusterStale), tx.attempt():
+            _hand_over(tx, settings, waiter, claim)
+    except Refusal:
+        withdraw_promise(tx, waiter, claim, _IN_VAIN)
+
+
+def recheck_promise(tx: Transaction, settings: Settings, victim: Claim) -> None:
+    """Call the evictions off if the hand-over would now be refused, as on a node that was closed.
+
+    Raises `ClusterStale` while that cannot be told.
+    """
+    for waiter, claim in _waiting_for(tx, victim):
+        try:
+            with tx.attempt(keep=False):
+                suppose_gone(tx, waiter.victims)
+                _hand_over(tx, settings, waiter, claim)
+        except ClusterStale:
+            raise
+        except Refusal:
+            withdraw_promise(tx, waiter, claim, _IN_VAIN)
+
+
+def _hand_over(tx: Transaction, settings: Settings, waiter: Waiter, claim: Claim) -> None:
+    order = waiter.order(claim)
+    allocations.write(tx, [claim.write({})])
+    placed = drawing.put(tx, settings, order, replace(claim, **(waiter.promise or {})))
+    building.begin_if_due(tx, settings, placed.claim, order)
+    WAITERS.remove(tx.connection, waiter)
+
+
+def _waiting_for(tx: Transaction, victim: Claim) -> list[tuple[Waiter, Claim]]:
+    promised = WAITERS.where(tx.connection, waiters.c.promise.is_not(None))
+    return [
+        (waiter, claim)
+        for waiter in promised
+        if victim.uuid in waiter.victims
+        for claim in CLAIMS.all(tx.connection, uuid=waiter.claim_uuid)
+    ]
+
+
+def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
+    held = consumers.get_many(tx.connection, [claim.uuid, *waiter.victims])
+    own = held.pop(claim.uuid).allocations if claim.uuid in held else {}
+    coming = usage.total(consumer.allocations for consumer in held.values())
+    wanted = []
+    for uuid, name, need in usage.entries(replace(claim, **(waiter.promise or {})).reserved):
+        if uuid in tx.snapshot.providers:
+            at_hand = own.get(uuid, {}).get(name, 0) + max(0, tx.snapshot.room(uuid, name))
+            wanted.append({uuid: {name: min(at_hand, need - coming.get(uuid, {}).get(name, 0))}})
+    # It is within what is free, but a part of a claim need not keep to a provider's unit limits.
+    allocations.write(tx, [claim.write(usage.total(wanted))], facts=True)
+    WAITERS.save(tx.connection, waiter)
+
+
+def withdraw_promise(tx: Transaction, waiter: Waiter, claim: Claim, why: str) -> None:
+    """`why` is told to the victims, whose projects may differ, so it names no claim."""
+    if waiter.promise is None:
+        return
+    for victim in waiter.victims:
+        for job in engine.active(tx.connection, consumer_uuid=victim):
+            if job.data.get("for") == claim.uuid:
+                engine.cancel(tx, job, why)
+    allocations.write(tx, [claim.write({})])
+    identifiers.hold_exactly(tx, claim.uuid)
+    WAITERS.save(tx.connection, replace(waiter, promise=None, victims=[], ready_at=None))

@@ -1,0 +1,1 @@
+"""Planners: each takes a `ClusterState` and returns a value. No SQL, clock, lock or Proxmox."""

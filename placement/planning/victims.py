@@ -1,0 +1,109 @@
+"""Whom to evict so that a claim fits. Pure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, islice
+
+from placement.model import usage
+from placement.scheduler.model import Allocations
+from placement.scheduler.query import Preference, Query
+from placement.scheduler.search import search
+from placement.scheduler.snapshot import Snapshot
+
+MOST_PLACES = 2000
+MOST_COMBINATIONS = 2000
+"""For each size of set. Past it a set is still without a needless victim, if not the smallest."""
+
+Shortfall = Mapping[tuple[str, str], int]
+"""By provider and class."""
+
+
+@dataclass(frozen=True)
+class Victim:
+    uuid: str
+    holds: Allocations
+    expired: bool
+    priority: int
+    born: tuple[float, int]
+
+    @property
+    def tier(self) -> tuple[bool, int]:
+        return not self.expired, 0 if self.expired else self.priority
+
+    @property
+    def worth(self) -> tuple[tuple[bool, int], float, int]:
+        """The least goes first: expired, then lowest priority, then youngest."""
+        return self.tier, -self.born[0], -self.born[1]
+
+    def frees(self, provider: str, resource_class: str) -> int:
+        return self.holds.get(provider, {}).get(resource_class, 0)
+
+
+def choose(
+    snapshot: Snapshot, query: Query, preference: Preference, candidates: Sequence[Victim]
+) -> list[Victim]:
+    """The victims for the place that costs least; none if no eviction would be enough.
+
+    Of two sets, the cheaper is the one with, in this order: the lower highest priority, fewer
+    victims that have not expired, fewer victims, and less worth. Then the strategy decides.
+    """
+    lifted = usage.without(snapshot, usage.total(each.holds for each in candidates))
+    found = search(lifted, query, preference, limit=MOST_PLACES)
+    by_provider: dict[str, list[Victim]] = {}
+    for each in candidates:
+        victim = replace(each, holds=usage.across_spaces(snapshot, each.holds))
+        for provider in victim.holds:
+            by_provider.setdefault(provider, []).append(victim)
+    shortfalls = dict.fromkeys(
+        tuple(
+            ((uuid, name), amount - free)
+            for uuid, name, amount in usage.entries(found.allocations(index))
+            if amount > (free := snapshot.room(uuid, name))
+        )
+        for index in range(len(found))
+    )
+    best: list[Victim] = []
+    for shortfall in map(dict, filter(None, shortfalls)):
+        useful = {v.uuid: v for key in shortfall for v in by_provider[key[0]] if v.frees(*key)}
+        chosen = cheapest(shortfall, sorted(useful.values(), key=lambda each: each.worth), best)
+        best = min(best or chosen, chosen, key=_cost)
+    by_uuid = {each.uuid: each for each in candidates}
+    return [by_uuid[each.uuid] for each in best]
+
+
+def cheapest(shortfall: Shortfall, by_worth: list[Victim], rival: list[Victim]) -> list[Victim]:
+    # No more worthy a tier is touched than has to be.
+    pool: list[Victim] = []
+    for victim in by_worth:
+        if pool and victim.tier != pool[-1].tier and _covers(shortfall, pool):
+            break
+        pool.append(victim)
+    # Put back as many as fit, the most worthy first.
+    chosen = pool
+    for victim in reversed(pool):
+        if _covers(shortfall, rest := [each for each in chosen if each is not victim]):
+            chosen = rest
+    if rival and chosen[-1].tier > rival[-1].tier:
+        return chosen
+    # That can keep one large guest at the price of several small ones.
+    for size in range(1, len(min(chosen, rival or chosen, key=len)) + 1):
+        if _covers_at_best(shortfall, pool, size) and size < len(chosen):
+            sets = islice(combinations(pool, size), MOST_COMBINATIONS)
+            chosen = min([chosen, *(list(s) for s in sets if _covers(shortfall, s))], key=_cost)
+    return chosen
+
+
+def _covers(shortfall: Shortfall, victims: Sequence[Victim]) -> bool:
+    return all(sum(v.frees(*key) for v in victims) >= lack for key, lack in shortfall.items())
+
+
+def _covers_at_best(shortfall: Shortfall, pool: Sequence[Victim], size: int) -> bool:
+    return all(
+        sum(sorted(victim.frees(*key) for victim in pool)[-size:]) >= lack
+        for key, lack in shortfall.items()
+    )
+
+
+def _cost(by_worth: list[Victim]) -> tuple[object, ...]:
+    alive = sum(not victim.expired for victim in by_worth)
+    return by_worth[-1].tier, alive, len(by_worth), [victim.worth for victim in by_worth[::-1]]
