@@ -45,8 +45,8 @@ def adopt(tx: Transaction, settings: Settings, claim: Claim, who: str) -> Claim:
         raise NoRoom(refusal, lifted, query) from None
     identifiers.hold(tx, claim.uuid, [(identifiers.vmid_space(guest.cluster), guest.vmid)])
     moves.forget(tx, guest.consumer_uuid)
-    details = {**guest.disowned().details, "settled": True}
-    guest_rows.save(tx, replace(guest, consumer_uuid=claim.uuid, details=details))
+    guest = guest.tracked(released_by=None, settled=True)
+    guest_rows.save(tx, replace(guest, consumer_uuid=claim.uuid))
     claim_rows.note(
         tx, claim, who, "adopted", f"Took over the guest {guest.label} on {guest.node}."
     )

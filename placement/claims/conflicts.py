@@ -40,14 +40,14 @@ def flag_addresses(books: Books, settings: Settings, who: str) -> None:
 
 def looks_its_own(claim: Claim, guest: Guest) -> bool:
     """Whether the guest on the claim's VMID has its marker or its name, or was adopted."""
-    is_marked = claim.marker in guest.details.get("markers", ())
+    is_marked = claim.marker in (guest.facts.markers or ())
     return is_marked or _is_named_for(claim, guest) or bool(claim.asked.adopt)
 
 
 def is_replacement(claim: Claim, before: Guest | None, guest: Guest) -> bool:
     """Whether a guest differs from the one in the backup by a new marker or a foreign name."""
-    old = before.details.get("markers") if before else ()
-    new = set(guest.details.get("markers", ())) - {claim.marker, *(old or ())}
+    old = before.facts.markers if before else ()
+    new = set(guest.facts.markers or ()) - {claim.marker, *(old or ())}
     if new and not (old is None and claim.asked.adopt):
         return True
     is_renamed = before is not None and before.name not in (None, guest.name)
@@ -56,9 +56,9 @@ def is_replacement(claim: Claim, before: Guest | None, guest: Guest) -> bool:
 
 def of_restored(tx: Reading, claim: Claim, guest: Guest) -> str | None:
     """Why the guest on a restored claim's VMID cannot be the one that it was made for."""
-    if claim.marker in guest.details.get("markers", ()):
+    if claim.marker in (guest.facts.markers or ()):
         return None
-    if guest.details.get("replaced"):
+    if guest.tracking.replaced:
         sign = "was built for another claim, or has another name than it had"
     elif not looks_its_own(claim, guest) and addresses.other_users(tx.connection, claim):
         sign = f"has another name, while its address {claim.ip} is in use elsewhere"

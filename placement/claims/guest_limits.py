@@ -16,16 +16,16 @@ from placement.store.guest_rows import GUESTS
 def restrictions(tx: Reading, guest: Guest, along: Collection[int]) -> Iterator[Restriction]:
     """`along` are the VMIDs that are to leave its node with it."""
     layout = tx.snapshot.layout
-    for bridge in guest.details.get("bridges", ()):
+    for bridge in guest.facts.bridges:
         # A bridge that no node shows is hidden from the token, or missing where it runs now too.
         if (having := layout.with_any_trait([custom_name("BRIDGE", bridge)])).any():
             uuids = frozenset(layout.uuid_objects[having])
             yield Restriction("bridge", f"without the bridge {bridge}", uuids)
-    targets = guest.details.get("replicated_to")
-    if targets and guest.kind == "qemu" and guest.details.get("running") is not False:
+    targets = guest.facts.replicated_to
+    if targets and guest.kind == "qemu" and guest.facts.running is not False:
         reason = "without a replica of it, which a running VM with replication needs"
         yield Restriction("replication", reason, _roots(tx, guest, targets))
-    for rule in guest.details.get("ha_rules", ()):
+    for rule in guest.facts.ha_rules:
         name, others = f"the HA rule {rule['name']}", _whereabouts(tx, guest, rule["vmids"])
         if rule["kind"] == "nodes":
             yield Restriction("ha_rule", f"outside {name}", _roots(tx, guest, rule["nodes"]))
@@ -46,7 +46,7 @@ def _whereabouts(
     for other in GUESTS.where(tx.connection, *there, GUESTS.c.vmid.in_(vmids)):
         moving = moves.c.consumer_uuid == other.consumer_uuid, moves.c.state == "moving"
         target = tx.connection.scalar(select(moves.c.target).where(*moving))
-        yield other.vmid, other.node, target or other.details.get("migrating_to")
+        yield other.vmid, other.node, target or other.facts.migrating_to
 
 
 def _roots(tx: Reading, guest: Guest, nodes: Collection[str]) -> frozenset[str]:

@@ -9,7 +9,7 @@ from placement.ledger import allocations, consumers
 from placement.ledger.books import Transaction
 from placement.ledger.values import Consumer
 from placement.model import places, usage
-from placement.model.guest import Guest
+from placement.model.guest import Guest, Tracking
 from placement.model.usage import beyond
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import MEMORY_MB
@@ -17,7 +17,6 @@ from placement.store import events, guest_rows, move_rows
 from placement.store.guest_rows import GUESTS
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_LINK_DETAILS = ("held", "held_at", "settled", "astray_since", "flag", "replaced")
 
 
 class CannotLink(Conflict):
@@ -30,16 +29,21 @@ def tagged_consumers(tags: Iterable[str]) -> list[str]:
 
 def unlinked(guest: Guest) -> Guest:
     """The guest as sync's own. A link made by a call resumes if its consumer returns."""
-    if guest.consumer_uuid == guest.own_consumer and guest.details.keys().isdisjoint(_LINK_DETAILS):
+    old = guest.tracking
+    kept = Tracking(
+        appeared=old.appeared,
+        link=old.link,
+        linked_project=old.linked_project,
+        released_by=old.released_by,
+    )
+    if guest.consumer_uuid == guest.own_consumer and kept == old:
         return guest
-    details = {key: value for key, value in guest.details.items() if key not in _LINK_DETAILS}
-    return replace(guest, consumer_uuid=guest.own_consumer, details=details)
+    return replace(guest, consumer_uuid=guest.own_consumer, tracking=kept)
 
 
 def without_link(guest: Guest) -> Guest:
     """No consumer resumes its link, and no project has a title to it."""
-    details = {k: v for k, v in guest.details.items() if k not in ("link", "linked_project")}
-    return replace(guest, details=details)
+    return guest.tracked(link=None, linked_project=None)
 
 
 def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str | None) -> Guest:
@@ -56,35 +60,37 @@ def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str |
     nodes = _nodes_of(tx, consumer.allocations, guest.cluster)
     if not nodes:
         raise CannotLink(f"The consumer {uuid} holds nothing on a node of {guest.cluster}.")
-    is_theirs = guest.details.get("linked_project") == consumer.project
+    is_theirs = guest.tracking.linked_project == consumer.project
     if only_project is not None and not (is_theirs and guest.consumer_uuid == uuid):
         if not is_theirs:
             _check_made_before(consumer, guest)
         _check_pays_for(consumer, guest, nodes)
     if only_project is None:
-        guest = guest.disowned()
-    details = {**guest.details, "link": uuid, "linked_project": consumer.project}
+        guest = guest.tracked(released_by=None)
+    guest = guest.tracked(link=uuid, linked_project=consumer.project)
     if guest.consumer_uuid != uuid:
         _check_not_moving(tx, guest)
         if nodes == {guest.node}:
-            details |= {"held": consumer.allocations, "held_at": consumer.revision, "settled": True}
+            guest = guest.tracked(
+                held=consumer.allocations, held_at=consumer.revision, settled=True
+            )
             rest = beyond(guest.charge, consumer.allocations)
             allocations.write(tx, [guest.own_write(rest)], facts=True)
         events.record(tx, who, "linked", guest.label, f"To the consumer {uuid}.", consumer.project)
-    return guest_rows.save(tx, replace(guest, consumer_uuid=uuid, details=details))
+    return guest_rows.save(tx, replace(guest, consumer_uuid=uuid))
 
 
 def unlink(tx: Transaction, guest: Guest, who: str, only_project: str | None) -> None:
     """The guest goes back to sync's consumer. The plain one keeps what it holds."""
-    if guest.consumer_uuid == guest.own_consumer and not guest.details.get("link"):
+    if guest.consumer_uuid == guest.own_consumer and not guest.tracking.link:
         return
-    uuid = guest.details.get("link") or guest.consumer_uuid
+    uuid = guest.tracking.link or guest.consumer_uuid
     consumer = consumers.get(tx.connection, uuid)
     if consumer and consumer.owner:
         raise CannotLink(f"The guest {guest.label} belongs to a claim. Delete the claim instead.")
-    project = guest.details.get("linked_project")
+    project = guest.tracking.linked_project
     _check_project(project, only_project)
-    if uuid in tagged_consumers(guest.details.get("tags", ())):
+    if uuid in tagged_consumers(guest.facts.tags):
         raise CannotLink(f"A tag of the guest {guest.label} links it. Remove the tag in Proxmox.")
     _check_not_moving(tx, guest)
     allocations.write(tx, [guest.own_write(guest.charge or {})], facts=True)
@@ -103,7 +109,7 @@ def _check_made_before(consumer: Consumer, guest: Guest) -> None:
     """An orchestrator claims and then builds, so a guest that came first is somebody else's."""
     if guest.missing_since is not None:
         raise CannotLink(f"Sync does not see the guest {guest.label} now. Try again once it does.")
-    if consumer.revision >= guest.details.get("appeared", 0):
+    if consumer.revision >= guest.tracking.appeared:
         raise CannotLink(
             f"The guest {guest.label} was there before the consumer {consumer.uuid} was last "
             "written, so it may be somebody else's. Tag it with that UUID in Proxmox, or have an "

@@ -96,7 +96,7 @@ def plan_journey(
         raise CannotMove(f"{mover.subject} holds nothing on its node, so there is nothing to move.")
     restrictions = tuple(_restrictions(snapshot, mover, request))
     if guest := mover.guest:
-        if blockers := guest.details.get("blockers"):
+        if blockers := guest.facts.blockers:
             raise CannotMove(f"{mover.subject} cannot migrate: {'; '.join(blockers)}.")
         restrictions += tuple(guest_limits.restrictions(tx, guest, along))
     query = demand.open_nodes_only(
@@ -107,7 +107,7 @@ def plan_journey(
         asked = replace(claim.asked, required=_still_to_bring(tx, mover, claim))
         query = replace(query, groups=tuple(_with_traits(tx, claim, g, origins) for g in groups))
         query, preference = demand.constrained(tx, settings, claim, asked, query)
-    held = guest and guest.replicas and consumers.get(tx.connection, guest.replica_consumer)
+    held = guest and guest.facts.replicas and consumers.get(tx.connection, guest.replica_consumer)
     replicas = held.allocations if held else {}
     # Going to a replica copies only the changes, and needs no new space.
     demerits = Counter(preference.demerits)

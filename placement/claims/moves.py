@@ -125,12 +125,13 @@ def _arrived(tx: Transaction, guest: Guest, move: Move) -> Guest:
         node=move.target,
         charge=guest.charge and usage.relocate(guest.charge, move.relocation),
     )
-    if move.target in (targets := guest.details.get("replicated_to", ())):
-        reversed_jobs = {
-            "replicas": usage.relocate(guest.replicas, back),
-            "replicated_to": sorted({*targets, move.source} - {move.target}),
-        }
-        moved = replace(moved, details={**guest.details, **reversed_jobs})
+    if move.target in (targets := guest.facts.replicated_to):
+        facts = replace(
+            guest.facts,
+            replicas=usage.relocate(guest.facts.replicas, back),
+            replicated_to=tuple(sorted({*targets, move.source} - {move.target})),
+        )
+        moved = replace(moved, facts=facts)
     disk_space.vacate(tx, usage.beyond(guest.footprint, moved.footprint))
     return guest_rows.save(tx, moved)
 
@@ -186,7 +187,7 @@ def _go_back(tx: Transaction, move: Move) -> None:
 
 
 def _replica_writes(guest: Guest | None, covered: Allocations | None = None) -> list[Write]:
-    return [guest.replica_write(covered or {})] if guest and guest.replicas else []
+    return [guest.replica_write(covered or {})] if guest and guest.facts.replicas else []
 
 
 def _rewrite(consumer: Consumer, held: Allocations) -> Write:

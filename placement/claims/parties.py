@@ -99,7 +99,7 @@ class Party:
 def ties_of(resident: Resident) -> Iterator[Tie]:
     if (claim := resident.claim) and (group := claim.asked.group):
         yield Tie(group.policy, f"the group {group.name}", claim.project)
-    for rule in resident.guest.details.get("ha_rules", ()) if resident.guest else ():
+    for rule in resident.guest.facts.ha_rules if resident.guest else ():
         if policy := {"together": TOGETHER, "apart": APART}.get(rule["kind"]):
             yield Tie(policy, f"the HA rule {rule['name']}")
 

@@ -68,7 +68,7 @@ def drop(tx: Transaction, release: Release) -> None:
 def _pass_to_guest(tx: Transaction, release: Release) -> None:
     guest = GUESTS.one(tx.connection, cluster=release.cluster, vmid=release.vmid)
     if guest and guest.consumer_uuid == guest.own_consumer:
-        guest = guest_rows.save(tx, guest.released_by(release.project))
+        guest = guest_rows.save(tx, guest.tracked(released_by=release.project))
         guest_rows.inherit_identifiers(
             tx, guest, identifiers.held_by(tx.connection, release.holder)
         )

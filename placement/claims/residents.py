@@ -63,7 +63,7 @@ def of(tx: Reading, node: Provider, also: Collection[str] = ()) -> list[Resident
     guests = {guest.consumer_uuid: guest for guest in found}
     # Sync's arrival consumer is all that shows of a migration towards this node.
     for guest in GUESTS.all(tx.connection, cluster=cluster) if cluster else ():
-        if guest.details.get("migrating_to") == name and guest.consumer_uuid not in guests:
+        if guest.facts.migrating_to == name and guest.consumer_uuid not in guests:
             guests[guest.consumer_uuid] = guest
             uuids.discard(arrival_consumer(guest.cluster, guest.vmid))
     uuids.update(guests)
@@ -83,7 +83,7 @@ def is_leaving(resident: Resident, node: Provider) -> bool:
 
 def is_there(resident: Resident, node: Provider) -> bool:
     guest, name = resident.guest, places.node_name(node)
-    seen = guest is not None and name in (guest.node, guest.details.get("migrating_to"))
+    seen = guest is not None and name in (guest.node, guest.facts.migrating_to)
     return seen or resident.consumer is not None
 
 
@@ -96,7 +96,7 @@ def excuse(resident: Resident, node: Provider) -> str | None:
         return "It is gone from Proxmox."
     if guest.template:
         return "It is a template: it runs nothing, and may be this node's own copy."
-    at_rest = guest.node == places.node_name(node) and guest.details.get("running") is False
+    at_rest = guest.node == places.node_name(node) and guest.facts.running is False
     if at_rest and resident.consumer is None and guest.charge is not None:
         return "It is stopped, and holds nothing on this node."
     return None
@@ -105,7 +105,7 @@ def excuse(resident: Resident, node: Provider) -> str | None:
 def hindrance(resident: Resident, node: Provider) -> str | None:
     """Why it cannot leave now, wherever it might go."""
     claim, guest, name = resident.claim, resident.guest, places.node_name(node)
-    if resident.moving or (guest and guest.details.get("migrating_to") == name):
+    if resident.moving or (guest and guest.facts.migrating_to == name):
         return "It is on its way to this node. Drain again once it has arrived."
     if claim and claim.state not in (State.HELD, State.BOUND):
         return f"Its claim is {claim.state}. Drain again once that is over."
@@ -115,9 +115,9 @@ def hindrance(resident: Resident, node: Provider) -> str | None:
         return "It is not yet on the node that it is charged to. Drain again once it has settled."
     if node.labels.get(DISABLED_BECAUSE) == "offline":
         return f"{name} is offline, and Proxmox migrates only from a node that is up."
-    if target := guest.details.get("migrating_to"):
+    if target := guest.facts.migrating_to:
         return f"Proxmox is already migrating it to {target}."
-    if lock := guest.details.get("lock"):
+    if lock := guest.facts.lock:
         return f"It is locked ({lock}). Drain again once the lock is gone."
     return "Sync has not read its config yet." if guest.charge is None else None
 

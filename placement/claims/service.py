@@ -81,7 +81,7 @@ def release(
         guest_rows.forget(tx, guest, destroyed=guest_is_gone and claim.state != State.CREATING)
     elif guest:
         if not (claim.restored and claim.conflict):  # Then it is somebody else's guest.
-            guest = guest.released_by(claim.project)
+            guest = guest.tracked(released_by=claim.project)
             guest_rows.inherit_identifiers(
                 tx, guest, identifiers.held_by(tx.connection, claim.uuid)
             )

@@ -95,7 +95,7 @@ def _ostemplates(provider: Provider) -> Collection[str]:
 def _reach(snapshot: Snapshot, template: Guest) -> frozenset[str]:
     """Proxmox clones to another node only if that node shares every storage of the template."""
     nodes = places.nodes_of(snapshot, template.cluster)
-    needed = template.details.get("storages")
+    needed = template.facts.storages
 
     def can_clone(node: Provider) -> bool:
         if places.node_name(node) == template.node:

@@ -58,10 +58,16 @@ class Records(Generic[Item]):
         self._delete.run(connection, self._key_of(item))
 
     def _items(self, rows: Iterable[Any]) -> list[Item]:
-        return [self._item_class(**row._asdict()) for row in rows]
+        return [self._item(row._asdict()) for row in rows]
+
+    def _item(self, columns: dict[str, Any]) -> Item:
+        return self._item_class(**columns)
+
+    def _column(self, item: Item, name: str) -> Any:
+        return getattr(item, name)
 
     def _columns(self, item: Item) -> dict[str, Any]:
-        return {column.name: getattr(item, column.name) for column in self.table.c}
+        return {column.name: self._column(item, column.name) for column in self.table.c}
 
     def _key_of(self, item: Item) -> dict[str, Any]:
         return {f"key_{name}": getattr(item, name) for name in self._key}

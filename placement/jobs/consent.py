@@ -45,7 +45,7 @@ def is_adopted(claim: Claim) -> bool:
 
 def is_untouchable(claim: Claim, guest: Guest | None) -> bool:
     """Whether the books already show that `check_harm` would refuse, whatever is allowed."""
-    return is_adopted(claim) or bool(guest and (guest.template or guest.details.get("protected")))
+    return is_adopted(claim) or bool(guest and (guest.template or guest.facts.protected))
 
 
 def claim_of(run: Run) -> Claim:

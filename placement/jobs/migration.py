@@ -70,8 +70,7 @@ def hold_arrival(tx: Transaction, consumer_uuid: str) -> None:
 
 def was_seen(guest: Guest | None) -> bool:
     """Whether sync last saw the guest migrating, by anyone's hand."""
-    details = guest.details if guest else {}
-    return bool(details.get("migrating_to")) or details.get("lock") == "migrate"
+    return guest is not None and guest.facts.is_migrating
 
 
 def _migrate(run: Run) -> Upid | None:

@@ -48,11 +48,11 @@ class Passage:
 
     @property
     def _running(self) -> bool:
-        return self.guest.details.get("running") is not False
+        return self.guest.facts.running is not False
 
     def _words(self) -> Iterator[str]:
         vmid, is_vm = self.guest.vmid, self.guest.kind == "qemu"
-        if self.guest.details.get("ha_managed"):
+        if self.guest.facts.ha_managed:
             what = ("migrate", f"vm:{vmid}") if is_vm else ("relocate", f"ct:{vmid}")
             yield from ("ha-manager", *what, self.target)
             return

@@ -1,9 +1,8 @@
 """A guest that sync has seen, and the consumers that carry its usage."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypedDict
 from uuid import NAMESPACE_URL, uuid5
 
 from placement.ledger.values import Write
@@ -15,6 +14,80 @@ REPLICA_TYPE = "REPLICA"
 SYNC_PROJECT = "proxmox"
 _REMEMBERED = 2**15  # Every round asks for each guest's UUIDs, and hashing them adds up.
 MOVE_TYPE = "MIGRATION"
+
+
+class HaRule(TypedDict):
+    """A strict rule of Proxmox's HA, as one of its guests sees it."""
+
+    name: str
+    kind: str
+    """`nodes`, `together` or `apart`."""
+    nodes: list[str]
+    vmids: list[int]
+    """The rule's other guests."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class GuestFacts:
+    """What Proxmox last said of a guest. None is "not known" unless it says otherwise."""
+
+    running: bool | None = None
+    lock: str | None = None
+    """None if it has none."""
+    migrating_to: str | None = None
+    """None while it stays."""
+    tags: tuple[str, ...] = ()
+    protected: bool = False
+    markers: tuple[str, ...] | None = None
+    """Those of claims, in its description."""
+    blockers: tuple[str, ...] | None = None
+    """What in its config keeps it from migrating, in words."""
+    bridges: tuple[str, ...] = ()
+    storages: tuple[str, ...] | None = None
+    other_vmids: tuple[int, ...] = ()
+    """Those that its volumes are named for."""
+    addresses: tuple[str, ...] | None = None
+    """By its config."""
+    reported: tuple[str, ...] = ()
+    """Its addresses by its own word."""
+    leased: tuple[str, ...] = ()
+    """Its addresses by the IPAM."""
+    ha_managed: bool = False
+    ha_rules: tuple[HaRule, ...] = ()
+    replicated_to: tuple[str, ...] = ()
+    """The target nodes of its replication jobs."""
+    replicas: Allocations = field(default_factory=dict)
+    """What its copies on those nodes take."""
+
+    @property
+    def is_migrating(self) -> bool:
+        return bool(self.migrating_to) or self.lock == "migrate"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tracking:
+    """What we have worked out about a guest: whose it is, and whether it has arrived."""
+
+    appeared: int = 0
+    """The revision that first saw it, or saw it return."""
+    settled: bool = False
+    """It has been seen where its claim or linked consumer stands."""
+    astray_since: float | None = None
+    """Since when it has been seen elsewhere, while not yet settled."""
+    flag: str | None = None
+    """Why it may not be its claim's guest."""
+    replaced: bool = False
+    """It is not the guest that its restored claim had."""
+    link: str | None = None
+    """The consumer that a call linked it to."""
+    linked_project: str | None = None
+    """The project that last had it linked, by call or tag."""
+    held: Allocations | None = None
+    """What its linked consumer last held on its node."""
+    held_at: int = 0
+    """The revision of that consumer then."""
+    released_by: str | None = None
+    """The project that it counts for since its claim was released."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,20 +102,8 @@ class Guest:
     """Its claim's, or the plain consumer linked to it, else `own_consumer`."""
     charge: Allocations | None
     """What the guest itself takes, where it is now; None until its config has been read."""
-    details: Mapping[str, Any] = field(default_factory=dict)
-    """As sync last saw it. A key is absent while it is not known.
-
-    Its state: `running`, `lock`, `ha_managed`, `migrating_to`, `tags`. From its config:
-    `protected`, `addresses`, `bridges`, `storages`, and `blockers` (why it cannot migrate, in
-    words). `ha_rules` are the strict ones that name it. `settled` is set once it has been seen
-    where its claim or linked consumer stands. `appeared` is the revision that first saw it, or saw
-    it return. `link` is the consumer that a call linked it to, and `linked_project` the project
-    that last had it linked, by call or tag. `reported` and `leased` are its addresses by its own
-    word and by the IPAM's. `other_vmids` are those that its volumes are named for, and `markers`
-    those in its description. `replicas` are the allocations of its copies on other nodes, and
-    `replicated_to` its jobs' targets. `released_by` is the project that it counts for since its
-    claim was released. `replaced` is set if it is not the one that its restored claim had.
-    """
+    facts: GuestFacts = field(default_factory=GuestFacts)
+    tracking: Tracking = field(default_factory=Tracking)
     stopped_since: float | None = None
     missing_since: float | None = None
     revision: int = 0
@@ -65,30 +126,22 @@ class Guest:
         return sync_consumers(self.cluster, self.vmid)
 
     @property
-    def replicas(self) -> Allocations:
-        held: Allocations = self.details.get("replicas", {})
-        return held
-
-    @property
     def footprint(self) -> Allocations:
         """What it takes, with its replicas."""
-        return usage.total([self.charge or {}, self.replicas])
+        return usage.total([self.charge or {}, self.facts.replicas])
 
-    def released_by(self, project: str) -> "Guest":
-        return replace(self, details={**self.details, "released_by": project})
-
-    def disowned(self) -> "Guest":
-        """The guest, no longer counting for the project that released it."""
-        return replace(self, details={k: v for k, v in self.details.items() if k != "released_by"})
+    def tracked(self, **changes: Any) -> "Guest":
+        """The guest with these fields of its `tracking` changed."""
+        return replace(self, tracking=replace(self.tracking, **changes))
 
     def own_write(self, held: Allocations) -> Write:
         """A write of sync's own consumer for this guest."""
-        owner, project = places.sync_owner(self.cluster), self.details.get("released_by")
+        owner, project = places.sync_owner(self.cluster), self.tracking.released_by
         return Write(self.own_consumer, held, project or SYNC_PROJECT, self.label, INSTANCE, owner)
 
     def replica_write(self, covered: Allocations) -> Write:
         """A write of what its replicas take, beyond the room that a move to one of them holds."""
-        rest, owner = usage.beyond(self.replicas, covered), places.sync_owner(self.cluster)
+        rest, owner = usage.beyond(self.facts.replicas, covered), places.sync_owner(self.cluster)
         return Write(self.replica_consumer, rest, SYNC_PROJECT, self.label, REPLICA_TYPE, owner)
 
     def arrival_write(self, held: Allocations) -> Write:

@@ -1,7 +1,7 @@
 """Reading and writing guests, and the identifiers that they hold."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from sqlalchemy import Connection, tuple_
@@ -11,7 +11,7 @@ from placement.db.tables.claims import guests
 from placement.errors import NotFound
 from placement.ledger import allocations
 from placement.ledger.books import Transaction
-from placement.model.guest import Guest
+from placement.model.guest import Guest, GuestFacts, Tracking
 from placement.store import disk_space, identifiers
 from placement.store.identifiers import Identifier
 
@@ -19,7 +19,32 @@ HOLDER_SUFFIXES = _CONFIGURED, _REPORTED, _INHERITED = "", " reported", " inheri
 """After a guest's label: the holders of its identifiers, the surest first."""
 
 
-GUESTS = Records(guests, Guest)
+class _GuestRecords(Records[Guest]):
+    """Keeps `facts` and `tracking` in one document, which leaves out their defaults."""
+
+    def _item(self, columns: dict[str, Any]) -> Guest:
+        parts: dict[type, dict[str, Any]] = {GuestFacts: {}, Tracking: {}}
+        for key, value in columns.pop("details").items():
+            if key in _FIELDS:
+                parts[_FIELDS[key][0]][key] = tuple(value) if type(value) is list else value
+        facts, tracking = GuestFacts(**parts[GuestFacts]), Tracking(**parts[Tracking])
+        return Guest(**columns, facts=facts, tracking=tracking)
+
+    def _column(self, item: Guest, name: str) -> Any:
+        if name != "details":
+            return getattr(item, name)
+        parts = {GuestFacts: item.facts, Tracking: item.tracking}
+        values = {key: getattr(parts[part], key) for key, (part, _) in _FIELDS.items()}
+        return {key: value for key, value in values.items() if value != _FIELDS[key][1]}
+
+
+_FIELDS = {
+    each.name: (type(blank), getattr(blank, each.name))
+    for blank in (GuestFacts(), Tracking())
+    for each in fields(blank)
+}
+"""By key: the class that has it, and its default."""
+GUESTS = _GuestRecords(guests, Guest)
 
 
 def require(connection: Connection, cluster: str, vmid: int) -> Guest:
@@ -62,13 +87,15 @@ def forget(tx: Transaction, guest: Guest, *, destroyed: bool = False) -> None:
         identifiers.hold_exactly(tx, holder)
     is_just_freed = destroyed and guest.missing_since is None
     disk_space.vacate(tx, guest.charge or {}, destroyed=guest.kind if is_just_freed else None)
-    if guest.replicas:  # Proxmox leaves them behind, where they count through the measured use.
-        disk_space.vacate(tx, guest.replicas)
+    if (
+        guest.facts.replicas
+    ):  # Proxmox leaves them behind, where they count through the measured use.
+        disk_space.vacate(tx, guest.facts.replicas)
         if destroyed:  # They keep its VMID too, until sync has looked.
             holder = identifiers.cluster_holder(guest.cluster, "replicas")
             vmid = identifiers.vmid_space(guest.cluster), guest.vmid
             identifiers.hold(tx, holder, {vmid} - identifiers.held_by(tx.connection, holder))
-        allocations.write(tx, [guest.replica_write(guest.replicas)], facts=True)
+        allocations.write(tx, [guest.replica_write(guest.facts.replicas)], facts=True)
     GUESTS.remove(tx.connection, guest)
 
 
@@ -77,9 +104,9 @@ def holder_names(label: str) -> list[str]:
 
 
 def _identifiers(guest: Guest) -> dict[str, set[Identifier]]:
-    def addresses(*keys: str) -> set[Identifier]:
-        return {identifiers.of_address(each) for key in keys for each in guest.details.get(key, ())}
-
-    space = identifiers.vmid_space(guest.cluster)
-    vmids = {(space, vmid) for vmid in (guest.vmid, *guest.details.get("other_vmids", ()))}
-    return {_CONFIGURED: vmids | addresses("addresses"), _REPORTED: addresses("reported", "leased")}
+    facts, space = guest.facts, identifiers.vmid_space(guest.cluster)
+    vmids = {(space, vmid) for vmid in (guest.vmid, *facts.other_vmids)}
+    return {
+        _CONFIGURED: vmids.union(map(identifiers.of_address, facts.addresses or ())),
+        _REPORTED: set(map(identifiers.of_address, (*facts.reported, *facts.leased))),
+    }

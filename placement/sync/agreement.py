@@ -44,7 +44,7 @@ def _grounds(entries: Entries, seen: proxmox.Guest) -> object:
     guest = entries.guests.get(vmid)
     if guest is None or real_config(seen) is None or seen.migrating_to or vmid in entries.claims:
         return None
-    if guest.consumer_uuid != guest.own_consumer or guest.details.get("link"):
+    if guest.consumer_uuid != guest.own_consumer or guest.tracking.link:
         return None
     if entries.move_of(vmid) or any(tagged_consumers(row.tags)):
         return None

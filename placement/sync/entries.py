@@ -76,13 +76,13 @@ def of_vmids(tx: Reading, cluster: str, vmids: Collection[int], view: ClusterVie
     uuids = {uuid for vmid in vmids for uuid in sync_consumers(cluster, vmid)}
     uuids.update(tagged_consumers(tags), (claim.uuid for claim in claims))
     for guest in guests:
-        uuids.update((guest.consumer_uuid, guest.details.get("link") or guest.consumer_uuid))
+        uuids.update((guest.consumer_uuid, guest.tracking.link or guest.consumer_uuid))
     held = consumers.get_many(tx.connection, uuids)
     # Where a linked consumer has left, a migration's consumer may be holding its place.
     left = (
         place
         for guest in guests
-        if (place := guest.details.get("held"))
+        if (place := guest.tracking.held)
         and (guest.consumer_uuid not in held or held[guest.consumer_uuid].allocations != place)
     )
     if providers := set().union(*left):

@@ -133,7 +133,7 @@ class GuestSync:
         if not (move and seen and self._view.fit) or seen.ref.node == move.source:
             return None
         settled = vmid in entries.guests and (
-            vmid not in entries.claims or entries.guests[vmid].details.get("settled")
+            vmid not in entries.claims or entries.guests[vmid].tracking.settled
         )
         return move if seen.ref.node == move.target or settled else None
 
@@ -189,7 +189,7 @@ def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim
     if before is None or before.missing_since is not None:
         # It may be another guest on the same VMID.
         guest = linking.without_link(guest) if guest.consumer_uuid == guest.own_consumer else guest
-        guest = replace(guest, details={**guest.details, "appeared": tx.revision})
+        guest = guest.tracked(appeared=tx.revision)
     if guest != before:
         guest_rows.save(tx, guest)
         guest_rows.hold_identifiers(tx, guest, before)
@@ -206,8 +206,8 @@ def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim
 
 def _note_missing(tx: Transaction, guest: Guest, now: float) -> Guest:
     """Its room is kept for the grace, but a project that released it stops paying at once."""
-    missing = guest_rows.save(tx, replace(guest.disowned(), missing_since=now))
-    if "released_by" in guest.details and (own := consumers.get(tx.connection, guest.own_consumer)):
+    missing = guest_rows.save(tx, replace(guest.tracked(released_by=None), missing_since=now))
+    if guest.tracking.released_by and (own := consumers.get(tx.connection, guest.own_consumer)):
         allocations.write(tx, [missing.own_write(own.allocations)], facts=True)
     return missing
 

@@ -68,7 +68,7 @@ def _why_unread(network: NodeNetwork, entries: Entries, *, was_read: bool) -> st
     if was_read:
         known = (entries.guests.get(vmid) for vmid in vmids)
         # A claim's new guest has the claim's address.
-        new = [g.vmid for g in known if g and "addresses" not in g.details]
+        new = [g.vmid for g in known if g and g.facts.addresses is None]
         vmids = () if network.trouble else tuple(v for v in new if v not in entries.claims)
     elif network.trouble and (vmids or network.addresses is None):
         return f"{network.trouble}."

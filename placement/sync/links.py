@@ -19,8 +19,8 @@ from placement.sync.sighting import Scene
 
 def judge(scene: Scene, entries: Entries, guest: Guest, before: Guest | None) -> Verdict | None:
     """None if the guest has no such consumer."""
-    called = guest.details.get("link")
-    tagged = [] if guest.template else tagged_consumers(guest.details["tags"])
+    called = guest.tracking.link
+    tagged = [] if guest.template else tagged_consumers(guest.facts.tags)
     named = [called, *tagged] if called else tagged
     for uuid in sorted(named, key=lambda each: each != guest.consumer_uuid):
         consumer, is_linked = entries.consumers.get(uuid), uuid == guest.consumer_uuid
@@ -36,7 +36,7 @@ def judge(scene: Scene, entries: Entries, guest: Guest, before: Guest | None) ->
 
 def _may_pay(scene: Scene, consumer: Consumer, guest: Guest, tagged: list[str]) -> bool:
     # Once a consumer is deleted, any project can make one with its UUID.
-    is_meant = consumer.uuid in tagged or consumer.project == guest.details.get("linked_project")
+    is_meant = consumer.uuid in tagged or consumer.project == guest.tracking.linked_project
     return is_meant and consumer.owner is None and bool(scene.chart.nodes_of(consumer.allocations))
 
 
@@ -49,12 +49,11 @@ def _linked(
     if guest.consumer_uuid != consumer.uuid:
         events.append(("linked", f"To the consumer {consumer.uuid}."))
     at_home = chart.nodes_of(held) <= {guest.node}
-    was_settled = guest.details.get("settled")
-    details = {**guest.details, "linked_project": consumer.project}
-    guest = replace(guest, consumer_uuid=consumer.uuid, details=details)
+    was_settled = guest.tracking.settled
+    guest = replace(guest, consumer_uuid=consumer.uuid).tracked(linked_project=consumer.project)
     guest = settling(scene, guest, at_home=at_home)
     # Where the guest has stayed and its consumer has left, the orchestrator is about to migrate it.
-    unasked = before.node != guest.node if before and was_settled else guest.details.get("settled")
+    unasked = before.node != guest.node if before and was_settled else guest.tracking.settled
     writes = []
     if unasked and not at_home and guest.node in chart.roots:
         moved = chart.carried(held, guest.node, guest.charge)
@@ -62,31 +61,30 @@ def _linked(
         events.append(("followed", f"It is on {guest.node}, so {consumer.uuid} is too."))
         held, at_home = moved, True
     if at_home:
-        remembered = {"held": held, "held_at": consumer.revision}
-        if held != guest.details.get("held"):
-            guest = replace(guest, details={**guest.details, **remembered})
+        if held != guest.tracking.held:
+            guest = guest.tracked(held=held, held_at=consumer.revision)
         writes.append(guest.own_write(beyond(guest.charge, held)))
     elif not was_settled:
         # It may be a clone on its way to its consumer, unless it has had a claim before.
-        is_placed = "released_by" in guest.details
+        is_placed = guest.tracking.released_by is not None
         writes.append(guest.own_write(beyond(guest.charge, held) if is_placed else {}))
     else:  # Its consumer has gone ahead, and need not have left anything in its place.
-        behind = guest.details["held"] if _handed_over(scene, entries, guest) else {}
+        behind = (_handed_over(scene, entries, guest) and guest.tracking.held) or {}
         writes.append(guest.own_write(beyond(guest.charge, usage.total([held, behind]))))
     return Verdict(guest, None, writes, events)
 
 
 def _handed_over(scene: Scene, entries: Entries, guest: Guest) -> bool:
     """Whether a migration's consumer holds the place that the linked one has left."""
-    held = guest.details.get("held")
+    held = guest.tracking.held
     return (
         held is not None
         and scene.chart.nodes_of(held) == {guest.node}
         and any(
             other.owner is None
-            and other.project == guest.details.get("linked_project")
+            and other.project == guest.tracking.linked_project
             and other.allocations == held
-            and other.revision > guest.details["held_at"]
+            and other.revision > guest.tracking.held_at
             and other.uuid not in entries.linked
             for other in entries.consumers.values()
         )

@@ -57,7 +57,7 @@ class Rounds:
             scene = Scene(settings, view, chart, before.restored)
             with in_use.updating(books, settings.name, view):
                 entries = GuestSync(books, scene, outset, self._agreement).run()
-            warnings += [flag for g in entries.guests.values() if (flag := g.details.get("flag"))]
+            warnings += [flag for g in entries.guests.values() if (flag := g.tracking.flag)]
             measured = {each.uuid: each.measurement for each in planned if each.measurement}
             free_space.record(books, scene, entries, measured)
         if view.fit:

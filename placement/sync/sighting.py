@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from placement import proxmox
 from placement.config.cluster import ClusterSettings
 from placement.model import usage
 from placement.model.claim import MARKER_PREFIX
-from placement.model.guest import Guest, own_consumer
+from placement.model.guest import Guest, GuestFacts, HaRule, Tracking, own_consumer
 from placement.proxmox import ClusterView, Disk, GuestConfig
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import (
@@ -48,8 +48,8 @@ class Scene:
         return self.view.started_at
 
     @cached_property
-    def strict_rules(self) -> dict[int, list[dict[str, Any]]]:
-        by_vmid: dict[int, list[dict[str, Any]]] = {}
+    def strict_rules(self) -> dict[int, list[HaRule]]:
+        by_vmid: dict[int, list[HaRule]] = {}
         for rule in self.view.ha_rules or ():
             for vmid in rule.vmids if rule.strict else ():
                 others = [] if rule.kind == "nodes" else sorted(rule.vmids - {vmid})
@@ -71,10 +71,11 @@ def real_config(seen: proxmox.Guest) -> GuestConfig | None:
 def sighted(scene: Scene, seen: proxmox.Guest, before: Guest | None) -> Guest:
     """Whatever could not be read stays as it was."""
     config, ref, cluster = real_config(seen), seen.ref, scene.settings.name
-    details = {**(before.details if before else {}), **_details(scene, seen)}
-    details["replicas"] = _replicas(scene.chart, seen, details)
+    facts = replace(before.facts if before else GuestFacts(), **_known_facts(scene, seen))
+    if facts.replicated_to or facts.replicas:
+        facts = replace(facts, replicas=_replicas(scene.chart, seen, facts))
     template = config.template if config else before.template if before else seen.template
-    stopped = details.get("running") is False
+    stopped = facts.running is False
     stopped_since = before.stopped_since if before else None
     if not stopped or template or (seen.config and seen.config.placeholder):
         stopped_since = None
@@ -90,40 +91,42 @@ def sighted(scene: Scene, seen: proxmox.Guest, before: Guest | None) -> Guest:
         template=template,
         consumer_uuid=before.consumer_uuid if before else own_consumer(cluster, ref.vmid),
         charge=_charge(scene, seen, before.charge if before else None, idle),
-        details=details,
+        facts=facts,
+        tracking=before.tracking if before else Tracking(),
         stopped_since=stopped_since,
         revision=before.revision if before else 0,
     )
 
 
-def _details(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
+def _known_facts(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
     row = seen.row
-    details: dict[str, Any] = {
+    facts: dict[str, Any] = {
         "lock": row.lock,
         "ha_managed": row.ha_managed,
         "migrating_to": seen.migrating_to,
-        "tags": list(row.tags),
+        "tags": tuple(row.tags),
     }
     if row.running is not None:
-        details["running"] = row.running
+        facts["running"] = row.running
     for key, addresses in (("reported", seen.reported), ("leased", seen.leased)):
         if addresses is not None:
-            details[key] = sorted(map(str, addresses))
+            facts[key] = tuple(sorted(map(str, addresses)))
     if seen.replicas is not None:
-        details["replicated_to"] = [each.node for each in seen.replicas]
+        facts["replicated_to"] = tuple(each.node for each in seen.replicas)
     if scene.view.ha_rules is not None:
-        details["ha_rules"] = scene.strict_rules.get(row.ref.vmid, [])
+        facts["ha_rules"] = tuple(scene.strict_rules.get(row.ref.vmid, ()))
     if config := real_config(seen):
-        details |= {
+        named_for = {vmid for disk in config.disks for vmid in disk.named_for}
+        facts |= {
             "protected": config.protected,
-            "addresses": sorted({str(address.ip) for address in config.addresses}),
-            "bridges": sorted(config.bridges),
-            "storages": sorted({disk.storage for disk in config.disks if disk.storage}),
-            "blockers": list(scene.view.ties(seen)),
-            "other_vmids": sorted({v for d in config.disks for v in d.named_for} - {row.ref.vmid}),
-            "markers": _MARKER.findall(config.description),
+            "addresses": tuple(sorted({str(address.ip) for address in config.addresses})),
+            "bridges": tuple(sorted(config.bridges)),
+            "storages": tuple(sorted({disk.storage for disk in config.disks if disk.storage})),
+            "blockers": tuple(scene.view.ties(seen)),
+            "other_vmids": tuple(sorted(named_for - {row.ref.vmid})),
+            "markers": tuple(_MARKER.findall(config.description)),
         }
-    return details
+    return facts
 
 
 def _charge(
@@ -158,9 +161,9 @@ def _compute(scene: Scene, node: str, config: GuestConfig) -> Iterator[Allocatio
                 yield {cell: {c: math.ceil(n / len(pin.host_nodes)) for c, n in whole.items()}}
 
 
-def _replicas(chart: Chart, seen: proxmox.Guest, details: Mapping[str, Any]) -> Allocations:
+def _replicas(chart: Chart, seen: proxmox.Guest, facts: GuestFacts) -> Allocations:
     """Each target of a job holds a whole copy of the local volumes, on the same storage id."""
-    last, targets = details.get("replicas", {}), set(details.get("replicated_to", ()))
+    last, targets = facts.replicas, set(facts.replicated_to)
     targets.discard(seen.ref.node)
     if not (targets and real_config(seen)):
         return {uuid: last[uuid] for uuid in last if chart.nodes_of({uuid: {}}) & targets}

@@ -21,7 +21,7 @@ def judge(scene: Scene, entries: Entries, seen: proxmox.Guest) -> Verdict:
     guest = sighted(scene, seen, before)
     if claim := entries.claims.get(vmid):
         if claim.restored and conflicts.is_replacement(claim, before, guest):
-            guest = replace(guest, details={**guest.details, "replaced": True})
+            guest = guest.tracked(replaced=True)
         verdict = _claimed(scene, claim, guest, seen, moving=move is not None)
     elif move:
         verdict = Verdict(guest)  # The move holds both its nodes until it ends.
@@ -72,19 +72,19 @@ def _claimed(
     guest = replace(guest, consumer_uuid=claim.uuid)
     if claim.state in (State.HELD, State.LAPSED):
         if claim.state == State.LAPSED:  # Nothing is held for it, so there is no place to wait at.
-            guest = replace(guest, details={**guest.details, "settled": True})
+            guest = guest.tracked(settled=True)
         claim = replace(claim, state=State.BOUND, message=None, deadline=None)
         events.append(("bound", f"Its guest {guest.label} is on {guest.node}."))
     at_home = guest.node == claim.node
     guest = settling(scene, guest, at_home=at_home, may_follow=claim.state == State.BOUND)
-    if guest.details.get("settled") and guest.node in scene.chart.roots and not moving:
+    if guest.tracking.settled and guest.node in scene.chart.roots and not moving:
         if not at_home:
             events.append(("followed", f"Its guest is on {guest.node}, not {claim.node}."))
         claim = rehomed(scene, claim, guest.node, guest.charge)
 
     flag = _flag(scene, claim, guest, seen)
-    if claim.state == State.BOUND and flag != guest.details.get("flag"):
-        guest = replace(guest, details={**guest.details, "flag": flag})
+    if claim.state == State.BOUND and flag != guest.tracking.flag:
+        guest = guest.tracked(flag=flag)
         claim = replace(claim, message=flag)
         events += [("flagged", flag)] if flag else []
 
@@ -101,7 +101,7 @@ def _flag(scene: Scene, claim: Claim, guest: Guest, seen: proxmox.Guest) -> str 
         return f"The guest {guest.label} is on {guest.node}, which is not synced."
     config = real_config(seen)
     if config is None:
-        return guest.details.get("flag")
+        return guest.tracking.flag
     if conflicts.looks_its_own(claim, guest):
         return None
     return (

@@ -24,8 +24,8 @@ _LINK_ERRORS = {
 }
 
 
-def _detail(description: str, field: fields.Field[Any], name: str) -> fields.Field[Any]:
-    field.attribute, field.allow_none, field.dump_default = f"details.{name}", True, None
+def _fact(description: str, field: fields.Field[Any], name: str) -> fields.Field[Any]:
+    field.attribute, field.allow_none, field.dump_default = f"facts.{name}", True, None
     return about(description, field)
 
 
@@ -38,10 +38,10 @@ class GuestView(Schema):
     template = fields.Boolean()
     consumer_uuid = about("Its claim's, its linked consumer's, or sync's own.", fields.String())
     resources = about("What it takes, by class.", fields.Dict(fields.String(), fields.Integer()))
-    running = _detail("Null if Proxmox has never said.", fields.Boolean(), "running")
-    lock = _detail("Proxmox's lock, such as `backup`.", fields.String(), "lock")
-    migrating_to = _detail("While Proxmox migrates it.", fields.String(), "migrating_to")
-    blockers = _detail("Why it cannot migrate.", fields.List(fields.String()), "blockers")
+    running = _fact("Null if Proxmox has never said.", fields.Boolean(), "running")
+    lock = _fact("Proxmox's lock, such as `backup`.", fields.String(), "lock")
+    migrating_to = _fact("While Proxmox migrates it.", fields.String(), "migrating_to")
+    blockers = _fact("Why it cannot migrate.", fields.List(fields.String()), "blockers")
     missing_since = about("It is still counted, until its grace ends.", Time(allow_none=True))
 
 
