@@ -15,7 +15,7 @@ from placement.cli.exits import Exit
 from placement.cli.main import command
 from placement.config.section import schema_of
 from placement.config.settings import Settings
-from placement.store.events import ACTIONS
+from placement.model.actions import ACTIONS
 from tests.support import source
 from tests.support.metrics import Scrape
 

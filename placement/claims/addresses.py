@@ -1,6 +1,6 @@
 """Giving a claim its address from a pool."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from ipaddress import IPv4Address, IPv6Address
 
@@ -10,15 +10,13 @@ from placement.claims import releases
 from placement.config.ip_pools import IpPool
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, listing
-from placement.ledger.books import Transaction
-from placement.model import places
-from placement.model.claim import Claim, State
+from placement.ledger.books import Reading, Transaction
+from placement.model.claim import Claim
 from placement.model.guest import Guest
-from placement.scheduler.query import Restriction
-from placement.scheduler.snapshot import Snapshot
+from placement.model.state import ClusterStale, ClusterState
+from placement.model.workload import Workload
 from placement.store import claim_rows, clusters, guest_rows, identifiers
-from placement.store.clusters import Cluster, ClusterStale
-from placement.store.guest_rows import GUESTS
+from placement.store.clusters import Cluster
 from placement.store.identifiers import Identifier, Spans
 
 
@@ -27,9 +25,16 @@ class NoAddress(Conflict):
 
 
 def with_address(
-    tx: Transaction, settings: Settings, claim: Claim, pool_name: str | None, *, new: bool = True
+    tx: Reading,
+    state: ClusterState,
+    claim: Claim,
+    pool_name: str | None,
+    guest: Guest | None = None,
+    *,
+    new: bool = True,
 ) -> Claim:
-    """The one that its guest has in the pool already. Failing that, with `new`, a free one."""
+    """The claim with the address that its guest has in the pool, or with `new` a free one."""
+    settings = state.settings
     if claim.ip or not pool_name:
         return claim
     name, pool = look_up("IP pool", pool_name, settings.ip_pools)
@@ -39,8 +44,6 @@ def with_address(
             f"{claim.cluster or claim.node}."
         )
     space = identifiers.ip_space(pool.subnet.version)
-    is_bound = claim.state == State.BOUND
-    guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid) if is_bound else None
     number = _in_use_by(tx, guest, pool) if guest else None
     if number is None and not new:
         raise NoAddress(
@@ -50,6 +53,12 @@ def with_address(
     if number is None:
         spans = _outside_dhcp(pool, _check_known(tx, settings, claim))
         number = identifiers.next_free(tx, space, spans, skip=pool.unusable) if spans else None
+        if number is None:
+            freed = {
+                n for its, n in claim_rows.freed_with(tx.connection, state.removed) if its == space
+            }
+            usable = freed.difference(pool.unusable)
+            number = min((n for n in usable if any(a <= n <= b for a, b in spans)), default=None)
     if number is None and any(_has(pool, each) for each in releases.held(tx.connection)):
         raise ClusterStale(
             f"The IP pool {name} has only addresses that were just released. They are free once "
@@ -57,19 +66,9 @@ def with_address(
         )
     if number is None:
         raise NoAddress(f"Every address of the IP pool {name} is held by a claim or is in use.")
-    identifiers.hold(tx, claim.uuid, [(space, number)])
     address = _text(pool, number)
     shown = {"ip_cidr": f"{address}/{pool.subnet.prefixlen}", "gateway": pool.gateway}
     return replace(claim, ip=address, details={**claim.details, **shown})
-
-
-def restrictions(snapshot: Snapshot, settings: Settings, pool_name: str) -> Iterator[Restriction]:
-    """Keeps a claim that is yet to get its address on the clusters of its pool."""
-    name, pool = look_up("IP pool", pool_name, settings.ip_pools)
-    if pool.clusters:
-        served = (places.of_cluster(snapshot, c) for c in settings.cluster if pool.serves(c))
-        reason = f"outside the clusters of the IP pool {name}"
-        yield Restriction("ip_pool", reason, frozenset().union(*served))
 
 
 def prune(tx: Transaction, settings: Settings) -> None:
@@ -92,23 +91,23 @@ def why_unknown(known: Mapping[str, Cluster], settings: Settings, claim: Claim) 
     return next(filter(None, causes), None)
 
 
-def other_users(connection: Connection, claim: Claim) -> list[str]:
+def other_users(connection: Connection, claim: Claim, gone: Sequence[Workload] = ()) -> list[str]:
     """The holders of the claim's address, besides it and its guest."""
     return (
-        claim_rows.others_holding(connection, claim, identifiers.of_address(claim.ip))
+        claim_rows.others_holding(connection, claim, identifiers.of_address(claim.ip), gone)
         if claim.ip
         else []
     )
 
 
-def check_still_ours(tx: Transaction, settings: Settings, claim: Claim) -> None:
-    """For a lapsed claim that takes its place again."""
-    if others := other_users(tx.connection, claim):
+def check_still_ours(tx: Reading, state: ClusterState, claim: Claim) -> None:
+    """Refuse a lapsed claim its place again if its address has been taken."""
+    if others := other_users(tx.connection, claim, state.removed):
         raise NoAddress(
             f"The claim {claim.name} has lapsed, and {identifiers.described(others[0])} has taken "
             f"its address {claim.ip}. Delete the claim and claim again."
         )
-    if claim.ip and is_leased(_check_known(tx, settings, claim), claim):
+    if claim.ip and is_leased(_check_known(tx, state.settings, claim), claim):
         raise NoAddress(
             f"The claim {claim.name} has lapsed, and its address {claim.ip} is now in a DHCP "
             "range. Delete the claim and claim again."
@@ -121,7 +120,7 @@ def is_leased(served: Iterable[Cluster], claim: Claim) -> bool:
     return any(first <= number <= last for first, last in _dhcp_ranges(served, space))
 
 
-def _check_known(tx: Transaction, settings: Settings, claim: Claim) -> list[Cluster]:
+def _check_known(tx: Reading, settings: Settings, claim: Claim) -> list[Cluster]:
     """Returns the clusters that the claim's pool serves."""
     known = clusters.known(tx.connection, settings) if settings.clusters else {}
     if cause := why_unknown(known, settings, claim):
@@ -156,7 +155,7 @@ def _has(pool: IpPool, identifier: Identifier) -> bool:
     return in_spans and space == identifiers.ip_space(pool.subnet.version)
 
 
-def _in_use_by(tx: Transaction, guest: Guest, pool: IpPool) -> int | None:
+def _in_use_by(tx: Reading, guest: Guest, pool: IpPool) -> int | None:
     space, its_own = identifiers.ip_space(pool.subnet.version), guest_rows.holder_names(guest.label)
     in_pool = [
         held[1]

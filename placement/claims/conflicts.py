@@ -9,7 +9,7 @@ from placement.config.settings import Settings
 from placement.db.tables.claims import identifiers as table
 from placement.errors import listing
 from placement.ledger.books import Books, Reading, Transaction
-from placement.model.claim import HOLDING, Claim
+from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.store import claim_rows, guest_rows, identifiers
 from placement.store.claim_rows import CLAIMS
@@ -96,5 +96,5 @@ def _sharing_an_address(connection: Connection) -> list[Claim]:
         other.c.holder != own.c.holder,
         *(other.c.holder != label + suffix for suffix in guest_rows.HOLDER_SUFFIXES),
     )
-    has_address = CLAIMS.c.ip.is_not(None), CLAIMS.c.state.in_(HOLDING)
+    has_address = CLAIMS.c.ip.is_not(None), CLAIMS.c.held
     return CLAIMS.where(connection, *has_address, shared.exists())

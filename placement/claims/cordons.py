@@ -12,15 +12,19 @@ from placement.store import events
 
 BECAUSE = "cordoned"
 """A node's DISABLED_BECAUSE while nothing else is wrong with it."""
-LIFTED: events.Action = "uncordoned"
 
 
 def disable(tx: Transaction, node: Provider, because: str) -> Provider:
     """Until sync next judges the node. One that is disabled already keeps its reason."""
     if DISABLED in node.traits:
         return node
-    node = _noting(node, {*_added(node), DISABLED}, {DISABLED_BECAUSE: because})
-    return providers.set_traits(tx, node, node.traits | {DISABLED})
+    return providers.set_traits(tx, _disabling(node, because), node.traits | {DISABLED})
+
+
+def cordoned(node: Provider) -> Provider:
+    """The node as `cordon` would leave it."""
+    node = node if DISABLED in node.traits else _disabling(node, BECAUSE)
+    return replace(node, traits=node.traits | {CORDONED, DISABLED})
 
 
 def cordon(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider:
@@ -40,8 +44,12 @@ def lift(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider
     if node.labels.get(DISABLED_BECAUSE) == BECAUSE:
         lifted |= _added(node) & {DISABLED}
         node = _noting(node, _added(node) - lifted, {})
-    events.record(tx, who, LIFTED, node.name, why or "Its cordon was lifted.")
+    events.record(tx, who, "uncordoned", node.name, why or "Its cordon was lifted.")
     return providers.set_traits(tx, node, node.traits - lifted)
+
+
+def _disabling(node: Provider, because: str) -> Provider:
+    return _noting(node, {*_added(node), DISABLED}, {DISABLED_BECAUSE: because})
 
 
 def _added(node: Provider) -> set[str]:

@@ -1,7 +1,5 @@
 """Claims whose guest never came, or went away."""
 
-from dataclasses import replace
-
 from sqlalchemy import Connection
 
 from placement.claims import moves, service
@@ -30,8 +28,8 @@ def lapse(tx: Transaction, claim: Claim, who: str, why: str) -> None:
         service.release(tx, claim, who, why)
         return
     allocations.write(tx, [claim.write({})])
-    claim_rows.save(tx, replace(claim, state=State.LAPSED, message=why, deadline=None))
-    claim_rows.note(tx, claim, who, "lapsed", why)
+    lapsed = claim.becoming(State.LAPSED, message=why, deadline=None)
+    claim_rows.transition(tx, claim, lapsed, who, why)
 
 
 def lapse_unmanaged(books: Books) -> None:

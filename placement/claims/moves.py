@@ -6,25 +6,29 @@ an overfull node always works, and so does going back.
 from dataclasses import replace
 from uuid import uuid4
 
-from placement.claims import selection, templates
-from placement.claims.move_targets import CannotMove, Mover, MoveRequest, find_target
 from placement.config.settings import Settings
 from placement.ledger import allocations, consumers
 from placement.ledger.books import Reading, Transaction
 from placement.ledger.values import Consumer, Write
 from placement.model import places, usage
-from placement.model.claim import State
+from placement.model.actions import Action
 from placement.model.guest import MOVE_TYPE, Guest
-from placement.model.move import Move, MoveState
-from placement.model.usage import Relocation
-from placement.scheduler.model import Allocations, Provider
+from placement.model.move import CannotMove, Move, MoveRequest, MoveState
+from placement.model.state import ClusterStale
+from placement.planning import templates
+from placement.planning.blockers import blockers
+from placement.planning.demand import Demand
+from placement.planning.place import Unplaced, place
+from placement.planning.plan import PlannedMove
+from placement.scheduler.model import Allocations
 from placement.scheduler.names import DISK_GB
 from placement.store import claim_rows, clusters, disk_space, events, guest_rows, move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.store.move_rows import MOVES
+from placement.store.state import load_state, load_templates, load_workload
 
-_ACTIONS: dict[str, events.Action] = {
+_ACTIONS: dict[str, Action] = {
     MoveState.MOVING: "move_begun",
     MoveState.CONFIRMED: "move_confirmed",
     MoveState.REVERTED: "move_reverted",
@@ -32,62 +36,65 @@ _ACTIONS: dict[str, events.Action] = {
 }
 
 
-def mover_of(tx: Reading, consumer_uuid: str) -> Mover:
-    claim = CLAIMS.one(tx.connection, uuid=consumer_uuid)
-    guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
-    consumer = consumers.get(tx.connection, consumer_uuid)
-    known = tx.snapshot.providers
-    roots = [known[known[uuid].root_uuid] for uuid in (consumer.allocations if consumer else ())]
-    source = (
-        known.get(claim.root_uuid or "") if claim else next(filter(places.is_node, roots), None)
-    )
-    if claim and claim.state in (State.CREATING, State.DESTROYING):
-        raise CannotMove(f"The claim {claim.name} is {claim.state}.")
-    if consumer is None or source is None:
+def plan(
+    tx: Reading, settings: Settings, consumer_uuid: str, request: MoveRequest
+) -> PlannedMove | Move:
+    """Find a target for one workload. If it is moving already, gives that move."""
+    workload = load_workload(tx, consumer_uuid)
+    if move := workload.moving:
+        clusters.check_not_restored(tx, settings, [move.target_uuid])
+        named = places.nodes_named(tx.snapshot, [request.target]) if request.target else None
+        if named and move.target_uuid not in named:
+            raise CannotMove(f"It is moving to {move.target}. Confirm or revert that first.")
+        return move
+    state = load_state(tx, settings, [workload])
+    source = state.node_of(workload)
+    if source is None:
         raise CannotMove("It holds nothing on any node, so there is nothing to move.")
-    return Mover(consumer, source, claim, guest)
+    state.check_open(source.labels.get(places.CLUSTER))
+    if found := blockers(state, workload, source):
+        raise CannotMove(found[0].text())
+    placed = place(state, Demand.to_move(workload, request))
+    if isinstance(placed, Unplaced):
+        cause = placed.stale_cause()
+        raise ClusterStale(cause) if cause else placed.no_room()
+    return PlannedMove.of(placed, source)
+
+
+def prepared(
+    tx: Reading, settings: Settings, planned: PlannedMove, plan_uuid: str | None = None
+) -> Move:
+    """The move as it would be, were it begun now."""
+    cluster = settings.cluster.get(planned.source.labels.get(places.CLUSTER, ""))
+    return Move(
+        consumer_uuid=planned.workload.uuid,
+        migration_uuid=str(uuid4()),
+        source_uuid=planned.source.uuid,
+        target_uuid=planned.target.uuid,
+        source=places.node_name(planned.source),
+        target=places.node_name(planned.target),
+        relocation=planned.relocation,
+        begun_at=tx.now,
+        deadline=tx.now + cluster.move_hold if cluster else None,
+        plan_uuid=plan_uuid,
+    )
 
 
 def begin(
-    tx: Transaction, settings: Settings, consumer_uuid: str, request: MoveRequest, who: str
-) -> Move:
-    if move := move_rows.under_way(tx.connection, consumer_uuid):
-        clusters.check_not_restored(tx, settings, [move.target_uuid])
-        if request.target and move.target_uuid not in places.nodes_named(
-            tx.snapshot, [request.target]
-        ):
-            raise CannotMove(f"It is moving to {move.target}. Confirm or revert that first.")
-        return move
-    mover = mover_of(tx, consumer_uuid)
-    selection.check_open(tx, settings, mover.source.labels.get(places.CLUSTER))
-    return hold_target(tx, settings, mover, *find_target(tx, settings, mover, request), who)
-
-
-def hold_target(
     tx: Transaction,
     settings: Settings,
-    mover: Mover,
-    target: Provider,
-    relocation: Relocation,
+    planned: PlannedMove,
     who: str,
+    plan_uuid: str | None = None,
 ) -> Move:
-    consumer = mover.consumer
-    cluster = settings.cluster.get(mover.source.labels.get(places.CLUSTER, ""))
-    move = Move(
-        consumer_uuid=consumer.uuid,
-        migration_uuid=str(uuid4()),
-        source_uuid=mover.source.uuid,
-        target_uuid=target.uuid,
-        source=places.node_name(mover.source),
-        target=places.node_name(target),
-        relocation=relocation,
-        begun_at=tx.now,
-        deadline=tx.now + cluster.move_hold if cluster else None,
-    )
-    arriving = usage.relocate(consumer.allocations, relocation)
-    writes = [_rewrite(consumer, arriving), _migration(move, mover.local(tx.snapshot), consumer)]
-    allocations.write(tx, writes + _replica_writes(mover.guest, arriving))
-    return _settle(tx, move, who)
+    """Hold the target, through the ledger's check."""
+    move, workload = prepared(tx, settings, planned, plan_uuid), planned.workload
+    if (consumer := workload.consumer) is None:
+        raise ValueError("A workload that holds nothing has a blocker.")
+    arriving = usage.relocate(consumer.allocations, move.relocation)
+    writes = [_rewrite(consumer, arriving), _migration(move, workload.local(tx.snapshot), consumer)]
+    allocations.write(tx, writes + _replica_writes(workload.guest, arriving))
+    return _store(tx, move, who)
 
 
 def check_not_missing(tx: Reading, consumer_uuid: str) -> None:
@@ -113,8 +120,10 @@ def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
     allocations.write(tx, [_migration(move), *_replica_writes(guest)], facts=True)
     if claim := CLAIMS.one(tx.connection, uuid=consumer_uuid):
         claim = claim.relocated(tx.snapshot, move.target_uuid, move.relocation)
-        claim_rows.save(tx, templates.with_source(tx, claim, claim.asked.source))
-    return _settle(tx, replace(move, state=MoveState.CONFIRMED), who)
+        if claim.asked.source and not guest:
+            claim = templates.with_source(tx.snapshot, load_templates(tx), claim, claim.asked)
+        claim_rows.save(tx, claim)
+    return _store(tx, replace(move, state=MoveState.CONFIRMED), who)
 
 
 def _arrived(tx: Transaction, guest: Guest, move: Move) -> Guest:
@@ -142,14 +151,14 @@ def revert(tx: Transaction, consumer_uuid: str, who: str) -> Move:
     if move.state != MoveState.MOVING:
         return move
     _go_back(tx, move)
-    return _settle(tx, replace(move, state=MoveState.REVERTED), who)
+    return _store(tx, replace(move, state=MoveState.REVERTED), who)
 
 
 def fail(tx: Transaction, consumer_uuid: str, who: str, why: str) -> None:
     """End the consumer's move, if it has one, with only the source charged."""
     if move := move_rows.under_way(tx.connection, consumer_uuid):
         _go_back(tx, move)
-        _settle(tx, replace(move, state=MoveState.FAILED, message=why), who)
+        _store(tx, replace(move, state=MoveState.FAILED, message=why), who)
 
 
 def forget(tx: Transaction, consumer_uuid: str) -> None:
@@ -200,7 +209,7 @@ def _migration(move: Move, held: Allocations | None = None, of: Consumer | None 
     return Write(move.migration_uuid, held or {}, project, user, MOVE_TYPE, owner)
 
 
-def _settle(tx: Transaction, move: Move, who: str) -> Move:
+def _store(tx: Transaction, move: Move, who: str) -> Move:
     if move.state != MoveState.MOVING:
         move = replace(move, deadline=None)
     MOVES.save(tx.connection, move)

@@ -3,19 +3,22 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from placement.claims import demand, selection
+from placement.claims import selection
 from placement.claims.quotas import TooManyGuests
 from placement.config.settings import Settings
 from placement.ledger.books import Reading
 from placement.model import places
-from placement.model.claim import Claim, State
 from placement.model.request import ClaimRequest
+from placement.model.state import ClusterState
+from placement.model.workload import Workload
+from placement.planning.demand import Demand, Mode
+from placement.planning.place import Placed, place
 from placement.scheduler.explain import Explanation, could_ever_fit, explain, reasons, removals
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Query, Restriction, Shuffle
-from placement.scheduler.search import Candidates, search
+from placement.scheduler.search import Candidates
 from placement.scheduler.snapshot import Snapshot
-from placement.store import clusters
+from placement.store.state import load_state
 
 
 @dataclass(frozen=True)
@@ -38,35 +41,28 @@ class Preview:
     can_ever_fit: bool
 
 
-def place(reading: Reading, settings: Settings, request: ClaimRequest) -> Preview:
-    """Quotas, VMIDs and addresses are left aside."""
-    snapshot = reading.snapshot
-    nobodys = Claim(
-        uuid="", project="", name="", user="", request={}, state=State.HELD, marker="", created_at=0
-    )
-    sized = demand.sized(reading, request)
-    query, preference = demand.constrained(reading, settings, nobodys, request, sized)
-    query = selection.restricted(demand.open_nodes_only(query), *_closed(reading, settings))
-    fitting = _best_of_each(search(snapshot, query, replace(preference, randomize=Shuffle())))
+def of(reading: Reading, settings: Settings, request: ClaimRequest) -> Preview:
+    """Judge every node for this request. Quotas, VMIDs and addresses are left aside."""
+    state = load_state(reading, settings, request=request)
+    in_order, limits = replace(request, randomize=Shuffle()), tuple(_at_their_cap(reading, state))
+    found = place(state, Demand(Workload(""), Mode.ARRIVE, in_order, limits), limit=None)
+    fitting = _best_of_each(found.found) if isinstance(found, Placed) else {}
     return Preview(
-        [*fitting.values(), *_ruled_out(snapshot, query)],
-        explain(snapshot, query),
-        preference.strategy,
-        preference.randomize != Shuffle(),
-        bool(fitting) or could_ever_fit(snapshot, query),
+        [*fitting.values(), *_ruled_out(state.snapshot, found.query)],
+        explain(state.snapshot, found.query),
+        found.preference.strategy,
+        (request.randomize or settings.scheduler.preference.randomize) != Shuffle(),
+        bool(fitting) or could_ever_fit(state.snapshot, found.query),
     )
 
 
-def _closed(reading: Reading, settings: Settings) -> Iterator[Restriction]:
-    snapshot = reading.snapshot
-    for name in clusters.closed_to_claims(reading.connection, snapshot, settings, reading.now):
-        yield clusters.unseen(snapshot, name)
-    for cluster in settings.clusters:
+def _at_their_cap(reading: Reading, state: ClusterState) -> Iterator[Restriction]:
+    for cluster in state.settings.clusters:
         try:
-            selection.check_guest_cap(reading, cluster)
+            selection.check_guest_cap(reading, state, cluster)
         except TooManyGuests:
             reason = f"in {cluster.name}, which has reached its max_guests"
-            uuids = places.of_cluster(snapshot, cluster.name)
+            uuids = places.of_cluster(state.snapshot, cluster.name)
             yield Restriction("cluster", reason, uuids, keep=False, passing=True)
 
 

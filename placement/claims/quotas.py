@@ -1,6 +1,6 @@
 """Limits on what a project holds, through claims, plain allocations and released guests."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from sqlalchemy import select
@@ -9,10 +9,12 @@ from placement.config.settings import Quota, Settings
 from placement.db.tables.ledger import consumers as table
 from placement.errors import Conflict, listing
 from placement.ledger import consumers
-from placement.ledger.books import Transaction
+from placement.ledger.books import Reading, Transaction
 from placement.ledger.consumers import Usage
-from placement.model import places
+from placement.ledger.values import Write
+from placement.model import places, usage
 from placement.model.guest import MOVE_TYPE
+from placement.model.state import ClusterState
 
 
 class TooManyGuests(Conflict):
@@ -29,39 +31,67 @@ def enforced(tx: Transaction, settings: Settings, projects: Iterable[str]) -> It
     before = {project: _usage(tx, project) for project in projects if project in settings.quotas}
     yield
     for project, earlier in before.items():
-        try:
-            _check(project, settings.quotas[project], earlier, _usage(tx, project))
-        except Conflict as refusal:
-            if released := _released_guests(tx, project):
-                refusal.detail += (
-                    " Guests whose claims it released count too, until they are destroyed or an "
-                    f"admin adopts them: {listing(released, 5)}."
-                )
-            raise
+        _compare(tx, project, settings.quotas[project], earlier, _usage(tx, project))
 
 
-def _released_guests(tx: Transaction, project: str) -> list[str]:
-    """Sync's consumer for a guest has the guest's label as its user."""
-    theirs = table.c.project == project, table.c.owner.startswith(places.sync_owner(""))
-    return list(tx.connection.scalars(select(table.c.user).where(*theirs)))
+def check(
+    tx: Reading,
+    state: ClusterState,
+    project: str,
+    writes: Sequence[Write],
+    assumed: Sequence[Write] = (),
+) -> None:
+    """As `enforced`, for writes yet to be made, after the state's removals and `assumed`."""
+    if (quota := state.settings.quotas.get(project)) is None or not writes:
+        return
+    assumed = [*(Write(each.uuid, {}) for each in state.removed), *assumed]
+    current = consumers.get_many(tx.connection, {each.consumer for each in (*assumed, *writes)})
+    stored = _usage(tx, project)
+
+    def after(several: Iterable[Write]) -> Usage:
+        total = stored
+        for uuid, write in {each.consumer: each for each in several}.items():
+            for sign, holder in ((-1, current.get(uuid)), (1, write)):
+                if holder and holder.project == project and holder.allocations:
+                    held = usage.by_class(holder.allocations)
+                    total += Usage(sign, {name: sign * amount for name, amount in held.items()})
+        return total
+
+    _compare(tx, project, quota, after(assumed), after([*assumed, *writes]))
 
 
-def _usage(tx: Transaction, project: str) -> Usage:
-    # A guest that is moving is one guest. A plain consumer counts, since anyone can pick its type.
-    by_type = consumers.usage_by_type(tx.connection, project, but_owned=MOVE_TYPE)
-    return sum(by_type.values(), Usage())
+def _compare(tx: Reading, project: str, quota: Quota, before: Usage, after: Usage) -> None:
+    if refusal := next(_excesses(project, quota, before, after), None):
+        if released := _released_guests(tx, project):
+            refusal.detail += (
+                " Guests whose claims it released count too, until they are destroyed or an "
+                f"admin adopts them: {listing(released, 5)}."
+            )
+        raise refusal
 
 
-def _check(project: str, quota: Quota, before: Usage, after: Usage) -> None:
+def _excesses(project: str, quota: Quota, before: Usage, after: Usage) -> Iterator[Conflict]:
     if quota.claims is not None and after.consumers > max(quota.claims, before.consumers):
-        raise TooManyGuests(
+        yield TooManyGuests(
             f"The project {project} holds {before.consumers:,} claims, and its quota "
             f"(quotas.{project}.claims) is {quota.claims:,}."
         )
     for name, limit in quota.resources.items():
         held, wanted = before.resources.get(name, 0), after.resources.get(name, 0)
         if wanted > max(limit, held):
-            raise QuotaExceeded(
+            yield QuotaExceeded(
                 f"The project {project} holds {held:,} {name} and asks for {wanted - held:,} more, "
                 f"but its quota (quotas.{project}.resources) is {limit:,}."
             )
+
+
+def _released_guests(tx: Reading, project: str) -> list[str]:
+    """Sync's consumer for a guest has the guest's label as its user."""
+    theirs = table.c.project == project, table.c.owner.startswith(places.sync_owner(""))
+    return list(tx.connection.scalars(select(table.c.user).where(*theirs)))
+
+
+def _usage(tx: Reading, project: str) -> Usage:
+    # A guest that is moving is one guest. A plain consumer counts, since anyone can pick its type.
+    by_type = consumers.usage_by_type(tx.connection, project, but_owned=MOVE_TYPE)
+    return sum(by_type.values(), Usage())

@@ -1,114 +1,69 @@
-"""Choosing a place and a VMID, or saying why there is none."""
+"""Choosing a place, and a VMID there."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
 from sqlalchemy import func, select, union
 
 from placement.claims.quotas import TooManyGuests
 from placement.config.cluster import ClusterSettings
-from placement.config.settings import Settings
 from placement.db.tables.claims import claims, guests
 from placement.errors import Conflict
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.books import Reading
 from placement.model import places
-from placement.model.claim import HOLDING, Claim
-from placement.scheduler.explain import could_ever_fit, explain
-from placement.scheduler.query import Preference, Query, Restriction
-from placement.scheduler.search import Candidates, search
-from placement.scheduler.snapshot import Snapshot
-from placement.store import claim_rows, clusters, identifiers
-from placement.store.clusters import ClusterStale
+from placement.model.claim import Claim
+from placement.model.state import ClusterStale, ClusterState
+from placement.model.workload import Workload
+from placement.planning.demand import Demand
+from placement.planning.place import Placed, Unplaced, place
+from placement.scheduler.query import Restriction
+from placement.store import claim_rows, identifiers
 from placement.units import format_duration
-
-
-class NoRoom(Conflict):
-    code = "placement.not_enough_resources"
-
-    def __init__(self, lead: str, snapshot: Snapshot, query: Query) -> None:
-        explanation, self.can_ever_fit = explain(snapshot, query), could_ever_fit(snapshot, query)
-        self.snapshot, self.query = snapshot, query
-        never = "" if self.can_ever_fit else " It would not fit even if every node were empty."
-        super().__init__(
-            f"{lead} {explanation.summary}.{never}",
-            explanation=explanation.as_dict(),
-            can_ever_fit=self.can_ever_fit,
-        )
 
 
 class NoVmid(Conflict):
     code = "placement.no_available_vm_id"
 
 
-@dataclass(frozen=True)
-class Choice:
-    found: Candidates
-    vmid: int | None
-
-
-def best_place(
-    tx: Reading,
-    settings: Settings,
-    query: Query,
-    preference: Preference,
-    lead: str,
-    snapshot: Snapshot | None = None,
-) -> Candidates:
-    """The one best candidate, outside the clusters that are closed to claims."""
-    snapshot = snapshot or tx.snapshot
-    closed = clusters.closed_to_claims(tx.connection, snapshot, settings, tx.now)
-    fresh = restricted(query, *(clusters.unseen(snapshot, name) for name in closed))
-    found = search(snapshot, fresh, preference, limit=1)
-    if len(found):
-        return found
-    for name, cause in closed.items():
-        # What is not known about a stale cluster is how full it is, so its size alone counts.
-        there = Restriction("cluster", "elsewhere", places.of_cluster(snapshot, name))
-        unknown = (
-            not there.uuids and name in settings.cluster and not could_ever_fit(snapshot, query)
-        )
-        if unknown or could_ever_fit(snapshot, restricted(query, there)):
-            raise ClusterStale(cause)
-    raise NoRoom(lead, snapshot, fresh)
-
-
-def choose(tx: Transaction, settings: Settings, query: Query, preference: Preference) -> Choice:
-    """The best place in a cluster that can also take one more guest."""
+def choose(
+    tx: Reading, state: ClusterState, demand: Demand
+) -> tuple[Placed, int | None] | Unplaced:
+    """The best place in a cluster that can also take one more guest, and the VMID for it."""
     turned_away: Conflict | None = None
-    while True:
+    while isinstance(found := place(state, demand), Placed):
+        name = found.node.labels.get(places.CLUSTER)
+        if name is None:
+            return found, None
         try:
-            found = best_place(tx, settings, query, preference, "No node can take this claim.")
-        except NoRoom:
-            if turned_away:
-                raise turned_away from None
-            raise
-        cluster = tx.snapshot.providers[found.root_uuid(0)].labels.get(places.CLUSTER)
-        if cluster is None:
-            return Choice(found, None)
-        try:
-            check_guest_cap(tx, settings.cluster[cluster])
-            return Choice(found, _next_vmid(tx, settings.cluster[cluster]))
+            check_guest_cap(tx, state, state.settings.cluster[name])
+            return found, _next_vmid(tx, state, state.settings.cluster[name])
         except (NoVmid, TooManyGuests) as refusal:
             turned_away = turned_away or refusal
-            uuids = places.of_cluster(tx.snapshot, cluster)
-            query = restricted(query, Restriction("cluster", f"in {cluster}", uuids, keep=False))
+            uuids = places.of_cluster(state.snapshot, name)
+            demand = demand.limited(Restriction("cluster", f"in {name}", uuids, keep=False))
+    if cause := found.stale_cause():
+        raise ClusterStale(cause)
+    if turned_away:
+        raise turned_away
+    return found
 
 
-def check_open(tx: Reading, settings: Settings, cluster: str | None) -> None:
-    closed = (
-        clusters.closed_to_claims(tx.connection, tx.snapshot, settings, tx.now) if cluster else {}
-    )
-    if cluster in closed:
-        raise ClusterStale(closed[cluster])
+def check_guest_cap(tx: Reading, state: ClusterState, cluster: ClusterSettings) -> None:
+    """Refuse one more guest past `max_guests`.
 
-
-def check_guest_cap(tx: Reading, cluster: ClusterSettings) -> None:
-    """Counted are the claims that hold, and other guests in the VMID range, templates aside."""
+    Counted are the claims that hold, and other guests in the VMID range, templates aside.
+    """
     if cluster.max_guests is None:
         return
+    gone = [each.uuid for each in state.removed]
     in_range = guests.c.vmid.between(cluster.vmid_range[0], cluster.vmid_range[1])
+    claimed = claims.c.cluster == cluster.name, claims.c.held, claims.c.uuid.not_in(gone)
+    others = (
+        guests.c.cluster == cluster.name,
+        ~guests.c.template,
+        guests.c.consumer_uuid.not_in(gone),
+    )
     vmids = union(
-        select(claims.c.vmid).where(claims.c.cluster == cluster.name, claims.c.state.in_(HOLDING)),
-        select(guests.c.vmid).where(guests.c.cluster == cluster.name, in_range, ~guests.c.template),
+        select(claims.c.vmid).where(*claimed), select(guests.c.vmid).where(*others, in_range)
     )
     count = tx.connection.execute(select(func.count()).select_from(vmids.subquery())).scalar_one()
     if count >= cluster.max_guests:
@@ -119,17 +74,16 @@ def check_guest_cap(tx: Reading, cluster: ClusterSettings) -> None:
         )
 
 
-def vmid_user(tx: Reading, claim: Claim) -> str | None:
-    """What names the claim's VMID in Proxmox, other than its guest."""
+def vmid_user(tx: Reading, claim: Claim, gone: Sequence[Workload] = ()) -> str | None:
+    """What names the claim's VMID in Proxmox, other than its guest and those that are to go."""
     vmid = identifiers.vmid_space(str(claim.cluster)), claim.vmid or 0
-    return next(
-        map(identifiers.described, claim_rows.others_holding(tx.connection, claim, vmid)), None
-    )
+    others = claim_rows.others_holding(tx.connection, claim, vmid, gone)
+    return next(map(identifiers.described, others), None)
 
 
-def check_vmid_still_ours(tx: Reading, claim: Claim) -> None:
-    """For a lapsed claim that takes its place again."""
-    if user := vmid_user(tx, claim):
+def check_vmid_still_ours(tx: Reading, state: ClusterState, claim: Claim) -> None:
+    """Refuse a lapsed claim its place again if its VMID has been taken."""
+    if user := vmid_user(tx, claim, state.removed):
         raise NoVmid(
             f"The claim {claim.name} has lapsed, and its VMID {claim.vmid} is named by {user}. "
             "Delete the claim and claim again.",
@@ -137,10 +91,13 @@ def check_vmid_still_ours(tx: Reading, claim: Claim) -> None:
         )
 
 
-def _next_vmid(tx: Transaction, cluster: ClusterSettings) -> int:
+def _next_vmid(tx: Reading, state: ClusterState, cluster: ClusterSettings) -> int:
     first, last = cluster.vmid_range
     space = identifiers.vmid_space(cluster.name)
     vmid = identifiers.next_free(tx, space, [(first, last)], cluster.vmid_cooldown)
+    if vmid is None and not cluster.vmid_cooldown:
+        freed = claim_rows.freed_with(tx.connection, state.removed)
+        vmid = min((n for its, n in freed if its == space and first <= n <= last), default=None)
     if vmid is None:
         raise NoVmid(
             f"Every VMID from {first} to {last} in the cluster {cluster.name} is taken, or was "
@@ -148,7 +105,3 @@ def _next_vmid(tx: Transaction, cluster: ClusterSettings) -> int:
             cluster=cluster.name,
         )
     return vmid
-
-
-def restricted(query: Query, *more: Restriction) -> Query:
-    return replace(query, restrictions=(*query.restrictions, *more)) if more else query

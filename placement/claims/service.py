@@ -1,70 +1,64 @@
-"""Making a claim, repeating it, changing it, and giving it up."""
+"""Making a claim, repeating it, changing it, and giving it up.
+
+`decide` only reads, so a dry run or a "what if" needs no write lock. `apply` writes its decision.
+"""
 
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 from uuid import uuid4
 
-from placement.claims import addresses, adoption, demand, moves, quotas, selection, templates
-from placement.claims.selection import NoRoom
+from placement.claims import addresses, adoption, moves, quotas, selection
+from placement.claims.orders import CannotChange, Decision, Order, fits
 from placement.config.settings import Settings, look_up
-from placement.errors import Conflict, Invalid
-from placement.ledger import allocations, consumers
+from placement.ledger import allocations, capacity
 from placement.ledger.books import Reading, Transaction
 from placement.model import usage
-from placement.model.claim import MARKER_PREFIX, Claim, State
+from placement.model.claim import MARKER_PREFIX, NEW, Claim, State
 from placement.model.request import ClaimRequest, to_keep
+from placement.model.state import ClusterState
+from placement.model.workload import Workload
+from placement.planning import templates
+from placement.planning.demand import Demand, Mode
+from placement.planning.place import Unplaced, place
 from placement.scheduler.explain import explain_choice
-from placement.scheduler.query import Preference, Query, Restriction
-from placement.scheduler.search import search
-from placement.store import claim_rows, guest_rows, identifiers, move_rows
+from placement.store import claim_rows, guest_rows, identifiers
 from placement.store.claim_rows import CLAIMS
-from placement.store.events import Action
 from placement.store.guest_rows import GUESTS
 
-_ARRIVALS: Mapping[str, Action] = {State.LAPSED: "retaken", State.QUEUED: "claimed"}
+
+def decide(
+    tx: Reading, state: ClusterState, order: Order, before: Claim | None
+) -> Decision | Unplaced:
+    """Work out what the order changes. Refusals for anything but resources are raised."""
+    if before and before.root_uuid:
+        decision = _repeat(tx, state, order, before)
+    elif order.request.adopt:
+        claim = _with_lifetime(tx, unplaced(tx, order, before), None, order.request)
+        decision = adoption.decide(tx, state, order, claim, before)
+    else:
+        decision = _create(tx, state, order, before)
+    if isinstance(decision, Decision):
+        quotas.check(tx, state, order.project, decision.writes)
+    return decision
 
 
-@dataclass(frozen=True)
-class Order:
-    """One PUT of a claim."""
-
-    project: str
-    name: str
-    user: str
-    request: ClaimRequest
-    sent: Mapping[str, Any]
-    explain: bool = False
-    restrictions: tuple[Restriction, ...] = ()
-    """More limits on where a claim that has no place yet may go."""
-    enters_set_aside: bool = False
-    """The caller answers for what is promised on set-aside nodes."""
-
-    def __post_init__(self) -> None:
-        name = self.name
-        if not (0 < len(name) <= 200 and name.isprintable()) or "/" in name or not name.strip(". "):
-            raise Invalid("A claim's name has 1 to 200 printable characters, and no slash.")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    claim: Claim
-    is_new: bool = False
-    explanation: Mapping[str, Any] | None = None
-    victims: Sequence[Claim] = ()
-
-
-class CannotChange(Conflict):
-    code = "placement.claim_cannot_change"
-
-
-def put(tx: Transaction, settings: Settings, order: Order, existing: Claim | None) -> Outcome:
-    """A refusal is an exception, which undoes the transaction, so it holds nothing."""
-    with quotas.enforced(tx, settings, [order.project]):
-        if existing is None or existing.root_uuid is None:
-            return _create(tx, settings, order, existing)
-        return Outcome(_repeat(tx, settings, existing, order))
+def apply(tx: Transaction, decision: Decision, who: str) -> Claim:
+    """Write a decision that was made in this transaction."""
+    claim, before = decision.claim, decision.before
+    if claim is before:
+        return claim
+    if decision.writes:
+        allocations.write(tx, decision.writes)
+    had = claim_rows.identifiers_of(before) if before else set()
+    identifiers.hold(tx, claim.uuid, claim_rows.identifiers_of(claim) - had)
+    if guest := decision.adopted:
+        moves.forget(tx, guest.own_consumer)
+        guest_rows.save(tx, guest)
+    if before is None or before.state != claim.state:
+        return claim_rows.transition(tx, before, claim, who, decision.why)
+    if decision.why:
+        claim_rows.note(tx, claim, who, "changed", decision.why)
+    return claim_rows.save(tx, claim)
 
 
 def release(
@@ -103,7 +97,7 @@ def unplaced(tx: Reading, order: Order, before: Claim | None) -> Claim:
         name=order.name,
         user=order.user,
         request=to_keep(order.sent),
-        state=State.HELD,
+        state=before.state if before else NEW,
         marker=before.marker if before else MARKER_PREFIX + secrets.token_hex(16),
         group=request.group.name if request.group else None,
         reservation=request.reservation,
@@ -111,38 +105,33 @@ def unplaced(tx: Reading, order: Order, before: Claim | None) -> Claim:
     )
 
 
-def _create(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:
-    request, is_new = order.request, before is None
+def _create(
+    tx: Reading, state: ClusterState, order: Order, before: Claim | None
+) -> Decision | Unplaced:
+    request, settings = order.request, state.settings
     claim = _with_lifetime(tx, unplaced(tx, order, before), None, request)
-    if request.adopt:
-        adopter = adoption.adopt(tx, settings, claim, order.user)
-        adopter = addresses.with_address(tx, settings, adopter, request.ip_pool, new=False)
-        return Outcome(claim_rows.save(tx, adopter, is_new=is_new), is_new)
     if request.cluster:
-        selection.check_open(tx, settings, look_up("cluster", request.cluster, settings.cluster)[0])
-    query, preference = demand.constrained(tx, settings, claim, request, demand.sized(tx, request))
-    query = demand.open_nodes_only(query, set_aside_too=order.enters_set_aside)
-    query = selection.restricted(query, *order.restrictions)
-    choice = selection.choose(tx, settings, query, preference)
-    claim = claim.standing_on(tx.snapshot, choice.found.root_uuid(0), demand.parts_of(choice.found))
-    claim = replace(claim, vmid=choice.vmid, deadline=_deadline(tx, settings, claim, request))
-    if claim.cluster and claim.vmid:
-        identifiers.hold(tx, claim.uuid, [(identifiers.vmid_space(claim.cluster), claim.vmid)])
-    claim = addresses.with_address(tx, settings, claim, request.ip_pool)
-    claim = templates.with_source(tx, claim, request.source)
-    allocations.write(tx, [claim.write(claim.reserved)])
-    claim = claim_rows.save(tx, claim, is_new=is_new)
-    claim_rows.note(
-        tx, claim, order.user, "claimed", f"Placed on {claim.node} by {preference.strategy}."
-    )
-    explanation = explain_choice(choice.found, preference) if order.explain else None
-    return Outcome(claim, is_new, explanation)
+        state.check_open(look_up("cluster", request.cluster, settings.cluster)[0])
+    workload = Workload(claim.uuid, claim=claim)
+    demand = Demand(workload, Mode.ARRIVE, request, order.restrictions, order.enters_set_aside)
+    if isinstance(choice := selection.choose(tx, state, demand), Unplaced):
+        return choice
+    placed, vmid = choice
+    claim = claim.standing_on(state.snapshot, placed.node.uuid, placed.parts)
+    claim = claim.becoming(State.HELD, vmid=vmid, deadline=_deadline(tx, settings, claim, request))
+    claim = addresses.with_address(tx, state, claim, request.ip_pool)
+    claim = templates.with_source(state.snapshot, state.templates, claim, request)
+    writes = [claim.write(claim.reserved)]
+    capacity.check(state.snapshot, writes, claim.reserved)
+    why = f"Placed on {claim.node} by {placed.preference.strategy}."
+    explanation = explain_choice(placed.found, placed.preference) if order.explain else None
+    return Decision(claim, before, writes, why, explanation=explanation)
 
 
-def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) -> Claim:
+def _repeat(tx: Reading, state: ClusterState, order: Order, before: Claim) -> Decision | Unplaced:
     request, sent = order.request, to_keep(order.sent)
     if before.held and sent == before.request:
-        return before
+        return Decision(before, before)
     old = before.asked
     if request.adopt not in (None, old.adopt):
         raise CannotChange(f"The claim {before.name} exists. Only a new claim can adopt a guest.")
@@ -153,66 +142,57 @@ def _repeat(tx: Transaction, settings: Settings, before: Claim, order: Order) ->
         )
     group = request.group.name if request.group else None
     claim = replace(before, request=sent, group=group, reservation=request.reservation)
+    workload = replace(state.workloads.get(claim.uuid, Workload(claim.uuid)), claim=claim)
+    decision = Decision(claim, before)
     if not before.held or (old.shape, old.constraints) != (request.shape, request.constraints):
-        claim = templates.with_source(tx, _refit(tx, settings, claim, old, order), request.source)
-        action: Action = "changed" if before.held else _ARRIVALS[before.state]
-        claim_rows.note(tx, claim, order.user, action, f"Holds its room on {claim.node}.")
+        if isinstance(refitted := _refit(tx, state, order, workload, decision), Unplaced):
+            return refitted
+        decision, claim = refitted, refitted.claim
     if claim.state == State.HELD and (not before.held or old.hold != request.hold):
-        claim = replace(claim, deadline=_deadline(tx, settings, claim, request))
+        claim = replace(claim, deadline=_deadline(tx, state.settings, claim, request))
     claim = _with_lifetime(tx, claim, old if before.held else None, request)
-    return claim_rows.save(tx, addresses.with_address(tx, settings, claim, request.ip_pool))
+    guest = workload.guest if claim.state == State.BOUND else None
+    return replace(decision, claim=addresses.with_address(tx, state, claim, request.ip_pool, guest))
 
 
 def _refit(
-    tx: Transaction, settings: Settings, claim: Claim, old: ClaimRequest, order: Order
-) -> Claim:
+    tx: Reading, state: ClusterState, order: Order, workload: Workload, decision: Decision
+) -> Decision | Unplaced:
     """Hold what is asked for now, where the claim already stands."""
-    if move_rows.under_way(tx.connection, claim.uuid):
+    claim, guest, request = decision.claim, workload.guest, order.request
+    if workload.moving:
         raise CannotChange(f"The claim {claim.name} is moving. Confirm or revert the move first.")
-    selection.check_open(tx, settings, claim.cluster)
-    query, preference = _query_in_place(tx, settings, claim, old, order)
-    consumer = consumers.get(tx.connection, claim.uuid)
-    held = consumer.allocations if consumer else {}
-    lifted = usage.without(tx.snapshot, held)
-    lead = f"The claim {claim.name} stays on {claim.node}, where this does not fit."
-    # Room is the ledger's to judge: on an overfull node, a claim may still shrink.
-    keepable = usage.without(tx.snapshot, held, excess=False)
-    found = search(keepable, query, preference, limit=1) or search(
-        lifted.emptied(), query, preference, 1
+    state.check_open(claim.cluster)
+    old = (decision.before or claim).asked
+    demand = Demand(
+        workload,
+        Mode.RESIZE if claim.held and old.constraints == request.constraints else Mode.STAY,
+        request,
+        enters_set_aside=order.enters_set_aside,
+        keeps_disks=claim.held and (old.storage, old.disks) == (request.storage, request.disks),
     )
-    if not found:
-        raise NoRoom(lead, lifted, query)
-    claim = replace(claim, parts=demand.parts_of(found))
-    guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)
-    actual = guest.charge if guest and guest.node == claim.node else None
-    try:
-        allocations.write(tx, [claim.write(usage.covering(claim.reserved, actual))])
-    except allocations.DoesNotFit:
-        raise NoRoom(lead, lifted, query) from None
-    return claim if claim.held else replace(claim, state=State.HELD, message=None)
-
-
-def _query_in_place(
-    tx: Transaction, settings: Settings, claim: Claim, old: ClaimRequest, order: Order
-) -> tuple[Query, Preference]:
-    request = order.request
-    query, preference = demand.sized(tx, request), settings.scheduler.preference
-    if claim.held and (old.storage, old.disks) == (request.storage, request.disks):
-        query = replace(query, groups=tuple(replace(group, only=()) for group in query.groups))
-    # Limits that have not changed are not judged again: HA may have moved the guest past them.
-    if not claim.held or old.constraints != request.constraints:
-        query, preference = demand.constrained(tx, settings, claim, request, query)
+    placed = place(state, demand)
     if not claim.held:
-        query = demand.open_nodes_only(query, set_aside_too=order.enters_set_aside)
         if claim.cluster:
-            selection.check_guest_cap(tx, settings.cluster[claim.cluster])
-            selection.check_vmid_still_ours(tx, claim)
-        addresses.check_still_ours(tx, settings, claim)
-    return demand.in_place(query, claim), preference
+            selection.check_guest_cap(tx, state, state.settings.cluster[claim.cluster])
+            selection.check_vmid_still_ours(tx, state, claim)
+        addresses.check_still_ours(tx, state, claim)
+    if isinstance(placed, Unplaced):
+        return placed
+    claim = replace(claim, parts=placed.parts)
+    actual = guest.charge if guest and guest.node == claim.node else None
+    writes = [claim.write(usage.covering(claim.reserved, actual))]
+    if not fits(state, writes, workload.consumer):
+        return placed.withdrawn()
+    claim = claim if claim.held else claim.becoming(State.HELD, message=None)
+    claim = (
+        claim if guest else templates.with_source(state.snapshot, state.templates, claim, request)
+    )
+    return replace(decision, claim=claim, writes=writes, why=f"Holds its room on {claim.node}.")
 
 
 def _with_lifetime(
-    tx: Transaction, claim: Claim, old: ClaimRequest | None, request: ClaimRequest
+    tx: Reading, claim: Claim, old: ClaimRequest | None, request: ClaimRequest
 ) -> Claim:
     """Its age counts from when it got its room, or from when it first asked for a `max_age`."""
     aging = old and old.max_age and claim.expires_at and claim.expires_at - old.max_age
@@ -224,9 +204,7 @@ def _with_lifetime(
     return replace(claim, expires_at=expires_at, stopped_limit=terms[1], yields_above=rank)
 
 
-def _deadline(
-    tx: Transaction, settings: Settings, claim: Claim, request: ClaimRequest
-) -> float | None:
+def _deadline(tx: Reading, settings: Settings, claim: Claim, request: ClaimRequest) -> float | None:
     # Where sync sees no guests, none can appear, so only a hold that was asked for runs out.
     hold = request.hold or (settings.default_hold if claim.cluster else None)
     return tx.now + hold if hold else None

@@ -78,9 +78,9 @@ def _configure(run: Run) -> None:
 
 
 def _resize(run: Run) -> Upid | None:
-    if not run.job.data.get("growth"):
+    if not (growth := run.job.data.get("growth")):
         return None
-    guest, (key, size_gb) = _built(run), run.job.data["growth"]
+    guest, (key, size_gb) = _built(run), growth
     if any(
         disk.key == key and (disk.size_bytes or 0) >= size_gb * GIB for disk in guest.config.disks
     ):

@@ -3,18 +3,19 @@
 from dataclasses import replace
 from ipaddress import ip_interface
 
-from placement.claims import selection, service
-from placement.claims.service import CannotChange, Order
+from placement.claims import service
+from placement.claims.orders import CannotChange, Order
 from placement.config.settings import Settings, look_up
 from placement.errors import Invalid
 from placement.jobs import build_steps, consent, engine
 from placement.jobs.consent import ALLOW_CREATE, NotAllowed
-from placement.jobs.engine import JOBS, Job, JobState, Kind
-from placement.ledger.books import Transaction
+from placement.jobs.engine import JOBS, Job, JobData, JobState, Kind
+from placement.ledger.books import Reading, Transaction
 from placement.model import places
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
 from placement.model.guest_spec import Blueprint
+from placement.model.state import ClusterState
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Restriction
 from placement.store import claim_rows, guest_rows, identifiers, move_rows
@@ -24,7 +25,7 @@ from placement.store.guest_rows import GUESTS
 BUILD_FAILED = "placement.build_failed"
 
 
-def confined(tx: Transaction, settings: Settings, order: Order) -> Order:
+def confined(tx: Reading, settings: Settings, order: Order) -> Order:
     """The order, kept to the clusters where its guest may be built."""
     request, clusters = order.request, settings.clusters
     if not request.create:
@@ -37,7 +38,7 @@ def confined(tx: Transaction, settings: Settings, order: Order) -> Order:
         raise NotAllowed(consent.is_off(names, ALLOW_CREATE) if names else no_cluster)
     allowed = [places.of_cluster(tx.snapshot, each.name) for each in clusters if each.allow_create]
     rule = Restriction(ALLOW_CREATE, f"where {ALLOW_CREATE} is off", frozenset().union(*allowed))
-    return replace(order, restrictions=(*order.restrictions, rule))
+    return order.limited(rule)
 
 
 def check_addresses(settings: Settings, blueprint: Blueprint) -> None:
@@ -52,39 +53,45 @@ def check_addresses(settings: Settings, blueprint: Blueprint) -> None:
                 raise Invalid(f"create: {address} belongs to the IP pool {name}. Use ip_pool.")
 
 
-def begin_if_due(tx: Transaction, settings: Settings, claim: Claim, order: Order) -> Claim:
-    """Start the build of a claim that has `create`, holds its room and has no guest."""
-    blueprint = order.request.create
-    if blueprint is None or claim.state != State.HELD:
-        return claim
-    if not consent.allows(settings.cluster.get(claim.cluster or ""), ALLOW_CREATE):
+def is_due(tx: Reading, state: ClusterState, claim: Claim, order: Order) -> bool:
+    """Whether the claim has `create`, a place and no guest. Raises if it may not be built."""
+    if order.request.create is None or claim.state != State.HELD:
+        return False
+    if not consent.allows(state.settings.cluster.get(claim.cluster or ""), ALLOW_CREATE):
         raise NotAllowed(consent.is_off(claim.cluster or f"of {claim.node}", ALLOW_CREATE))
-    selection.check_open(tx, settings, claim.cluster)  # Or its guest might exist, unseen.
+    state.check_open(claim.cluster)  # Or its guest might exist, unseen.
     if move_rows.under_way(tx.connection, claim.uuid):
         raise CannotChange(f"The claim {claim.name} is moving. Confirm or revert the move first.")
-    source = str(claim.details.get("template_vmid") or order.request.source)
+    return True
+
+
+def creating(claim: Claim) -> Claim:
+    """The claim once its build has begun."""
+    return claim.becoming(State.CREATING, deadline=None)
+
+
+def begin(tx: Transaction, claim: Claim, order: Order) -> Claim:
+    """Start a build that `is_due`."""
+    blueprint, why = order.request.create, f"From {order.request.source}."
+    if blueprint is None or claim.vmid is None:
+        raise ValueError("A build needs create and a VMID.")
     storages = {part["provider"] for part in claim.parts.values() if DISK_GB in part["resources"]}
-    engine.start(
-        tx,
-        BUILD,
-        **engine.about(claim, order.user, f"From {order.request.source}."),
-        data={
-            "vmid": claim.vmid,
-            "type": blueprint.type,
-            "source": source,
-            "storages": sorted(storages),
-        },
-        secrets=blueprint.secrets,
-    )
-    return claim_rows.save(tx, replace(claim, state=State.CREATING, deadline=None))
+    data: JobData = {
+        "vmid": claim.vmid,
+        "type": blueprint.type,
+        "source": str(claim.details.get("template_vmid") or order.request.source),
+        "storages": sorted(storages),
+    }
+    engine.start(tx, BUILD, data, **engine.about(claim, order.user, why), secrets=blueprint.secrets)
+    return claim_rows.transition(tx, claim, creating(claim), order.user, why)
 
 
 def abandon(tx: Transaction, claim: Claim, who: str) -> Claim:
     """Have the build undone. The claim goes when that is done."""
     for job in engine.active(tx.connection, consumer_uuid=claim.uuid, kind=BUILD.name):
         engine.cancel(tx, job, f"{who} deleted the claim.")
-    claim_rows.note(tx, claim, who, "destroying", "Deleted during its build.")
-    return claim_rows.save(tx, replace(claim, state=State.DESTROYING))
+    doomed = claim.becoming(State.DESTROYING)
+    return claim_rows.transition(tx, claim, doomed, who, "Deleted during its build.")
 
 
 def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
@@ -101,17 +108,14 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
         why = f"Its build failed. {job.error}"
         service.release(tx, claim, "jobs", why, guest_is_gone=undone)
         if not job.cancelled:
-            claim_rows.save(tx, claim.failed(BUILD_FAILED, why), is_new=True)
-            claim_rows.note(tx, claim, "jobs", "failed", why)
+            claim_rows.transition(tx, claim, claim.failed(BUILD_FAILED, why), "jobs", why)
     elif job.cancelled:  # During its very last task.
         undoing = replace(job, state=JobState.UNDOING, steps=job.undo, undo=[], ended_at=None)
         JOBS.save(tx.connection, replace(undoing, error="The claim was deleted."))
     else:
-        claim_rows.save(tx, replace(claim, state=State.BOUND, message=None))
+        why = f"{job.why} It is {claim.cluster}/{claim.vmid}."
+        claim_rows.transition(tx, claim, claim.becoming(State.BOUND, message=None), job.who, why)
         _record_guest(tx, claim, job)
-        claim_rows.note(
-            tx, claim, job.who, "created", f"{job.why} It is {claim.cluster}/{claim.vmid}."
-        )
 
 
 def _record_guest(tx: Transaction, claim: Claim, job: Job) -> None:
@@ -120,7 +124,7 @@ def _record_guest(tx: Transaction, claim: Claim, job: Job) -> None:
         guest = Guest(
             cluster=job.cluster,
             vmid=job.data["vmid"],
-            kind=job.data["type"],
+            kind=job.data["type"] or "qemu",
             name=None,
             node=str(claim.node),
             template=False,
@@ -134,8 +138,8 @@ def _leave_to_sync(tx: Transaction, job: Job) -> None:
     """Sync binds the claim if its guest exists. Otherwise it lapses, once jobs are resumed."""
     why = "Its build was under way in the backup. If its guest exists, check that it is complete."
     for claim in CLAIMS.all(tx.connection, uuid=job.consumer_uuid):
-        claim_rows.save(tx, replace(claim, state=State.HELD, deadline=tx.now, message=why))
-        claim_rows.note(tx, claim, "restore", "flagged", why)
+        held = claim.becoming(State.HELD, deadline=tx.now, message=why)
+        claim_rows.transition(tx, claim, held, "restore", why)
 
 
 BUILD = Kind("build", build_steps.STEPS, _finish, _leave_to_sync)

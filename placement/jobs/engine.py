@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from sqlalchemy import Connection, delete, func, select
 
@@ -59,6 +59,38 @@ class Interrupted(Exception):
     """Jobs were paused, or this one cancelled, while a step was under way."""
 
 
+JobData = TypedDict(
+    "JobData",
+    {
+        # Of every kind.
+        "vmid": int,
+        "undo_failed": bool,
+        # Of a build or a destroy.
+        "type": Literal["qemu", "lxc"] | None,
+        "was_running": bool,
+        # Of a build, whose source is a template.
+        "source": str,
+        "storages": list[str],
+        "begun": bool,
+        "stranger": bool,
+        "growth": tuple[str, int] | None,
+        "disks": dict[str, str],
+        "inherits_protection": bool,
+        # Of a destroy: the claim that needs its resources, and whether a start calls it off.
+        "for": str,
+        "if_stopped": bool,
+        # Of a migration, whose source is a node.
+        "move": str,
+        "target": str,
+        "task": str,
+        "found_on": str,
+        "cause": str | None,
+    },
+    total=False,
+)
+"""A job's own notes. The keys are stored, so they must not change."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     id: int
@@ -85,8 +117,7 @@ class Job:
     error: str | None = None
     """Why it fails. While it is being undone, it is known already."""
     cancelled: bool = False
-    data: Mapping[str, Any] = field(default_factory=dict)
-    """The kind's own notes, and `undo_failed` if that has."""
+    data: JobData = field(default_factory=JobData)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Erased when it ends or fails."""
     created_at: float
@@ -119,11 +150,11 @@ class Kind:
         return next(step for step in every if step.name == name)
 
 
-def start(tx: Transaction, kind: Kind, **fields: Any) -> Job:
-    """`fields` are cluster, consumer_uuid, subject, project, who, why, and maybe data, secrets."""
+def start(tx: Transaction, kind: Kind, data: JobData, **fields: Any) -> Job:
+    """Add a job. `fields` are cluster, consumer_uuid, subject, project, who, why, maybe secrets."""
     last = tx.connection.scalar(select(func.max(jobs.c.id))) or 0
     steps = [step.name for step in kind.steps]
-    job = Job(id=last + 1, kind=kind.name, steps=steps, created_at=tx.now, **fields)
+    job = Job(id=last + 1, kind=kind.name, steps=steps, data=data, created_at=tx.now, **fields)
     JOBS.add(tx.connection, job)
     return job
 
@@ -196,7 +227,7 @@ class Run:
             raise Wait("Proxmox answers as another cluster than the one that sync last saw.")
         return None
 
-    def remember(self, **data: Any) -> None:
+    def remember(self, **data: Unpack[JobData]) -> None:
         """Commit notes to `job.data`."""
         if {**self.job.data, **data} != self.job.data:
             self.save(data=data)

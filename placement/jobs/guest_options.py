@@ -5,9 +5,8 @@ import re
 from itertools import count
 from typing import Any
 
-from placement.claims import demand
 from placement.jobs.engine import JobFailed
-from placement.model.claim import Claim, Part
+from placement.model.claim import CELL_KEY, Claim, Part, disks_of, numa_option
 from placement.model.guest_spec import DNS_NAME, NICS, Blueprint, join_properties, split_properties
 from placement.proxmox import GuestConfig
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
@@ -45,8 +44,8 @@ def for_clone(claim: Claim, blueprint: Blueprint, config: GuestConfig) -> dict[s
     if blueprint.type == "qemu":
         # A template's count of plugged CPUs, or its balloon's floor, may exceed the new size.
         options |= {"sockets": 1, "delete": "vcpus,balloon"}
-        if (cell := claim.parts.get(demand.CELL_KEY)) and cell["cell"] is not None:
-            options |= {"numa": True, "numa0": demand.numa_option(cell)}
+        if (cell := claim.parts.get(CELL_KEY)) and cell["cell"] is not None:
+            options |= {"numa": True, "numa0": numa_option(cell)}
     return options
 
 
@@ -56,7 +55,7 @@ def added_disks(claim: Claim, blueprint: Blueprint, taken: set[str]) -> dict[str
     slots = (f"{family}{number}" for number in count() if f"{family}{number}" not in taken)
     return {
         next(slots): _new_volume(part) + (f",mp=/mnt/disk{index}" if family == "mp" else "")
-        for index, part in enumerate(demand.disks_of(claim.parts))
+        for index, part in enumerate(disks_of(claim.parts))
     }
 
 

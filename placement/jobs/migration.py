@@ -3,23 +3,23 @@
 from contextlib import suppress
 
 from placement.claims import moves
-from placement.claims.move_targets import CannotMove
-from placement.claims.residents import Resident
 from placement.jobs import consent, engine
 from placement.jobs.consent import ALLOW_MIGRATE
-from placement.jobs.engine import Job, JobFailed, Kind, Run, Step, Wait
+from placement.jobs.engine import Job, JobData, JobFailed, Kind, Run, Step, Wait
 from placement.jobs.migration_spec import Passage
 from placement.ledger import allocations
 from placement.ledger.books import Reading, Transaction
 from placement.model import places
 from placement.model.claim import State
 from placement.model.guest import Guest
-from placement.model.move import Move
+from placement.model.move import CannotMove, Move
+from placement.model.workload import Workload
 from placement.proxmox import GuestRow, ProxmoxError, Upid, parse_upid
 from placement.scheduler.names import DISABLED, DISABLED_BECAUSE
 from placement.store import events, move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
+from placement.store.state import load_workload
 
 HA_PATIENCE = 180.0
 """Seconds for the HA manager to take up a request. It looks every ten."""
@@ -27,14 +27,20 @@ _TASKS = ("qmigrate", "vzmigrate")
 _HA_AT_WORK = ("migrate", "relocate")
 
 
-def start(tx: Transaction, resident: Resident, who: str, why: str) -> None:
-    guest, move = resident.guest, resident.moving
+def start(tx: Transaction, workload: Workload, who: str, why: str) -> None:
+    """Have the service carry out the workload's move, if it has a guest."""
+    guest, move = workload.guest, workload.moving
     if guest and move:
-        route = {"move": move.migration_uuid, "source": move.source, "target": move.target}
-        whose = {"cluster": guest.cluster, "consumer_uuid": resident.uuid}
-        told = {"subject": resident.subject, "project": resident.project, "who": who, "why": why}
-        engine.start(tx, MIGRATE, **whose, **told, data={**route, "vmid": guest.vmid})
-        events.record(tx, who, "migration_queued", resident.subject, why, resident.project)
+        data: JobData = {
+            "vmid": guest.vmid,
+            "move": move.migration_uuid,
+            "source": move.source,
+            "target": move.target,
+        }
+        whose = {"cluster": guest.cluster, "consumer_uuid": workload.uuid}
+        told = {"subject": workload.subject, "project": workload.project, "who": who, "why": why}
+        engine.start(tx, MIGRATE, data, **whose, **told)
+        events.record(tx, who, "migration_queued", workload.subject, why, workload.project)
 
 
 def by_move(reading: Reading) -> dict[str, Job]:
@@ -64,7 +70,7 @@ def hold_arrival(tx: Transaction, consumer_uuid: str) -> None:
         return
     job = by_move(tx).get(move.migration_uuid)
     if was_seen(guest) or (job and has_started(job)):
-        arriving = moves.mover_of(tx, consumer_uuid).local(tx.snapshot)
+        arriving = load_workload(tx, consumer_uuid).local(tx.snapshot)
         allocations.write(tx, [guest.arrival_write(arriving)], facts=True)
 
 

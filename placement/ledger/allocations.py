@@ -1,6 +1,5 @@
 """Writing allocations. Whatever takes capacity passes through `write`, and so its one check."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,14 +8,13 @@ from sqlalchemy import bindparam, delete, update
 
 from placement.db.statement import Statement, insert_rows
 from placement.db.tables import ledger as tables
-from placement.errors import Conflict, Forbidden, Invalid, NotFound, listing
-from placement.ledger import consumers, providers
+from placement.errors import Conflict, Forbidden, Invalid, NotFound
+from placement.ledger import capacity, consumers, providers
 from placement.ledger.books import Transaction
+from placement.ledger.capacity import Growth
 from placement.ledger.values import Consumer, Write
 from placement.ledger.vocabulary import Kind
-from placement.scheduler.model import Inventory, Provider
-from placement.scheduler.names import DISK_GB, SET_ASIDE
-from placement.scheduler.snapshot import Snapshot
+from placement.scheduler.model import Inventory
 
 _is_consumer = tables.consumers.c.uuid == bindparam("key")
 _UPDATE_CONSUMER = Statement(update(tables.consumers).where(_is_consumer))
@@ -24,9 +22,6 @@ _DELETE_CONSUMER = Statement(delete(tables.consumers).where(_is_consumer))
 _DELETE_HELD = Statement(
     delete(tables.allocations).where(tables.allocations.c.consumer_uuid == bindparam("key"))
 )
-
-Growth = Mapping[str, Mapping[str, int]]
-"""The net change of usage, by provider and class."""
 
 
 class StaleConsumer(Conflict):
@@ -39,10 +34,6 @@ class StaleConsumer(Conflict):
             f"consumer generation conflict: {uuid} {now}. "
             f"Read GET /allocations/{uuid} again and redo your change on top of it."
         )
-
-
-class DoesNotFit(Conflict):
-    """Its code is the default one, which is what Placement's clients expect here."""
 
 
 def write(
@@ -61,9 +52,9 @@ def write(
         _check_names(tx, each)
         # A provider that a consumer merely leaves for another keeps its generation.
         advanced.update(each.allocations or (current.allocations if current else ()))
-    growth = _growth(writes, before)
+    growth = capacity.growth_of(writes, before.values())
     if not facts:
-        _check_fit(tx, writes, growth)
+        capacity.check(tx.snapshot, writes, growth)
     _store(tx, writes, before)
     _charge(tx, growth, advanced)
 
@@ -76,7 +67,7 @@ def delete_consumer(tx: Transaction, uuid: str, *, only_project: str | None = No
     nothing = Write(uuid, {})
     _check_writer(nothing, current, only_project)
     _store(tx, [nothing], {uuid: current})
-    _charge(tx, _growth([nothing], {uuid: current}), set())
+    _charge(tx, capacity.growth_of([nothing], [current]), set())
 
 
 def reshape(
@@ -113,69 +104,6 @@ def _check_names(tx: Transaction, change: Write) -> None:
         tx.vocabulary.check(Kind.CLASS, resources)
 
 
-def _growth(writes: Sequence[Write], before: Mapping[str, Consumer]) -> Growth:
-    growth: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for sign, holders in ((1, writes), (-1, before.values())):
-        for holder in holders:
-            for uuid, resources in holder.allocations.items():
-                for name, amount in resources.items():
-                    growth[uuid][name] += sign * amount
-    return growth
-
-
-def _check_fit(tx: Transaction, writes: Sequence[Write], growth: Growth) -> None:
-    """A write may keep or shrink a provider's excess, but never make or worsen one."""
-    known = tx.snapshot.providers
-    for each in writes:
-        for uuid, resources in each.allocations.items():
-            provider = known[uuid]
-            for name, amount in resources.items():
-                more = growth[uuid][name]
-                # What sync found may break the unit limits, and must still be able to change hands.
-                if more > 0 or not each.owner:
-                    _check_units(provider, name, amount)
-                if more > 0:
-                    _check_room(tx.snapshot, provider, name, growth)
-                if more > 0 and not each.owner and SET_ASIDE in known[provider.root_uuid].traits:
-                    raise DoesNotFit(
-                        f"{provider.name} is set aside for reservations.",
-                        code="placement.set_aside",
-                    )
-
-
-def _check_units(provider: Provider, name: str, amount: int) -> None:
-    inventory = provider.inventories.get(name)
-    if inventory is None:
-        raise DoesNotFit(f"{provider.name} has no inventory of {name}.")
-    if not inventory.allows(amount):
-        raise DoesNotFit(
-            f"{provider.name} gives {name} from {inventory.min_unit:,} to {inventory.max_unit:,} "
-            f"in steps of {inventory.step_size:,}, so not {amount:,}."
-        )
-
-
-def _check_room(snapshot: Snapshot, provider: Provider, name: str, growth: Growth) -> None:
-    more, room = growth[provider.uuid][name], snapshot.room(provider.uuid, name)
-    if more > room:
-        used, capacity = provider.used.get(name, 0), provider.inventories[name].capacity
-        really = f", but only {max(0, room):,} are really free" if room < capacity - used else ""
-        raise DoesNotFit(
-            f"{provider.name} has no room for {more:,} more {name}: "
-            f"{used:,} of {capacity:,} are in use{really}."
-        )
-    costs = snapshot.siblings(provider.uuid, name)
-    growing = [uuid for uuid in costs if growth.get(uuid, {}).get(name, 0) > 0]
-    if len(growing) > 1:
-        together = sum(growth[uuid][name] / costs[uuid] for uuid in growing)
-        most = max(snapshot.room(uuid, name) / costs[uuid] for uuid in growing)
-        if round(together - most, 6) > 0:
-            names = listing(snapshot.providers[uuid].name for uuid in growing)
-            raise DoesNotFit(
-                f"{names} draw on the same space, which has room for {most:,.0f} more {name}, "
-                f"not {together:,.0f}."
-            )
-
-
 def _store(tx: Transaction, writes: Sequence[Write], before: Mapping[str, Consumer]) -> None:
     added: list[dict[str, Any]] = []
     for each in writes:
@@ -208,11 +136,5 @@ def _store(tx: Transaction, writes: Sequence[Write], before: Mapping[str, Consum
 
 def _charge(tx: Transaction, growth: Growth, advanced: set[str]) -> None:
     for uuid, changes in growth.items():
-        provider = tx.snapshot.providers[uuid]
-        sums = {name: provider.used.get(name, 0) + more for name, more in changes.items()}
-        used = {name: amount for name, amount in {**provider.used, **sums}.items() if amount}
-        generation, backing = provider.generation + (uuid in advanced), provider.backing
-        if backing and backing.built > used.get(DISK_GB, 0):
-            # Its data may still be there, so giving up an allocation frees no real space.
-            backing = replace(backing, built=used.get(DISK_GB, 0))
-        tx.put(replace(provider, used=used, generation=generation, backing=backing))
+        provider = capacity.grown(tx.snapshot.providers[uuid], changes)
+        tx.put(replace(provider, generation=provider.generation + (uuid in advanced)))

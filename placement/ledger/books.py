@@ -14,8 +14,8 @@ from placement.db.database import Database
 from placement.db.statement import Statement
 from placement.db.tables.ledger import providers, revision
 from placement.ledger.provider_rows import all_columns, usage_columns
-from placement.ledger.replica import Replica, State
-from placement.ledger.vocabulary import Vocabulary, read_vocabulary
+from placement.ledger.replica import Replica, State, read_vocabulary
+from placement.ledger.vocabulary import Vocabulary
 from placement.scheduler.model import Provider
 from placement.scheduler.snapshot import Snapshot
 from placement.units import Clock
@@ -46,6 +46,10 @@ class Reading:
     @property
     def revision(self) -> int:
         return self.state.revision
+
+    def seeing(self, snapshot: Snapshot) -> "Reading":
+        """The same tables, with a planner's snapshot in place of the real one."""
+        return Reading(self.connection, replace(self.state, snapshot=snapshot), self.now)
 
 
 class Transaction(Reading):

@@ -13,9 +13,9 @@ from sqlalchemy import Connection, bindparam, select
 
 from placement.db.database import Database, Record
 from placement.db.statement import Statement
-from placement.db.tables.ledger import providers, revision
+from placement.db.tables.ledger import custom_names, providers, revision
 from placement.ledger.provider_rows import from_row
-from placement.ledger.vocabulary import Vocabulary, read_vocabulary
+from placement.ledger.vocabulary import Kind, Vocabulary
 from placement.scheduler.model import Provider
 from placement.scheduler.snapshot import Snapshot
 
@@ -92,3 +92,11 @@ def _apply(known: State, rows: Sequence[Record]) -> State:
     if not changed and rows[0].number == known.revision:
         return known
     return known.updated(rows[0].number, changed)
+
+
+def read_vocabulary(connection: Connection, stamp: int) -> Vocabulary:
+    custom: dict[Kind, dict[str, float]] = {kind: {} for kind in Kind}
+    in_order = select(custom_names).order_by(custom_names.c.created_at, custom_names.c.name)
+    for row in connection.execute(in_order):
+        custom[Kind(row.kind)][row.name] = row.created_at
+    return Vocabulary(stamp, custom)

@@ -7,9 +7,7 @@ from functools import cached_property
 
 import os_resource_classes
 import os_traits
-from sqlalchemy import Connection, select
 
-from placement.db.tables.ledger import custom_names
 from placement.errors import Invalid, did_you_mean, listing
 from placement.scheduler.names import POOL_PREFIX
 from placement.scheduler.trait_terms import Terms
@@ -59,11 +57,3 @@ class Vocabulary:
 
 def standard_first(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (name.startswith(CUSTOM_PREFIX), name))
-
-
-def read_vocabulary(connection: Connection, stamp: int) -> Vocabulary:
-    custom: dict[Kind, dict[str, float]] = {kind: {} for kind in Kind}
-    in_order = select(custom_names).order_by(custom_names.c.created_at, custom_names.c.name)
-    for row in connection.execute(in_order):
-        custom[Kind(row.kind)][row.name] = row.created_at
-    return Vocabulary(stamp, custom)

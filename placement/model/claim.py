@@ -8,10 +8,12 @@ from typing import Any, TypedDict
 
 from placement.ledger.values import Write
 from placement.model import places
+from placement.model.actions import Action
 from placement.model.guest import INSTANCE
 from placement.model.request import ClaimRequest, parse
 from placement.model.usage import Relocation, total
 from placement.scheduler.model import Allocations, Resources
+from placement.scheduler.names import NUMA_MEMORY_MB, NUMA_VCPU
 from placement.scheduler.snapshot import Snapshot
 
 
@@ -30,7 +32,39 @@ class State(StrEnum):
     """Its build or its wait came to nothing. It holds nothing, and says why."""
 
 
-HOLDING = frozenset({State.HELD, State.BOUND, State.CREATING, State.DESTROYING})
+NEW = ""
+"""The state of a claim that is not stored yet."""
+
+TRANSITIONS: Mapping[tuple[str, State], Action | None] = {
+    (NEW, State.HELD): "claimed",
+    (NEW, State.BOUND): "adopted",
+    (NEW, State.QUEUED): "queued",
+    (State.FAILED, State.HELD): "claimed",
+    (State.FAILED, State.BOUND): "adopted",
+    (State.FAILED, State.QUEUED): "queued",
+    (State.QUEUED, State.HELD): "claimed",
+    (State.QUEUED, State.FAILED): "failed",
+    (State.HELD, State.BOUND): "bound",
+    (State.HELD, State.CREATING): None,
+    (State.HELD, State.LAPSED): "lapsed",
+    (State.HELD, State.DESTROYING): "destroying",
+    (State.CREATING, State.BOUND): "created",
+    (State.CREATING, State.FAILED): "failed",
+    (State.CREATING, State.HELD): "flagged",
+    (State.CREATING, State.DESTROYING): "destroying",
+    (State.BOUND, State.LAPSED): "lapsed",
+    (State.BOUND, State.DESTROYING): "destroying",
+    (State.LAPSED, State.HELD): "retaken",
+    (State.LAPSED, State.BOUND): "bound",
+    (State.LAPSED, State.DESTROYING): "destroying",
+    (State.DESTROYING, State.HELD): "spared",
+    (State.DESTROYING, State.BOUND): "spared",
+    (State.DESTROYING, State.LAPSED): "lapsed",
+}
+"""Every change of state, with its event. The start of a build is told by its job."""
+
+CELL_KEY = "_cell"
+DISK_KEY = "_disk"
 MARKER_PREFIX = "pve-placement:"
 FOREVER = 1e12
 """A moment that never comes. Not infinity, for which a dump's JSON has no spelling."""
@@ -54,7 +88,9 @@ class Claim:
     user: str
     request: Mapping[str, Any]
     """As the client sent it, without secrets."""
-    state: str
+    state: str = NEW
+    held: bool = False
+    """Whether it holds its resources. A destroy leaves that as it was."""
     message: str | None = None
     """What its owner should know about its state."""
     marker: str
@@ -67,7 +103,7 @@ class Claim:
     vmid: int | None = None
     ip: str | None = None
     parts: Mapping[str, Part] = field(default_factory=dict)
-    """By `demand.slot_key`."""
+    """By class, or as `_cell`, `_disk0`, `_disk1` and so on."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """More keys for the reply's `placement`."""
     deadline: float | None = None
@@ -99,10 +135,6 @@ class Claim:
         return parse(self.request)
 
     @property
-    def held(self) -> bool:
-        return self.state in HOLDING
-
-    @property
     def kept_forever(self) -> bool:
         return self.kept_until == FOREVER
 
@@ -111,11 +143,21 @@ class Claim:
         """The least that it is charged while it holds. Its guest may take more."""
         return total({part["provider"]: part["resources"]} for part in self.parts.values())
 
+    def becoming(self, state: State, **changes: Any) -> "Claim":
+        """The claim in another state. `claim_rows.transition` stores it."""
+        if (self.state, state) not in TRANSITIONS:
+            raise ValueError(f"A claim cannot go from {self.state or 'new'} to {state}.")
+        holds = state in (State.HELD, State.BOUND, State.CREATING)
+        held = self.held if state == State.DESTROYING else holds
+        return replace(self, state=state, held=held, **changes)
+
     def failed(self, code: str, why: str) -> "Claim":
         """What is left of it once all that it held has been given up."""
         kept = ("uuid", "project", "name", "user", "request", "marker", "group", "created_at")
         same = {key: getattr(self, key) for key in kept}
-        return Claim(state=State.FAILED, failure_code=code, message=why, **same)
+        return Claim(state=self.state, **same).becoming(
+            State.FAILED, failure_code=code, message=why
+        )
 
     def write(self, allocations: Allocations) -> Write:
         return Write(
@@ -142,3 +184,17 @@ def make_part(snapshot: Snapshot, provider: str, resources: Resources) -> Part:
     return Part(
         provider=provider, resources=resources, storage=storage, cell=labels.get(places.CELL)
     )
+
+
+def disks_of(parts: Mapping[str, Part]) -> list[Part]:
+    """In the order of the request."""
+    keys = (key for key in parts if key.startswith(DISK_KEY))
+    return [parts[key] for key in sorted(keys, key=lambda key: int(key.removeprefix(DISK_KEY)))]
+
+
+def numa_option(cell: Part) -> str:
+    """Proxmox's `numaN` value that binds a VM to the cell of this part."""
+    cpus, memory = cell["resources"].get(NUMA_VCPU, 1), cell["resources"].get(NUMA_MEMORY_MB)
+    span = f"0-{cpus - 1}" if cpus > 1 else "0"
+    size = f",memory={memory}" if memory else ""
+    return f"cpus={span},hostnodes={cell['cell']}{size},policy=bind"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 from uuid import NAMESPACE_URL, uuid5
 
 from placement.ledger.values import Write
@@ -94,7 +94,7 @@ class Tracking:
 class Guest:
     cluster: str
     vmid: int
-    kind: str
+    kind: Literal["qemu", "lxc"]
     name: str | None
     node: str
     template: bool

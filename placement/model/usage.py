@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from placement.scheduler.model import Allocations
+from placement.model import places
+from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.snapshot import Snapshot
 
@@ -94,3 +95,20 @@ def without(snapshot: Snapshot, allocations: Allocations, *, excess: bool = True
             used = {name: n + min(0, snapshot.room(uuid, name)) for name, n in used.items()}
         lighter.append(replace(provider, used=used))
     return snapshot.updated(lighter)
+
+
+def vacated(snapshot: Snapshot, disks: Allocations, destroyed: str | None = None) -> list[Provider]:
+    """The providers of these disks, no longer counting them as built.
+
+    How much a thin disk had written is not known, so its space returns with the next measurement.
+    A thick one's returns now, if `destroyed` names the kind of guest that went with it.
+    """
+    changed = []
+    for uuid, held in disks.items():
+        provider = snapshot.providers.get(uuid)
+        backing = provider.backing if provider else None
+        if provider and backing and (gone := min(held.get(DISK_GB, 0), backing.built)):
+            freed = gone if destroyed in provider.labels.get(places.THICK, ()) else 0
+            backing = replace(backing, built=backing.built - gone, free=backing.free + freed)
+            changed.append(replace(provider, backing=backing))
+    return changed

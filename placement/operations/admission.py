@@ -1,27 +1,53 @@
 """A PUT of a claim: placed at once, queued, or given others' room."""
 
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
-from placement.claims import addresses
-from placement.claims.selection import NoRoom
-from placement.claims.service import CannotChange, Order, Outcome
+from placement.claims import addresses, service
+from placement.claims.apply import StalePlan, plan_then_apply
+from placement.claims.orders import CannotChange, Decision, Order
 from placement.config.settings import Quota, Settings
 from placement.errors import Forbidden, Refusal
 from placement.jobs import building
-from placement.ledger.books import Transaction
+from placement.ledger.books import Books, Reading, Transaction
 from placement.model.claim import Claim, State
+from placement.model.move import Move
 from placement.model.request import to_keep
+from placement.model.state import ClusterStale, ClusterState
 from placement.operations import preemption, waiters
-from placement.operations.preemption import SCARCITY
+from placement.operations.preemption import SCARCITY, Eviction, Preemption
 from placement.operations.reservations import drawing
 from placement.operations.reservations.drawing import NotStarted
+from placement.planning.place import NoRoom, Unplaced
 from placement.store import clusters
 from placement.store.claim_rows import CLAIMS
-from placement.store.clusters import ClusterStale
+from placement.store.move_rows import MOVES
+from placement.store.state import load_state, load_workload
 
 BEHIND = "It is behind others in the queue."
 _BUSY = (State.QUEUED, State.CREATING, State.DESTROYING)
 _NO_QUOTA = Quota()
+
+
+@dataclass(frozen=True)
+class Admission:
+    """What is to become of an order. `apply` writes it."""
+
+    order: Order
+    decision: Decision
+    builds: bool = False
+    eviction: Eviction | None = None
+    move: Move | None = None
+    """The claim's latest, for the reply."""
+
+    @property
+    def claim(self) -> Claim:
+        """As it will be."""
+        return building.creating(self.decision.claim) if self.builds else self.decision.claim
+
+    @property
+    def victims(self) -> Sequence[Claim]:
+        return self.eviction.victims if self.eviction else ()
 
 
 def check_priority(settings: Settings, order: Order) -> None:
@@ -34,7 +60,29 @@ def check_priority(settings: Settings, order: Order) -> None:
         )
 
 
-def put(tx: Transaction, settings: Settings, order: Order) -> Outcome:
+def put(books: Books, settings: Settings, order: Order, *, dry_run: bool = False) -> Admission:
+    """Decide on an order and write that. Victims are chosen outside the write lock."""
+    if dry_run:
+        with books.read() as reading:
+            return decide(reading, settings, order)
+    if not (order.request.preempt or _expires_on_need(settings)):
+        with books.write() as tx:
+            return apply(tx, settings, decide(tx, settings, order))
+
+    def confirm(tx: Transaction, planned: Admission) -> Admission:
+        try:
+            admission = decide(tx, settings, order, [each.uuid for each in planned.victims])
+        except SCARCITY as refusal:
+            raise StalePlan from refusal
+        return apply(tx, settings, admission)
+
+    return plan_then_apply(books, lambda reading: decide(reading, settings, order), confirm)
+
+
+def decide(
+    tx: Reading, settings: Settings, order: Order, among: Collection[str] | None = None
+) -> Admission:
+    """Work out what becomes of an order, or raise its refusal. `among` limits the victims."""
     request = order.request
     before = CLAIMS.one(tx.connection, project=order.project, name=order.name)
     if before and before.restored and before.cluster in settings.cluster:
@@ -42,26 +90,95 @@ def put(tx: Transaction, settings: Settings, order: Order) -> Outcome:
     if before and before.state in _BUSY:
         if before.state == State.DESTROYING or to_keep(order.sent) != before.request:
             raise CannotChange(f"The claim {before.name} is {before.state}. Wait for that to end.")
-        return Outcome(before)
+        move = MOVES.one(tx.connection, consumer_uuid=before.uuid)
+        return Admission(order, Decision(before, before), move=move)
     if request.create:
         building.check_addresses(settings, request.create)
     if before and before.root_uuid:
         if before.state == State.BOUND and request.create not in (None, before.asked.create):
             raise CannotChange(f"The guest of {before.name} exists, so create cannot change it.")
-        return _grant(tx, settings, order, before)
+        workload = load_workload(tx, before.uuid, before)
+        state = load_state(tx, settings, [workload], request, order.project)
+        if isinstance(granted := _grant(tx, state, order, before), Unplaced):
+            raise granted.no_room()
+        return replace(granted, move=workload.move)
     order = building.confined(tx, settings, order)
-    if request.wait or request.preempt or request.create:
-        return _arrive(tx, settings, order, before)
+    state = load_state(tx, settings, request=request, project=order.project)
+    return _arrive(Preemption(tx, state, order, before, among))
+
+
+def apply(tx: Transaction, settings: Settings, admission: Admission) -> Admission:
+    """Write what was decided in this transaction."""
+    order, before = admission.order, admission.decision.before
+    claim = service.apply(tx, admission.decision, order.user)
+    if claim.state == State.QUEUED and not (before and before.state == State.QUEUED):
+        waiters.enqueue(tx, order, claim)
+    if admission.eviction:
+        preemption.carry_out(tx, settings, order, claim, admission.eviction)
+    if admission.builds:
+        building.begin(tx, claim, order)
+    return admission
+
+
+def grant_or_evict(ask: Preemption) -> Admission | Unplaced:
+    """Place the claim, if need be at the cost of others."""
     try:
-        return _grant(tx, settings, order, before)
-    except NoRoom as refusal:  # Nothing is written before this one.
-        # A client that did not ask to wait could not use a reply without a place.
-        if refusal.can_ever_fit and any(each.expiry == "on_need" for each in settings.clusters):
-            refusal.detail += preemption.advice(tx, settings, order, before)
+        granted = _grant(ask.tx, ask.state, ask.order, ask.before)
+    except SCARCITY:
+        if evicting := _evicting(ask):
+            return evicting
         raise
+    return (_evicting(ask) or granted) if isinstance(granted, Unplaced) else granted
 
 
-def _unconfirmed(tx: Transaction, settings: Settings, claim: Claim) -> Refusal:
+def _arrive(ask: Preemption) -> Admission:
+    tx, order, request, settings = ask.tx, ask.order, ask.order.request, ask.state.settings
+    # A client that asked for none of these could not use a reply without a place.
+    can_wait = bool(request.wait or request.preempt or request.create)
+    is_behind = request.wait and not request.skips_queue and waiters.in_order(tx.connection, 1)
+    try:
+        # One that is behind others is tried too, so that it fails at once if it can never fit.
+        if can_wait and not is_behind:
+            result = grant_or_evict(ask)
+        else:
+            result = _grant(tx, ask.state, order, ask.before)
+        if isinstance(result, Unplaced):
+            raise result.no_room()
+        if not is_behind:
+            return result
+        why = BEHIND
+    except (*SCARCITY, ClusterStale, NotStarted) as refusal:
+        passing = can_pass(settings, order, refusal)
+        if not (request.wait and passing):
+            curable = SCARCITY if can_wait else (NoRoom,) if _expires_on_need(settings) else ()
+            if passing and isinstance(refusal, curable):
+                refusal.detail += ask.advice()
+            raise
+        why = refusal.detail
+    return Admission(order, waiters.queued(tx, order, ask.before, why))
+
+
+def _grant(
+    tx: Reading, state: ClusterState, order: Order, before: Claim | None
+) -> Admission | Unplaced:
+    decision = drawing.decide(tx, state, order, before)
+    if isinstance(decision, Unplaced):
+        return decision
+    return Admission(order, decision, building.is_due(tx, state, decision.claim, order))
+
+
+def _evicting(ask: Preemption) -> Admission | None:
+    if (eviction := ask.plan()) is None:
+        return None
+    decision = waiters.queued(ask.tx, ask.order, ask.before, eviction.message)
+    return Admission(ask.order, decision, eviction=eviction)
+
+
+def _expires_on_need(settings: Settings) -> bool:
+    return any(each.expiry == "on_need" for each in settings.clusters)
+
+
+def _unconfirmed(tx: Reading, settings: Settings, claim: Claim) -> Refusal:
     if claim.conflict:
         return CannotChange(f"{claim.conflict} Delete the claim and claim again.")
     known = clusters.known(tx.connection, settings)
@@ -70,45 +187,6 @@ def _unconfirmed(tx: Transaction, settings: Settings, claim: Claim) -> Refusal:
     cause = cause or (claim.ip and addresses.why_unknown(known, settings, claim))
     lead = f"The claim {claim.name} came from a backup, and sync has yet to check it."
     return ClusterStale(f"{lead} {cause or ''}".strip())
-
-
-def _arrive(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:
-    request = order.request
-    try:
-        if not (request.wait and not request.skips_queue and waiters.in_order(tx.connection, 1)):
-            return grant_or_evict(tx, settings, order, before)
-        with tx.attempt(keep=False):  # So that one that can never fit fails at once.
-            _grant(tx, settings, order, before)
-        why = BEHIND
-    except (*SCARCITY, ClusterStale, NotStarted) as refusal:
-        passing = can_pass(settings, order, refusal)
-        if not (request.wait and passing):
-            if passing and isinstance(refusal, SCARCITY):
-                refusal.detail += preemption.advice(tx, settings, order, before)
-            raise
-        why = refusal.detail
-    return Outcome(waiters.enqueue(tx, order, before, why), before is None)
-
-
-def grant_or_evict(
-    tx: Transaction, settings: Settings, order: Order, before: Claim | None
-) -> Outcome:
-    try:
-        with tx.attempt():
-            return _grant(tx, settings, order, before)
-    except SCARCITY:
-        plan = preemption.plan(tx, settings, order, before)
-        if plan is None:
-            raise
-    claim = preemption.carry_out(tx, settings, order, before, plan)
-    return Outcome(claim, before is None, victims=plan.victims)
-
-
-def _grant(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:
-    outcome = drawing.put(tx, settings, order, before)
-    if order.request.create is None:
-        return outcome
-    return replace(outcome, claim=building.begin_if_due(tx, settings, outcome.claim, order))
 
 
 def can_pass(settings: Settings, order: Order, refusal: Refusal) -> bool:

@@ -1,20 +1,25 @@
-"""How far a node's drain has come, read off the books."""
+"""How far a node's drain has come."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from placement.claims import residents
-from placement.claims.residents import Resident
+from placement.config.settings import Settings
 from placement.jobs import migration
 from placement.jobs.engine import Job
 from placement.jobs.migration_spec import Passage
 from placement.ledger.books import Reading
+from placement.model import places
 from placement.model.move import Move, MoveState
-from placement.operations import drains
+from placement.model.state import ClusterState
+from placement.model.workload import Workload
+from placement.planning.evacuate import skip_reason, stuck_reason
 from placement.scheduler.model import Provider
-from placement.store.events import EVENTS
+from placement.scheduler.snapshot import Snapshot
+from placement.store import plan_rows
 from placement.store.move_rows import MOVES
+from placement.store.plan_rows import StoredPlan
+from placement.store.state import load_node
 
 
 @dataclass
@@ -25,64 +30,94 @@ class Progress:
     skipped: list[dict[str, Any]] = field(default_factory=list)
 
 
-def of(reading: Reading, node: Provider) -> Progress:
-    story = drains.history(reading.connection, node)
-    plans = [event for event in story if event.action == drains.PLANNED]
+def of(tx: Reading, settings: Settings, node: Provider) -> Progress:
+    stored = plan_rows.drain_of(tx.connection, node.uuid)
+    if stored is None:
+        return Progress()
+    return judge(load(tx, settings, node, stored), node, stored, migration.by_move(tx))
+
+
+def load(tx: Reading, settings: Settings, node: Provider, stored: StoredPlan) -> ClusterState:
+    """The state with those on the node, and those that the drain has moved off it."""
+    moved = (move.consumer_uuid for move in MOVES.all(tx.connection, plan_uuid=stored.uuid))
+    workloads = {each.uuid: each for each in load_node(tx, node, also=moved)}
+    return ClusterState(tx.snapshot, settings, workloads=workloads)
+
+
+def judge(
+    state: ClusterState,
+    node: Provider,
+    stored: StoredPlan,
+    jobs: Mapping[str, Job],
+    *,
+    all_queued: bool = False,
+) -> Progress:
+    """Sort the workloads into moved, stuck and skipped. `all_queued` gives each move a job."""
     progress = Progress()
-    if not plans:
-        return progress
-    taken = migration.by_move(reading)
-    from_here = MOVES.all(reading.connection, source_uuid=node.uuid)
-    moves = {
-        move.consumer_uuid: move
-        for move in from_here
-        if move.state == MoveState.MOVING or move.begun_at >= plans[0].at
-    }
-    verdicts = EVENTS.all(reading.connection, revision=plans[-1].revision, action=drains.STUCK)
-    causes = {(event.project, event.subject): event.why for event in verdicts}
-    for each in residents.of(reading, node, also=moves):
-        who, move = drains.named(each), moves.get(each.uuid)
+    for each in state.workloads.values():
+        is_ours = each.is_leaving(node) or (each.move and each.move.plan_uuid == stored.uuid)
+        who, move = named(each), each.move if is_ours else None
         if move:
-            progress.moves.append(who | _move(reading, each, move, taken.get(move.migration_uuid)))
-        if residents.is_leaving(each, node) or not residents.is_there(each, node):
+            job = jobs.get(move.migration_uuid)
+            queued = bool(job or (all_queued and each.guest))
+            progress.moves.append(who | _move(state.snapshot, each, move, job, queued=queued))
+        if each.is_leaving(node) or not _is_there(state, each, node):
             continue
-        if excuse := residents.excuse(each, node):
-            progress.skipped.append(who | {"why": excuse})
+        if why := skip_reason(state, each, node):
+            progress.skipped.append(who | {"why": why})
         else:
-            why = residents.hindrance(each, node) or _why_still_there(each, move, causes)
+            why = stuck_reason(state, each, node) or stored.stuck.get(each.uuid) or _why_left(move)
             progress.stuck.append(who | {"why": why})
-    if any(move.state == MoveState.MOVING for move in moves.values()):
+    if any(each.is_leaving(node) for each in state.workloads.values()):
         progress.state = "draining"
     elif not progress.stuck:
         progress.state = "drained"
     else:
-        progress.state = "stopped" if story[-1].action == drains.STOPPED else "stuck"
+        progress.state = "stopped" if stored.stopped else "stuck"
     return progress
 
 
-def _move(reading: Reading, resident: Resident, move: Move, job: Job | None) -> dict[str, Any]:
+def has_started(workload: Workload, job: Job | None) -> bool:
+    """Whether it has set out: by the service's hand, or, as far as sync has seen, by anyone's."""
+    return migration.was_seen(workload.guest) or bool(job and migration.has_started(job))
+
+
+def named(workload: Workload) -> dict[str, str | int | None]:
+    guest, claim = workload.guest, workload.claim
+    return {
+        "guest": workload.label,
+        "vmid": guest.vmid if guest else claim.vmid if claim else None,
+        "name": (guest.name if guest else None) or (claim.name if claim else None),
+    }
+
+
+def _is_there(state: ClusterState, workload: Workload, node: Provider) -> bool:
+    guest, name = workload.guest, places.node_name(node)
+    seen = guest is not None and name in (guest.node, guest.facts.migrating_to)
+    return seen or state.holds_on(workload, node)
+
+
+def _move(
+    snapshot: Snapshot, workload: Workload, move: Move, job: Job | None, *, queued: bool
+) -> dict[str, Any]:
     shown = {
         "target": move.target,
         "state": move.state,
         "message": move.message,
-        "hold_until": None if job else move.deadline,
+        "hold_until": None if queued else move.deadline,
         "command": None,
     }
     if move.state != MoveState.MOVING:
         return shown
-    if resident.guest is None:
+    if workload.guest is None:
         return shown | {"state": "held", "message": "Move it, and then confirm the claim's move."}
-    passage = Passage.of(reading.snapshot, resident.guest, move)
-    state = "migrating" if drains.has_started(resident, job) else "queued" if job else "held"
+    passage = Passage.of(snapshot, workload.guest, move)
+    state = "migrating" if has_started(workload, job) else "queued" if queued else "held"
     news = (job.error or job.message) if job else None
     return shown | {"state": state, "message": news or passage.caution, "command": passage.command}
 
 
-def _why_still_there(
-    resident: Resident, move: Move | None, causes: Mapping[tuple[str | None, str], str]
-) -> str:
-    if cause := causes.get((resident.project, resident.subject)):
-        return cause
+def _why_left(move: Move | None) -> str:
     if move and move.state == MoveState.FAILED:
         return f"Its move to {move.target} failed. {move.message}"
     if move and move.state == MoveState.REVERTED:

@@ -1,28 +1,27 @@
-"""Beginning and stopping a drain. It has no row of its own: its moves, jobs and events are it."""
+"""Planning, beginning and stopping a drain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from uuid import uuid4
 
-from sqlalchemy import Connection
-
-from placement.claims import cordons, drain_plan, moves, residents, selection
-from placement.claims.move_targets import CannotMove
-from placement.claims.residents import Resident
+from placement.claims import cordons, moves
+from placement.claims.apply import apply, plan_then_apply
 from placement.config.section import setting
 from placement.config.settings import Settings
 from placement.errors import listing
 from placement.forms import Flag, Text
 from placement.jobs import consent, engine, migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
-from placement.jobs.engine import Job
-from placement.ledger.books import Transaction
+from placement.ledger.books import Books, Reading, Transaction
 from placement.model import places
+from placement.model.move import CannotMove
+from placement.operations import drain_progress
+from placement.operations.drain_progress import Progress, has_started, named
+from placement.planning.evacuate import evacuate
+from placement.planning.plan import Plan
 from placement.scheduler.model import Provider
-from placement.store import events
-from placement.store.events import EVENTS, Action, Event
-
-PLANNED: Action = "drain_planned"
-STUCK: Action = "drain_stuck"
-STOPPED: Action = "drain_stopped"
+from placement.store import events, plan_rows
+from placement.store.plan_rows import PLANS, StoredPlan
+from placement.store.state import load_node, load_state
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,72 +35,102 @@ class DrainRequest:
     reason: str | None = setting(Text(1000), None, about="For the events.")
 
 
+def preview(
+    tx: Reading, settings: Settings, typed: str, request: DrainRequest
+) -> tuple[Provider, Progress]:
+    """The node and its drain as `begin` would leave them."""
+    node, plan = _plan(tx, settings, typed, request)
+    stored = _stored(tx, node, plan)
+    state = drain_progress.load(tx.seeing(plan.basis.snapshot), settings, node, stored)
+    workloads = dict(state.workloads)
+    for each in plan.moves:
+        move = moves.prepared(tx, settings, each, stored.uuid)
+        workloads[move.consumer_uuid] = replace(each.workload, move=move)
+    state, jobs = replace(state, workloads=workloads), migration.by_move(tx)
+    return node, drain_progress.judge(state, node, stored, jobs, all_queued=request.migrate)
+
+
 def begin(
-    tx: Transaction, settings: Settings, node: Provider, request: DrainRequest, who: str
-) -> None:
-    cluster, name = node.labels.get(places.CLUSTER), places.node_name(node)
-    if request.migrate and cluster is None:
-        raise NotAllowed(f"migrate needs {ALLOW_MIGRATE}, and {name} is in no synced cluster.")
-    if request.migrate and not consent.allows(settings.cluster.get(cluster or ""), ALLOW_MIGRATE):
-        raise NotAllowed(consent.is_off(cluster or f"of {name}", ALLOW_MIGRATE))
-    selection.check_open(tx, settings, cluster)
-    why = request.reason or f"{name} is being drained."
-    node = cordons.cordon(tx, node, who, why)
-    events.record(tx, who, PLANNED, node.name, why)
-    stuck = drain_plan.hold_targets(tx, settings, node, who)
-    if stuck and request.all_or_nothing:
-        raise CannotMove(
-            f"{name} was not drained, because these cannot move: "
-            f"{listing(each.label for each, _ in stuck)}. {stuck[0][0].label}: {stuck[0][1]}",
-            stuck=[{**named(each), "why": cause} for each, cause in stuck],
-        )
-    for each, cause in stuck:
-        events.record(tx, who, STUCK, each.subject, cause, each.project)
-    taken = migration.by_move(tx)
-    for each in residents.of(tx, node) if request.migrate else ():
-        if each.move and residents.is_leaving(each, node) and each.move.migration_uuid not in taken:
-            migration.start(tx, each, who, why)
+    books: Books, settings: Settings, typed: str, request: DrainRequest, who: str
+) -> tuple[Provider, Progress]:
+    """Cordon the node, and hold a target for each workload that should leave and has none."""
+
+    def carry_out(tx: Transaction, planned: tuple[Provider, Plan]) -> tuple[Provider, Progress]:
+        node, plan = places.one_node(tx.snapshot, typed), planned[1]
+        why = request.reason or f"{places.node_name(node)} is being drained."
+        node = cordons.cordon(tx, node, who, why)
+        events.record(tx, who, "drain_planned", node.name, why)
+        stored = _stored(tx, node, plan)
+        PLANS.save(tx.connection, stored)
+        apply(tx, plan, load_state(tx, settings, load_node(tx, node)), who, stored.uuid)
+        for each in plan.unplaced:
+            events.record(
+                tx, who, "drain_stuck", each.workload.subject, each.why, each.workload.project
+            )
+        if request.migrate:
+            _migrate(tx, node, who, why)
+        return node, drain_progress.of(tx, settings, node)
+
+    return plan_then_apply(books, lambda tx: _plan(tx, settings, typed, request), carry_out)
 
 
-def stop(tx: Transaction, node: Provider, who: str) -> None:
-    story = history(tx.connection, node)
-    if not story:
+def stop(tx: Transaction, node: Provider, who: str, *, forget: bool = False) -> None:
+    """Revert the drain's moves that have not started. With `forget`, the node is idle again."""
+    stored = plan_rows.drain_of(tx.connection, node.uuid)
+    if stored is None:
         return
     why = f"The drain of {places.node_name(node)} was stopped."
-    if story[-1].action != STOPPED:
-        events.record(tx, who, STOPPED, node.name, why)
-    taken = migration.by_move(tx)
-    for each in residents.of(tx, node):
-        if each.move is None or not residents.is_leaving(each, node):
+    if not stored.stopped:
+        events.record(tx, who, "drain_stopped", node.name, why)
+    if forget:
+        PLANS.remove(tx.connection, stored)
+    else:
+        PLANS.save(tx.connection, replace(stored, stopped=True))
+    jobs = migration.by_move(tx)
+    for each in load_node(tx, node):
+        if each.move is None or not each.is_leaving(node):
             continue
-        job = taken.get(each.move.migration_uuid)
-        is_ours = job or each.move.begun_at >= story[0].at
-        if is_ours and not has_started(each, job):
+        job = jobs.get(each.move.migration_uuid)
+        if (job or each.move.plan_uuid == stored.uuid) and not has_started(each, job):
             if job:
                 engine.cancel(tx, job, why)
             moves.revert(tx, each.uuid, who)
 
 
-def history(connection: Connection, node: Provider) -> list[Event]:
-    """The plans and stops since the node's cordon was last lifted, oldest first."""
-    theirs = EVENTS.c.subject == node.name, EVENTS.c.project.is_(None)
-    turns = EVENTS.c.action.in_([PLANNED, STOPPED, cordons.LIFTED])
-    story: list[Event] = []
-    order = [EVENTS.c.revision, EVENTS.c.position]
-    for event in EVENTS.where(connection, *theirs, turns, order_by=order):
-        story = [] if event.action == cordons.LIFTED else [*story, event]
-    return story
+def _plan(
+    tx: Reading, settings: Settings, typed: str, request: DrainRequest
+) -> tuple[Provider, Plan]:
+    """The node once cordoned, and the plan that empties it."""
+    node = cordons.cordoned(places.one_node(tx.snapshot, typed))
+    cluster, name = node.labels.get(places.CLUSTER), places.node_name(node)
+    if request.migrate and cluster is None:
+        raise NotAllowed(f"migrate needs {ALLOW_MIGRATE}, and {name} is in no synced cluster.")
+    if request.migrate and not consent.allows(settings.cluster.get(cluster or ""), ALLOW_MIGRATE):
+        raise NotAllowed(consent.is_off(cluster or f"of {name}", ALLOW_MIGRATE))
+    state = load_state(tx.seeing(tx.snapshot.updated([node])), settings, load_node(tx, node))
+    state.check_open(cluster)
+    plan = evacuate(state, node)
+    if (stuck := plan.unplaced) and request.all_or_nothing:
+        names = listing(each.workload.label for each in stuck)
+        raise CannotMove(
+            f"{name} was not drained, because these cannot move: {names}. "
+            f"{stuck[0].workload.label}: {stuck[0].why}",
+            stuck=[{**named(each.workload), "why": each.why} for each in stuck],
+        )
+    return node, plan
 
 
-def has_started(resident: Resident, job: Job | None) -> bool:
-    """By the service's hand, or, as far as sync has seen, by anyone's."""
-    return migration.was_seen(resident.guest) or bool(job and migration.has_started(job))
+def _stored(tx: Reading, node: Provider, plan: Plan) -> StoredPlan:
+    """The drain's row with this planning. A repeat goes on with the same drain."""
+    stored = plan_rows.drain_of(tx.connection, node.uuid) or StoredPlan(
+        uuid=str(uuid4()), kind=plan_rows.DRAIN, node_uuid=node.uuid, created_at=tx.now
+    )
+    stuck = {each.workload.uuid: each.why for each in plan.unplaced}
+    return replace(stored, stopped=False, stuck=stuck)
 
 
-def named(resident: Resident) -> dict[str, str | int | None]:
-    guest, claim = resident.guest, resident.claim
-    return {
-        "guest": resident.label,
-        "vmid": guest.vmid if guest else claim.vmid if claim else None,
-        "name": (guest.name if guest else None) or (claim.name if claim else None),
-    }
+def _migrate(tx: Transaction, node: Provider, who: str, why: str) -> None:
+    jobs = migration.by_move(tx)
+    for each in load_node(tx, node):
+        if each.move and each.is_leaving(node) and each.move.migration_uuid not in jobs:
+            migration.start(tx, each, who, why)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from placement.claims import service
-from placement.claims.service import CannotChange
+from placement.claims.orders import CannotChange
 from placement.config.settings import Settings
 from placement.ledger.books import Books, Reading, Transaction
 from placement.model.claim import FOREVER, Claim, State

@@ -1,22 +1,25 @@
 """Serving the claims that wait, in their order."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
 
-from placement.claims.selection import NoRoom
 from placement.config.settings import Settings
 from placement.errors import Refusal, Unavailable
 from placement.jobs import building
-from placement.ledger.books import Books, Transaction
+from placement.ledger.books import Books, Reading
 from placement.model import places
 from placement.model.claim import Claim, State
+from placement.model.state import ClusterStale
 from placement.operations import admission, waiters
-from placement.operations.waiters import WAITERS
+from placement.operations.admission import Admission
+from placement.operations.preemption import Preemption
+from placement.operations.waiters import WAITERS, Waiter
+from placement.planning.place import Unplaced
 from placement.scheduler.frames import build_frames
 from placement.scheduler.query import Restriction, SearchTooLarge
 from placement.scheduler.search import roots_that_fit
 from placement.store import claim_rows
 from placement.store.claim_rows import CLAIMS
-from placement.store.clusters import ClusterStale
+from placement.store.state import load_state
 
 
 def serve(books: Books, settings: Settings) -> None:
@@ -28,7 +31,6 @@ def serve(books: Books, settings: Settings) -> None:
         claims = {each.uuid: each for each in CLAIMS.all(reading.connection, state=State.QUEUED)}
         nodes = places.select(reading.snapshot, places.is_node)
     awaited: frozenset[str] = frozenset()
-    # Each try holds up all other writers, so those that cannot succeed are left out.
     refused: set[str] = set()
     for waiter in queue:
         claim, now = claims[waiter.claim_uuid], books.clock()
@@ -38,20 +40,11 @@ def serve(books: Books, settings: Settings) -> None:
         else:
             is_shut_out = awaited and nodes <= awaited and not claim.asked.skips_queue
             is_due = waiter.until <= now or not (is_shut_out or needs in refused)
-        if is_due:
-            try:
-                with books.write() as tx:
-                    _try(tx, settings, claim.uuid, awaited)
-            except _StillWaiting as waiting:
-                awaited |= waiting.nodes
-                refused.add(needs)
-
-
-@dataclass
-class _StillWaiting(Exception):
-    """Also undoes the transaction, so a round in which nothing moves writes nothing."""
-
-    nodes: frozenset[str]
+        if is_due and waiter.promise:
+            _hand_over(books, settings, claim.uuid)
+        elif is_due and (usable := _try(books, settings, claim.uuid, awaited)) is not None:
+            awaited |= usable
+            refused.add(needs)
 
 
 def _needs(claim: Claim) -> str:
@@ -62,42 +55,79 @@ def _needs(claim: Claim) -> str:
     return repr((claim.project, asked.shape, asked.constraints, asked.ip_pool, rights))
 
 
-def _try(tx: Transaction, settings: Settings, uuid: str, awaited: frozenset[str]) -> None:
-    waiter = WAITERS.one(tx.connection, claim_uuid=uuid)
-    claim = CLAIMS.one(tx.connection, uuid=uuid)
-    if waiter is None or claim is None:
-        return
-    if waiter.promise:
-        waiters.hand_over_if_ready(tx, settings, waiter, claim)
-        return
-    order = waiter.order(claim)
+def _hand_over(books: Books, settings: Settings, uuid: str) -> None:
+    with books.write() as tx:
+        waiter, claim = _waiting(tx, uuid)
+        if waiter and waiter.promise and claim:
+            waiters.hand_over_if_ready(tx, settings, waiter, claim)
+
+
+def _try(
+    books: Books, settings: Settings, uuid: str, awaited: frozenset[str]
+) -> frozenset[str] | None:
+    """Serve one waiter or fail it. If it goes on waiting, gives the nodes that it could use.
+
+    It is judged on a read first, so a round in which nothing moves holds up no writer.
+    """
+    with books.read() as reading:
+        turn = _turn(reading, settings, uuid, awaited, None)
+    if turn is None or isinstance(turn, frozenset):
+        return turn
+    victims = [each.uuid for each in turn.victims] if isinstance(turn, Admission) else []
+    with books.write() as tx:
+        turn = _turn(tx, settings, uuid, awaited, victims)
+        if turn is None or isinstance(turn, frozenset):
+            return turn
+        waiter, claim = _waiting(tx, uuid)
+        if isinstance(turn, Admission):
+            claim = admission.apply(tx, settings, turn).claim
+        elif claim:
+            why = f"It waited in vain. {turn.detail}"
+            claim = claim_rows.transition(tx, claim, claim.failed(turn.code, why), "queue", why)
+        if waiter and claim and claim.state != State.QUEUED:
+            WAITERS.remove(tx.connection, waiter)
+    return None
+
+
+def _turn(
+    tx: Reading,
+    settings: Settings,
+    uuid: str,
+    awaited: frozenset[str],
+    among: Collection[str] | None,
+) -> Admission | Refusal | frozenset[str] | None:
+    """Its admission, the refusal that ends its wait, the nodes it waits for, or None if gone."""
+    waiter, claim = _waiting(tx, uuid)
+    if waiter is None or claim is None or waiter.promise:
+        return None
+    order, unplaced = waiter.order(claim), None
     if awaited and not order.request.skips_queue:
         reason = "awaited by earlier claims in the queue"
-        order = replace(order, restrictions=(Restriction("queue", reason, awaited, False, True),))
+        order = order.limited(Restriction("queue", reason, awaited, keep=False, passing=True))
     try:
         order = building.confined(tx, settings, order)
-        outcome = admission.grant_or_evict(tx, settings, order, claim)
+        state = load_state(tx, settings, request=order.request, project=order.project)
+        result = admission.grant_or_evict(Preemption(tx, state, order, claim, among))
+        if isinstance(result, Admission):
+            return result
+        unplaced = result
+        raise unplaced.no_room()
     except Refusal as refusal:
         if isinstance(refusal, Unavailable) and not isinstance(refusal, ClusterStale):
             raise
         if tx.now < waiter.until and admission.can_pass(settings, order, refusal):
-            raise _StillWaiting(_usable_nodes(tx, refusal)) from None
-        why = f"It waited in vain. {refusal.detail}"
-        WAITERS.remove(tx.connection, waiter)
-        claim_rows.note(
-            tx, claim_rows.save(tx, claim.failed(refusal.code, why)), "queue", "failed", why
-        )
-    else:
-        if outcome.claim.state != State.QUEUED:
-            WAITERS.remove(tx.connection, waiter)
+            return _usable_nodes(unplaced) if unplaced else frozenset()
+        return refusal
 
 
-def _usable_nodes(tx: Transaction, refusal: Refusal) -> frozenset[str]:
-    if not isinstance(refusal, NoRoom):
-        return frozenset()
-    empty = tx.snapshot.emptied()
+def _waiting(tx: Reading, uuid: str) -> tuple[Waiter | None, Claim | None]:
+    return WAITERS.one(tx.connection, claim_uuid=uuid), CLAIMS.one(tx.connection, uuid=uuid)
+
+
+def _usable_nodes(unplaced: Unplaced) -> frozenset[str]:
+    empty = unplaced.state.snapshot.emptied()
     try:
-        roots = roots_that_fit(empty, refusal.query).nonzero()[0]
+        roots = roots_that_fit(empty, unplaced.query).nonzero()[0]
     except SearchTooLarge:  # One hard puzzle must not stop the whole queue.
-        roots = build_frames(empty, refusal.query).roots
+        roots = build_frames(empty, unplaced.query).roots
     return frozenset(empty.layout.uuid_objects[roots])

@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from placement.claims import leases, releases, service
-from placement.claims.service import CannotChange
+from placement.claims.orders import CannotChange
 from placement.config.settings import Settings
 from placement.jobs import building, consent, engine, migration, power
 from placement.jobs.consent import ALLOW_DESTROY, NotAllowed, Stranger
-from placement.jobs.engine import Job, JobFailed, JobState, Kind, Run, Step, Wait
+from placement.jobs.engine import Job, JobData, JobFailed, JobState, Kind, Run, Step, Wait
 from placement.ledger.books import Transaction
 from placement.model.claim import Claim, State
+from placement.model.state import ClusterStale
 from placement.operations import waiters
 from placement.proxmox import Upid
 from placement.store import claim_rows
 from placement.store.claim_rows import CLAIMS
-from placement.store.clusters import ClusterStale
 from placement.store.guest_rows import GUESTS
 
 SPARED_FOR = 3600.0
@@ -68,21 +68,20 @@ def begin(
     if claim.state not in (State.HELD, State.BOUND, State.LAPSED):
         raise CannotChange(f"The claim {claim.name} is {claim.state}.")
     guest = GUESTS.one(tx.connection, consumer_uuid=claim.uuid)
-    data = {
-        "vmid": claim.vmid,
-        "type": guest and guest.kind,
+    data: JobData = {
+        "vmid": claim.vmid or 0,
+        "type": guest.kind if guest else None,
         "for": room_for,
         "if_stopped": if_stopped,
     }
-    engine.start(tx, DESTROY, **engine.about(claim, who, why), data=data)
-    claim_rows.note(tx, claim, who, "destroying", why)
-    return claim_rows.save(tx, replace(claim, state=State.DESTROYING, message=why))
+    engine.start(tx, DESTROY, data, **engine.about(claim, who, why))
+    return claim_rows.transition(tx, claim, claim.becoming(State.DESTROYING, message=why), who, why)
 
 
 def _insist(tx: Transaction, claim: Claim, destroy: bool) -> None:
     """Once its owner has asked too, neither a requester nor a restart of the guest calls it off."""
     for job in engine.active(tx.connection, consumer_uuid=claim.uuid) if destroy else ():
-        data = {**job.data, "for": "", "if_stopped": False}
+        data: JobData = {**job.data, "for": "", "if_stopped": False}
         engine.JOBS.save(tx.connection, replace(job, data=data))
 
 
@@ -139,12 +138,14 @@ def _spare(tx: Transaction, job: Job) -> None:
     message = f"Its guest was not destroyed. {job.error}"
     until = None if job.cancelled else tx.now + SPARED_FOR
     claim = replace(claim, message=message, spared_until=until)
-    claim_rows.note(tx, claim, "jobs", "spared", message)
     if GUESTS.one(tx.connection, consumer_uuid=claim.uuid):
-        claim_rows.save(tx, replace(claim, state=State.BOUND, deadline=None))
+        claim_rows.transition(
+            tx, claim, claim.becoming(State.BOUND, deadline=None), "jobs", message
+        )
     elif claim.deadline is not None:
-        claim_rows.save(tx, replace(claim, state=State.HELD))
+        claim_rows.transition(tx, claim, claim.becoming(State.HELD), "jobs", message)
     else:  # It had lapsed, or its guest has vanished meanwhile.
+        claim_rows.note(tx, claim, "jobs", "spared", message)
         leases.lapse(tx, claim, "jobs", message)
     waiters.victim_stays(tx, claim)
 

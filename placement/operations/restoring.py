@@ -40,6 +40,4 @@ def call_off(tx: Transaction) -> None:
     for claim in CLAIMS.all(tx.connection, state=State.QUEUED):
         waiters.dequeue(tx, claim)
         why = "It was queued in the backup. Adopt its guest if it has one, or else claim again."
-        claim_rows.note(
-            tx, claim_rows.save(tx, claim.failed(CALLED_OFF, why)), "restore", "failed", why
-        )
+        claim_rows.transition(tx, claim, claim.failed(CALLED_OFF, why), "restore", why)

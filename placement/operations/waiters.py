@@ -1,6 +1,6 @@
 """Queued claims, and the room that is held for those whose victims are on their way out."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,20 +8,22 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from placement.claims import service
-from placement.claims.service import Order
+from placement.claims.orders import Decision, Order
 from placement.config.settings import Settings
 from placement.db.records import Records
 from placement.db.tables.lifecycle import waiters
 from placement.errors import Refusal
 from placement.jobs import building, engine
 from placement.ledger import allocations, consumers
-from placement.ledger.books import Transaction
+from placement.ledger.books import Reading, Transaction
 from placement.model import usage
 from placement.model.claim import Claim, State
+from placement.model.state import ClusterStale
 from placement.operations.reservations import drawing
+from placement.planning.place import Unplaced
 from placement.store import claim_rows, identifiers
 from placement.store.claim_rows import CLAIMS
-from placement.store.clusters import ClusterStale
+from placement.store.state import load_state, load_workloads
 
 PROMISED = ("cluster", "root_uuid", "node", "vmid", "ip", "parts", "details")
 _IN_VAIN = "The claim that needed its room can no longer be placed there."
@@ -55,13 +57,16 @@ def in_order(connection: Connection, limit: int | None = None) -> list[Waiter]:
     return WAITERS.where(connection, order_by=[waiters.c.position], limit=limit)
 
 
-def enqueue(tx: Transaction, order: Order, before: Claim | None, why: str) -> Claim:
-    """Put it at the end of the queue, or leave it where it is."""
+def queued(tx: Reading, order: Order, before: Claim | None, why: str) -> Decision:
+    """The decision that the claim waits, and says `why`."""
     if before and before.state == State.QUEUED:
-        return (
-            before if before.message == why else claim_rows.save(tx, replace(before, message=why))
-        )
-    claim = replace(service.unplaced(tx, order, before), state=State.QUEUED, message=why)
+        return Decision(before if before.message == why else replace(before, message=why), before)
+    claim = service.unplaced(tx, order, before).becoming(State.QUEUED, message=why)
+    return Decision(claim, before, why=why)
+
+
+def enqueue(tx: Transaction, order: Order, claim: Claim) -> None:
+    """Put a claim that has just been queued at the end of the queue."""
     last = tx.connection.scalar(select(func.max(waiters.c.position))) or 0
     create = order.request.create
     waiter = Waiter(
@@ -71,8 +76,6 @@ def enqueue(tx: Transaction, order: Order, before: Claim | None, why: str) -> Cl
         secrets=create.secrets if create else {},
     )
     WAITERS.save(tx.connection, waiter)
-    claim_rows.note(tx, claim, order.user, "queued", why)
-    return claim_rows.save(tx, claim, is_new=before is None)
 
 
 def dequeue(tx: Transaction, claim: Claim) -> None:
@@ -100,12 +103,6 @@ def promised(connection: Connection, project: str) -> list[tuple[Claim, Sequence
         for each in WAITERS.where(connection, waiters.c.promise.is_not(None))
         if each.promise and each.claim_uuid in queued
     ]
-
-
-def suppose_gone(tx: Transaction, victims: Collection[str]) -> None:
-    """Only within an attempt that is not kept."""
-    for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(victims)):
-        service.release(tx, claim, "", "", guest_is_gone=True)
 
 
 def cool_down(tx: Transaction, claim_uuid: str, seconds: float) -> None:
@@ -142,7 +139,11 @@ def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, clai
         return
     try:
         with suppress(ClusterStale), tx.attempt():
-            _hand_over(tx, settings, waiter, claim)
+            order, (decision, builds) = waiter.order(claim), _hand_over(tx, settings, waiter, claim)
+            placed = service.apply(tx, decision, order.user)
+            if builds:
+                building.begin(tx, placed, order)
+            WAITERS.remove(tx.connection, waiter)
     except Refusal:
         withdraw_promise(tx, waiter, claim, _IN_VAIN)
 
@@ -154,21 +155,24 @@ def recheck_promise(tx: Transaction, settings: Settings, victim: Claim) -> None:
     """
     for waiter, claim in _waiting_for(tx, victim):
         try:
-            with tx.attempt(keep=False):
-                suppose_gone(tx, waiter.victims)
-                _hand_over(tx, settings, waiter, claim)
+            _hand_over(tx, settings, waiter, claim)
         except ClusterStale:
             raise
         except Refusal:
             withdraw_promise(tx, waiter, claim, _IN_VAIN)
 
 
-def _hand_over(tx: Transaction, settings: Settings, waiter: Waiter, claim: Claim) -> None:
+def _hand_over(
+    tx: Reading, settings: Settings, waiter: Waiter, claim: Claim
+) -> tuple[Decision, bool]:
+    """Decide on the promised place, with the victims gone. Also says whether a build is due."""
     order = waiter.order(claim)
-    allocations.write(tx, [claim.write({})])
-    placed = drawing.put(tx, settings, order, replace(claim, **(waiter.promise or {})))
-    building.begin_if_due(tx, settings, placed.claim, order)
-    WAITERS.remove(tx.connection, waiter)
+    state = load_state(tx, settings, request=order.request, project=claim.project)
+    state = state.removing(load_workloads(tx, [claim.uuid, *waiter.victims]))
+    decision = drawing.decide(tx, state, order, replace(claim, **(waiter.promise or {})))
+    if isinstance(decision, Unplaced):
+        raise decision.no_room()
+    return decision, building.is_due(tx, state, decision.claim, order)
 
 
 def _waiting_for(tx: Transaction, victim: Claim) -> list[tuple[Waiter, Claim]]:

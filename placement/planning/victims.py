@@ -1,8 +1,9 @@
 """Whom to evict so that a claim fits. Pure."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, islice
+from itertools import accumulate, combinations, islice
 
 from placement.model import usage
 from placement.scheduler.model import Allocations
@@ -12,7 +13,11 @@ from placement.scheduler.snapshot import Snapshot
 
 MOST_PLACES = 2000
 MOST_COMBINATIONS = 2000
-"""For each size of set. Past it a set is still without a needless victim, if not the smallest."""
+"""For each size of set up to `_SMALL_SET`, and fewer for larger ones.
+
+Past it a set is still without a needless victim, if not the smallest.
+"""
+_SMALL_SET = 6
 
 Shortfall = Mapping[tuple[str, str], int]
 """By provider and class."""
@@ -72,6 +77,7 @@ def choose(
 
 
 def cheapest(shortfall: Shortfall, by_worth: list[Victim], rival: list[Victim]) -> list[Victim]:
+    """The victims that make up the shortfall at least cost, unless `rival` is clearly cheaper."""
     # No more worthy a tier is touched than has to be.
     pool: list[Victim] = []
     for victim in by_worth:
@@ -79,29 +85,36 @@ def cheapest(shortfall: Shortfall, by_worth: list[Victim], rival: list[Victim]) 
             break
         pool.append(victim)
     # Put back as many as fit, the most worthy first.
-    chosen = pool
+    spare = {key: sum(v.frees(*key) for v in pool) - lack for key, lack in shortfall.items()}
+    chosen: list[Victim] = []
     for victim in reversed(pool):
-        if _covers(shortfall, rest := [each for each in chosen if each is not victim]):
-            chosen = rest
+        left = {key: amount - victim.frees(*key) for key, amount in spare.items()}
+        if min(left.values()) >= 0:
+            spare = left
+        else:
+            chosen.append(victim)
+    chosen.reverse()
     if rival and chosen[-1].tier > rival[-1].tier:
         return chosen
     # That can keep one large guest at the price of several small ones.
-    for size in range(1, len(min(chosen, rival or chosen, key=len)) + 1):
-        if _covers_at_best(shortfall, pool, size) and size < len(chosen):
-            sets = islice(combinations(pool, size), MOST_COMBINATIONS)
+    for size in range(_fewest(shortfall, pool), len(min(chosen, rival or chosen, key=len)) + 1):
+        if size < len(chosen):
+            most = MOST_COMBINATIONS * _SMALL_SET // max(size, _SMALL_SET)
+            sets = islice(combinations(pool, size), most)
             chosen = min([chosen, *(list(s) for s in sets if _covers(shortfall, s))], key=_cost)
     return chosen
 
 
-def _covers(shortfall: Shortfall, victims: Sequence[Victim]) -> bool:
-    return all(sum(v.frees(*key) for v in victims) >= lack for key, lack in shortfall.items())
-
-
-def _covers_at_best(shortfall: Shortfall, pool: Sequence[Victim], size: int) -> bool:
-    return all(
-        sum(sorted(victim.frees(*key) for victim in pool)[-size:]) >= lack
+def _fewest(shortfall: Shortfall, pool: Sequence[Victim]) -> int:
+    """How many victims it takes at the very least."""
+    return 1 + max(
+        bisect_left(list(accumulate(sorted((v.frees(*key) for v in pool), reverse=True))), lack)
         for key, lack in shortfall.items()
     )
+
+
+def _covers(shortfall: Shortfall, victims: Sequence[Victim]) -> bool:
+    return all(sum(v.frees(*key) for v in victims) >= lack for key, lack in shortfall.items())
 
 
 def _cost(by_worth: list[Victim]) -> tuple[object, ...]:

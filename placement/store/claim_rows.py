@@ -1,5 +1,6 @@
 """Reading and writing claims."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,12 @@ from placement.db.records import Records
 from placement.db.tables.claims import claims, moves
 from placement.errors import NotFound
 from placement.ledger.books import Transaction
-from placement.model.claim import Claim
+from placement.model.actions import Action
+from placement.model.claim import NEW, TRANSITIONS, Claim, State
+from placement.model.workload import Workload
 from placement.store import events
 from placement.store.guest_rows import holder_names
-from placement.store.identifiers import Identifier, holders, of_address, vmid_space
+from placement.store.identifiers import Identifier, held_by, holders, of_address, vmid_space
 
 CLAIMS = Records(claims, Claim)
 
@@ -50,7 +53,7 @@ def save(tx: Transaction, claim: Claim, *, is_new: bool = False) -> Claim:
     return claim
 
 
-def note(tx: Transaction, claim: Claim, who: str, action: events.Action, why: str) -> None:
+def note(tx: Transaction, claim: Claim, who: str, action: Action, why: str) -> None:
     events.record(tx, who, action, claim.name, why, claim.project)
 
 
@@ -60,7 +63,35 @@ def identifiers_of(claim: Claim) -> set[Identifier]:
     return numbers | ({of_address(claim.ip)} if claim.ip else set())
 
 
-def others_holding(connection: Connection, claim: Claim, identifier: Identifier) -> list[str]:
-    """The identifier's holders, besides this claim and its guest."""
-    own = {claim.uuid, *holder_names(f"{claim.cluster}/{claim.vmid}")}
+def others_holding(
+    connection: Connection, claim: Claim, identifier: Identifier, gone: Iterable[Workload] = ()
+) -> list[str]:
+    """The identifier's holders, besides this claim, its guest, and those that are to go."""
+    own = {claim.uuid, *_holders_of(gone), *holder_names(f"{claim.cluster}/{claim.vmid}")}
     return sorted(set(holders(connection, identifier)) - own)
+
+
+def transition(tx: Transaction, before: Claim | None, after: Claim, who: str, why: str) -> Claim:
+    """Store a claim that `becoming` has put in another state, with the event of that change."""
+    if action := TRANSITIONS[before.state if before else NEW, State(after.state)]:
+        note(tx, after, who, action, why)
+    return save(tx, after, is_new=before is None)
+
+
+def freed_with(connection: Connection, gone: Collection[Workload]) -> set[Identifier]:
+    """The VMIDs and addresses that nobody would hold, were these claims and guests destroyed."""
+    theirs = _holders_of(gone)
+    # Proxmox leaves replicas behind, named for the VMID.
+    guests = (each.guest for each in gone if each.guest and each.guest.facts.replicas)
+    kept = {(vmid_space(guest.cluster), guest.vmid) for guest in guests}
+    held = set().union(*(held_by(connection, holder) for holder in theirs))
+    return {each for each in held - kept if theirs.issuperset(holders(connection, each))}
+
+
+def _holders_of(workloads: Iterable[Workload]) -> set[str]:
+    """The names under which these hold identifiers."""
+    return {
+        name
+        for each in workloads
+        for name in (each.uuid, *(holder_names(each.guest.label) if each.guest else ()))
+    }

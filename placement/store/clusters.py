@@ -10,9 +10,11 @@ from placement.config.settings import Settings
 from placement.db.records import Records
 from placement.db.statement import Statement
 from placement.db.tables.claims import clusters
-from placement.errors import NotFound, Unavailable, did_you_mean, listing
+from placement.errors import NotFound, did_you_mean, listing
 from placement.ledger.books import Books, Reading, Transaction
 from placement.model import places
+from placement.model.state import ClusterStale
+from placement.planning.constraints import unseen
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 from placement.store import events
@@ -21,10 +23,6 @@ from placement.units import format_duration
 EVERYTHING = "*"
 """In `skipped`: the whole cluster, while it has had no healthy round."""
 _EVERY_CLUSTER = Statement(select(clusters))
-
-
-class ClusterStale(Unavailable):
-    code = "placement.cluster_stale"
 
 
 @dataclass(frozen=True)
@@ -152,13 +150,6 @@ def stale_restrictions(books: Books, snapshot: Snapshot) -> tuple[Restriction, .
         return ()
     stored = [Cluster(*row) for row in books.database.fetch(_EVERY_CLUSTER)]
     return tuple(unseen(snapshot, each.name) for each in stored if each.staleness(books.clock()))
-
-
-def unseen(snapshot: Snapshot, cluster: str) -> Restriction:
-    reason = f"in {cluster}, which has not been seen for too long"
-    return Restriction(
-        "stale", reason, places.of_cluster(snapshot, cluster), keep=False, passing=True
-    )
 
 
 def _has_managed_providers(snapshot: Snapshot) -> bool:

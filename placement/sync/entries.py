@@ -8,12 +8,12 @@ from placement.ledger import consumers
 from placement.ledger.books import Reading
 from placement.ledger.values import Consumer, Write
 from placement.model import places
+from placement.model.actions import Action
 from placement.model.claim import Claim
 from placement.model.guest import Guest, sync_consumers
 from placement.model.move import Move, MoveState
 from placement.proxmox import ClusterView
 from placement.store.claim_rows import CLAIMS
-from placement.store.events import Action
 from placement.store.guest_rows import GUESTS
 from placement.store.move_rows import MOVES
 

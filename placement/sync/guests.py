@@ -195,7 +195,10 @@ def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim
         guest_rows.hold_identifiers(tx, guest, before)
     if before:
         disk_space.vacate(tx, usage.beyond(before.footprint, guest.footprint))
-    if verdict.claim and verdict.claim != claim:
+    if verdict.claim and claim and verdict.claim.state != claim.state:
+        why = f"Its guest {guest.label} is on {guest.node}."
+        claim_rows.transition(tx, claim, verdict.claim, WHO, why)
+    elif verdict.claim and verdict.claim != claim:
         claim_rows.save(tx, verdict.claim)
     for action, why in verdict.events:
         if claim:

@@ -12,6 +12,7 @@ from placement.connections import Connections
 from placement.errors import SetupError, Unavailable, listing
 from placement.ledger.books import Books, Transaction
 from placement.model import places
+from placement.model.actions import Action
 from placement.proxmox import ClusterView, Problem, Surveyor
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.scheduler.snapshot import Snapshot
@@ -72,7 +73,7 @@ class Rounds:
             if after.problem and after.staleness(tx.now):
                 closing.close(tx, settings.name, places.UNSEEN)
             if bool(after.problem) != bool(before.problem):
-                action: events.Action = "sync_failing" if after.problem else "sync_recovered"
+                action: Action = "sync_failing" if after.problem else "sync_recovered"
                 events.record(tx, WHO, action, settings.name, after.problem or "The view is fit.")
         if view.fit:
             releases.settle(books, settings.name, outset.revision, view.guests)

@@ -73,8 +73,7 @@ def _claimed(
     if claim.state in (State.HELD, State.LAPSED):
         if claim.state == State.LAPSED:  # Nothing is held for it, so there is no place to wait at.
             guest = guest.tracked(settled=True)
-        claim = replace(claim, state=State.BOUND, message=None, deadline=None)
-        events.append(("bound", f"Its guest {guest.label} is on {guest.node}."))
+        claim = claim.becoming(State.BOUND, message=None, deadline=None)
     at_home = guest.node == claim.node
     guest = settling(scene, guest, at_home=at_home, may_follow=claim.state == State.BOUND)
     if guest.tracking.settled and guest.node in scene.chart.roots and not moving:

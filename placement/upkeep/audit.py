@@ -81,8 +81,7 @@ def _claims(reading: Reading, held: Consumers) -> Iterator[str]:
     promises = {each.claim_uuid: each.promise or {} for each in WAITERS.all(reading.connection)}
     for claim in every:
         name = f"The claim {claim.project}/{claim.name}"
-        # One that had lapsed holds nothing while its guest is looked for, to be destroyed.
-        if claim.held and claim.uuid not in held and claim.state != State.DESTROYING:
+        if claim.held and claim.uuid not in held:
             yield f"{name} is {claim.state}, but holds nothing."
         if claim.state == State.LAPSED and claim.uuid in held:
             yield f"{name} has lapsed, but still holds room."

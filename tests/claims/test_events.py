@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from placement.store.events import ACTIONS
+from placement.model.actions import ACTIONS
 from tests.claims.conftest import SMALL
 
 

@@ -34,6 +34,7 @@ def write_dump(lab, path):
     owner = busy.fill(lab)
     owner.claim("dropped", {"VCPU": 1}, ip_pool=next(iter(busy.TOP["ip_pools"]))).ok()
     owner.delete("/claims/dropped").ok()
+    lab.api.post("/nodes/pve1/drain", {"migrate": True}).ok()
     lab.clock.jump(1000)
     lab.site.run("clock")
     lab.site.term.resign()

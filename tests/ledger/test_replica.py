@@ -11,8 +11,8 @@ from placement.db.schema import open_database
 from placement.db.tables import metadata
 from placement.errors import Refusal
 from placement.ledger import allocations, consumers, custom_names, providers
-from placement.ledger.allocations import DoesNotFit
 from placement.ledger.books import Books
+from placement.ledger.capacity import DoesNotFit
 from placement.ledger.values import Write
 from placement.ledger.vocabulary import Kind
 from placement.scheduler.model import Inventory

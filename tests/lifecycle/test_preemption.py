@@ -133,12 +133,17 @@ def test_nobody_is_evicted_for_a_promise_that_can_no_longer_be_kept(make_yard, c
     yard.run_guest("ci", 48, preemptible=True)
     yard.sync()
     apart = {"name": "web", "policy": "anti-affinity"}
+    lapsed = yard.put("rival", group=apart, hold="1s").ok()["placement"]
+    yard.sync(after=10)
     yard.put("x", 32, group=apart, create=CONTAINER, **URGENT).ok()
     if step == "destroy":
         yard.cluster.task_seconds = math.inf
         yard.work()
     if change == "rival":
-        yard.put("rival", group=apart).ok()
+        # A claim is kept off the promised place. A guest that turns up there cannot be.
+        assert "already holding a member" in yard.put("rival", group=apart, hold="1s").detail
+        yard.cluster.add_guest(lapsed["vmid"], "pve1", name="rival", memory_mb=1024)
+        yard.sync()
     elif change == "allow_create":
         yard.lab.configure(allow_create=False)
     else:

@@ -40,7 +40,7 @@ def fit_page(call: Call) -> Reply:
         try:
             if call.query:
                 request = _request(call.query)
-                answer = preview.place(reading, settings, request)
+                answer = preview.of(reading, settings, request)
         except Invalid as error:
             problem = error.detail
     return render(

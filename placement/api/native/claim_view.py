@@ -8,8 +8,7 @@ from marshmallow import Schema, fields, post_dump
 from placement.api.explanations import ExplanationView
 from placement.api.native.scope import Time
 from placement.api.routing import about
-from placement.claims import demand
-from placement.model.claim import Claim, Part, State
+from placement.model.claim import CELL_KEY, Claim, Part, State, disks_of, numa_option
 from placement.model.move import Move, MoveState
 from placement.scheduler.names import DISK_GB
 
@@ -132,7 +131,7 @@ def victim_view(victim: Claim, only_project: str | None) -> dict[str, Any]:
 
 
 def _placement(claim: Claim) -> dict[str, Any]:
-    disks = demand.disks_of(claim.parts)
+    disks = disks_of(claim.parts)
     main = claim.parts.get(DISK_GB) or next(iter(disks), None)
     return {
         "cluster": claim.cluster,
@@ -144,7 +143,7 @@ def _placement(claim: Claim) -> dict[str, Any]:
         "vmid": claim.vmid,
         "ip": claim.ip,
         "marker": claim.marker,
-        **_numa(claim.parts.get(demand.CELL_KEY)),
+        **_numa(claim.parts.get(CELL_KEY)),
         **claim.details,
     }
 
@@ -152,4 +151,4 @@ def _placement(claim: Claim) -> dict[str, Any]:
 def _numa(part: Part | None) -> Mapping[str, Any]:
     if part is None or part["cell"] is None:
         return {}
-    return {"numa_cell": part["cell"], "numa0": demand.numa_option(part)}
+    return {"numa_cell": part["cell"], "numa0": numa_option(part)}

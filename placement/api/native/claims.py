@@ -18,15 +18,15 @@ from placement.api.native.scope import (
     project_of,
 )
 from placement.api.routing import Call, Reply, about, native
-from placement.claims.service import Order, Outcome
+from placement.claims.orders import Order
 from placement.config.section import schema_of
 from placement.errors import Forbidden, Invalid, Refusal
 from placement.forms import Choice, Count, Flag, Form, Lifetime, Reprieve, Text
-from placement.ledger.books import Transaction
 from placement.model.claim import State
 from placement.model.move import MoveState
 from placement.model.request import ClaimRequest
 from placement.operations import admission, expiry, removal
+from placement.operations.admission import Admission
 from placement.scheduler.query import SearchTooLarge
 from placement.store import claim_rows
 from placement.store.claim_rows import CLAIMS
@@ -107,12 +107,10 @@ def put_claim(call: Call, name: str) -> Reply:
     Changed resources resize it in place. A lapsed claim takes its place again. It never relocates.
     202 while it is queued, for `wait` or until its victims are gone.
     """
-    order, settings = _order(call, name, call.body, call.sent), call.settings
-    with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
-        outcome = admission.put(tx, settings, order)
-        body = _view(call, tx, outcome)
-    location = f"/claims/{quote(name, safe='')}" if outcome.is_new else None
-    return Reply(body, status=_status([outcome]), location=location)
+    order, dry_run = _order(call, name, call.body, call.sent), call.query.get("dry_run", False)
+    outcome = admission.put(call.books, call.settings, order, dry_run=dry_run)
+    location = None if outcome.decision.before else f"/claims/{quote(name, safe='')}"
+    return Reply(_view(call, outcome), status=_status([outcome]), location=location)
 
 
 @native(
@@ -136,7 +134,7 @@ def put_claims(call: Call) -> Reply:
     if "" in names or len(set(names)) < len(names):
         raise Invalid("Each claim of a batch needs a name of its own.")
     orders = [_order(call, *each) for each in zip(names, requests, sent, strict=True)]
-    outcomes: list[Outcome] = []
+    outcomes: list[Admission] = []
     with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
         began = time.monotonic()
         for order in orders:
@@ -147,12 +145,14 @@ def put_claims(call: Call) -> Reply:
                     code=SearchTooLarge.code,
                 )
             try:
-                outcomes.append(admission.put(tx, settings, order))
+                outcomes.append(
+                    admission.apply(tx, settings, admission.decide(tx, settings, order))
+                )
             except Refusal as refusal:
                 refusal.detail = f"Nothing was claimed, because of {order.name}: {refusal.detail}"
                 refusal.extra["claim"] = order.name
                 raise
-        body = {"claims": [_view(call, tx, outcome) for outcome in outcomes]}
+    body = {"claims": [_view(call, outcome) for outcome in outcomes]}
     return Reply(body, status=_status(outcomes))
 
 
@@ -218,7 +218,8 @@ def extend_claim(call: Call, name: str) -> Reply:
         raise Invalid('Give by, as in {"by": "1h"}, or keep.')
     with call.books.write() as tx:
         claim = claim_rows.require(tx.connection, project_of(call), name)
-        return Reply(_view(call, tx, Outcome(expiry.extend(tx, claim, call.caller.name, by, keep))))
+        claim = expiry.extend(tx, claim, call.caller.name, by, keep)
+        return Reply(view(claim, MOVES.one(tx.connection, consumer_uuid=claim.uuid)))
 
 
 def _order(call: Call, name: str, request: ClaimRequest, sent: Mapping[str, Any]) -> Order:
@@ -231,15 +232,13 @@ def _order(call: Call, name: str, request: ClaimRequest, sent: Mapping[str, Any]
     return order
 
 
-def _status(outcomes: list[Outcome]) -> int:
+def _status(outcomes: list[Admission]) -> int:
     if any(outcome.claim.state == State.QUEUED for outcome in outcomes):
         return 202
-    return 201 if any(outcome.is_new for outcome in outcomes) else 200
+    return 200 if all(outcome.decision.before for outcome in outcomes) else 201
 
 
-def _view(call: Call, tx: Transaction, outcome: Outcome) -> dict[str, Any]:
-    claim = outcome.claim
-    move = None if outcome.is_new else MOVES.one(tx.connection, consumer_uuid=claim.uuid)
+def _view(call: Call, outcome: Admission) -> dict[str, Any]:
     victims = [victim_view(each, call.caller.only_project) for each in outcome.victims]
-    more = {"explanation": outcome.explanation, "victims": victims}
-    return view(claim, move, dry_run=call.query.get("dry_run"), **more)
+    more = {"explanation": outcome.decision.explanation, "victims": victims}
+    return view(outcome.claim, outcome.move, dry_run=call.query.get("dry_run"), **more)

@@ -11,9 +11,9 @@ from placement.api.routing import Call, Reply, about, native
 from placement.claims import cordons
 from placement.config.section import schema_of
 from placement.forms import Form, Text
-from placement.ledger.books import Reading
 from placement.model import places
 from placement.operations import drain_progress, drains
+from placement.operations.drain_progress import Progress
 from placement.operations.drains import DrainRequest
 from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE
@@ -90,7 +90,7 @@ def uncordon_node(call: Call, node: str) -> Reply:
     """Lift a node's cordon, and stop its drain. A node that is offline stays disabled."""
     with call.books.write() as tx:
         who, reason = call.caller.name, call.query.get("reason")
-        drains.stop(tx, places.one_node(tx.snapshot, node), who)
+        drains.stop(tx, places.one_node(tx.snapshot, node), who, forget=True)
         return Reply(_node(cordons.lift(tx, places.one_node(tx.snapshot, node), who, reason)))
 
 
@@ -111,27 +111,30 @@ def uncordon_node(call: Call, node: str) -> Reply:
 )
 def drain_node(call: Call, node: str) -> Reply:
     """Cordon a node, and hold a target for each of its guests. A repeat plans for those left."""
-    dry_run = call.query.get("dry_run", False)
-    with call.books.write(dry_run=dry_run) as tx:
-        root = places.one_node(tx.snapshot, node)
-        drains.begin(tx, call.settings, root, call.body, call.caller.name)
-        reply = _drain(tx, node)
-    return Reply(reply | ({"dry_run": True} if dry_run else {}))
+    if not call.query.get("dry_run"):
+        return Reply(
+            _drain(*drains.begin(call.books, call.settings, node, call.body, call.caller.name))
+        )
+    with call.books.read() as reading:
+        reply = _drain(*drains.preview(reading, call.settings, node, call.body))
+    return Reply(reply | {"dry_run": True})
 
 
 @native("GET", _DRAIN, Role.ADMIN, reply=DrainView, errors=_NO_NODE)
 def show_drain(call: Call, node: str) -> Reply:
     """Show how far a node's drain has come. It names the claims of every project."""
     with call.books.read() as reading:
-        return Reply(_drain(reading, node))
+        root = places.one_node(reading.snapshot, node)
+        return Reply(_drain(root, drain_progress.of(reading, call.settings, root)))
 
 
 @native("DELETE", _DRAIN, Role.ADMIN, reply=DrainView, errors=_NO_NODE)
 def stop_drain(call: Call, node: str) -> Reply:
     """Revert the moves that have not started. The others go on, and the cordon stays."""
     with call.books.write() as tx:
-        drains.stop(tx, places.one_node(tx.snapshot, node), call.caller.name)
-        return Reply(_drain(tx, node))
+        root = places.one_node(tx.snapshot, node)
+        drains.stop(tx, root, call.caller.name)
+        return Reply(_drain(root, drain_progress.of(tx, call.settings, root)))
 
 
 def _node(root: Provider) -> dict[str, Any]:
@@ -145,6 +148,5 @@ def _node(root: Provider) -> dict[str, Any]:
     }
 
 
-def _drain(reading: Reading, node: str) -> dict[str, Any]:
-    root = places.one_node(reading.snapshot, node)
-    return _node(root) | asdict(drain_progress.of(reading, root))
+def _drain(node: Provider, progress: Progress) -> dict[str, Any]:
+    return _node(node) | asdict(progress)

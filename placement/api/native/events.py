@@ -6,6 +6,7 @@ from marshmallow.validate import Regexp
 from placement.api.native.scope import Time, project_filter
 from placement.api.routing import Call, Reply, about, native
 from placement.forms import Choice, Count, Text
+from placement.model.actions import ACTIONS
 from placement.store import events
 from placement.tokens import Role
 
@@ -34,7 +35,7 @@ class Events(Schema):
 class EventFilter(Schema):
     project = about("For an admin, who otherwise sees all: only this project's.", Text())
     subject = Text()
-    action = Choice(events.ACTIONS)
+    action = Choice(ACTIONS)
     limit = about("Default 100.", Count(1, 1000))
     before = about("An event's `id`.", event_id())
 

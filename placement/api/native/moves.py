@@ -1,6 +1,7 @@
 """Moves of claims and of synced guests. These change the books; the caller migrates the guest."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from placement.api.native.claim_view import ClaimView, MoveView, view
@@ -8,11 +9,10 @@ from placement.api.native.claims import NO_CLAIM
 from placement.api.native.scope import DryRun, DryRunScope, Scope, path_vmid, project_of
 from placement.api.routing import Call, Reply, native
 from placement.claims import moves
-from placement.claims.move_targets import MoveRequest
 from placement.config.section import schema_of
 from placement.jobs import migration
-from placement.ledger.books import Transaction
-from placement.model.move import Move
+from placement.ledger.books import Reading, Transaction
+from placement.model.move import Move, MoveRequest
 from placement.store import claim_rows, guest_rows
 from placement.tokens import Role
 
@@ -47,7 +47,10 @@ _ENDS_GUEST: dict[str, Any] = {"reply": MoveView, "errors": {404: _NO_GUEST, 409
 )
 def begin_claim_move(call: Call, name: str) -> Reply:
     """Hold room on another node, named in `status.move`. Until the move ends, both are charged."""
-    return _for_claim(call, name, _begin)
+    with _access(call) as tx:
+        claim = claim_rows.require(tx.connection, project_of(call), name)
+        move = _begin(call, tx, claim.uuid)
+    return Reply(view(claim, move, dry_run=call.query.get("dry_run")))
 
 
 @native("POST", f"{_CLAIM}/confirm", Role.CLAIMER, **_ENDS_CLAIM)
@@ -73,7 +76,9 @@ def revert_claim_move(call: Call, name: str) -> Reply:
 )
 def begin_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
     """Hold room on another node for any guest that sync knows."""
-    return _for_guest(call, cluster, vmid, _begin)
+    with _access(call) as tx:
+        guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
+        return Reply(_begin(call, tx, guest.consumer_uuid))
 
 
 @native("POST", f"{_GUEST}/confirm", Role.ADMIN, **_ENDS_GUEST)
@@ -88,8 +93,17 @@ def revert_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
     return _for_guest(call, cluster, vmid, _revert)
 
 
-def _begin(call: Call, tx: Transaction, consumer: str) -> Move:
-    return moves.begin(tx, call.settings, consumer, call.body, call.caller.name)
+def _access(call: Call) -> AbstractContextManager[Reading]:
+    return call.books.read() if call.query.get("dry_run") else call.books.write()
+
+
+def _begin(call: Call, tx: Reading, consumer: str) -> Move:
+    planned = moves.plan(tx, call.settings, consumer, call.body)
+    if isinstance(planned, Move):
+        return planned
+    if isinstance(tx, Transaction):
+        return moves.begin(tx, call.settings, planned, call.caller.name)
+    return moves.prepared(tx, call.settings, planned)
 
 
 def _confirm(call: Call, tx: Transaction, consumer: str) -> Move:
@@ -106,16 +120,13 @@ def _revert(call: Call, tx: Transaction, consumer: str) -> Move:
 
 
 def _for_claim(call: Call, name: str, step: Step) -> Reply:
-    project, dry_run = project_of(call), call.query.get("dry_run", False)
-    with call.books.write(dry_run=dry_run) as tx:
+    project = project_of(call)
+    with call.books.write() as tx:
         move = step(call, tx, claim_rows.require(tx.connection, project, name).uuid)
-        claim = claim_rows.require(tx.connection, project, name)
-    return Reply(view(claim, move, dry_run=dry_run))
+        return Reply(view(claim_rows.require(tx.connection, project, name), move))
 
 
 def _for_guest(call: Call, cluster: str, vmid: str, step: Step) -> Reply:
-    with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
-        move = step(
-            call, tx, guest_rows.require(tx.connection, cluster, path_vmid(vmid)).consumer_uuid
-        )
-    return Reply(move)
+    with call.books.write() as tx:
+        guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
+        return Reply(step(call, tx, guest.consumer_uuid))

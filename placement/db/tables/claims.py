@@ -1,6 +1,16 @@
 """Tables of named claims, and of what sync has seen. The records in `claims` explain them."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    Table,
+    Text,
+    UniqueConstraint,
+)
 
 from placement.db.tables.base import Document, Moment, metadata
 
@@ -67,6 +77,7 @@ claims = Table(
     Column("failure_code", Text),
     Column("reservation", Text),
     Column("restored", Boolean, nullable=False),
+    Column("held", Boolean, nullable=False),
     Column("conflict", Text, index=True),
     UniqueConstraint("project", "name"),
     UniqueConstraint("cluster", "vmid"),
@@ -97,6 +108,18 @@ moves = Table(
     Column("relocation", Document, nullable=False),
     Column("begun_at", Moment, nullable=False),
     Column("deadline", Moment),
+    Column("plan_uuid", Text),
+)
+
+plans = Table(
+    "plans",
+    metadata,
+    Column("uuid", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("node_uuid", ForeignKey("providers.uuid", ondelete="CASCADE"), nullable=False),
+    Column("stopped", Boolean, nullable=False),
+    Column("stuck", Document, nullable=False),
+    Column("created_at", Moment, nullable=False),
 )
 
 identifiers = Table(

@@ -5,24 +5,26 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from placement.claims import demand, selection, service
 from placement.claims.quotas import QuotaExceeded
-from placement.claims.service import Order
 from placement.config.settings import Quota, Settings
 from placement.errors import Conflict, Invalid, listing
 from placement.ledger.books import Reading, Transaction
 from placement.model import usage
+from placement.model.actions import Action
 from placement.model.request import ClaimRequest
+from placement.model.state import ClusterState
+from placement.model.workload import Workload
 from placement.operations.reservations import occupancy, record
 from placement.operations.reservations.arithmetic import Sites
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import OPEN, RESERVATIONS, Phase, Reservation
 from placement.operations.reservations.request import NOW, BookingRequest
+from placement.planning.demand import Demand, Mode, ProviderRestriction
+from placement.planning.query import query_for
 from placement.scheduler.explain import explain
 from placement.scheduler.query import Preference, Query, Restriction
 from placement.scheduler.search import search
 from placement.store import clusters, gaps, pausing
-from placement.store.events import Action
 from placement.units import LONGEST_DURATION, format_time
 
 CLOCK_SKEW = 300.0
@@ -196,15 +198,15 @@ def _check_quota(quota: Quota, project: str, request: BookingRequest) -> None:
 def _query(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation) -> Query:
     asked = wanted.asked
     guest = ClaimRequest(resources=asked.resources, required=asked.required, cluster=asked.cluster)
-    claim = service.unplaced(tx, Order(wanted.project, wanted.name, "", guest, {}), None)
-    query, _ = demand.constrained(tx, settings, claim, guest, demand.sized(tx, guest))
     # Any claim may fill a shared storage, so none of it can be promised.
-    inside = occupancy.under(tx.snapshot, seen.nodes)
-    local = Restriction("set_aside", "with shared storage only, which cannot be booked", inside)
-    [group] = query.groups
-    group = replace(group, only=(*group.only, *((name, local) for name in asked.resources)))
+    inside, reason = (
+        occupancy.under(tx.snapshot, seen.nodes),
+        "with shared storage only, which cannot be booked",
+    )
+    local = ProviderRestriction("set_aside", reason, inside, classes=tuple(asked.resources))
     aside = Restriction("set_aside", "not set aside for reservations", seen.nodes)
-    return selection.restricted(replace(query, groups=(group,), skip_disabled="all"), aside)
+    demand = Demand(Workload(""), Mode.ARRIVE, guest, (local, aside), enters_set_aside=True)
+    return query_for(ClusterState(tx.snapshot, settings, tx.vocabulary), demand)
 
 
 def _sites(tx: Reading, query: Query) -> Sites:

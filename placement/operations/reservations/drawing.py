@@ -3,23 +3,22 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from uuid import uuid4
 
 from placement.claims import service
-from placement.claims.selection import NoRoom
-from placement.claims.service import CannotChange, Order, Outcome
+from placement.claims.orders import CannotChange, Decision, Order
 from placement.config.settings import Settings
 from placement.errors import Conflict, Invalid, did_you_mean
 from placement.jobs import consent
-from placement.ledger import allocations
-from placement.ledger.books import Transaction
-from placement.ledger.values import Write
+from placement.ledger.books import Reading
 from placement.model import places
 from placement.model.claim import Claim
+from placement.model.state import ClusterState
 from placement.operations.reservations import occupancy
 from placement.operations.reservations.arithmetic import Key
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import RESERVATIONS, Phase, Reservation
+from placement.planning.place import Unplaced
+from placement.scheduler.model import Allocations
 from placement.scheduler.names import SET_ASIDE
 from placement.scheduler.query import Restriction
 from placement.store import pausing
@@ -34,36 +33,37 @@ class Over(Conflict):
     code = "placement.reservation_is_over"
 
 
-def put(tx: Transaction, settings: Settings, order: Order, before: Claim | None) -> Outcome:
-    """As `holding.put`. A claim that has nothing to do with set-aside nodes costs no query more."""
+def decide(
+    tx: Reading, state: ClusterState, order: Order, before: Claim | None
+) -> Decision | Unplaced:
+    """As `service.decide`. A claim that stays off the set-aside nodes costs no query more."""
     request = order.request
     if before and before.root_uuid and before.held:
-        return _change(tx, settings, order, before)
+        return _change(tx, state, order, before)
     if request.reservation:
-        return _draw(tx, settings, order, before, _active(tx, order))
+        return _draw(tx, state, order, before, _active(tx, order))
     if request.adopt and occupancy.set_aside(tx.snapshot):
-        return _within_spare(tx, settings, order, before, lambda *_: math.inf)
-    try:
-        return service.put(tx, settings, order, before)
-    except NoRoom:
-        # Backfill comes last, since it is evicted whatever its priority.
-        if not (request.preemptible and (nodes := _open_to_backfill(tx, settings))):
-            raise
-        closed = occupancy.set_aside(tx.snapshot) - nodes
-        if before and before.root_uuid and before.root_uuid not in nodes:
-            raise
+        return _within_spare(tx, state, order, before, lambda *_: math.inf)
+    decision = service.decide(tx, state, order, before)
+    # Backfill comes last, since it is evicted whatever its priority.
+    if isinstance(decision, Decision) or not request.preemptible:
+        return decision
+    nodes = _open_to_backfill(tx, state.settings)
+    if not nodes or (before and before.root_uuid and before.root_uuid not in nodes):
+        return decision
+    closed = occupancy.set_aside(tx.snapshot) - nodes
     rule = Restriction("set_aside", "set aside for reservations", closed, keep=False)
-    order = replace(order, enters_set_aside=True, restrictions=(*order.restrictions, rule))
-    return _within_spare(tx, settings, order, before, Occupancy.notice)
+    order = order.limited(rule, enters_set_aside=True)
+    return _within_spare(tx, state, order, before, Occupancy.notice)
 
 
-def _change(tx: Transaction, settings: Settings, order: Order, before: Claim) -> Outcome:
+def _change(tx: Reading, state: ClusterState, order: Order, before: Claim) -> Decision | Unplaced:
     request, node = order.request, tx.snapshot.providers.get(before.root_uuid or "")
     is_aside = node is not None and SET_ASIDE in node.traits
     if request.reservation != before.reservation and (is_aside or request.reservation):
         raise CannotChange(f"The claim {before.name} holds its room, so its reservation is fixed.")
     if not is_aside:
-        return service.put(tx, settings, order, before)
+        return service.decide(tx, state, order, before)
     old = before.asked
     if old.preemptible and not (request.preemptible or request.reservation):
         raise CannotChange(
@@ -71,17 +71,17 @@ def _change(tx: Transaction, settings: Settings, order: Order, before: Claim) ->
             "Move it to another node first."
         )
     if (old.shape, old.constraints) == (request.shape, request.constraints):
-        return service.put(tx, settings, order, before)
+        return service.decide(tx, state, order, before)
     if request.reservation:
-        return _draw(tx, settings, order, before, _active(tx, order))
+        return _draw(tx, state, order, before, _active(tx, order))
 
     def stay(seen: Occupancy, node: str) -> float:
         return seen.notice(node) if before.uuid in seen.yielding else math.inf
 
-    return _within_spare(tx, settings, order, before, stay)
+    return _within_spare(tx, state, order, before, stay)
 
 
-def _active(tx: Transaction, order: Order) -> Reservation:
+def _active(tx: Reading, order: Order) -> Reservation:
     name = str(order.request.reservation)
     reservation = RESERVATIONS.one(tx.connection, project=order.project, name=name)
     if reservation is None:
@@ -96,7 +96,7 @@ def _active(tx: Transaction, order: Order) -> Reservation:
     return reservation
 
 
-def _open_to_backfill(tx: Transaction, settings: Settings) -> frozenset[str]:
+def _open_to_backfill(tx: Reading, settings: Settings) -> frozenset[str]:
     """The set-aside nodes from which a guest could be evicted."""
     nodes = occupancy.set_aside(tx.snapshot)
     if not nodes or pausing.paused(tx.connection):
@@ -106,14 +106,14 @@ def _open_to_backfill(tx: Transaction, settings: Settings) -> frozenset[str]:
 
 
 def _draw(
-    tx: Transaction, settings: Settings, order: Order, before: Claim | None, booked: Reservation
-) -> Outcome:
+    tx: Reading, state: ClusterState, order: Order, before: Claim | None, booked: Reservation
+) -> Decision | Unplaced:
     if before and before.root_uuid and not before.held and before.root_uuid not in booked.places:
         raise CannotChange(
             f"The claim {before.name} has its place on {before.node}, where the reservation "
             f"{booked.name} has none. Delete the claim and claim again."
         )
-    seen = Occupancy(tx, settings)
+    seen = _occupancy(tx, state)
     # Of what it did not book, such as a disk or a NUMA cell, it gets what nobody else did.
     allowed = dict(seen.timetable(evicting=False).spare(tx.now, booked.end))
     drawn = seen.drawn[booked.key]
@@ -121,51 +121,48 @@ def _draw(
     rule = Restriction(
         "reservation", f"outside the reservation {booked.name}", seen.nodes & set(booked.places)
     )
-    order = replace(order, enters_set_aside=True, restrictions=(*order.restrictions, rule))
     note = f"Only what is left of the reservation {booked.name} counts as free."
     if seen.leaving or seen.yielding:
         note += " If other guests are still leaving its nodes, send wait."
-    return _fenced(tx, settings, order, before, seen, allowed, note)
+    order = order.limited(rule, enters_set_aside=True)
+    return _fenced(tx, state, order, before, _withheld(seen, allowed), note)
 
 
 def _within_spare(
-    tx: Transaction,
-    settings: Settings,
+    tx: Reading,
+    state: ClusterState,
     order: Order,
     before: Claim | None,
     stay: Callable[[Occupancy, str], float],
-) -> Outcome:
+) -> Decision | Unplaced:
     """`stay` is for how long the claim may yet be on a node once it is told to go."""
-    seen = Occupancy(tx, settings)
+    seen = _occupancy(tx, state)
     timetable, known = seen.timetable(evicting=False), tx.snapshot.providers
     stays = {node: stay(seen, node) for node in seen.nodes}
     spare = {each: timetable.spare(tx.now, tx.now + each) for each in set(stays.values())}
     allowed = {key: spare[stays[known[key[0]].root_uuid]][key] for key in seen.free}
     note = "Room that is promised to reservations counts as used."
-    return _fenced(tx, settings, order, before, seen, allowed, note)
+    return _fenced(tx, state, order, before, _withheld(seen, allowed), note)
+
+
+def _occupancy(tx: Reading, state: ClusterState) -> Occupancy:
+    gone = {each.uuid for each in state.removed}
+    return Occupancy(tx.seeing(state.snapshot), state.settings, without=gone)
+
+
+def _withheld(seen: Occupancy, allowed: Mapping[Key, int]) -> Allocations:
+    """All that is free on the set-aside nodes, but not allowed."""
+    return occupancy.nested((key, n - max(0, allowed.get(key, 0))) for key, n in seen.free.items())
 
 
 def _fenced(
-    tx: Transaction,
-    settings: Settings,
+    tx: Reading,
+    state: ClusterState,
     order: Order,
     before: Claim | None,
-    seen: Occupancy,
-    allowed: Mapping[Key, int],
+    withheld: Allocations,
     note: str,
-) -> Outcome:
-    """An ordinary put, while a consumer that is never committed holds all but what is allowed.
-
-    So the search, its explanation and the ledger's one check all keep the promises.
-    """
-    withheld = ((key, free - max(0, allowed.get(key, 0))) for key, free in seen.free.items())
-    fence = Write(str(uuid4()), occupancy.nested(withheld), owner="reservations")
-    try:
-        with tx.attempt():
-            allocations.write(tx, [fence], facts=True)
-            outcome = service.put(tx, settings, order, before)
-            allocations.write(tx, [replace(fence, allocations={})], facts=True)
-    except NoRoom as refusal:
-        refusal.detail += f" {note}" if fence.allocations else ""
-        raise
-    return outcome
+) -> Decision | Unplaced:
+    """Decide as if `withheld` were in use, so that the search keeps the promises."""
+    decision = service.decide(tx, state.using(withheld), order, before)
+    return replace(decision, note=note) if withheld and isinstance(decision, Unplaced) else decision

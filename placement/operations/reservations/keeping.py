@@ -12,6 +12,7 @@ from placement.errors import Refusal, listing
 from placement.jobs import engine
 from placement.ledger.books import Books, Reading, Transaction
 from placement.model import usage
+from placement.model.actions import Action
 from placement.model.claim import Claim, State
 from placement.operations import expiry, preemption, removal
 from placement.operations.reservations import arithmetic, booking, record
@@ -30,7 +31,6 @@ from placement.scheduler.names import DISABLED
 from placement.store import claim_rows as claim_record
 from placement.store import gaps, move_rows, pausing
 from placement.store.claim_rows import CLAIMS
-from placement.store.events import Action
 from placement.store.gaps import Gaps
 from placement.units import format_time
 
@@ -246,11 +246,11 @@ def _victims(
     if not useful:
         return [], []
     able = preemption.candidates(tx, settings, skipped, below=math.inf)
-    found = (able[uuid][1] for uuid in useful & able.keys())
+    found = (able[uuid].cost for uuid in useful & able.keys())
     by_worth = [replace(each, holds=usage.by_space(tx.snapshot, each.holds)) for each in found]
     by_worth.sort(key=lambda victim: victim.worth)
     freed = sum((seen.yielding[victim.uuid] for victim in by_worth), Counter[Key]())
     within_reach = shortfall & freed
     chosen = victims.cheapest(within_reach, by_worth, []) if within_reach else []
     shielded = [] if shortfall <= freed else sorted(useful - able.keys())
-    return [able[victim.uuid][0] for victim in chosen], shielded
+    return [able[victim.uuid].claim for victim in chosen], shielded

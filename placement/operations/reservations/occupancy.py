@@ -56,7 +56,8 @@ def _holdings(tx: Reading, providers: Collection[str]) -> dict[str, Counter[Key]
 class Occupancy:
     """Amounts on set-aside nodes, `by_space`. Whatever is not listed here stays for ever."""
 
-    def __init__(self, tx: Reading, settings: Settings) -> None:
+    def __init__(self, tx: Reading, settings: Settings, without: Collection[str] = ()) -> None:
+        """`without` are consumers that the snapshot counts as gone."""
         self._tx, self._settings = tx, settings
         self.nodes = set_aside(tx.snapshot)
         self.open = {each.key: each for each in record.still_open(tx)}
@@ -78,7 +79,7 @@ class Occupancy:
         """By claim, what would be freed by evicting it."""
         self._thin: Counter[Key] = Counter()
         """What of these two is on thin disks, which free an unknown amount of real space."""
-        held = _holdings(tx, inside)
+        held = {uuid: each for uuid, each in _holdings(tx, inside).items() if uuid not in without}
         there = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(held))
         guests = {guest.consumer_uuid: guest for guest in there}
         for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(held)):

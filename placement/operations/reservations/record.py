@@ -13,6 +13,7 @@ from placement.db.tables.reservations import reservations
 from placement.errors import NotFound
 from placement.ledger.books import Reading, Transaction
 from placement.model import places
+from placement.model.actions import Action
 from placement.model.claim import Claim
 from placement.operations.reservations.request import BookingRequest
 from placement.scheduler.model import Allocations, Resources
@@ -98,7 +99,7 @@ def holders(connection: Connection, reservation: Reservation) -> list[Claim]:
 
 
 def save(
-    tx: Transaction, reservation: Reservation, who: str, action: events.Action, why: str
+    tx: Transaction, reservation: Reservation, who: str, action: Action, why: str
 ) -> Reservation:
     RESERVATIONS.save(tx.connection, reservation)
     events.record(tx, who, action, reservation.name, why, reservation.project)

@@ -1,24 +1,22 @@
 """Where a guest can be made from a template: a name, a VMID, or a container's ostemplate."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import func
-
 from placement.errors import Invalid, did_you_mean
-from placement.ledger.books import Reading
 from placement.model import places
 from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.model.guest_spec import Blueprint, is_ostemplate
+from placement.model.request import ClaimRequest
+from placement.model.state import ClusterState
+from placement.planning.demand import ProviderRestriction
 from placement.scheduler.model import Provider
-from placement.scheduler.names import DISK_GB, SHARES
-from placement.scheduler.query import Query, Restriction
+from placement.scheduler.names import SHARES
+from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
-from placement.store.guest_rows import GUESTS
 
 _CONTENT = {"qemu": "images", "lxc": "rootdir"}
-_PRESENT = GUESTS.c.template, GUESTS.c.missing_since.is_(None)
 
 
 @dataclass(frozen=True)
@@ -32,29 +30,31 @@ class Source:
     """None for an ostemplate."""
 
 
-def applied(tx: Reading, template: str, create: Blueprint | None, query: Query) -> Query:
-    """The query, held to the nodes that can use the template and the storages that suit it."""
-    found = _sources(tx, template)
+def restrictions(
+    state: ClusterState, template: str, create: Blueprint | None
+) -> Iterator[Restriction]:
+    """Keep to the nodes that can use the template, and to the storages that suit it."""
+    found = _sources(state.snapshot, state.templates, template)
     if not found:
-        raise _unknown(tx, template)
+        raise _unknown(state, template)
     if create and not any(source.kind == create.type for source in found):
         raise Invalid(
             f"create.type is {create.type}, but {template} is a {found[0].kind} template."
         )
     found = _buildable(found, create)
     roots = frozenset().union(*(source.roots for source in found))
-    nodes = Restriction("template", f"unable to use the template {template}", roots)
-    suitable = frozenset(uuid for source in found for uuid in _storages(tx.snapshot, source))
-    disks = Restriction("template", f"without a storage that suits {template}", suitable)
-    groups = tuple(replace(group, only=(*group.only, (DISK_GB, disks))) for group in query.groups)
-    return replace(query, groups=groups, restrictions=(*query.restrictions, nodes))
+    yield Restriction("template", f"unable to use the template {template}", roots)
+    suitable = frozenset(uuid for source in found for uuid in _storages(state.snapshot, source))
+    yield ProviderRestriction("template", f"without a storage that suits {template}", suitable)
 
 
-def with_source(tx: Reading, claim: Claim, template: str | None) -> Claim:
+def with_source(
+    snapshot: Snapshot, known: Sequence[Guest], claim: Claim, request: ClaimRequest
+) -> Claim:
     """The claim, naming the template for its node. A copy on that node itself comes first."""
-    if template is None or GUESTS.one(tx.connection, consumer_uuid=claim.uuid):
+    if request.source is None:
         return claim
-    sources = _buildable(_sources(tx, template), claim.asked.create)
+    sources = _buildable(_sources(snapshot, known, request.source), request.create)
     usable = [s.guest for s in sources if s.guest and claim.root_uuid in s.roots]
     best = min(usable, key=lambda guest: (guest.node != claim.node, guest.vmid), default=None)
     found = {
@@ -64,27 +64,34 @@ def with_source(tx: Reading, claim: Claim, template: str | None) -> Claim:
     return replace(claim, details={**claim.details, **found})
 
 
-def _sources(tx: Reading, template: str) -> list[Source]:
-    if is_ostemplate(template):
-        roots = places.select(tx.snapshot, lambda provider: template in _ostemplates(provider))
-        return [Source("lxc", roots)] if roots else []
-    is_vmid = template.isascii() and template.isdigit() and len(template) <= 9
-    named = (
-        GUESTS.c.vmid == int(template) if is_vmid else func.lower(GUESTS.c.name) == template.lower()
+def _vmid_of(template: str) -> int | None:
+    """The VMID, if the template is named by one."""
+    return (
+        int(template) if template.isascii() and template.isdigit() and len(template) <= 9 else None
     )
-    found = GUESTS.where(tx.connection, *_PRESENT, named)
-    return [Source(guest.kind, _reach(tx.snapshot, guest), guest) for guest in found]
+
+
+def _sources(snapshot: Snapshot, known: Sequence[Guest], template: str) -> list[Source]:
+    if is_ostemplate(template):
+        roots = places.select(snapshot, lambda provider: template in _ostemplates(provider))
+        return [Source("lxc", roots)] if roots else []
+    vmid, name = _vmid_of(template), template.lower()
+    return [
+        Source(guest.kind, _reach(snapshot, guest), guest)
+        for guest in known
+        if ((guest.name or "").lower() == name if vmid is None else guest.vmid == vmid)
+    ]
+
+
+def _unknown(state: ClusterState, template: str) -> Invalid:
+    known = {guest.name for guest in state.templates if guest.name}
+    known.update(*map(_ostemplates, state.snapshot.providers.values()))
+    return Invalid(f"Sync knows no template {template}.{did_you_mean(template, known)}")
 
 
 def _buildable(sources: list[Source], create: Blueprint | None) -> list[Source]:
     """A VM template and a container template may share a name."""
     return [source for source in sources if create is None or source.kind == create.type]
-
-
-def _unknown(tx: Reading, template: str) -> Invalid:
-    known = {guest.name for guest in GUESTS.where(tx.connection, *_PRESENT) if guest.name}
-    known.update(*map(_ostemplates, tx.snapshot.providers.values()))
-    return Invalid(f"Sync knows no template {template}.{did_you_mean(template, known)}")
 
 
 def _ostemplates(provider: Provider) -> Collection[str]:

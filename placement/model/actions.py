@@ -1,0 +1,21 @@
+"""The actions of events. They are stored, and shown to users."""
+
+from typing import Literal, get_args
+
+Action = Literal[
+    # Of a claim.
+    "queued", "claimed", "changed", "extended", "created", "bound", "flagged", "lapsed", "retaken",
+    "failed", "adopted", "overstayed", "destroying", "destroyed", "spared", "released",
+    # Of a guest.
+    "move_begun", "move_confirmed", "move_reverted", "move_failed", "migration_queued",
+    "drain_stuck", "followed", "linked", "unlinked", "vanished",
+    # Of a node.
+    "cordoned", "uncordoned", "drain_planned", "drain_stopped", "set_aside", "taken_back",
+    # Of a reservation.
+    "reservation_booked", "reservation_changed", "reservation_started", "reservation_extended",
+    "reservation_cancelled", "reservation_ended", "reservation_overstayed", "reservation_moved",
+    "reservation_at_risk", "reservation_safe",
+    # Of a cluster, or the service.
+    "sync_failing", "sync_recovered", "cluster_forgotten", "unread_skipped", "paused", "resumed",
+]  # fmt: skip
+ACTIONS: tuple[Action, ...] = get_args(Action)

@@ -1,0 +1,128 @@
+"""The clusters at one moment, as a value. A planner asks "what if" by deriving another."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from placement.config.settings import Settings
+from placement.errors import Unavailable
+from placement.ledger import capacity
+from placement.ledger.vocabulary import Vocabulary
+from placement.model import places, usage
+from placement.model.guest import Guest
+from placement.model.workload import Rule, Workload
+from placement.scheduler.model import Allocations, Provider
+from placement.scheduler.snapshot import Snapshot
+
+
+class ClusterStale(Unavailable):
+    code = "placement.cluster_stale"
+
+
+@dataclass(frozen=True)
+class Member:
+    """Where one member of a rule is. Nodes are root UUIDs."""
+
+    label: str
+    node: str
+    target: str | None = None
+    """While it moves. It then counts on both."""
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return (self.node, self.target) if self.target else (self.node,)
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    """Every provider, and of the rest only what the question needs. `store.state` loads it."""
+
+    snapshot: Snapshot
+    settings: Settings
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+    workloads: Mapping[str, Workload] = field(default_factory=dict)
+    members: Mapping[Rule, Mapping[str, Member]] = field(default_factory=dict)
+    """By rule and workload UUID. Promised places count."""
+    templates: Sequence[Guest] = ()
+    closed: Mapping[str, str] = field(default_factory=dict)
+    """The clusters that take no claims now, each with the cause."""
+    removed: Sequence[Workload] = ()
+    """Those that `removing` took out, which the database still has."""
+
+    def node_of(self, workload: Workload) -> Provider | None:
+        """The node that it is charged to."""
+        known = self.snapshot.providers
+        if workload.claim:
+            return known.get(workload.claim.root_uuid or "")
+        roots = (known[known[uuid].root_uuid] for uuid in workload.allocations)
+        return next(filter(places.is_node, roots), None)
+
+    def holds_on(self, workload: Workload, node: Provider) -> bool:
+        known = self.snapshot.providers
+        return any(known[uuid].root_uuid == node.uuid for uuid in workload.allocations)
+
+    def others(self, rule: Rule, workload: Workload) -> list[Member]:
+        """The rule's members, except this one."""
+        return [m for uuid, m in self.members.get(rule, {}).items() if uuid != workload.uuid]
+
+    def check_open(self, cluster: str | None) -> None:
+        if cluster and cluster in self.closed:
+            raise ClusterStale(self.closed[cluster])
+
+    def adding(self, workload: Workload, node: str, taken: Allocations) -> "ClusterState":
+        """The state with the workload on this node. If it is elsewhere already, it is on both."""
+        members = dict(self.members)
+        for rule in workload.rules:
+            known = members.get(rule, {})
+            was = known.get(workload.uuid)
+            member = replace(was, target=node) if was else Member(workload.subject, node)
+            members[rule] = {**known, workload.uuid: member}
+        workloads = {**self.workloads, workload.uuid: workload}
+        return replace(self.using(taken), workloads=workloads, members=members)
+
+    def using(self, taken: Allocations) -> "ClusterState":
+        """The state with these amounts in use too."""
+        return replace(self, snapshot=_grown(self.snapshot, taken))
+
+    def removing(self, workloads: Sequence[Workload]) -> "ClusterState":
+        """The state once these are released, and their guests destroyed."""
+        snapshot, replicas = self.snapshot, usage.total(each.replicas for each in workloads)
+        disks: dict[str | None, list[Allocations]] = {None: [replicas]}
+        for guest in (each.guest for each in workloads if each.guest):
+            destroyed = guest.kind if guest.missing_since is None else None
+            disks.setdefault(destroyed, []).append(guest.charge or {})
+        for kind, held in disks.items():
+            snapshot = snapshot.updated(usage.vacated(snapshot, usage.total(held), kind))
+        freed = usage.total([replicas, *(each.allocations for each in workloads)])
+        less = {uuid: {name: -n for name, n in held.items()} for uuid, held in freed.items()}
+        gone = {each.uuid for each in workloads}
+        return replace(
+            self.disregarding(workloads),
+            snapshot=_grown(snapshot, less),
+            workloads={uuid: each for uuid, each in self.workloads.items() if uuid not in gone},
+            removed=(*self.removed, *workloads),
+        )
+
+    def disregarding(self, workloads: Iterable[Workload]) -> "ClusterState":
+        """The state in which these are members of no rule. They keep what they hold."""
+        uuids = {each.uuid for each in workloads}
+        members = {
+            rule: {uuid: known[uuid] for uuid in known if uuid not in uuids}
+            if not uuids.isdisjoint(known)
+            else known
+            for rule, known in self.members.items()
+        }
+        return replace(self, members=members)
+
+    def agrees_with(self, other: "ClusterState") -> bool:
+        """Whether the two differ in nothing but usage, which the ledger checks by itself."""
+
+        def premises(state: ClusterState) -> tuple[object, ...]:
+            shapes = {uuid: each.shape() for uuid, each in state.snapshot.providers.items()}
+            return shapes, state.workloads, state.members, state.templates, state.closed.keys()
+
+        return premises(self) == premises(other)
+
+
+def _grown(snapshot: Snapshot, growth: Allocations) -> Snapshot:
+    known = snapshot.providers
+    return snapshot.updated([capacity.grown(known[uuid], more) for uuid, more in growth.items()])

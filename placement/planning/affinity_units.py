@@ -1,0 +1,67 @@
+"""Workloads that leave a node, in units that must go to one node together, or not at all."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from placement.model import usage
+from placement.model.state import ClusterState
+from placement.model.workload import TOGETHER, Rule, Workload
+from placement.planning.demand import Demand
+from placement.planning.packing import Option
+from placement.planning.place import Placed, Unplaced, place
+from placement.planning.plan import PlannedMove, after
+from placement.scheduler.model import Provider
+from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
+from placement.scheduler.query import Restriction
+from placement.scheduler.snapshot import Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Destination(Option):
+    moves: tuple[PlannedMove, ...]
+    """One for each of the unit."""
+
+
+@dataclass(frozen=True, eq=False)
+class AffinityUnit:
+    members: Sequence[Workload]
+    source: Provider
+
+    def size(self, snapshot: Snapshot) -> tuple[int, ...]:
+        held = usage.by_class(usage.total(each.local(snapshot) for each in self.members))
+        return tuple(held.get(name, 0) for name in (MEMORY_MB, VCPU, DISK_GB))
+
+    def rules(self, policy: str) -> frozenset[Rule]:
+        return frozenset(r for each in self.members for r in each.rules if r.policy == policy)
+
+    def destinations(self, state: ClusterState, limit: int) -> Iterator[Destination]:
+        """The ways for all of them to go, best first."""
+        first, *others = map(Demand.to_move, self.members)
+        # Or each would be held back by the others, which are still on the source.
+        state = state.disregarding(self.members) if others else state
+        leading = place(state, first, None if others else limit)
+        for option in leading.options() if isinstance(leading, Placed) else ():
+            moves, node = [PlannedMove.of(option, self.source)], option.node.uuid
+            for demand in others:
+                there = Restriction("group", "elsewhere", frozenset([node]))
+                following = place(after(state, moves), demand.limited(there))
+                if isinstance(following, Unplaced):
+                    break
+                moves.append(PlannedMove.of(following, self.source))
+            else:
+                taken = usage.across_spaces(state.snapshot, usage.total(m.taken for m in moves))
+                needs = {(uuid, name): amount for uuid, name, amount in usage.entries(taken)}
+                yield Destination(node, needs, tuple(moves))
+
+
+def affinity_units(workloads: Iterable[Workload], source: Provider) -> list[AffinityUnit]:
+    """Each workload once, with all those that it must stay with."""
+    sets: list[tuple[set[Rule], list[Workload]]] = []
+    for workload in workloads:
+        rules = {rule for rule in workload.rules if rule.policy == TOGETHER}
+        members = [workload]
+        for joined in [each for each in sets if each[0] & rules] if rules else ():
+            sets.remove(joined)
+            rules, members = rules | joined[0], joined[1] + members
+        sets.append((rules, members))
+    return [AffinityUnit(members, source) for _, members in sets]

@@ -1,0 +1,57 @@
+"""Why a workload cannot leave its node, wherever it might go. Moves and drains both ask here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from placement.model import places
+from placement.model.claim import State
+from placement.model.state import ClusterState
+from placement.model.workload import Workload
+from placement.scheduler.model import Provider
+from placement.scheduler.names import DISABLED_BECAUSE
+
+
+@dataclass(frozen=True)
+class Blocker:
+    why: str
+    until: str | None = None
+    """Completes "Try again once ...", if waiting helps."""
+
+    def text(self, verb: str = "Try") -> str:
+        return f"{self.why} {verb} again once {self.until}." if self.until else self.why
+
+
+def blockers(state: ClusterState, workload: Workload, node: Provider) -> list[Blocker]:
+    """All that keeps it from leaving this node now, the most pressing first."""
+    return [*_busy(workload, node), *_of_guest(workload, node), *_empty(state, workload)]
+
+
+def _busy(workload: Workload, node: Provider) -> Iterator[Blocker]:
+    claim, guest = workload.claim, workload.guest
+    if workload.moving or (guest and guest.facts.migrating_to == places.node_name(node)):
+        yield Blocker("It is on its way to this node.", "it has arrived")
+    if claim and claim.state in (State.QUEUED, State.CREATING, State.DESTROYING):
+        yield Blocker(f"Its claim is {claim.state}.", "that is over")
+
+
+def _of_guest(workload: Workload, node: Provider) -> Iterator[Blocker]:
+    claim, guest, name = workload.claim, workload.guest, places.node_name(node)
+    if guest is None:
+        return
+    if guest.node != name or (claim and claim.node != name):
+        yield Blocker("It is not yet on the node that it is charged to.", "it has settled")
+    if node.labels.get(DISABLED_BECAUSE) == "offline":
+        yield Blocker(f"{name} is offline, and Proxmox migrates only from a node that is up.")
+    if target := guest.facts.migrating_to:
+        yield Blocker(f"Proxmox is already migrating it to {target}.")
+    if lock := guest.facts.lock:
+        yield Blocker(f"It is locked ({lock}).", "the lock is gone")
+    if guest.charge is None:
+        yield Blocker("Sync has not read its config yet.")
+    if ties := guest.facts.blockers:
+        yield Blocker(f"{workload.subject} cannot migrate: {'; '.join(ties)}.")
+
+
+def _empty(state: ClusterState, workload: Workload) -> Iterator[Blocker]:
+    if not workload.local(state.snapshot):
+        yield Blocker(f"{workload.subject} holds nothing on its node, so there is nothing to move.")

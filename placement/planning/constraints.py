@@ -1,0 +1,188 @@
+"""Where a workload may stand. To add a constraint, write one function and list it below.
+
+Each yields the restrictions that it puts on one demand. Claims, resizes, adoptions, moves, drains,
+bookings and their explanations all take them from here.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from placement.config.settings import look_up
+from placement.model import places
+from placement.model.guest import Guest
+from placement.model.state import ClusterState
+from placement.planning import templates
+from placement.planning.demand import Demand, Mode, ProviderRestriction
+from placement.scheduler.names import custom_name
+from placement.scheduler.query import Restriction
+from placement.scheduler.snapshot import Snapshot
+
+Constraint = Callable[[ClusterState, Demand], Iterable[Restriction]]
+
+
+def named_target(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if target := demand.move.target:
+        uuids = places.nodes_named(state.snapshot, [target])
+        yield Restriction("target", "not the one named", uuids)
+
+
+def another_node_of_its_cluster(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if demand.mode is Mode.MOVE and (source := state.node_of(demand.workload)):
+        yield Restriction("source", "where it is now", frozenset([source.uuid]), keep=False)
+        same = places.select(state.snapshot, lambda provider: provider.owner == source.owner)
+        yield Restriction("cluster", "in another cluster", same)
+
+
+def shared_storages(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if demand.mode is not Mode.MOVE:
+        return
+    snapshot, workload, layout = state.snapshot, demand.workload, state.snapshot.layout
+    for uuid in sorted(workload.allocations.keys() - workload.local(snapshot).keys()):
+        reaching = layout.uuid_objects[layout.roots_with(layout.link_provider == layout.row[uuid])]
+        reason = f"unable to reach {snapshot.providers[uuid].name}"
+        yield Restriction("storage", reason, frozenset(reaching))
+
+
+def bridges(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    layout = state.snapshot.layout
+    for bridge in demand.migrant.facts.bridges if demand.migrant else ():
+        # A bridge that no node shows is hidden from the token, or missing where it runs now too.
+        if (having := layout.with_any_trait([custom_name("BRIDGE", bridge)])).any():
+            uuids = frozenset(layout.uuid_objects[having])
+            yield Restriction("bridge", f"without the bridge {bridge}", uuids)
+
+
+def replication(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    guest = demand.migrant
+    if (
+        guest
+        and guest.facts.replicated_to
+        and guest.kind == "qemu"
+        and guest.facts.running is not False
+    ):
+        reason = "without a replica of it, which a running VM with replication needs"
+        yield Restriction("replication", reason, _roots(state, guest, guest.facts.replicated_to))
+
+
+def ha_nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if guest := demand.migrant:
+        for rule in (each for each in guest.facts.ha_rules if each["kind"] == "nodes"):
+            reason = f"outside the HA rule {rule['name']}"
+            yield Restriction("ha_rule", reason, _roots(state, guest, rule["nodes"]))
+
+
+def named_cluster(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if demand.request and demand.request.cluster:
+        name, _ = look_up("cluster", demand.request.cluster, state.settings.cluster)
+        uuids = places.of_cluster(state.snapshot, name)
+        yield Restriction("cluster", f"outside the cluster {name}", uuids)
+
+
+def named_nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if demand.request and demand.request.nodes:
+        uuids = places.nodes_named(state.snapshot, demand.request.nodes)
+        yield Restriction("nodes", "not among those named", uuids)
+
+
+def ip_pool(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    claim, settings = demand.workload.claim, state.settings
+    if not (demand.request and demand.request.ip_pool) or (claim and claim.ip):
+        return
+    name, pool = look_up("IP pool", demand.request.ip_pool, settings.ip_pools)
+    if pool.clusters:
+        served = (places.of_cluster(state.snapshot, c) for c in settings.cluster if pool.serves(c))
+        reason = f"outside the clusters of the IP pool {name}"
+        yield Restriction("ip_pool", reason, frozenset().union(*served))
+
+
+def template(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if demand.request and demand.request.source and not demand.workload.guest:
+        yield from templates.restrictions(state, demand.request.source, demand.request.create)
+
+
+def affinity(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    """Hard groups and HA rules. A moving member bars both its nodes, or draws to its target."""
+    for rule in demand.rules:
+        if not (rule.hard and (others := state.others(rule, demand.workload))):
+            continue
+        nodes = {n for each in others for n in (each.nodes[-1:] if rule.together else each.nodes)}
+        moving = [each.label for each in others if each.target]
+        if rule.kind == "ha_rule":
+            whom = " or ".join(sorted(each.label for each in others)[:5])
+            reason = f"{'away from' if rule.together else 'holding'} {whom}, against {rule}"
+            if rule.together and len(nodes) > 1:  # HA wants it beside every one of them.
+                nodes = set()
+        elif rule.together and moving and demand.mode is not Mode.MOVE:
+            # Either of the mover's two nodes may turn out to be the wrong one.
+            reason = f"closed while {moving[0]} is moving, to the {rule.policy} group {rule.name}"
+            nodes = set()
+        else:
+            where = "away from" if rule.together else "already holding a member of"
+            reason = f"{where} the {rule.policy} group {rule.name}"
+        passing = rule.kind == "group"
+        yield Restriction(rule.kind, reason, frozenset(nodes), rule.together, passing)
+
+
+def callers_limits(_: ClusterState, demand: Demand) -> Iterable[Restriction]:
+    return demand.limits
+
+
+def open_clusters(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if demand.mode in (Mode.ARRIVE, Mode.MOVE):
+        yield from (unseen(state.snapshot, name) for name in state.closed)
+
+
+CONSTRAINTS: list[Constraint] = [
+    named_target,
+    another_node_of_its_cluster,
+    shared_storages,
+    bridges,
+    replication,
+    ha_nodes,
+    named_cluster,
+    named_nodes,
+    ip_pool,
+    template,
+    affinity,
+    callers_limits,
+    open_clusters,
+]
+"""An explanation counts each node under the first of these that rules it out."""
+
+
+def restrictions(state: ClusterState, demand: Demand) -> list[Restriction]:
+    """What all the constraints say of this demand."""
+    if demand.mode is Mode.RESIZE:
+        return []
+    return [each for constraint in CONSTRAINTS for each in constraint(state, demand)]
+
+
+def allow(state: ClusterState, demand: Demand, node: str) -> bool:
+    """Whether no constraint rules out the node, resources aside."""
+    on_nodes = (r for r in restrictions(state, demand) if not isinstance(r, ProviderRestriction))
+    return all((node in each.uuids) == each.keep for each in on_nodes)
+
+
+def penalties(state: ClusterState, demand: Demand) -> Counter[str]:
+    """By node: what counts against it, whatever its score."""
+    found: Counter[str] = Counter()
+    for rule in (each for each in demand.rules if not each.hard):
+        for node in (n for each in state.others(rule, demand.workload) for n in each.nodes):
+            found[node] += -1 if rule.together else 1
+    if demand.migrant:  # Going to a replica copies only the changes, and needs no new space.
+        known = state.snapshot.providers
+        found.subtract({known[uuid].root_uuid for uuid in demand.workload.replicas})
+    return found
+
+
+def unseen(snapshot: Snapshot, cluster: str) -> Restriction:
+    """Keep off a cluster that is closed to claims."""
+    reason = f"in {cluster}, which has not been seen for too long"
+    return Restriction(
+        "stale", reason, places.of_cluster(snapshot, cluster), keep=False, passing=True
+    )
+
+
+def _roots(state: ClusterState, guest: Guest, nodes: Collection[str]) -> frozenset[str]:
+    ours = places.nodes_of(state.snapshot, guest.cluster)
+    return frozenset(node.uuid for node in ours if places.node_name(node) in nodes)

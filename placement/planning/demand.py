@@ -1,0 +1,71 @@
+"""One question to `place`: which workload, wanting what, and whether it arrives, stays or moves."""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from placement.model.guest import Guest
+from placement.model.move import MoveRequest
+from placement.model.request import ClaimRequest
+from placement.model.workload import Rule, Workload, group_rules
+from placement.scheduler.names import DISK_GB
+from placement.scheduler.query import Restriction
+
+
+class Mode(Enum):
+    ARRIVE = auto()
+    """It has no place yet."""
+    STAY = auto()
+    """It stays on its node, which must meet all its constraints."""
+    RESIZE = auto()
+    """It stays, and its constraints are not judged again: HA may have moved it past them."""
+    MOVE = auto()
+
+
+@dataclass(frozen=True)
+class ProviderRestriction(Restriction):
+    """A restriction on the providers that give these classes, in place of one on nodes."""
+
+    classes: tuple[str, ...] = (DISK_GB,)
+
+
+@dataclass(frozen=True)
+class Demand:
+    workload: Workload
+    mode: Mode
+    request: ClaimRequest | None = None
+    """What its claim asks for. None for a guest that moves without one."""
+    limits: tuple[Restriction, ...] = ()
+    """The caller's own."""
+    enters_set_aside: bool = False
+    """The caller answers for what is promised on set-aside nodes."""
+    keeps_disks: bool = False
+    """Its disks stay where they are, whichever storages the request names."""
+    move: MoveRequest = field(default_factory=MoveRequest)
+
+    @classmethod
+    def to_move(cls, workload: Workload, move: MoveRequest | None = None) -> "Demand":
+        request = workload.claim.asked if workload.claim else None
+        return cls(workload, Mode.MOVE, request, move=move or MoveRequest())
+
+    @property
+    def arrives(self) -> bool:
+        """Whether it comes to a node, as a lapsed claim does to its own."""
+        claim = self.workload.claim
+        return self.mode in (Mode.ARRIVE, Mode.MOVE) or bool(
+            claim and claim.root_uuid and not claim.held
+        )
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """HA's rules bear only on a move."""
+        if self.mode is Mode.MOVE:
+            return self.workload.rules
+        return group_rules(self.workload.project or "", self.request)
+
+    @property
+    def migrant(self) -> Guest | None:
+        """Its guest, if that is to move."""
+        return self.workload.guest if self.mode is Mode.MOVE else None
+
+    def limited(self, *more: Restriction) -> "Demand":
+        return replace(self, limits=(*self.limits, *more))

@@ -1,0 +1,152 @@
+"""The best place for one workload, or why there is none."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from placement.errors import Conflict
+from placement.model import places, usage
+from placement.model.claim import Part, make_part
+from placement.model.state import ClusterState
+from placement.model.usage import Relocation
+from placement.planning.demand import Demand, Mode
+from placement.planning.query import origin_of, preference_for, query_for
+from placement.scheduler.explain import Explanation, could_ever_fit, explain
+from placement.scheduler.model import Allocations, Provider
+from placement.scheduler.query import Preference, Query, Restriction, Slot
+from placement.scheduler.search import Candidates, search
+from placement.scheduler.snapshot import Snapshot
+
+
+class NoRoom(Conflict):
+    code = "placement.not_enough_resources"
+
+    def __init__(self, lead: str, explanation: Explanation, *, can_ever_fit: bool) -> None:
+        self.can_ever_fit = can_ever_fit
+        never = "" if can_ever_fit else " It would not fit even if every node were empty."
+        super().__init__(
+            f"{lead} {explanation.summary}.{never}",
+            explanation=explanation.as_dict(),
+            can_ever_fit=can_ever_fit,
+        )
+
+
+@dataclass(frozen=True)
+class Unplaced:
+    """A search that found nothing. It is explained only when asked, since that costs more."""
+
+    state: ClusterState
+    demand: Demand
+    query: Query
+    preference: Preference
+    note: str = ""
+    """To end its refusal with."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """As the search saw it."""
+        if self.demand.mode is Mode.MOVE:
+            return usage.without(self.state.snapshot, self.demand.workload.replicas, excess=False)
+        return usage.without(self.state.snapshot, _kept(self.demand))
+
+    def stale_cause(self) -> str | None:
+        """Why a cluster that might have taken it is closed, if there is one."""
+        snapshot, query = self.state.snapshot, self.query
+        arriving = self.demand.mode in (Mode.ARRIVE, Mode.MOVE)
+        for name, cause in self.state.closed.items() if arriving else ():
+            # What is not known about a stale cluster is how full it is, so its size alone counts.
+            there = Restriction("cluster", "elsewhere", places.of_cluster(snapshot, name))
+            never_seen = not there.uuids and name in self.state.settings.cluster
+            if never_seen and not could_ever_fit(snapshot, query):
+                return cause
+            if could_ever_fit(snapshot, replace(query, restrictions=(*query.restrictions, there))):
+                return cause
+        return None
+
+    def no_room(self, lead: str | None = None) -> NoRoom:
+        """The refusal, with its explanation."""
+        snapshot = self.snapshot
+        explanation, ever = explain(snapshot, self.query), could_ever_fit(snapshot, self.query)
+        refusal = NoRoom(lead or self._lead(), explanation, can_ever_fit=ever)
+        refusal.detail = f"{refusal.detail} {self.note}".strip()
+        return refusal
+
+    def _lead(self) -> str:
+        workload, mode = self.demand.workload, self.demand.mode
+        claim, guest = workload.claim, workload.guest
+        if mode is Mode.MOVE and (source := self.state.node_of(workload)):
+            return f"No node can take {workload.subject} from {places.node_name(source)}."
+        if mode is not Mode.ARRIVE and claim and claim.node:
+            return f"The claim {claim.name} stays on {claim.node}, where this does not fit."
+        if guest:
+            return f"The guest {guest.label} is on {guest.node}, where this does not fit."
+        return "No node can take this claim."
+
+
+@dataclass(frozen=True)
+class Placed:
+    state: ClusterState
+    demand: Demand
+    preference: Preference
+    found: Candidates
+    index: int = 0
+
+    @property
+    def query(self) -> Query:
+        return self.found.query
+
+    @property
+    def node(self) -> Provider:
+        return self.state.snapshot.providers[self.found.root_uuid(self.index)]
+
+    @property
+    def taken(self) -> Allocations:
+        """What it takes there, beyond the replicas that it has already."""
+        return usage.beyond(self.found.allocations(self.index), self.demand.workload.replicas)
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        """For a claim."""
+        return {
+            slot.group.suffix or next(iter(slot.resources)): make_part(
+                self.state.snapshot, uuid, slot.resources
+            )
+            for slot, uuid in self._served()
+        }
+
+    def relocation(self, source: Provider) -> Relocation:
+        """For a move."""
+        relocation: dict[str, dict[str, str]] = {}
+        for slot, new in self._served():
+            old = origin_of(slot.group) or source.uuid
+            relocation.setdefault(old, {}).update(dict.fromkeys(slot.resources, new))
+        return relocation
+
+    def options(self) -> Iterator["Placed"]:
+        """Every place that was found, best first."""
+        return (replace(self, index=index) for index in range(len(self.found)))
+
+    def withdrawn(self) -> Unplaced:
+        """For a place that the ledger's check then refuses."""
+        return Unplaced(self.state, self.demand, self.query, self.preference)
+
+    def _served(self) -> Iterator[tuple[Slot, str]]:
+        return zip(self.query.slots, self.found.providers(self.index), strict=True)
+
+
+def place(state: ClusterState, demand: Demand, limit: int | None = 1) -> Placed | Unplaced:
+    """Find the best `limit` places that meet every constraint."""
+    query, preference = query_for(state, demand), preference_for(state, demand)
+    own = demand.workload.replicas if demand.mode is Mode.MOVE else _kept(demand)
+    snapshot = usage.without(state.snapshot, own, excess=False)
+    found = search(snapshot, query, preference, limit)
+    if not len(found) and demand.mode in (Mode.STAY, Mode.RESIZE):
+        # Capacity is left to the ledger's check, which lets a claim shrink on an overfull node.
+        found = search(snapshot.emptied(), query, preference, limit)
+    if len(found):
+        return Placed(state, demand, preference, found)
+    return Unplaced(state, demand, query, preference)
+
+
+def _kept(demand: Demand) -> Allocations:
+    """What a workload that stays may use again."""
+    return {} if demand.mode is Mode.ARRIVE else demand.workload.allocations

@@ -1,0 +1,189 @@
+"""A demand, as a query for the scheduler."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from placement.config.scheduling import overridden
+from placement.errors import Invalid
+from placement.ledger.vocabulary import Kind
+from placement.model import places
+from placement.model.claim import CELL_KEY, DISK_KEY, Part
+from placement.model.request import ClaimRequest
+from placement.model.state import ClusterState
+from placement.model.workload import Workload
+from placement.planning import constraints
+from placement.planning.demand import Demand, Mode, ProviderRestriction
+from placement.scheduler.names import CELL_CLASSES, DISK_GB, SHARES
+from placement.scheduler.query import Clauses, Group, Preference, Query, Restriction
+from placement.scheduler.snapshot import Snapshot
+from placement.scheduler.trait_terms import ANY_OF, Terms, read_terms
+
+_STORAGE_PREFIX = "CUSTOM_STORAGE_"
+_SPACED_NOT = re.compile(r"!\s+")
+_MOVED_DISK = "_disk"
+
+Limits = tuple[tuple[str, Restriction], ...]
+
+
+def query_for(state: ClusterState, demand: Demand) -> Query:
+    """What the demand takes, under all its constraints."""
+    request, typed = demand.request, demand.request.required if demand.request else ()
+    if demand.mode is Mode.MOVE:
+        groups, typed = _held_groups(state, demand), _still_to_bring(state, demand.workload, typed)
+    elif request:
+        groups = _asked_groups(state, request, keeps_disks=demand.keeps_disks)
+    else:
+        raise ValueError("Only a move needs no request.")
+    if typed and demand.mode is not Mode.RESIZE:
+        required, forbidden = traits(state, typed)
+        # A node has its main storage's trait, so the disk itself must be held to it.
+        only = groups[0].only + tuple(_storage_traits(state.snapshot, required))
+        groups[0] = replace(groups[0], required=required, forbidden=forbidden, only=only)
+    on_nodes = []
+    for each in constraints.restrictions(state, demand):
+        if isinstance(each, ProviderRestriction):
+            more = tuple((name, each) for name in each.classes)
+            groups = [replace(group, only=group.only + more) for group in groups]
+        else:
+            on_nodes.append(each)
+    if demand.mode in (Mode.STAY, Mode.RESIZE):
+        here, groups = _in_place(state, demand.workload, groups)
+        on_nodes.insert(0, here)
+    return Query(
+        tuple(groups),
+        restrictions=tuple(on_nodes),
+        nodes_only=True,
+        skip_disabled="all" if demand.arrives else "none",
+        skip_set_aside=demand.arrives and not demand.enters_set_aside,
+        hurried=True,
+    )
+
+
+def preference_for(state: ClusterState, demand: Demand) -> Preference:
+    """How the demand likes to choose among the nodes that fit."""
+    preference, request = state.settings.scheduler.preference, demand.request
+    if demand.mode is Mode.RESIZE:
+        return preference
+    if request:
+        classes = [*(request.weights or ()), *(request.keep_room_for or ())]
+        state.vocabulary.check(Kind.CLASS, classes)
+        preference = overridden(preference, vars(request))
+    preference = overridden(preference, vars(demand.move))
+    penalties = constraints.penalties(state, demand)
+    return replace(preference, demerits=penalties) if penalties else preference
+
+
+def origin_of(group: Group) -> str | None:
+    """In a move: the provider that the group takes over from. None for the node itself."""
+    return group.suffix.removeprefix(_MOVED_DISK).removeprefix("_") or None
+
+
+def traits(state: ClusterState, typed: tuple[str, ...]) -> Terms:
+    """Read trait terms as people type them."""
+    tidy = (_SPACED_NOT.sub("!", term.upper()).replace("IN:", ANY_OF, 1) for term in typed)
+    try:
+        terms = read_terms(tidy)
+    except ValueError as error:
+        raise Invalid(f"required: {error}") from None
+    state.vocabulary.check_terms("required", terms)
+    return terms
+
+
+def _asked_groups(state: ClusterState, request: ClaimRequest, *, keeps_disks: bool) -> list[Group]:
+    def on(storage: str | None) -> Limits:
+        return () if keeps_disks else _on_storage(state.snapshot, storage)
+
+    state.vocabulary.check(Kind.CLASS, request.resources)
+    groups = [Group("", request.resources, only=on(request.storage))]
+    # The largest choose first, or the small ones would take the only places that suit them.
+    for index, disk in sorted(enumerate(request.disks), key=lambda each: -each[1].size):
+        groups.append(Group(f"{DISK_KEY}{index}", {DISK_GB: disk.size}, only=on(disk.storage)))
+    if request.numa:
+        pinned = {CELL_CLASSES[c]: n for c, n in request.resources.items() if c in CELL_CLASSES}
+        groups.append(Group(CELL_KEY, pinned))
+    return groups
+
+
+def _held_groups(state: ClusterState, demand: Demand) -> list[Group]:
+    """The unsuffixed group for the node itself, and one for each disk, cell or device under it."""
+    snapshot, groups = state.snapshot, [Group()]
+    required, forbidden = traits(state, demand.request.required if demand.request else ())
+    for uuid, held in demand.workload.local(snapshot).items():
+        provider = snapshot.providers[uuid]
+        rest = {name: amount for name, amount in held.items() if name != DISK_GB}
+        if provider.parent_uuid is None:
+            groups[0] = Group("", rest)
+        elif rest:  # A device's stand-in must meet the claim's terms that the device met.
+            met = tuple(clause for clause in required if clause & provider.traits)
+            groups.append(Group(f"_{uuid}", rest, met, forbidden))
+        if DISK_GB in held:
+            storage = demand.move.storage or provider.labels.get(places.STORAGE)
+            only = _on_storage(snapshot, storage) or _on_local_storage(snapshot)
+            groups.append(Group(f"{_MOVED_DISK}{uuid}", {DISK_GB: held[DISK_GB]}, only=only))
+    return groups
+
+
+def _still_to_bring(
+    state: ClusterState, workload: Workload, typed: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The trait terms for a move's target: all but those that only disks or devices answer for."""
+    source, known = state.node_of(workload), state.snapshot.providers
+    theirs = frozenset().union(*(known[uuid].traits for uuid in workload.allocations))
+
+    def is_theirs(term: str) -> bool:
+        required, _ = traits(state, (term,))
+        return any(
+            all(trait.startswith(_STORAGE_PREFIX) for trait in clause)
+            or (clause & theirs and not (source and clause & source.traits))
+            for clause in required
+        )
+
+    return tuple(term for term in typed if not is_theirs(term))
+
+
+def _in_place(
+    state: ClusterState, workload: Workload, groups: list[Group]
+) -> tuple[Restriction, list[Group]]:
+    """Hold a claim to its node and each part to its provider, or an adoption to its guest."""
+    claim, guest = workload.claim, workload.guest
+    if claim and claim.root_uuid:
+        here = Restriction("in_place", f"other than {claim.node}", frozenset([claim.root_uuid]))
+        return here, [_pinned(group, claim.parts) for group in groups]
+    if guest is None:
+        raise ValueError("It has no place to stay in.")
+    nodes = places.nodes_of(state.snapshot, guest.cluster)
+    root = frozenset(node.uuid for node in nodes if places.node_name(node) == guest.node)
+    if in_use := frozenset(uuid for uuid, held in (guest.charge or {}).items() if DISK_GB in held):
+        own_disks = ((DISK_GB, Restriction("in_place", "without the guest's storages", in_use)),)
+        groups = [replace(group, only=group.only or own_disks) for group in groups]
+    return Restriction("in_place", f"other than {guest.node}", root), groups
+
+
+def _pinned(group: Group, parts: Mapping[str, Part]) -> Group:
+    pins = []
+    for name in group.resources:
+        if part := parts.get(group.suffix or name):
+            reason = f"unable to keep its {', '.join(part['resources'])} where it is"
+            pins.append((name, Restriction("in_place", reason, frozenset([part["provider"]]))))
+    return replace(group, only=(*group.only, *pins))
+
+
+def _on_local_storage(snapshot: Snapshot) -> Limits:
+    shared = places.select(snapshot, lambda provider: SHARES in provider.traits)
+    return ((DISK_GB, Restriction("storage", "without local storage", shared, keep=False)),)
+
+
+def _on_storage(snapshot: Snapshot, name: str | None) -> Limits:
+    if name is None:
+        return ()
+    uuids = places.storages_named(snapshot, name)
+    return ((DISK_GB, Restriction("storage", f"without the storage {name}", uuids)),)
+
+
+def _storage_traits(snapshot: Snapshot, required: Clauses) -> Iterator[tuple[str, Restriction]]:
+    layout = snapshot.layout
+    for clause in required:
+        if all(trait.startswith(_STORAGE_PREFIX) for trait in clause):
+            uuids = frozenset(layout.uuid_objects[layout.with_any_trait(clause)])
+            yield DISK_GB, Restriction("required", f"without {' or '.join(sorted(clause))}", uuids)
