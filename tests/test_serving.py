@@ -1,16 +1,20 @@
 """The `serve` command itself: its first token, its sockets, its log."""
 
 import os
+import resource
 import socket
 import ssl
 import stat
+import time
 import urllib.request
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 
+import psutil
 import pytest
 import trustme
 
+from placement.api.server import GUNICORN_SETTINGS
 from placement.api.worker import SECONDS_TO_SEND
 from tests.support.server import Server, wait_until
 
@@ -102,6 +106,44 @@ def test_slow_and_idle_clients_starve_nobody_and_are_cut_off(serve):
             each.settimeout(4 * SECONDS_TO_SEND)
             assert each.recv(100).startswith(b"HTTP/1.1 400")
     assert server.api.get("/claims/web").ok()["status"]["move"] is None
+
+
+@pytest.fixture
+def many_open_files():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="Needs Linux.")
+@pytest.mark.usefixtures("many_open_files")
+@pytest.mark.parametrize("opening", [b"", b"GET /"], ids=["silent", "slow"])
+def test_the_cap_on_connections_outlasts_closed_ones_and_fits_1024_files(serve, opening):
+    """The worker rests on how gunicorn counts and waits, so this guards the version pin."""
+    server, cap = serve(workers=1), GUNICORN_SETTINGS["worker_connections"]
+    [worker] = psutil.Process(server.process.pid).children()
+    worker.rlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    address = ("127.0.0.1", server.port)
+
+    def accepted():
+        assert worker.is_running(), server.log
+        return sum(each.status == psutil.CONN_ESTABLISHED for each in worker.net_connections())
+
+    for _ in range(200):
+        with socket.create_connection(address, timeout=60) as client:
+            client.sendall(b"GET / HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n")
+            assert client.makefile("rb").read().startswith(b"HTTP/1.1 200")
+    with ExitStack() as sockets:
+        for _ in range(1100):
+            sockets.enter_context(socket.create_connection(address)).sendall(opening)
+        wait_until(lambda: accepted() >= cap)
+        time.sleep(0.3)  # Time to accept too many.
+        assert accepted() == cap
+
+    assert server.api.get("/").status == 200
+    assert worker.is_running()
+    assert "Too many open files" not in server.log
 
 
 def test_requests_sent_in_one_piece_are_all_answered(serve):

@@ -2,6 +2,9 @@
 
 Gunicorn's threaded worker lends each connection a thread while its request trickles in, so a few
 slow clients can hold them all. Here every connection can have a thread, and none for long.
+
+Gunicorn has no hook for this, and does not document its worker's methods or its connections. So
+pyproject.toml pins it, and tests/test_serving.py tests what is assumed here.
 """
 
 import select
@@ -10,6 +13,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gunicorn.workers.gthread import ThreadWorker
@@ -18,8 +22,22 @@ SECONDS_TO_SEND = 15
 """For a client to send its whole request."""
 SECONDS_IN_ALL = 120
 """Until it has also read the whole reply."""
-_LINGER_MS = 1000
+_LINGER_SECONDS = 1
 _STACK_BYTES = 1024 * 1024
+
+
+class _Closed(Exception):
+    """Tells gunicorn that a connection is closed already.
+
+    After an exception it counts the connection off once. After `False` it would count it off, fail
+    to close it, and count it off again, until `worker_connections` limited nothing.
+    """
+
+
+def _is_readable(sock: socket.socket, seconds: float) -> bool:
+    waiting = select.poll()
+    waiting.register(sock, select.POLLIN)
+    return bool(waiting.poll(seconds * 1000))
 
 
 class Worker(ThreadWorker):  # type: ignore[misc]
@@ -31,6 +49,8 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         super().init_process()
 
     def handle(self, conn: Any) -> Any:
+        # Gunicorn's own wait opens an epoll file, so that a silent client would cost two files.
+        conn.wait_for_data = partial(_is_readable, conn.sock)
         while (keep := self._answer(conn)) is True and self._sends_another_soon(conn):
             pass
         return keep
@@ -39,9 +59,7 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         """Waiting here spares the next request a round through the accepting thread."""
         if self.nr_conns >= self.cfg.threads or conn.parser.unreader.buf.getvalue():
             return False
-        waiting = select.poll()
-        waiting.register(conn.sock, select.POLLIN)
-        return bool(self.alive and waiting.poll(_LINGER_MS))
+        return bool(self.alive) and _is_readable(conn.sock, _LINGER_SECONDS)
 
     def _answer(self, conn: Any) -> Any:
         self._busy_since[conn] = time.monotonic()
@@ -51,6 +69,7 @@ class Worker(ThreadWorker):  # type: ignore[misc]
                 # Closing waits for the client, and gunicorn would do that in the accepting thread.
                 with suppress(OSError):
                     conn.close(graceful=True)
+                raise _Closed
             return keep
         finally:
             del self._busy_since[conn]
