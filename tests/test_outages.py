@@ -1,8 +1,10 @@
 """While the database is away, full or locked, requests get 503. Then they work again."""
 
 import pytest
+from psycopg.errors import ConnectionTimeout
 from sqlalchemy import event
 
+from placement.db import postgresql_watch
 from placement.db.database import Database
 from placement.upkeep import audit
 from tests.support.api import at_once
@@ -70,3 +72,23 @@ def test_a_postgresql_restart_loses_nothing_and_needs_no_restart_of_ours(site, p
     postgres.stop()
     postgres.start()
     assert api.claim("db", {"VCPU": 1}).status == 201
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_psycopg_lets_us_probe_a_silent_server_and_give_up(database_url, monkeypatch):
+    """This rests on psycopg's undocumented `Connection.wait`, so it guards the version pin."""
+    monkeypatch.setattr(postgresql_watch, "SILENCE", 0.05)
+    probes = []
+
+    def unanswered():
+        raise ConnectionTimeout
+
+    with postgresql_watch.Connector().connect(database_url) as connection:
+        connection.probe = lambda: probes.append("answered")
+        assert connection.execute("SELECT 7, pg_sleep(1)").fetchone()[0] == 7
+        assert len(probes) > 1
+
+        connection.probe = unanswered
+        with pytest.raises(ConnectionTimeout):
+            connection.execute("SELECT pg_sleep(20)")
+        assert connection.closed

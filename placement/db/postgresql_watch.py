@@ -32,6 +32,11 @@ class Connector:
 
 
 class WatchedConnection(psycopg.Connection[Any]):
+    """Overrides the undocumented `wait`, since psycopg has no timeout for a reply.
+
+    That is why pyproject.toml pins psycopg.
+    """
+
     probe: Callable[[], object]
 
     def wait(self, gen: Generator[Any, Any, Any], *arguments: Any, **options: Any) -> Any:
