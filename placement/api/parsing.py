@@ -1,6 +1,5 @@
 """Reads a request's query and body through its route's schemas."""
 
-import codecs
 import re
 from collections.abc import Callable, Mapping
 from itertools import islice
@@ -15,11 +14,12 @@ from placement.api.routing import ROUTES, Route, field_as_of, parameters_as_of
 from placement.api.versions import LATEST, advice, needs
 from placement.errors import Invalid, Refusal, did_you_mean
 from placement.forms import problems
+from placement.text import NotText, decode
 
 MAX_BODY_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 MOST_PROBLEMS_SHOWN = 5
-_ESCAPED_NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+_ESCAPED_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 _NUL = "Text cannot contain the NUL character."
 
 Parsed = TypeVar("Parsed")
@@ -60,15 +60,15 @@ def read_json(request: Request, route: Route) -> Any:
     if len(raw) < (request.content_length or 0):
         raise Invalid("The body ended before its Content-Length.")
     try:
-        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raw = raw.decode("utf-16").encode()
-        raw = raw.removeprefix(codecs.BOM_UTF8)
-        if b"\\u0000" in raw and _ESCAPED_NUL.search(raw):
+        text = decode(raw)
+        if "\\u0000" in text and _ESCAPED_NUL.search(text):
             raise Invalid(_NUL)
-        sent = {} if route.native and not raw.strip() else orjson.loads(raw)
+        sent = {} if route.native and not text.strip() else orjson.loads(text)
+    except NotText as error:
+        raise Invalid(f"The body is {error}. Send it as UTF-8.") from None
     except ValueError as error:
         raise Invalid(f"The body is not valid JSON: {error}.{_without_body(route)}") from None
-    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
+    if text.count("[") + text.count("{") > MAX_DEPTH:
         _check_depth(sent)
     return sent
 

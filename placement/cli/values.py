@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from placement.cli.exits import Exit, Failure
+from placement.text import NotText, decode
 from placement.units import GIB, MIB, UNIT_BY_SUFFIX, parse_duration, parse_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -47,11 +48,12 @@ def read_text(path: str, what: str) -> str:
     if path == "-" and sys.stdin.isatty():
         return str(click.prompt(what.capitalize(), hide_input=True, err=True))
     try:
-        text = sys.stdin.read() if path == "-" else Path(path).expanduser().read_text("utf-8")
-    except (OSError, UnicodeDecodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).expanduser().read_bytes()
+        text = decode(data)
+    except (OSError, NotText) as error:
+        cause = error.strerror if isinstance(error, OSError) else f"it is {error}"
         raise Failure(f"Cannot read the {what} in {path}: {cause}.", Exit.BAD_INPUT) from None
-    if not (text := text.lstrip("\ufeff").rstrip("\r\n")):
+    if not (text := re.sub(r"\r\n?", "\n", text).rstrip("\n")):
         raise Failure(f"There is no {what} in {'stdin' if path == '-' else path}.", Exit.BAD_INPUT)
     return text
 

@@ -15,6 +15,7 @@ from placement.config.section import Location, setting, table, tables_by_name
 from placement.errors import did_you_mean
 from placement.forms import Choice, Count, Duration, Flag, Several, Size, Text
 from placement.scheduler.names import custom_name
+from placement.text import NotText, decode
 from placement.units import GIB, MIB
 
 _TOKEN = re.compile(r"([^\s!]+@[^\s@!]+)!([^\s=]+)=(\S+)")
@@ -170,7 +171,10 @@ class ClusterSettings(Capacity):
         """Reads `token_file` anew. Raises OSError, or ValueError if it is not a token."""
         text = self.token
         if self.token_file:
-            text = Path(self.token_file).read_text("utf-8-sig", "replace")
+            try:
+                text = decode(Path(self.token_file).read_bytes())
+            except NotText as error:
+                raise ValueError(f"token_file is {error}. Save it as UTF-8.") from None
         if text is None:
             return None
         token = text.lstrip("\ufeff").strip().removeprefix("PVEAPIToken=")

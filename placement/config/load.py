@@ -1,6 +1,5 @@
 """Reads the config file, and notices when it changes."""
 
-import codecs
 import logging
 import threading
 import tomllib
@@ -14,6 +13,7 @@ from placement.config.section import config_folder, schema_of
 from placement.config.settings import Settings
 from placement.errors import SetupError
 from placement.forms import UNKNOWN_KEY, problems
+from placement.text import NotText, decode
 
 log = logging.getLogger(__name__)
 
@@ -89,13 +89,10 @@ class Config:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        raw = path.read_bytes()
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        return tomllib.loads(decode(path.read_bytes()))
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{path} is not UTF-8 text, at line {line}. Save it as UTF-8.") from None
+    except NotText as error:
+        raise SetupError(f"{path} is {error}. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not valid TOML: {error}.") from None

@@ -97,7 +97,7 @@ def debian(lab):
 def test_a_container_is_built_and_destroyed_while_the_command_watches(
     cli, lab, wire, leader, monkeypatch
 ):
-    monkeypatch.setattr(sys, "stdin", io.StringIO("correct horse\r\n"))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"correct horse\r\n")))
     wire.before("GET", lambda _: None)
     leader()
     built = cli(f"claim ci {CONTAINER} --password-file - --format json")

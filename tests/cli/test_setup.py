@@ -95,7 +95,8 @@ def init(run, sim, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def start(*arguments):
-        monkeypatch.setattr(sys, "stdin", io.StringIO(f"PVEAPIToken={sim.token}\r\n"))
+        piped = io.BytesIO(f"PVEAPIToken={sim.token}\r\n".encode())
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped))
         return run("init", "--proxmox-url", f"{sim.url}/#v1:0:18", *arguments)
 
     return start
