@@ -9,6 +9,7 @@ from marshmallow import ValidationError, fields, post_load, pre_load
 from marshmallow.validate import Equal, Length, Regexp
 
 from placement.forms import Choice, Count, Flag, Form, Several, Size, Text
+from placement.properties import parse_properties
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 from placement.units import MIB
 
@@ -39,9 +40,7 @@ _NIC = {
 
 def split_properties(text: str) -> dict[str, str]:
     """Proxmox's `a=1,b=2`. A NIC's model may stand alone."""
-    items = [item.partition("=") for item in text.split(",") if item.strip()]
-    pairs = [(key, value) if named else ("model", key) for key, named, value in items]
-    return {key.strip().lower(): value.strip() for key, value in pairs}
+    return parse_properties(text, "model")
 
 
 def join_properties(properties: Mapping[str, str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from placement.properties import parse_properties
 from placement.proxmox.errors import BadReply
 
 _LARGEST = 2.0**63
@@ -70,14 +71,7 @@ def words(value: object, what: str) -> tuple[str, ...]:
 
 def properties(value: object, what: str, first: str = "") -> dict[str, str]:
     """`a,b=1` as `{first: "a", "b": "1"}`."""
-    found: dict[str, str] = {}
-    for part in filter(None, map(str.strip, text(value, what).split(","))):
-        key, equals, rest = part.partition("=")
-        if equals and not key.startswith("/"):
-            found[key] = rest
-        else:
-            found.setdefault(first, part)
-    return found
+    return parse_properties(text(value, what), first)
 
 
 def size(value: str, what: str) -> int:
