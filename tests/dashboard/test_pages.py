@@ -48,6 +48,8 @@ def test_the_cookie_opens_only_pages_and_ends_with_its_token_or_its_time(site):
     name, expiry, signature = given.value.split(".")
     for forged in (token, f"{name}.{int(expiry) + 1}.{signature}", f"00ff.{expiry}.{signature}"):
         assert status("/ui/", forged) == 401
+    for damaged in ("", "a", signature[:-2], signature.swapcase(), f"{signature}é"):
+        assert status("/ui/", f"{name}.{expiry}.{damaged}") == 401
 
     with site.books.write() as tx:
         tokens.revoke(tx, "admin")
