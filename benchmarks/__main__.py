@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import peer, quality, simulated, storm, sync_cost, traffic
+from benchmarks import peer, quality, replanning, simulated, storm, sync_cost, traffic
 from benchmarks.traffic import GUESTS_PER_NODE, QUERIES, Target, build_cluster, latencies
 from placement.scheduler.strategies import STRATEGIES
 from tests.support.postgres import Postgres
@@ -161,6 +161,20 @@ def sync(nodes: int, guests: int, latency_ms: int) -> None:
     with rig() as servers:
         figures = sync_cost.measure(servers.folder(), nodes, guests, latency_ms / 1000)
     show(list(figures), [list(figures.values())])
+
+
+@main.command()
+@click.option("--count", default=500, type=click.IntRange(1), show_default=True)
+def reservations(count: int) -> None:
+    """Other claims, while reservations are moved off a cordoned node."""
+    results = {}
+    for backend in ("PostgreSQL", "SQLite"):
+        with simulated.cluster(8, 0) as cluster, rig() as servers:
+            _, target = servers.ours(backend, cluster=[cluster])
+            health = partial(target.call, "GET", "/healthz")
+            wait_until(lambda health=health: health()["clusters"]["lab"]["state"] == "ok")
+            results[backend] = replanning.measure(target, count)
+    show(("", *results["SQLite"]), [(name, *each.values()) for name, each in results.items()])
 
 
 @main.command("quality")

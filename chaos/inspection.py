@@ -8,16 +8,16 @@ from dataclasses import replace
 from functools import partial
 
 import psutil
-from placement.claims.record import CLAIMS
 
 from chaos.clients import Client
 from chaos.journal import Broken
 from chaos.rig import GUESTS, Instance, Rig, frozen, wait_for
 from chaos.subjects import DEVICE_CLASS, Claim, Json
-from placement.claims import guests
 from placement.ledger import consumers
 from placement.ledger.books import Books
 from placement.scheduler.model import Provider
+from placement.store import guest_rows
+from placement.store.claim_rows import CLAIMS
 from placement.upkeep import audit
 from tests.support.api import Answer, Api, at_once
 
@@ -54,7 +54,7 @@ def audit_books(rig: Rig) -> None:
     rig.journal.report(Broken.OVERFILLED, *audit.excesses(books))
     with books.read() as reading:
         held = consumers.everyone(reading.connection)
-        known = guests.GUESTS.all(reading.connection)
+        known = guest_rows.GUESTS.all(reading.connection)
     for vmid in GUESTS.keys() - {guest.vmid for guest in known if guest.consumer_uuid in held}:
         rig.journal.report(Broken.BOOKS, f"The guest {vmid} exists, but is not charged.")
 

@@ -60,3 +60,26 @@ def test_no_instant_is_overbooked_and_next_start_is_the_first_that_fits(seed):
             holds.append(Hold(first, first + length, fit.amounts))
     assert postponed
     assert all(min(left_at(room, holds, instant).values()) >= 0 for instant in range(120))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_timetable_that_is_changed_hold_by_hold_agrees_with_every_instant(seed):
+    dice = random.Random(seed)
+    room = {(node, "RAM"): dice.randint(-2, 12) for node in "ab"}
+    table, holds = Timetable(room, []), []
+    for _ in range(40):
+        earlier, was_spare = table, table.spare(0, 20)
+        if holds and dice.random() < 0.4:
+            table = table.removing(holds.pop(dice.randrange(len(holds))))
+        else:
+            start, amounts = dice.randrange(12), {dice.choice([*room]): dice.randint(1, 5)}
+            holds.append(Hold(start, start + dice.randint(1, 5), amounts))
+            table = table.adding(holds[-1])
+        assert earlier.spare(0, 20) == was_spare
+        for hold in holds:
+            since = dice.randrange(hold.end)
+            start = max(since, hold.start)
+            instants = [left_at(room, holds, instant) for instant in range(start, hold.end)]
+            left = Counter({key: min(each[key] for each in instants) for key in room})
+            assert table.spare(start, hold.end) == +left
+            assert table.shortfall(hold, since) == -left & Counter(hold.amounts)

@@ -88,14 +88,18 @@ def put_reservation(call: Call, name: str) -> Reply:
 
     A changed request books it anew, unless claims draw on it. If that is refused, it stays.
     """
-    project, dry_run = project_of(call), call.query.get("dry_run", False)
-    with call.books.write(dry_run=dry_run) as tx:
-        reservation, is_new = booking.put(
-            tx, call.settings, project, name, call.caller.name, call.body, call.sent
-        )
-        body = showing.shown(tx, reservation) | ({"dry_run": True} if dry_run else {})
-    location = f"/reservations/{quote(name, safe='')}" if is_new else None
-    return Reply(body, status=201 if is_new else 200, location=location)
+    asked = (call.settings, project_of(call), name, call.body, call.sent)
+    if call.query.get("dry_run"):
+        with call.books.read() as reading:
+            planned = booking.plan(reading, *asked)
+            body = showing.shown(reading, planned.reservation) | {"dry_run": True}
+    else:
+        with call.books.write() as tx:
+            planned = booking.plan(tx, *asked)
+            booking.save(tx, planned, call.caller.name)
+            body = showing.shown(tx, planned.reservation)
+    location = f"/reservations/{quote(name, safe='')}" if planned.is_new else None
+    return Reply(body, status=201 if planned.is_new else 200, location=location)
 
 
 @native("GET", "/reservations", Role.READER, query=ReservationFilter, reply=Reservations)

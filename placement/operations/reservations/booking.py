@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from placement.claims.quotas import QuotaExceeded
-from placement.config.settings import Quota, Settings
+from placement.config.settings import Quota, SchedulerSettings, Settings
 from placement.errors import Conflict, Invalid, listing
 from placement.ledger.books import Reading, Transaction
 from placement.model import usage
@@ -15,15 +15,14 @@ from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations.reservations import occupancy, record
-from placement.operations.reservations.arithmetic import Sites
+from placement.operations.reservations.arithmetic import Fit, Sites
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import OPEN, RESERVATIONS, Phase, Reservation
 from placement.operations.reservations.request import NOW, BookingRequest
 from placement.planning.demand import Demand, Mode, ProviderRestriction
-from placement.planning.query import query_for
+from placement.planning.place import Placed, Unplaced, place
 from placement.scheduler.explain import explain
-from placement.scheduler.query import Preference, Query, Restriction
-from placement.scheduler.search import search
+from placement.scheduler.query import Restriction
 from placement.store import clusters, gaps, pausing
 from placement.units import LONGEST_DURATION, format_time
 
@@ -39,16 +38,28 @@ class ReservationFixed(Conflict):
     code = "placement.reservation_cannot_change"
 
 
-def put(
-    tx: Transaction,
+@dataclass(frozen=True)
+class Booking:
+    """What a request to book comes to."""
+
+    reservation: Reservation
+    action: Action | None
+    """None for a repeated request, which changes nothing."""
+
+    @property
+    def is_new(self) -> bool:
+        return self.action == "reservation_booked"
+
+
+def plan(
+    tx: Reading,
     settings: Settings,
     project: str,
     name: str,
-    who: str,
     request: BookingRequest,
     sent: Mapping[str, Any],
-) -> tuple[Reservation, bool]:
-    """The reservation, and whether it is new."""
+) -> Booking:
+    """Work out a booking, or refuse it. Changes nothing."""
     if not (len(name) <= 200 and name.isprintable() and name == name.strip() and name.strip(".")):
         raise Invalid("A reservation's name has 1 to 200 printable characters, no space at an end.")
     before = RESERVATIONS.one(tx.connection, project=project, name=name)
@@ -57,7 +68,7 @@ def put(
     if before and before.asked == request:
         ends_by = request.end or (request.start != NOW and before.end)
         if was_open or (ends_by and ends_by <= tx.now):
-            return before, False
+            return Booking(before, None)
     if before and (claims := record.holders(tx.connection, before)):
         raise ReservationFixed(
             f"The reservation {name} has claims ({listing(claim.name for claim in claims)}). "
@@ -78,26 +89,30 @@ def put(
     )
     booked = placed(tx, settings, Occupancy(tx, settings), wanted)
     clusters.check_not_restored(tx, settings, booked.places)
-    action: Action = "reservation_changed" if was_open else "reservation_booked"
-    return record.save(tx, booked, who, action, summary(tx, booked)), not was_open
+    return Booking(booked, "reservation_changed" if was_open else "reservation_booked")
+
+
+def save(tx: Transaction, booking: Booking, who: str) -> None:
+    """Store a booking. It must have been planned in this transaction: nothing is checked again."""
+    if booking.action:
+        record.save(tx, booking.reservation, who, booking.action, summary(tx, booking.reservation))
 
 
 def placed(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation) -> Reservation:
     """The reservation with places for all its guests, whatever places it had. Changes nothing."""
-    query = _query(tx, settings, seen, wanted)
-    ask = (_sites(tx, query), wanted.resources, wanted.count, max(wanted.start, tx.now), wanted.end)
+    found = _places(tx, settings, seen, wanted)
+    ask = (_sites(tx, found), wanted.resources, wanted.count, max(wanted.start, tx.now), wanted.end)
     for evicting in (False, True):
         timetable = seen.timetable(but=wanted, evicting=evicting)
         if (fit := timetable.fit(*ask)).count == wanted.count:
-            promised = occupancy.nested(fit.amounts.items())
-            return replace(wanted, places=fit.places, promised=promised, message=None)
+            return with_places(wanted, fit)
     later = timetable.next_start(*ask[:3], wanted.start, wanted.end)
     if later is not None:
         advice = f"The next start at which all would is {format_time(later)}."
     elif not seen.nodes:
         advice = "No node is set aside for reservations. An operator can set one aside."
     elif not ask[0]:
-        advice = f"{explain(tx.snapshot.emptied(), query).summary}."
+        advice = f"{explain(found.state.snapshot, found.query).summary}."
     else:
         advice = (
             "No later start would do, given the set-aside nodes and the guests that stay there."
@@ -107,6 +122,17 @@ def placed(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation
         next_start=later and format_time(later),
         fitting=fit.count,
     )
+
+
+def with_places(wanted: Reservation, fit: Fit) -> Reservation:
+    """Return the reservation, standing where it was found to fit."""
+    promised = occupancy.nested(fit.amounts.items())
+    return replace(wanted, places=fit.places, promised=promised, message=None)
+
+
+def sites(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation) -> Sites:
+    """Search for where the reservation's guests could stand if the nodes were empty."""
+    return _sites(tx, _places(tx, settings, seen, wanted))
 
 
 def extend(
@@ -195,26 +221,28 @@ def _check_quota(quota: Quota, project: str, request: BookingRequest) -> None:
             )
 
 
-def _query(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation) -> Query:
+def _places(
+    tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation
+) -> Placed | Unplaced:
+    """Every place that one of its guests could have, were the set-aside nodes empty."""
     asked = wanted.asked
     guest = ClaimRequest(resources=asked.resources, required=asked.required, cluster=asked.cluster)
     # Any claim may fill a shared storage, so none of it can be promised.
-    inside, reason = (
-        occupancy.under(tx.snapshot, seen.nodes),
-        "with shared storage only, which cannot be booked",
-    )
+    reason = "with shared storage only, which cannot be booked"
+    inside = occupancy.under(tx.snapshot, seen.nodes)
     local = ProviderRestriction("set_aside", reason, inside, classes=tuple(asked.resources))
     aside = Restriction("set_aside", "not set aside for reservations", seen.nodes)
     demand = Demand(Workload(""), Mode.ARRIVE, guest, (local, aside), enters_set_aside=True)
-    return query_for(ClusterState(tx.snapshot, settings, tx.vocabulary), demand)
+    # The scheduler's defaults, so that no configured shuffle reorders the sites.
+    plain = replace(settings, scheduler=SchedulerSettings())
+    return place(ClusterState(tx.snapshot.emptied(), plain, tx.vocabulary), demand, limit=None)
 
 
-def _sites(tx: Reading, query: Query) -> Sites:
-    found = search(tx.snapshot.emptied(), query, Preference())
+def _sites(tx: Reading, found: Placed | Unplaced) -> Sites:
     sites: dict[str, dict[str, list[str]]] = {}
-    for index in range(len(found)):
-        givers = sites.setdefault(found.root_uuid(index), {})
-        for uuid, name in occupancy.keyed(usage.by_space(tx.snapshot, found.allocations(index))):
+    for option in found.options() if isinstance(found, Placed) else ():
+        givers = sites.setdefault(option.node.uuid, {})
+        for uuid, name in occupancy.keyed(usage.by_space(tx.snapshot, option.taken)):
             if uuid not in givers.setdefault(name, []):
                 givers[name].append(uuid)
     return dict(sorted(sites.items(), key=lambda site: tx.snapshot.providers[site[0]].name))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from functools import cached_property
 
 from placement.config.settings import Settings
 from placement.jobs import consent
@@ -23,6 +24,11 @@ from placement.store.move_rows import MOVES
 
 TIME_TO_DESTROY = 120.0
 """Seconds allowed for an eviction, beside the cluster's `shutdown_grace`."""
+
+
+def longest_notice(settings: Settings) -> float:
+    """Return the most that `Occupancy.notice` can be for any node."""
+    return TIME_TO_DESTROY + max((each.shutdown_grace for each in settings.clusters), default=0)
 
 
 def set_aside(snapshot: Snapshot) -> frozenset[str]:
@@ -54,13 +60,26 @@ def _holdings(tx: Reading, providers: Collection[str]) -> dict[str, Counter[Key]
 
 
 class Occupancy:
-    """Amounts on set-aside nodes, `by_space`. Whatever is not listed here stays for ever."""
+    """Amounts on set-aside nodes, `by_space`. Whatever is not listed here stays for ever.
 
-    def __init__(self, tx: Reading, settings: Settings, without: Collection[str] = ()) -> None:
-        """`without` are consumers that the snapshot counts as gone."""
-        self._tx, self._settings = tx, settings
+    It reads all that it needs when it is made, so it can be used after its transaction.
+    """
+
+    def __init__(
+        self,
+        tx: Reading,
+        settings: Settings,
+        reservations: Iterable[Reservation] | None = None,
+        without: Collection[str] = (),
+    ) -> None:
+        """Count all open reservations, or only the given ones: see `record.bearing_on`.
+
+        `without` are consumers that the snapshot counts as gone.
+        """
+        self.snapshot, self.now, self._settings = tx.snapshot, tx.now, settings
         self.nodes = set_aside(tx.snapshot)
-        self.open = {each.key: each for each in record.still_open(tx)}
+        counted = record.still_open(tx) if reservations is None else reservations
+        self.open = {each.key: each for each in counted}
         inside = under(tx.snapshot, self.nodes)
         providers = [tx.snapshot.providers[uuid] for uuid in inside]
         self.free = {
@@ -86,45 +105,61 @@ class Occupancy:
             self._count(claim, guests.get(claim.uuid), held[claim.uuid])
 
     def promised(self, reservation: Reservation) -> Counter[Key]:
-        return keyed(usage.by_space(self._tx.snapshot, reservation.promised))
+        amounts: Counter[Key] = Counter()
+        for uuid, name, amount in usage.entries(reservation.promised):
+            amounts[self.snapshot.first_on_space(uuid, name), name] += amount
+        return amounts
 
     def hold(self, reservation: Reservation) -> Hold:
-        drawn, taken = self.drawn[reservation.key], self._taken[reservation.key]
-        amounts = (self.promised(reservation) - drawn) + taken
+        amounts = self.promised(reservation)
+        if taken := self._taken.get(reservation.key):
+            amounts = (amounts - self.drawn[reservation.key]) + taken
         return Hold(reservation.start, reservation.end, amounts)
 
+    @cached_property
+    def _booked(self) -> Timetable:
+        return Timetable({}, map(self.hold, self.open.values()))
+
     def timetable(self, *, but: Reservation | None = None, evicting: bool = True) -> Timetable:
-        """With `evicting`, the room includes that of all who are going or can be made to."""
+        """Return the open reservations' holds in the `room`."""
+        timetable = self._booked.with_room(self.room(evicting=evicting))
+        stored = self.open.get(but.key) if but else None
+        return timetable.removing(self.hold(stored)) if stored else timetable
+
+    def room(self, *, evicting: bool) -> Counter[Key]:
+        """Return what there would be if nothing were booked.
+
+        With `evicting`, that includes the room of all who are going or can be made to.
+        """
         room = Counter(self.free)
         gone = [self.leaving, *self.yielding.values()] if evicting else []
         for amounts in (*self._taken.values(), *gone):
             room.update(amounts)
         for key in self._measured() if evicting else ():
-            unallocated, really_free = self._tx.snapshot.disk_room(key[0])
+            unallocated, really_free = self.snapshot.disk_room(key[0])
             room[key] += min(unallocated, really_free - self._thin[key]) - self.free[key]
-        others = (each for key, each in self.open.items() if not (but and key == but.key))
-        return Timetable(room, [self.hold(each) for each in others])
+        return room
 
     def room_without_evicting(self) -> Counter[Key]:
-        """As in `timetable`, but never short of real space that no eviction is sure to free.
+        """As `room`, but never short of real space that no eviction is sure to free.
 
         A disk that is being built can count twice for a while, so holds are left out of that.
         """
-        room = Counter(self.timetable(evicting=False).room)
+        room = self.room(evicting=False)
         for key in self._measured():
-            unallocated, _ = self._tx.snapshot.disk_room(key[0])
-            backing = self._tx.snapshot.providers[key[0]].backing
+            unallocated, _ = self.snapshot.disk_room(key[0])
+            backing = self.snapshot.providers[key[0]].backing
             measured = backing.free if backing and not self._thin[key] else unallocated
             room[key] += min(unallocated, measured) - self.free[key]
         return room
 
     def _measured(self) -> list[Key]:
-        known = self._tx.snapshot.providers
+        known = self.snapshot.providers
         return [key for key in self.free if key[1] == DISK_GB and known[key[0]].backing]
 
     def notice(self, node: str) -> float:
         """How long before a start the node's backfill has to be evicted."""
-        name = self._tx.snapshot.providers[node].labels.get(places.CLUSTER, "")
+        name = self.snapshot.providers[node].labels.get(places.CLUSTER, "")
         cluster = self._settings.cluster.get(name)
         return TIME_TO_DESTROY + (cluster.shutdown_grace if cluster else 0)
 
@@ -132,7 +167,7 @@ class Occupancy:
         if (key := (claim.project, claim.reservation or "")) in self.open:
             self._taken[key] += amounts
             # A queued claim has no parts yet, but holds room while its victims go.
-            reserved = keyed(usage.by_space(self._tx.snapshot, claim.reserved))
+            reserved = keyed(usage.by_space(self.snapshot, claim.reserved))
             self.drawn[key] += amounts & reserved if claim.parts else amounts
         elif claim.state == State.DESTROYING:
             self.leaving += amounts
@@ -143,7 +178,7 @@ class Occupancy:
 
     def _note_thin(self, guest: Guest | None, amounts: Counter[Key]) -> None:
         for (uuid, name), amount in amounts.items() if guest else ():
-            thick = self._tx.snapshot.providers[uuid].labels.get(places.THICK, ())
+            thick = self.snapshot.providers[uuid].labels.get(places.THICK, ())
             if guest and name == DISK_GB and guest.kind not in thick:
                 self._thin[uuid, name] += amount
 
@@ -156,5 +191,5 @@ class Occupancy:
             willing
             and consent.allows(cluster, consent.ALLOW_DESTROY)
             and not consent.is_untouchable(claim, guest)
-            and (claim.spared_until or 0) <= self._tx.now
+            and (claim.spared_until or 0) <= self.now
         )

@@ -86,10 +86,25 @@ def require(connection: Connection, project: str, name: str) -> Reservation:
     return reservation
 
 
-def still_open(tx: Reading) -> list[Reservation]:
-    return RESERVATIONS.where(
-        tx.connection, reservations.c.end > tx.now, reservations.c.announced.in_(NOT_FINAL)
+def still_open(tx: Reading, *conditions: ColumnElement[bool]) -> list[Reservation]:
+    is_open = (reservations.c.end > tx.now, reservations.c.announced.in_(NOT_FINAL))
+    return RESERVATIONS.where(tx.connection, *is_open, *conditions)
+
+
+def bearing_on(tx: Reading, start: float, end: float) -> list[Reservation]:
+    """Return the open reservations that an `Occupancy` needs to be right about this period.
+
+    Those with claims are among them, since their claims would otherwise count as overstayers.
+    """
+    return still_open(
+        tx, ((reservations.c.start < end) & (reservations.c.end > start)) | HAS_CLAIMS
     )
+
+
+def with_holders(connection: Connection) -> set[tuple[str, str]]:
+    """Return the keys of the reservations that have `holders`."""
+    claims = CLAIMS.where(connection, CLAIMS.c.reservation.is_not(None))
+    return {(claim.project, claim.reservation or "") for claim in claims if claim.held}
 
 
 def holders(connection: Connection, reservation: Reservation) -> list[Claim]:
