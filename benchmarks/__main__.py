@@ -139,8 +139,8 @@ def devices() -> None:
             node = traffic.new_id(rng)
             traffic.add_provider(target, node, f"pve{index}", {"VCPU": {"total": 64}})
             for device in range(8):
-                name, stock = f"pve{index}-gpu{device}", {"VGPU": {"total": 1}}
-                traffic.add_provider(target, traffic.new_id(rng), name, stock, node)
+                name, inventory = f"pve{index}-gpu{device}", {"VGPU": {"total": 1}}
+                traffic.add_provider(target, traffic.new_id(rng), name, inventory, node)
         for count, limit in ((6, "&limit=10"), (9, "&limit=10"), (6, "")):
             groups = "".join(f"&resources{number + 1}=VGPU:1" for number in range(count))
             path = f"/allocation_candidates?resources=VCPU:1{groups}&group_policy=none{limit}"

@@ -77,9 +77,9 @@ def _resources(size: tuple[int, int, int]) -> dict[str, int]:
 
 
 def _node(name: str, size: tuple[int, int, int]) -> Provider:
-    stock = {each: Inventory(total) for each, total in _resources(size).items()}
-    stock["VCPU"] = Inventory(size[0], allocation_ratio=CPU_RATIO)
-    return Provider(name, name, name, inventories=stock)
+    inventory = {each: Inventory(total) for each, total in _resources(size).items()}
+    inventory["VCPU"] = Inventory(size[0], allocation_ratio=CPU_RATIO)
+    return Provider(name, name, name, inventories=inventory)
 
 
 def _charged(snapshot: Snapshot, node: str, resources: Resources, sign: int) -> Snapshot:
@@ -90,7 +90,7 @@ def _charged(snapshot: Snapshot, node: str, resources: Resources, sign: int) -> 
 
 def _peak_load(snapshot: Snapshot) -> float:
     """The fullest node's CPU or memory, in percent of its capacity."""
-    loads = (snapshot.used(name) / snapshot.layout.stock(name).capacity for name in CLASSES[:2])
+    loads = (snapshot.used(name) / snapshot.index.inventory(name).capacity for name in CLASSES[:2])
     return 100 * max(float(load.max()) for load in loads)
 
 

@@ -21,7 +21,7 @@ def measure(folder: Path, nodes: int, guests: int, latency: float) -> dict[str, 
 def _rounds(site: Site, guests: int) -> dict[str, float]:
     site.run()
     first = _timed_round(site)
-    before = site.books.current().snapshot.providers
+    before = site.ledger.current().snapshot.providers
     memory = sum(provider.used.get("MEMORY_MB", 0) for provider in before.values())
     assert memory == guests * simulated.GUEST_MEMORY_MB, f"Only {memory} MB were counted."
     # Old enough that each quiet round also reads its share of the configs again.
@@ -30,7 +30,7 @@ def _rounds(site: Site, guests: int) -> dict[str, float]:
     for _ in range(QUIET_ROUNDS):
         site.clock.advance(10)
         quiet.append(_timed_round(site))
-    after = site.books.current().snapshot.providers
+    after = site.ledger.current().snapshot.providers
     return {
         "First import, s": first,
         "Quiet round, ms": round(1000 * statistics.median(quiet)),

@@ -89,13 +89,13 @@ def consumer(allocations: Json) -> Json:
 
 
 def add_provider(
-    target: Target, uuid: str, name: str, stock: Json, parent: str | None = None
+    target: Target, uuid: str, name: str, inventory: Json, parent: str | None = None
 ) -> str:
     path = f"/resource_providers/{uuid}"
     body = {"name": name, "uuid": uuid, "parent_provider_uuid": parent}
     target.call("POST", "/resource_providers", body)
     target.call(
-        "PUT", f"{path}/inventories", {"resource_provider_generation": 0, "inventories": stock}
+        "PUT", f"{path}/inventories", {"resource_provider_generation": 0, "inventories": inventory}
     )
     return path
 
@@ -113,9 +113,9 @@ def _add_nodes(target: Target, indexes: range, seed: int) -> None:
     for index in indexes:
         rng = random.Random(f"{seed}/{index}")
         node = new_id(rng)
-        stock: Json = {name: {"total": n} for name, n in amounts(rng.choice(HARDWARE)).items()}
-        stock["VCPU"]["allocation_ratio"] = 4.0
-        path = add_provider(target, node, f"pve{index}", stock)
+        inventory: Json = {name: {"total": n} for name, n in amounts(rng.choice(HARDWARE)).items()}
+        inventory["VCPU"]["allocation_ratio"] = 4.0
+        path = add_provider(target, node, f"pve{index}", inventory)
         traits = [POOLS[index % len(POOLS)], "HW_CPU_X86_AVX2"]
         target.call("PUT", f"{path}/traits", {"resource_provider_generation": 1, "traits": traits})
         guests = {

@@ -38,7 +38,7 @@ def kill_leader(rig: Rig, rng: Random) -> None:
 
 
 def kill_everything(rig: Rig, rng: Random) -> None:
-    rig.books.database.close()  # An open connection would spare SQLite its crash recovery.
+    rig.ledger.database.close()  # An open connection would spare SQLite its crash recovery.
     for server in rig.servers:
         server.stop()
     if rig.postgres:
@@ -68,7 +68,7 @@ def freeze_leader(rig: Rig, rng: Random) -> None:
     """In the middle of a sync round, so that it wakes with something to write."""
     with ExitStack() as asleep:
         # We take the write lock, since on SQLite a leader frozen with it cannot be replaced.
-        with _hooked(rig.sim.hang("GET", "/cluster/resources", after=True)), rig.books.write():
+        with _hooked(rig.sim.hang("GET", "/cluster/resources", after=True)), rig.ledger.write():
             sleeper = wait_for("a leader", rig.leader)
             asleep.enter_context(frozen(sleeper))
         farewell = f"[{sleeper.pid} -] Another process has taken the lead."

@@ -14,7 +14,7 @@ from chaos.journal import Broken
 from chaos.rig import GUESTS, Instance, Rig, frozen, wait_for
 from chaos.subjects import DEVICE_CLASS, Claim, Json
 from placement.ledger import consumers
-from placement.ledger.books import Books
+from placement.ledger.transactions import Ledger
 from placement.scheduler.model import Provider
 from placement.store import guest_rows
 from placement.store.claim_rows import CLAIMS
@@ -49,19 +49,19 @@ def write_once(rig: Rig) -> None:
 
 
 def audit_books(rig: Rig) -> None:
-    books = _unprejudiced(rig)
-    rig.journal.report(Broken.BOOKS, *audit.faults(books))
-    rig.journal.report(Broken.OVERFILLED, *audit.excesses(books))
-    with books.read() as reading:
+    ledger = _unprejudiced(rig)
+    rig.journal.report(Broken.BOOKS, *audit.faults(ledger))
+    rig.journal.report(Broken.OVERFILLED, *audit.excesses(ledger))
+    with ledger.read() as reading:
         held = consumers.everyone(reading.connection)
         known = guest_rows.GUESTS.all(reading.connection)
     for vmid in GUESTS.keys() - {guest.vmid for guest in known if guest.consumer_uuid in held}:
         rig.journal.report(Broken.BOOKS, f"The guest {vmid} exists, but is not charged.")
 
 
-def _unprejudiced(rig: Rig) -> Books:
+def _unprejudiced(rig: Rig) -> Ledger:
     """Books that remember nothing, and so read every row."""
-    return Books(rig.books.database)
+    return Ledger(rig.ledger.database)
 
 
 def _find_strays(rig: Rig, clients: Sequence[Client]) -> None:
@@ -77,7 +77,7 @@ def _find_strays(rig: Rig, clients: Sequence[Client]) -> None:
 
 def _compare_charges(rig: Rig, clients: Sequence[Client]) -> None:
     """A claim must hold in the ledger what it shows, on both nodes while it moves."""
-    with rig.books.database.read() as connection:
+    with rig.ledger.database.read() as connection:
         held = consumers.everyone(connection)
     sources = {each.owner: each.allocations for each in held.values()}
     for claim in (each for client in clients for each in client.live if isinstance(each, Claim)):
@@ -95,7 +95,7 @@ def _compare_charges(rig: Rig, clients: Sequence[Client]) -> None:
 
 def _compare_snapshot(rig: Rig, server: Instance, worker: psutil.Process) -> bool:
     """False if sync changed a provider meanwhile, so that nothing can be said."""
-    with rig.books.write() as tx:  # So that even a worker that has just written is behind.
+    with rig.ledger.write() as tx:  # So that even a worker that has just written is behind.
         node = next(each for each in tx.snapshot.providers.values() if each.owner)
         tx.put(replace(node, generation=node.generation + 1))
     before = _unprejudiced(rig).current()

@@ -18,8 +18,8 @@ from placement.cli.main import main
 from placement.db.tables.service import leader
 from placement.leader import Term
 from placement.ledger import allocations
-from placement.ledger.books import Books, Transaction
 from placement.ledger.replica import Replica
+from placement.ledger.transactions import Ledger, Transaction
 from placement.scheduler.model import Provider
 
 DEFECTS_VARIABLE = "CHAOS_DEFECTS"
@@ -80,12 +80,14 @@ def _skip_catching_up() -> None:
 
 
 def _drop_some_commits() -> None:
-    write, requests = Books.write, itertools.count(1)
+    write, requests = Ledger.write, itertools.count(1)
 
-    def forgetful(books: Books, *, dry_run: bool = False) -> AbstractContextManager[Transaction]:
-        return write(books, dry_run=dry_run or (has_request_context() and next(requests) % 10 == 0))
+    def forgetful(ledger: Ledger, *, dry_run: bool = False) -> AbstractContextManager[Transaction]:
+        return write(
+            ledger, dry_run=dry_run or (has_request_context() and next(requests) % 10 == 0)
+        )
 
-    Books.write = forgetful
+    Ledger.write = forgetful
 
 
 DEFECTS: dict[str, Callable[[], None]] = {

@@ -18,7 +18,7 @@ from chaos.launcher import DEFECTS_VARIABLE, objections
 from chaos.subjects import IP_POOL, Json
 from placement.db.schema import open_database
 from placement.db.tables.service import leader
-from placement.ledger.books import Books
+from placement.ledger.transactions import Ledger
 from placement.simulator import Simulator
 from tests.support.lab import cluster_settings, with_nodes
 from tests.support.postgres import Postgres
@@ -71,7 +71,7 @@ class Rig:
     servers: list[Instance]
     postgres: Postgres | None
     sim: Simulator
-    books: Books
+    ledger: Ledger
     """The harness's own way into the database."""
     journal: Journal
 
@@ -80,12 +80,12 @@ class Rig:
         return [worker for server in self.servers for worker in server.workers()]
 
     def leader(self) -> psutil.Process | None:
-        with self.books.database.read() as connection:
+        with self.ledger.database.read() as connection:
             holder = connection.scalar(select(leader.c.holder)) or ""
         return next((each for each in self.workers() if f":{each.pid}:" in holder), None)
 
     def objections(self) -> list[tuple[str, str]]:
-        with self.books.database.read() as connection:
+        with self.ledger.database.read() as connection:
             return [(row.kind, row.detail) for row in connection.execute(select(objections))]
 
     def log(self) -> str:
@@ -149,9 +149,9 @@ def set_up(setup: str, folder: Path, defects: Sequence[str], journal: Journal) -
         sim = stack.enter_context(Simulator(cluster, record=False))
         postgres = stack.enter_context(Postgres(durable=True)) if setup == "postgresql" else None
         url = postgres.new_database() if postgres else f"sqlite:///{folder / 'placement.db'}"
-        books = Books(open_database(url))
-        stack.callback(books.database.close)
-        with books.database.write() as connection:
+        ledger = Ledger(open_database(url))
+        stack.callback(ledger.database.close)
+        with ledger.database.write() as connection:
             objections.create(connection)
         count = 2 if postgres else 1
         servers = [Instance(folder, url, _settings(sim), workers=WORKERS) for _ in range(count)]
@@ -159,7 +159,7 @@ def set_up(setup: str, folder: Path, defects: Sequence[str], journal: Journal) -
             server.environment[DEFECTS_VARIABLE] = " ".join(defects)
             stack.callback(server.stop)
             server.launch()
-        yield Rig(servers, postgres, sim, books, journal)
+        yield Rig(servers, postgres, sim, ledger, journal)
 
 
 def _settings(sim: Simulator) -> Json:

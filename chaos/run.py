@@ -39,7 +39,7 @@ def run(setup: str, plan: Plan, folder: Path, say: Callable[[str], object] = pri
 def _strike(rig: Rig, plan: Plan, faults: Sequence[str], say: Callable[[str], object]) -> None:
     rng, journal = Random(plan.seed), rig.journal
     rig.wait_until_well()
-    nodes = sorted(rig.books.current().snapshot.providers)
+    nodes = sorted(rig.ledger.current().snapshot.providers)
     apis = [server.api for server in rig.servers]
     clients = [Client(Random(rng.random()), apis, nodes, journal) for _ in range(plan.clients)]
     for _ in range(plan.rounds):

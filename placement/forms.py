@@ -140,7 +140,7 @@ class Lifetime(Duration):
     needs_unit = True
 
 
-class Patience(Duration):
+class WaitDuration(Duration):
     """A duration, or true for as long as it takes, or false for none."""
 
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> float:
@@ -150,11 +150,11 @@ class Patience(Duration):
         return super()._deserialize(value, *args, **kwargs)
 
 
-class Reprieve(Lifetime, Patience):
+class KeepDuration(Lifetime, WaitDuration):
     """A lifetime, or true for no end, or false for none."""
 
 
-class Several(fields.List[Any]):
+class CommaList(fields.List[Any]):
     """A list, or one string with commas between its items."""
 
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:

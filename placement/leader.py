@@ -1,4 +1,4 @@
-"""The one background leader, elected through the database, and the duties that it runs."""
+"""The one background leader, elected through the database, and the periodic tasks that it runs."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from sqlalchemy import select, update
 from placement.db.statement import Statement
 from placement.db.tables.service import leader
 from placement.errors import Unavailable
-from placement.ledger.books import Books, Reading
+from placement.ledger.transactions import Ledger, ReadTransaction
 
 log = logging.getLogger(__name__)
 
@@ -30,18 +30,18 @@ class Deposed(Exception):
 class Term:
     """One unbroken spell of leading. Safety rests on its name alone; clocks only time elections."""
 
-    def __init__(self, books: Books) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(4)}"
-        self.books = books.fenced(self.check)
+        self.ledger = ledger.fenced(self.check)
         """Its writes raise `Deposed` once the term is over."""
 
     @classmethod
-    def win(cls, books: Books, *, by_force: bool = False) -> "Term | None":
+    def win(cls, ledger: Ledger, *, by_force: bool = False) -> "Term | None":
         """Take the lease if it has run out, or `by_force` whoever holds it."""
-        if not by_force and _is_running(books.database.fetch(_EXPIRY)[0][0], books.clock()):
+        if not by_force and _is_running(ledger.database.fetch(_EXPIRY)[0][0], ledger.clock()):
             return None
-        term = cls(books)
-        with books.write() as tx:
+        term = cls(ledger)
+        with ledger.write() as tx:
             if not by_force and _is_running(_EXPIRY.rows(tx.connection)[0][0], tx.now):
                 return None
             tx.connection.execute(
@@ -51,14 +51,14 @@ class Term:
 
     def renew(self) -> None:
         """Also the way to make sure of leading, right before an act that cannot be fenced."""
-        with self.books.write() as tx:
+        with self.ledger.write() as tx:
             tx.connection.execute(update(leader).values(expires_at=tx.now + LEASE))
 
     def resign(self) -> None:
-        with self.books.write() as tx:
+        with self.ledger.write() as tx:
             tx.connection.execute(update(leader).values(holder=None, expires_at=0.0))
 
-    def check(self, tx: Reading) -> None:
+    def check(self, tx: ReadTransaction) -> None:
         if tx.connection.scalar(select(leader.c.holder)) != self.name:
             raise Deposed(self.name)
 
@@ -69,22 +69,22 @@ def _is_running(expires_at: float, now: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Duty:
+class PeriodicTask:
     name: str
     interval: float
     run: Callable[[Term], object]
 
 
 class Leader:
-    """Stands for election, and while it leads runs each duty in a thread of its own."""
+    """Stands for election, and while it leads runs each task in a thread of its own."""
 
-    def __init__(self, books: Books, duties: Sequence[Duty] = ()) -> None:
-        self._books = books
+    def __init__(self, ledger: Ledger, tasks: Sequence[PeriodicTask] = ()) -> None:
+        self._ledger = ledger
         self._stopping = threading.Event()
         self._term: Term | None = None
         self._threads = [
-            threading.Thread(target=self._repeat, args=[duty], name=duty.name, daemon=True)
-            for duty in duties
+            threading.Thread(target=self._repeat, args=[task], name=task.name, daemon=True)
+            for task in tasks
         ]
         self._campaign = threading.Thread(target=self._stand, name="election", daemon=True)
 
@@ -107,7 +107,7 @@ class Leader:
 
     def _renew_or_win(self) -> None:
         if self._term is None:
-            self._term = Term.win(self._books)
+            self._term = Term.win(self._ledger)
             if self._term:
                 log.info("This process now leads, as %s.", self._term.name)
             return
@@ -117,11 +117,11 @@ class Leader:
             log.warning("Another process has taken the lead.")
             self._term = None
 
-    def _repeat(self, duty: Duty) -> None:
+    def _repeat(self, task: PeriodicTask) -> None:
         while not self._stopping.is_set():
             if term := self._term:
-                guarded(duty.name, duty.run, term)
-            self._stopping.wait(duty.interval if term else 0.2)
+                guarded(task.name, task.run, term)
+            self._stopping.wait(task.interval if term else 0.2)
 
 
 def guarded(name: str, work: Callable[..., object], *arguments: object) -> None:
@@ -131,5 +131,5 @@ def guarded(name: str, work: Callable[..., object], *arguments: object) -> None:
         log.info("%s stopped: another process leads now.", name)
     except Unavailable as error:
         log.warning("%s will try again: %s", name, error.detail)
-    except Exception:  # One bad round must not end the duty.
+    except Exception:  # One bad round must not end the task.
         log.exception("%s failed, and will try again.", name)

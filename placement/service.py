@@ -1,4 +1,4 @@
-"""One installation, put together: its settings, its books, its admin and its background duties."""
+"""One installation, put together: its settings, its ledger, its admin and its periodic tasks."""
 
 import gc
 import hmac
@@ -15,9 +15,9 @@ from placement.db.schema import open_database
 from placement.db.sqlite import SQLite
 from placement.errors import SetupError
 from placement.files import write_private
-from placement.leader import Duty
-from placement.ledger.books import Books
-from placement.operations.tasks import duties as lifecycle_duties
+from placement.leader import PeriodicTask
+from placement.ledger.transactions import Ledger
+from placement.operations.tasks import tasks as operations_tasks
 from placement.sync.syncer import Syncer
 from placement.tokens import ADMIN_PROJECT, Caller, Role
 from placement.units import Clock
@@ -34,7 +34,7 @@ class Service:
         # By default, a sync round's short-lived records set off full collections again and again.
         gc.set_threshold(50_000)
         self.config = config
-        self.books = Books(open_database(config.settings.database_url), clock)
+        self.ledger = Ledger(open_database(config.settings.database_url), clock)
         self.connections = Connections()
         self.syncer = Syncer(config, self.connections)
         self._admin_digest = admin_token and tokens.digest(admin_token)
@@ -56,30 +56,30 @@ class Service:
 
     def close(self) -> None:
         self.syncer.close()
-        self.books.database.close()
+        self.ledger.database.close()
 
     def identify(self, secret: str) -> Caller | None:
         if hmac.compare_digest(tokens.digest(secret), self._admin_digest):
             return _ADMIN
-        return tokens.identify(self.books.database, secret)
+        return tokens.identify(self.ledger.database, secret)
 
     def digests_of(self, name: str) -> list[tuple[Caller, str]]:
         """The live tokens with this name. A stored one may share it with the environment's."""
         given = [(_ADMIN, self._admin_digest)] if self._admin_digest and name == _ADMIN.name else []
-        with self.books.database.read() as connection:
+        with self.ledger.database.read() as connection:
             return given + tokens.digests_of(connection, name)
 
-    def duties(self) -> list[Duty]:
+    def tasks(self) -> list[PeriodicTask]:
         """What the leader does in the background."""
         return [
-            *self.syncer.duties(),
-            Duty("leases", 1.0, lambda term: leases.lapse_unmanaged(term.books)),
-            *lifecycle_duties(self.config, self.connections),
+            *self.syncer.tasks(),
+            PeriodicTask("leases", 1.0, lambda term: leases.lapse_unmanaged(term.ledger)),
+            *operations_tasks(self.config, self.connections),
         ]
 
     @property
     def admin_token_file(self) -> Path:
-        backend = self.books.database.backend
+        backend = self.ledger.database.backend
         folder = (
             backend.path.parent
             if isinstance(backend, SQLite)
@@ -89,7 +89,7 @@ class Service:
 
     def _make_first_token(self) -> None:
         path = self.admin_token_file
-        with self.books.write() as tx:
+        with self.ledger.write() as tx:
             if any(token.role == str(Role.ADMIN) for token in tokens.list_all(tx.connection)):
                 return
             # The file comes first: a token that nobody can read must not be committed.

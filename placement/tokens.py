@@ -11,7 +11,7 @@ from placement.db.database import Database, Record
 from placement.db.statement import Statement
 from placement.db.tables.service import revocations, tokens
 from placement.errors import Conflict, NotFound, did_you_mean
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 
 ADMIN_PROJECT = "admin"
 _live = tokens.c.revoked_at.is_(None)

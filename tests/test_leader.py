@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from placement.leader import LEASE, Deposed, Duty, Leader, Term
+from placement.leader import LEASE, Deposed, Leader, PeriodicTask, Term
 from placement.ledger import providers
 from tests.support.api import at_once
 from tests.support.server import wait_until
@@ -10,18 +10,18 @@ from tests.support.server import wait_until
 
 @pytest.mark.both_databases
 def test_of_many_candidates_one_wins(site):
-    assert sum(term is not None for term in at_once(lambda _: Term.win(site.books), range(8))) == 1
+    assert sum(term is not None for term in at_once(lambda _: Term.win(site.ledger), range(8))) == 1
 
 
 @pytest.mark.both_databases
 def test_a_leader_that_slept_through_its_lease_can_write_nothing(site, clock):
-    sleeper = Term.win(site.books)
+    sleeper = Term.win(site.ledger)
     clock.advance(LEASE - 1)
-    assert Term.win(site.books) is None
+    assert Term.win(site.ledger) is None
     clock.advance(2)
-    assert Term.win(site.books)
+    assert Term.win(site.ledger)
 
-    with pytest.raises(Deposed), sleeper.books.write() as tx:
+    with pytest.raises(Deposed), sleeper.ledger.write() as tx:
         providers.create(tx, "late", "late")
     with pytest.raises(Deposed):
         sleeper.renew()
@@ -29,9 +29,9 @@ def test_a_leader_that_slept_through_its_lease_can_write_nothing(site, clock):
 
 
 def test_a_clock_that_was_set_back_does_not_leave_the_service_leaderless(site, clock):
-    Term.win(site.books)
+    Term.win(site.ledger)
     clock.advance(-3600)
-    assert Term.win(site.books)
+    assert Term.win(site.ledger)
 
 
 def test_a_duty_survives_its_own_failure_and_a_stopped_leader_hands_over(site):
@@ -41,11 +41,11 @@ def test_a_duty_survives_its_own_failure_and_a_stopped_leader_hands_over(site):
         runs.append(threading.current_thread().name)
         raise RuntimeError("A bad round.")
 
-    leader = Leader(site.books, [Duty("flaky", 0.01, flaky)])
+    leader = Leader(site.ledger, [PeriodicTask("flaky", 0.01, flaky)])
     leader.start()
     try:
         wait_until(lambda: len(runs) >= 2)
-        assert Term.win(site.books) is None
+        assert Term.win(site.ledger) is None
     finally:
         leader.stop()
-    assert Term.win(site.books)
+    assert Term.win(site.ledger)

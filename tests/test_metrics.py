@@ -24,7 +24,7 @@ def test_gauges_follow_the_books(make_lab):
     lab.sync()
     lab.api.claim("built", SMALL, create={"type": "lxc", "ostemplate": template}).ok()
     lab.api.claim("large", {"MEMORY_MB": "60G"}, wait=True).ok()
-    with lab.site.books.write() as tx:
+    with lab.site.ledger.write() as tx:
         pausing.pause(tx, "For a test.")
     lab.clock.advance(7)
 

@@ -32,7 +32,7 @@ def test_writers_give_up_on_a_frozen_one_and_leave_no_lock_behind(site, database
 
 
 def test_a_full_database_refuses_a_write_whole_and_takes_it_once_there_is_room(site):
-    api, database = site.api, site.books.database
+    api, database = site.api, site.ledger.database
     node = api.add_provider("pve", VCPU=1000)
     batch = {"claims": [{"name": f"web-{n}", "resources": {"VCPU": 1}} for n in range(50)]}
 
@@ -49,7 +49,7 @@ def test_a_full_database_refuses_a_write_whole_and_takes_it_once_there_is_room(s
     database.close()
     assert api.post("/claims", batch).status == 201
     assert api.usage(node) == {"VCPU": 50}
-    assert audit.faults(site.books) == []
+    assert audit.faults(site.ledger) == []
 
 
 @pytest.mark.parametrize("backend", ["postgresql"])

@@ -45,7 +45,7 @@ def test_tokens_are_made_listed_and_revoked_and_stored_only_as_hashes(site, run)
     listed = run("tokens", "list", *config).out
     assert all(word in listed for word in ("ci", "reader", "web"))
     stored = b"".join(
-        path.read_bytes() for path in site.books.database.backend.path.parent.iterdir()
+        path.read_bytes() for path in site.ledger.database.backend.path.parent.iterdir()
     )
     assert secret.encode() not in stored + listed.encode()
 

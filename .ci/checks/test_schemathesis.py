@@ -35,4 +35,4 @@ def test_no_generated_request_gives_a_server_error(make_lab, serve, tmp_path, ba
 
     assert done.returncode == 0, done.stdout[-6000:]
     assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 400
-    assert audit.faults(lab.site.books) == []
+    assert audit.faults(lab.site.ledger) == []

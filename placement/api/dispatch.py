@@ -115,7 +115,7 @@ def _serve(
         call.body = load_body(call.sent, route, version)
     with _hiding_database() if caller is ANONYMOUS else nullcontext():
         reply = route.handler(call, **variables)
-    return respond(request, route, version, reply, service.books.clock())
+    return respond(request, route, version, reply, service.ledger.clock())
 
 
 @contextmanager

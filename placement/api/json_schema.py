@@ -14,15 +14,15 @@ from placement.config.scheduling import Randomize
 from placement.forms import (
     Amounts,
     Choice,
+    CommaList,
     Count,
     Duration,
     Flag,
+    KeepDuration,
     Lifetime,
-    Patience,
-    Reprieve,
-    Several,
     Size,
     Text,
+    WaitDuration,
 )
 
 Json = dict[str, Any]
@@ -47,8 +47,8 @@ _MEANINGS: Mapping[type, Json] = {
     Randomize: {"type": "string", "pattern": "^(false|true|ties|top:[1-9][0-9]*)$"},
     Duration: {"type": ["number", "string"], "pattern": _QUANTITY},
     Lifetime: {"type": "string", "pattern": _WITH_UNIT},
-    Patience: {"type": ["boolean", "number", "string"], "pattern": f"{_QUANTITY}|{_YES_OR_NO}"},
-    Reprieve: {"type": ["boolean", "string"], "pattern": f"{_WITH_UNIT}|{_YES_OR_NO}"},
+    WaitDuration: {"type": ["boolean", "number", "string"], "pattern": f"{_QUANTITY}|{_YES_OR_NO}"},
+    KeepDuration: {"type": ["boolean", "string"], "pattern": f"{_WITH_UNIT}|{_YES_OR_NO}"},
     Time: {"format": "date-time"},
 }
 """What apispec cannot tell from a field's base class and validators. A subclass adds to these."""
@@ -59,7 +59,7 @@ _FORGIVEN: Mapping[type, Json] = {
     Count: {"type": ["integer", "string"], "pattern": _NUMERAL},
     Size: {"pattern": _QUANTITY},
     Flag: {"type": ["boolean", "string", "integer"]},
-    Several: {"type": ["array", "string"]},
+    CommaList: {"type": ["array", "string"]},
     Randomize: {"type": ["string", "boolean"]},
 }
 """The other spellings that a body may use."""

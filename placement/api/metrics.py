@@ -1,4 +1,4 @@
-"""`/metrics`. State is read from the books at each scrape, so every worker tells the same."""
+"""`/metrics`. State is read from the ledger at each scrape, so every worker tells the same."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ from placement.api.metrics_recording import PREFIX, recorded
 from placement.api.routing import Call, Reply, native
 from placement.config.settings import Settings
 from placement.jobs import engine
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model.claim import State
 from placement.model.move import MoveState
 from placement.operations import deferral
@@ -44,7 +44,7 @@ class _Scrape:
 def show_metrics(call: Call) -> Reply:
     """Report capacity, use, claims, latency, sync and jobs in Prometheus's text format."""
     settings = call.settings
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         state = [
             *_capacity(overview.read(reading, settings)),
             *_sync(reading, settings),
@@ -77,7 +77,7 @@ def _usage(
         yield _gauge(f"{kind}_{figure}", text, [*names, "resource_class"], samples)
 
 
-def _sync(reading: Reading, settings: Settings) -> Iterator[Metric]:
+def _sync(reading: ReadTransaction, settings: Settings) -> Iterator[Metric]:
     known, now = clusters.known(reading.connection, settings), reading.now
     synced = [known[name] for name in settings.cluster]
     ages = (([c.name], math.inf if c.healthy_at is None else now - c.healthy_at) for c in synced)
@@ -92,7 +92,7 @@ def _sync(reading: Reading, settings: Settings) -> Iterator[Metric]:
     yield _gauge("sync_warnings", "Warnings of the last round.", ["cluster"], warnings)
 
 
-def _work(reading: Reading, settings: Settings) -> Iterator[Metric]:
+def _work(reading: ReadTransaction, settings: Settings) -> Iterator[Metric]:
     connection = reading.connection
     claims = Counter(overview.claims_by_state(connection))
     by_state = (([state], claims[state]) for state in (*State, MoveState.MOVING))

@@ -9,7 +9,7 @@ from marshmallow import Schema, fields
 
 from placement.api.versions import LATEST, OLDEST, as_of, schema_as_of
 from placement.config.settings import Settings
-from placement.ledger.books import Books
+from placement.ledger.transactions import Ledger
 from placement.service import Service
 from placement.tokens import Caller, Role
 
@@ -30,8 +30,8 @@ class Call:
     """The body as the client wrote it, before the schema read it."""
 
     @property
-    def books(self) -> Books:
-        return self.service.books
+    def ledger(self) -> Ledger:
+        return self.service.ledger
 
     @property
     def settings(self) -> Settings:

@@ -51,7 +51,7 @@ class Server(BaseApplication):  # type: ignore[misc]
 
     def run(self) -> None:
         _check_can_listen(self._service.config.settings.bind)
-        self._service.books.database.close()  # Connections must not cross a fork.
+        self._service.ledger.database.close()  # Connections must not cross a fork.
         super().run()
 
     def load_config(self) -> None:
@@ -65,7 +65,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(key, value)
 
     def load(self) -> Flask:
-        self._leader = Leader(self._service.books, self._service.duties())
+        self._leader = Leader(self._service.ledger, self._service.tasks())
         self._leader.start()
         return create_app(self._service)
 

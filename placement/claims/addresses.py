@@ -10,7 +10,7 @@ from placement.claims import releases
 from placement.config.ip_pools import IpPool
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, listing
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.model.state import ClusterStale, ClusterState
@@ -25,7 +25,7 @@ class NoAddress(Conflict):
 
 
 def with_address(
-    tx: Reading,
+    tx: ReadTransaction,
     state: ClusterState,
     claim: Claim,
     pool_name: str | None,
@@ -100,7 +100,7 @@ def other_users(connection: Connection, claim: Claim, gone: Sequence[Workload] =
     )
 
 
-def check_still_ours(tx: Reading, state: ClusterState, claim: Claim) -> None:
+def check_still_ours(tx: ReadTransaction, state: ClusterState, claim: Claim) -> None:
     """Refuse a lapsed claim its place again if its address has been taken."""
     if others := other_users(tx.connection, claim, state.removed):
         raise NoAddress(
@@ -120,7 +120,7 @@ def is_leased(served: Iterable[Cluster], claim: Claim) -> bool:
     return any(first <= number <= last for first, last in _dhcp_ranges(served, space))
 
 
-def _check_known(tx: Reading, settings: Settings, claim: Claim) -> list[Cluster]:
+def _check_known(tx: ReadTransaction, settings: Settings, claim: Claim) -> list[Cluster]:
     """Returns the clusters that the claim's pool serves."""
     known = clusters.known(tx.connection, settings) if settings.clusters else {}
     if cause := why_unknown(known, settings, claim):
@@ -155,7 +155,7 @@ def _has(pool: IpPool, identifier: Identifier) -> bool:
     return in_spans and space == identifiers.ip_space(pool.subnet.version)
 
 
-def _in_use_by(tx: Reading, guest: Guest, pool: IpPool) -> int | None:
+def _in_use_by(tx: ReadTransaction, guest: Guest, pool: IpPool) -> int | None:
     space, its_own = identifiers.ip_space(pool.subnet.version), guest_rows.holder_names(guest.label)
     in_pool = [
         held[1]

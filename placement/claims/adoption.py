@@ -7,7 +7,7 @@ from placement.claims.orders import Decision, Order, fits
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, Invalid, listing
 from placement.ledger import consumers
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model import usage
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
@@ -25,7 +25,7 @@ class CannotAdopt(Conflict):
 
 
 def decide(
-    tx: Reading, state: ClusterState, order: Order, claim: Claim, before: Claim | None
+    tx: ReadTransaction, state: ClusterState, order: Order, claim: Claim, before: Claim | None
 ) -> Decision | Unplaced:
     """Bind the claim at once, on the guest's node, however full or disabled that is."""
     guest = _free_guest(tx, state.settings, claim)
@@ -46,7 +46,7 @@ def decide(
     return Decision(claim, before, writes, why, adopted)
 
 
-def _free_guest(tx: Reading, settings: Settings, claim: Claim) -> Guest:
+def _free_guest(tx: ReadTransaction, settings: Settings, claim: Claim) -> Guest:
     request = claim.asked
     found = [g for g in GUESTS.all(tx.connection, vmid=request.adopt) if g.missing_since is None]
     if request.cluster:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from placement.claims import moves
-from placement.ledger.books import Books, Reading, Transaction
 from placement.ledger.capacity import DoesNotFit
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.state import ClusterState
 from placement.planning.plan import Plan
 
@@ -32,8 +32,8 @@ def apply(tx: Transaction, plan: Plan, current: ClusterState, who: str, plan_uui
 
 
 def plan_then_apply(
-    books: Books,
-    plan: Callable[[Reading], Planned],
+    ledger: Ledger,
+    plan: Callable[[ReadTransaction], Planned],
     carry_out: Callable[[Transaction, Planned], Result],
 ) -> Result:
     """Plan on a read, and carry it out under the lock. `carry_out` may raise `StalePlan`.
@@ -41,11 +41,11 @@ def plan_then_apply(
     If others keep getting in between, the last try plans under the lock, so that it ends.
     """
     for _ in range(TRIES_WITHOUT_LOCK):
-        with books.read() as reading:
+        with ledger.read() as reading:
             planned = plan(reading)
-        with suppress(StalePlan), books.write() as tx:
+        with suppress(StalePlan), ledger.write() as tx:
             return carry_out(tx, planned)
-    with books.write() as tx:
+    with ledger.write() as tx:
         try:
             return carry_out(tx, plan(tx))
         except StalePlan as stale:

@@ -8,7 +8,7 @@ from placement.claims import addresses
 from placement.config.settings import Settings
 from placement.db.tables.claims import identifiers as table
 from placement.errors import listing
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.store import claim_rows, guest_rows, identifiers
@@ -27,13 +27,13 @@ def note(tx: Transaction, claim: Claim, who: str, conflict: str | None) -> None:
             claim_rows.note(tx, claim, who, "flagged", conflict)
 
 
-def flag_addresses(books: Books, settings: Settings, who: str) -> None:
+def flag_addresses(ledger: Ledger, settings: Settings, who: str) -> None:
     """Flag each claim whose address has another holder, and unflag the others."""
-    with books.read() as reading:
+    with ledger.read() as reading:
         suspects = (*_sharing_an_address(reading.connection), *flagged(reading.connection))
         due = {c.uuid for c in suspects if _of_address(reading, settings, c) != c.conflict}
     if due:
-        with books.write() as tx:
+        with ledger.write() as tx:
             for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(due)):
                 note(tx, claim, who, _of_address(tx, settings, claim))
 
@@ -54,7 +54,7 @@ def is_replacement(claim: Claim, before: Guest | None, guest: Guest) -> bool:
     return is_renamed and not _is_named_for(claim, guest)
 
 
-def of_restored(tx: Reading, claim: Claim, guest: Guest) -> str | None:
+def of_restored(tx: ReadTransaction, claim: Claim, guest: Guest) -> str | None:
     """Why the guest on a restored claim's VMID cannot be the one that it was made for."""
     if claim.marker in (guest.facts.markers or ()):
         return None
@@ -72,7 +72,7 @@ def _is_named_for(claim: Claim, guest: Guest) -> bool:
     return claim.name.lower() in (name, name.partition(".")[0])
 
 
-def _of_address(tx: Reading, settings: Settings, claim: Claim) -> str | None:
+def _of_address(tx: ReadTransaction, settings: Settings, claim: Claim) -> str | None:
     if claim.restored:
         return claim.conflict  # Its own check comes first.
     pool = addresses.pool_of(settings, claim)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from placement.ledger import custom_names, providers
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.ledger.vocabulary import Kind
 from placement.model.places import ADDED
 from placement.scheduler.model import Provider

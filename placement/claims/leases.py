@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from placement.claims import moves, service
 from placement.ledger import allocations
-from placement.ledger.books import Books, Transaction
+from placement.ledger.transactions import Ledger, Transaction
 from placement.model.claim import Claim, State
 from placement.store import claim_rows, pausing
 from placement.store.claim_rows import CLAIMS
@@ -32,12 +32,12 @@ def lapse(tx: Transaction, claim: Claim, who: str, why: str) -> None:
     claim_rows.transition(tx, claim, lapsed, who, why)
 
 
-def lapse_unmanaged(books: Books) -> None:
+def lapse_unmanaged(ledger: Ledger) -> None:
     """On providers that sync does not manage, the clock alone ends a hold."""
-    with books.database.read() as connection:
-        pending = overdue(connection, None, books.clock())
+    with ledger.database.read() as connection:
+        pending = overdue(connection, None, ledger.clock())
     while pending:
-        with books.write() as tx:
+        with ledger.write() as tx:
             pending = overdue(tx.connection, None, tx.now)
             for claim in pending:
                 lapse(tx, claim, "leases", NO_GUEST)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from placement.errors import Conflict, Forbidden, Invalid
 from placement.ledger import allocations, consumers
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.ledger.values import Consumer
 from placement.model import places, usage
 from placement.model.guest import Guest, Tracking
@@ -75,7 +75,7 @@ def link(tx: Transaction, guest: Guest, uuid: str, who: str, only_project: str |
                 held=consumer.allocations, held_at=consumer.revision, settled=True
             )
             rest = beyond(guest.charge, consumer.allocations)
-            allocations.write(tx, [guest.own_write(rest)], facts=True)
+            allocations.write(tx, [guest.own_write(rest)], force=True)
         events.record(tx, who, "linked", guest.label, f"To the consumer {uuid}.", consumer.project)
     return guest_rows.save(tx, replace(guest, consumer_uuid=uuid))
 
@@ -93,7 +93,7 @@ def unlink(tx: Transaction, guest: Guest, who: str, only_project: str | None) ->
     if uuid in tagged_consumers(guest.facts.tags):
         raise CannotLink(f"A tag of the guest {guest.label} links it. Remove the tag in Proxmox.")
     _check_not_moving(tx, guest)
-    allocations.write(tx, [guest.own_write(guest.charge or {})], facts=True)
+    allocations.write(tx, [guest.own_write(guest.charge or {})], force=True)
     guest_rows.save(tx, unlinked(without_link(guest)))
     events.record(tx, who, "unlinked", guest.label, f"From the consumer {uuid}.", project)
 

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from placement.config.settings import Settings
 from placement.ledger import allocations, consumers
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.ledger.values import Consumer, Write
 from placement.model import places, usage
 from placement.model.actions import Action
@@ -37,7 +37,7 @@ _ACTIONS: dict[str, Action] = {
 
 
 def plan(
-    tx: Reading, settings: Settings, consumer_uuid: str, request: MoveRequest
+    tx: ReadTransaction, settings: Settings, consumer_uuid: str, request: MoveRequest
 ) -> PlannedMove | Move:
     """Find a target for one workload. If it is moving already, gives that move."""
     workload = load_workload(tx, consumer_uuid)
@@ -57,12 +57,12 @@ def plan(
     placed = place(state, Demand.to_move(workload, request))
     if isinstance(placed, Unplaced):
         cause = placed.stale_cause()
-        raise ClusterStale(cause) if cause else placed.no_room()
+        raise ClusterStale(cause) if cause else placed.refusal()
     return PlannedMove.of(placed, source)
 
 
 def prepared(
-    tx: Reading, settings: Settings, planned: PlannedMove, plan_uuid: str | None = None
+    tx: ReadTransaction, settings: Settings, planned: PlannedMove, plan_uuid: str | None = None
 ) -> Move:
     """The move as it would be, were it begun now."""
     cluster = settings.cluster.get(planned.source.labels.get(places.CLUSTER, ""))
@@ -97,7 +97,7 @@ def begin(
     return _store(tx, move, who)
 
 
-def check_not_missing(tx: Reading, consumer_uuid: str) -> None:
+def check_not_missing(tx: ReadTransaction, consumer_uuid: str) -> None:
     """For a confirmation on a caller's word: a guest that sync sees nowhere has not arrived."""
     guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
     if (
@@ -117,7 +117,7 @@ def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
         return move
     guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
     guest = guest and _arrived(tx, guest, move)
-    allocations.write(tx, [_migration(move), *_replica_writes(guest)], facts=True)
+    allocations.write(tx, [_migration(move), *_replica_writes(guest)], force=True)
     if claim := CLAIMS.one(tx.connection, uuid=consumer_uuid):
         claim = claim.relocated(tx.snapshot, move.target_uuid, move.relocation)
         if claim.asked.source and not guest:
@@ -165,7 +165,7 @@ def forget(tx: Transaction, consumer_uuid: str) -> None:
     """For a consumer that is about to go: leave no trace of its move."""
     if move := MOVES.one(tx.connection, consumer_uuid=consumer_uuid):
         guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
-        allocations.write(tx, [_migration(move), *_replica_writes(guest)], facts=True)
+        allocations.write(tx, [_migration(move), *_replica_writes(guest)], force=True)
         MOVES.remove(tx.connection, move)
 
 
@@ -192,7 +192,7 @@ def _go_back(tx: Transaction, move: Move) -> None:
             for uuid, resources in consumer.allocations.items()
         }
         writes.append(_rewrite(consumer, usage.total([stayed, source])))
-    allocations.write(tx, writes, facts=True)
+    allocations.write(tx, writes, force=True)
 
 
 def _replica_writes(guest: Guest | None, covered: Allocations | None = None) -> list[Write]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from placement.claims import selection
 from placement.claims.quotas import TooManyGuests
 from placement.config.settings import Settings
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
@@ -41,7 +41,7 @@ class Preview:
     can_ever_fit: bool
 
 
-def of(reading: Reading, settings: Settings, request: ClaimRequest) -> Preview:
+def of(reading: ReadTransaction, settings: Settings, request: ClaimRequest) -> Preview:
     """Judge every node for this request. Quotas, VMIDs and addresses are left aside."""
     state = load_state(reading, settings, request=request)
     in_order, limits = replace(request, randomize=Shuffle()), tuple(_at_their_cap(reading, state))
@@ -56,7 +56,7 @@ def of(reading: Reading, settings: Settings, request: ClaimRequest) -> Preview:
     )
 
 
-def _at_their_cap(reading: Reading, state: ClusterState) -> Iterator[Restriction]:
+def _at_their_cap(reading: ReadTransaction, state: ClusterState) -> Iterator[Restriction]:
     for cluster in state.settings.clusters:
         try:
             selection.check_guest_cap(reading, state, cluster)
@@ -78,6 +78,6 @@ def _best_of_each(found: Candidates) -> dict[str, Verdict]:
 
 def _ruled_out(snapshot: Snapshot, query: Query) -> Iterator[Verdict]:
     for rule, removed in reversed(list(removals(snapshot, query))):
-        uuids = snapshot.layout.uuid_objects[removed]
+        uuids = snapshot.index.uuid_objects[removed]
         for uuid, reason in zip(uuids, reasons(snapshot, rule, removed), strict=True):
             yield Verdict(uuid, reason=reason)

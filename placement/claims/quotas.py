@@ -9,8 +9,8 @@ from placement.config.settings import Quota, Settings
 from placement.db.tables.ledger import consumers as table
 from placement.errors import Conflict, listing
 from placement.ledger import consumers
-from placement.ledger.books import Reading, Transaction
 from placement.ledger.consumers import Usage
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.ledger.values import Write
 from placement.model import places, usage
 from placement.model.guest import MOVE_TYPE
@@ -35,7 +35,7 @@ def enforced(tx: Transaction, settings: Settings, projects: Iterable[str]) -> It
 
 
 def check(
-    tx: Reading,
+    tx: ReadTransaction,
     state: ClusterState,
     project: str,
     writes: Sequence[Write],
@@ -60,7 +60,7 @@ def check(
     _compare(tx, project, quota, after(assumed), after([*assumed, *writes]))
 
 
-def _compare(tx: Reading, project: str, quota: Quota, before: Usage, after: Usage) -> None:
+def _compare(tx: ReadTransaction, project: str, quota: Quota, before: Usage, after: Usage) -> None:
     if refusal := next(_excesses(project, quota, before, after), None):
         if released := _released_guests(tx, project):
             refusal.detail += (
@@ -85,13 +85,13 @@ def _excesses(project: str, quota: Quota, before: Usage, after: Usage) -> Iterat
             )
 
 
-def _released_guests(tx: Reading, project: str) -> list[str]:
+def _released_guests(tx: ReadTransaction, project: str) -> list[str]:
     """Sync's consumer for a guest has the guest's label as its user."""
     theirs = table.c.project == project, table.c.owner.startswith(places.sync_owner(""))
     return list(tx.connection.scalars(select(table.c.user).where(*theirs)))
 
 
-def _usage(tx: Reading, project: str) -> Usage:
+def _usage(tx: ReadTransaction, project: str) -> Usage:
     # A guest that is moving is one guest. A plain consumer counts, since anyone can pick its type.
     by_type = consumers.usage_by_type(tx.connection, project, but_owned=MOVE_TYPE)
     return sum(by_type.values(), Usage())

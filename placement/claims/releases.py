@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from placement.db.records import Records
 from placement.db.tables.claims import releases
 from placement.ledger import allocations, consumers
-from placement.ledger.books import Books, Transaction
+from placement.ledger.transactions import Ledger, Transaction
 from placement.model.claim import Claim
 from placement.store import guest_rows, identifiers
 from placement.store.guest_rows import GUESTS
@@ -46,14 +46,14 @@ def held(connection: Connection) -> set[identifiers.Identifier]:
     )
 
 
-def settle(books: Books, cluster: str, since: int, listed: Collection[int]) -> None:
-    """After a fit round, which began at the revision `since` and `listed` these guests."""
+def resolve(ledger: Ledger, cluster: str, since: int, listed: Collection[int]) -> None:
+    """After a healthy round, which began at the revision `since` and `listed` these guests."""
     older = RELEASES.c.cluster == cluster, RELEASES.c.revision <= since
     while True:
-        with books.database.read() as connection:
+        with ledger.database.read() as connection:
             if not RELEASES.where(connection, *older, limit=1):
                 return
-        with books.write() as tx:
+        with ledger.write() as tx:
             for release in RELEASES.where(tx.connection, *older, limit=200):
                 if release.vmid in listed:
                     _pass_to_guest(tx, release)
@@ -73,4 +73,4 @@ def _pass_to_guest(tx: Transaction, release: Release) -> None:
             tx, guest, identifiers.held_by(tx.connection, release.holder)
         )
         if own := consumers.get(tx.connection, guest.own_consumer):
-            allocations.write(tx, [guest.own_write(own.allocations)], facts=True)
+            allocations.write(tx, [guest.own_write(own.allocations)], force=True)

@@ -8,7 +8,7 @@ from placement.claims.quotas import TooManyGuests
 from placement.config.cluster import ClusterSettings
 from placement.db.tables.claims import claims, guests
 from placement.errors import Conflict
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.claim import Claim
 from placement.model.state import ClusterStale, ClusterState
@@ -25,7 +25,7 @@ class NoVmid(Conflict):
 
 
 def choose(
-    tx: Reading, state: ClusterState, demand: Demand
+    tx: ReadTransaction, state: ClusterState, demand: Demand
 ) -> tuple[Placed, int | None] | Unplaced:
     """The best place in a cluster that can also take one more guest, and the VMID for it."""
     turned_away: Conflict | None = None
@@ -47,7 +47,7 @@ def choose(
     return found
 
 
-def check_guest_cap(tx: Reading, state: ClusterState, cluster: ClusterSettings) -> None:
+def check_guest_cap(tx: ReadTransaction, state: ClusterState, cluster: ClusterSettings) -> None:
     """Refuse one more guest past `max_guests`.
 
     Counted are the claims that hold, and other guests in the VMID range, templates aside.
@@ -74,14 +74,14 @@ def check_guest_cap(tx: Reading, state: ClusterState, cluster: ClusterSettings) 
         )
 
 
-def vmid_user(tx: Reading, claim: Claim, gone: Sequence[Workload] = ()) -> str | None:
+def vmid_user(tx: ReadTransaction, claim: Claim, gone: Sequence[Workload] = ()) -> str | None:
     """What names the claim's VMID in Proxmox, other than its guest and those that are to go."""
     vmid = identifiers.vmid_space(str(claim.cluster)), claim.vmid or 0
     others = claim_rows.others_holding(tx.connection, claim, vmid, gone)
     return next(map(identifiers.described, others), None)
 
 
-def check_vmid_still_ours(tx: Reading, state: ClusterState, claim: Claim) -> None:
+def check_vmid_still_ours(tx: ReadTransaction, state: ClusterState, claim: Claim) -> None:
     """Refuse a lapsed claim its place again if its VMID has been taken."""
     if user := vmid_user(tx, claim, state.removed):
         raise NoVmid(
@@ -91,7 +91,7 @@ def check_vmid_still_ours(tx: Reading, state: ClusterState, claim: Claim) -> Non
         )
 
 
-def _next_vmid(tx: Reading, state: ClusterState, cluster: ClusterSettings) -> int:
+def _next_vmid(tx: ReadTransaction, state: ClusterState, cluster: ClusterSettings) -> int:
     first, last = cluster.vmid_range
     space = identifiers.vmid_space(cluster.name)
     vmid = identifiers.next_free(tx, space, [(first, last)], cluster.vmid_cooldown)

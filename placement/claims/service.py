@@ -11,7 +11,7 @@ from placement.claims import addresses, adoption, moves, quotas, selection
 from placement.claims.orders import CannotChange, Decision, Order, fits
 from placement.config.settings import Settings, look_up
 from placement.ledger import allocations, capacity
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.claim import MARKER_PREFIX, NEW, Claim, State
 from placement.model.request import ClaimRequest, to_keep
@@ -27,7 +27,7 @@ from placement.store.guest_rows import GUESTS
 
 
 def decide(
-    tx: Reading, state: ClusterState, order: Order, before: Claim | None
+    tx: ReadTransaction, state: ClusterState, order: Order, before: Claim | None
 ) -> Decision | Unplaced:
     """Work out what the order changes. Refusals for anything but resources are raised."""
     if before and before.root_uuid:
@@ -82,13 +82,13 @@ def release(
             why += f" The guest {guest.label} still exists, and counts for {claim.project}."
         writes.append(guest.own_write(claim.reserved if guest.charge is None else guest.charge))
         guest_rows.save(tx, replace(guest, consumer_uuid=guest.own_consumer))
-    allocations.write(tx, writes, facts=True)
+    allocations.write(tx, writes, force=True)
     identifiers.hold_exactly(tx, claim.uuid)
     CLAIMS.remove(tx.connection, claim)
     claim_rows.note(tx, claim, who, "released", why)
 
 
-def unplaced(tx: Reading, order: Order, before: Claim | None) -> Claim:
+def unplaced(tx: ReadTransaction, order: Order, before: Claim | None) -> Claim:
     """The claim that the order asks for. One that was queued or failed stays the same claim."""
     request = order.request
     return Claim(
@@ -106,7 +106,7 @@ def unplaced(tx: Reading, order: Order, before: Claim | None) -> Claim:
 
 
 def _create(
-    tx: Reading, state: ClusterState, order: Order, before: Claim | None
+    tx: ReadTransaction, state: ClusterState, order: Order, before: Claim | None
 ) -> Decision | Unplaced:
     request, settings = order.request, state.settings
     claim = _with_lifetime(tx, unplaced(tx, order, before), None, request)
@@ -128,7 +128,9 @@ def _create(
     return Decision(claim, before, writes, why, explanation=explanation)
 
 
-def _repeat(tx: Reading, state: ClusterState, order: Order, before: Claim) -> Decision | Unplaced:
+def _repeat(
+    tx: ReadTransaction, state: ClusterState, order: Order, before: Claim
+) -> Decision | Unplaced:
     request, sent = order.request, to_keep(order.sent)
     if before.held and sent == before.request:
         return Decision(before, before)
@@ -156,7 +158,7 @@ def _repeat(tx: Reading, state: ClusterState, order: Order, before: Claim) -> De
 
 
 def _refit(
-    tx: Reading, state: ClusterState, order: Order, workload: Workload, decision: Decision
+    tx: ReadTransaction, state: ClusterState, order: Order, workload: Workload, decision: Decision
 ) -> Decision | Unplaced:
     """Hold what is asked for now, where the claim already stands."""
     claim, guest, request = decision.claim, workload.guest, order.request
@@ -192,7 +194,7 @@ def _refit(
 
 
 def _with_lifetime(
-    tx: Reading, claim: Claim, old: ClaimRequest | None, request: ClaimRequest
+    tx: ReadTransaction, claim: Claim, old: ClaimRequest | None, request: ClaimRequest
 ) -> Claim:
     """Its age counts from when it got its room, or from when it first asked for a `max_age`."""
     aging = old and old.max_age and claim.expires_at and claim.expires_at - old.max_age
@@ -204,7 +206,9 @@ def _with_lifetime(
     return replace(claim, expires_at=expires_at, stopped_limit=terms[1], yields_above=rank)
 
 
-def _deadline(tx: Reading, settings: Settings, claim: Claim, request: ClaimRequest) -> float | None:
+def _deadline(
+    tx: ReadTransaction, settings: Settings, claim: Claim, request: ClaimRequest
+) -> float | None:
     # Where sync sees no guests, none can appear, so only a hold that was asked for runs out.
     hold = request.hold or (settings.default_hold if claim.cluster else None)
     return tx.now + hold if hold else None

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from placement.cli.groups import NamesItsCommands
-from placement.cli.local import config_option, database_of, database_option, existing_books
+from placement.cli.local import config_option, database_of, database_option, existing_ledger
 from placement.cli.output import note
 from placement.logs import printable
 
@@ -47,7 +47,7 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
         "preemption and jobs are paused. Repeat the extensions and releases made since the "
         "backup, then run `pve-placement jobs resume`."
     )
-    with existing_books(target) as books, books.database.read() as connection:
+    with existing_ledger(target) as ledger, ledger.database.read() as connection:
         if not tokens.has_live_admin(connection):
             note(
                 "The restored books have no live admin token. Unless the service is given "
@@ -63,8 +63,8 @@ def check(config: Path | None, database: str | None) -> None:
     """Check that the books agree with themselves. The exit status is 1 if they do not."""
     from placement.upkeep import audit
 
-    with existing_books(database_of(config, database)) as books:
-        faults, notes = audit.faults(books), audit.excesses(books)
+    with existing_ledger(database_of(config, database)) as ledger:
+        faults, notes = audit.faults(ledger), audit.excesses(ledger)
     for line in (*(f"Fault: {each}" for each in faults), *(f"Note: {each}" for each in notes)):
         click.echo(printable(line))
     if faults:

@@ -67,7 +67,7 @@ def _serve(bind: str | None, folder: str, simulator: "subprocess.Popen[bytes]") 
         token = shown = "demo" if is_loopback(bind) else secrets.token_hex(16)
         os.environ[ADMIN_TOKEN_VARIABLE] = token
     service = Service.for_serving(config)
-    term = Term.win(service.books, by_force=True)
+    term = Term.win(service.ledger, by_force=True)
     assert term is not None
     service.syncer.run_once(term)  # So that the very first request finds the nodes.
     term.resign()

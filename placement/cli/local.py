@@ -14,7 +14,7 @@ from placement.errors import SetupError
 if TYPE_CHECKING:
     from placement.config.load import Config
     from placement.db.database import Database
-    from placement.ledger.books import Books
+    from placement.ledger.transactions import Ledger
 
 USUAL_CONFIG = "placement.toml"
 """What `init` writes. It is never read unasked: a command must not depend on its folder."""
@@ -55,13 +55,13 @@ def database_of(path: Path | None, url: str | None) -> "Database":
 
 
 @contextmanager
-def existing_books(database: "Database") -> Iterator["Books"]:
+def existing_ledger(database: "Database") -> Iterator["Ledger"]:
     """Neither sets a database up nor upgrades one, which an older service may be running on."""
     from placement.db import schema
-    from placement.ledger.books import Books
+    from placement.ledger.transactions import Ledger
     from placement.upkeep import backups
 
     with schema.explained_failures(database):
         if backups.stored_format(database) != schema.known_versions()[0]:
             raise SetupError(f"{database} is in an older format. Start the service to upgrade it.")
-        yield Books(database)
+        yield Ledger(database)

@@ -25,7 +25,7 @@ def sync(config: Path | None, database: str | None) -> None:
     if not loaded.settings.clusters:
         raise SetupError("There is no [[cluster]] to sync. Give --config a file with one.")
     with closing(Service(loaded)) as service:
-        term, leader = Term.win(service.books, by_force=True), Leader(service.books)
+        term, leader = Term.win(service.ledger, by_force=True), Leader(service.ledger)
         assert term is not None
         leader.start(term)
         try:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from placement.cli.groups import ListsByDefault
-from placement.cli.local import config_option, database_of, database_option, existing_books
+from placement.cli.local import config_option, database_of, database_option, existing_ledger
 from placement.cli.output import Report, Table, note, reporting
 from placement.cli.values import Value
 from placement.units import format_time
@@ -52,7 +52,7 @@ def create(
     if is_new:  # Tokens may be made before the service first starts.
         with schema.changing_schema(chosen) as connection:
             schema.upgrade(connection, str(chosen))
-    with existing_books(chosen) as books, books.write() as tx:
+    with existing_ledger(chosen) as ledger, ledger.write() as tx:
         secret = tokens.create(tx, name, tokens.Role[role.upper()], project)
     if is_new or not (config or database):
         where = f"{chosen}, which is new" if is_new else chosen
@@ -69,7 +69,7 @@ def list_tokens(config: Path | None, database: str | None) -> Report:
     """List the tokens, without their secrets. This is the default."""
     from placement import tokens
 
-    with existing_books(database_of(config, database)) as books, books.database.read() as db:
+    with existing_ledger(database_of(config, database)) as ledger, ledger.database.read() as db:
         listed = [
             {
                 "name": each.name,
@@ -97,7 +97,7 @@ def revoke(name: str, config: Path | None, database: str | None) -> Report:
     """Revoke a token, for all workers at once."""
     from placement import tokens
 
-    with existing_books(database_of(config, database)) as books, books.write() as tx:
+    with existing_ledger(database_of(config, database)) as ledger, ledger.write() as tx:
         tokens.revoke(tx, name.strip())
     return Report("token", {"name": name, "revoked": True}, [f"Revoked {name}."])
 

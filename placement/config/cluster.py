@@ -13,7 +13,7 @@ from marshmallow.validate import Length, Range, Regexp
 
 from placement.config.section import Location, setting, table, tables_by_name
 from placement.errors import did_you_mean
-from placement.forms import Choice, Count, Duration, Flag, Several, Size, Text
+from placement.forms import Choice, CommaList, Count, Duration, Flag, Size, Text
 from placement.scheduler.names import custom_name
 from placement.text import NotText, decode
 from placement.units import GIB, MIB
@@ -71,7 +71,7 @@ class Capacity:
     max_memory_percent: float | None = setting(_percent(), None)
     max_disk_percent: float | None = setting(_percent(), None)
     max_load: tuple[float, ...] | None = setting(
-        Several(fields.Float(validate=Range(0)), validate=Length(equal=3)), None
+        CommaList(fields.Float(validate=Range(0)), validate=Length(equal=3)), None
     )
     main_storage: str | None = setting(Text(), None)
 
@@ -101,13 +101,13 @@ class NumaCell:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeSettings(Capacity):
-    numa: tuple[NumaCell, ...] = setting(Several(table(NumaCell)), ())
+    numa: tuple[NumaCell, ...] = setting(CommaList(table(NumaCell)), ())
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSettings(Capacity):
     name: str = setting(Text(validate=_PLAIN_NAME))
-    urls: tuple[str, ...] = setting(Several(ProxmoxUrl(), validate=Length(1)))
+    urls: tuple[str, ...] = setting(CommaList(ProxmoxUrl(), validate=Length(1)))
     token: str | None = setting(Text(1000), None, secret=True)
     token_file: str | None = setting(Location(), None)
     user: str | None = setting(Text(), None)
@@ -120,13 +120,13 @@ class ClusterSettings(Capacity):
     retries: int = setting(Count(0, 100), 2)
     retry_wait: float = setting(Duration(), 1.0)
 
-    nodes: tuple[str, ...] | None = setting(Several(Text(), validate=Length(1)), None)
+    nodes: tuple[str, ...] | None = setting(CommaList(Text(), validate=Length(1)), None)
     node: Mapping[str, NodeSettings] = setting(tables_by_name(NodeSettings), {})
     pools: Mapping[str, tuple[str, ...]] = setting(
-        fields.Dict(keys=Text(200), values=Several(Text())), {}
+        fields.Dict(keys=Text(200), values=CommaList(Text())), {}
     )
     vmid_range: tuple[int, ...] = setting(
-        Several(Count(100, 999_999_999), validate=Length(equal=2)), (10000, 19999)
+        CommaList(Count(100, 999_999_999), validate=Length(equal=2)), (10000, 19999)
     )
     vmid_cooldown: float = setting(Duration(), 600.0)
     max_guests: int | None = setting(Count(), None)

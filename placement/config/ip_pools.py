@@ -7,16 +7,16 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from marshmallow.validate import Length
 
 from placement.config.section import setting
-from placement.forms import Several, Text
+from placement.forms import CommaList, Text
 
 
 @dataclass(frozen=True, kw_only=True)
 class IpPool:
     network: str = setting(Text())
-    range: tuple[str, ...] = setting(Several(Text(), validate=Length(equal=2)), ())
-    addresses: tuple[str, ...] = setting(Several(Text(), validate=Length(1)), ())
+    range: tuple[str, ...] = setting(CommaList(Text(), validate=Length(equal=2)), ())
+    addresses: tuple[str, ...] = setting(CommaList(Text(), validate=Length(1)), ())
     gateway: str | None = setting(Text(), None)
-    clusters: tuple[str, ...] = setting(Several(Text(), validate=Length(1)), ())
+    clusters: tuple[str, ...] = setting(CommaList(Text(), validate=Length(1)), ())
 
     def __post_init__(self) -> None:
         if self.range and self.addresses:

@@ -55,7 +55,7 @@ def stored_version(connection: Connection) -> str | None:
 
 
 def find_version(database: Database) -> str | None:
-    """The database's format, or None if it holds no books. Asking creates no SQLite file."""
+    """The database's format, or None if it holds no ledger. Asking creates no SQLite file."""
     if not database.backend.exists():
         return None
     with explained_failures(database), database.connection() as connection:

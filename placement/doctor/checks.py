@@ -39,7 +39,7 @@ class Examination:
             yield from access.privileges(actions, endpoint, settings, view)
             problems = [p for p in view.problems if p.code != errors.MissingPrivilege.code]
             yield from (Finding(Level.FAILED, "cluster", f"{each}.") for each in problems)
-            if view.fit:  # Otherwise what is absent from it may well exist.
+            if view.healthy:  # Otherwise what is absent from it may well exist.
                 yield from _nodes(view)
                 for warning in settings.misnamed_nodes(view.nodes):
                     yield Finding(Level.WARNING, "config", warning)

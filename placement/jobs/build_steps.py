@@ -5,10 +5,10 @@ from functools import partial
 
 from placement.config.cluster import ClusterSettings
 from placement.jobs import consent, guest_options, power
-from placement.jobs.consent import ALLOW_CREATE, Proven, Stranger
+from placement.jobs.consent import ALLOW_CREATE, ForeignGuest, Proven
 from placement.jobs.engine import Job, JobFailed, Run, Step
 from placement.model.claim import Claim
-from placement.model.guest_spec import Blueprint, is_ostemplate
+from placement.model.guest_spec import GuestSpec, is_ostemplate
 from placement.proxmox import Upid
 from placement.scheduler.names import DISK_GB
 from placement.units import GIB
@@ -18,43 +18,43 @@ def _make(run: Run) -> Upid | None:
     try:
         if consent.own_guest(run):
             return None
-    except Stranger:
+    except ForeignGuest:
         run.remember(stranger=True)
         raise JobFailed(f"Another guest has taken the VMID {run.job.data['vmid']}.") from None
-    run.settle()
+    run.await_earlier_write()
     if not run.cluster.allow_create:
         raise JobFailed(consent.is_off(run.job.cluster, ALLOW_CREATE))
-    claim, blueprint = _plan(run)
+    claim, spec = _plan(run)
     source, vmid = run.job.data["source"], run.job.data["vmid"]
     if not is_ostemplate(source):
-        return _clone(run, claim, blueprint)
-    options = guest_options.for_new_container(claim, blueprint) | dict(run.job.secrets)
+        return _clone(run, claim, spec)
+    options = guest_options.for_new_container(claim, spec) | dict(run.job.secrets)
     run.remember(begun=True)
     return run.send(lambda: run.actions.create_container(str(claim.node), vmid, source, options))
 
 
-def _clone(run: Run, claim: Claim, blueprint: Blueprint) -> Upid:
+def _clone(run: Run, claim: Claim, spec: GuestSpec) -> Upid:
     vmid = int(run.job.data["source"])
     row = run.locate(vmid)
     template = row and run.actions.config(row.ref)
     # Cloning any other guest would hand its data to whoever may claim.
-    if not (row and template and template.template and row.ref.kind == blueprint.type):
-        raise JobFailed(f"There is no {blueprint.type} template {vmid}.")
+    if not (row and template and template.template and row.ref.kind == spec.type):
+        raise JobFailed(f"There is no {spec.type} template {vmid}.")
     run.remember(
         begun=True,
         growth=guest_options.boot_disk_growth(claim, template),
-        disks=guest_options.added_disks(claim, blueprint, {disk.key for disk in template.disks}),
+        disks=guest_options.added_disks(claim, spec, {disk.key for disk in template.disks}),
         inherits_protection=template.protected,
     )
     clone = partial(
         run.actions.clone,
         row.ref,
         run.job.data["vmid"],
-        description=guest_options.description(claim, blueprint),
+        description=guest_options.description(claim, spec),
         target=claim.node,
-        storage=claim.parts[DISK_GB]["storage"] if blueprint.full else None,
-        full=blueprint.full,
-        pool=blueprint.options.get("pool"),
+        storage=claim.parts[DISK_GB]["storage"] if spec.full else None,
+        full=spec.full,
+        pool=spec.options.get("pool"),
     )
     return run.send(clone)
 
@@ -99,30 +99,34 @@ def _built(run: Run) -> Proven:
     raise JobFailed("The guest was deleted while it was being built.")
 
 
-def _plan(run: Run) -> tuple[Claim, Blueprint]:
+def _plan(run: Run) -> tuple[Claim, GuestSpec]:
     claim = consent.claim_of(run)
     assert claim.asked.create
     return claim, claim.asked.create
 
 
 def _if_ours(step: Callable[[Run], Upid | None], run: Run) -> Upid | None:
-    """Neither a stranger nor a guest that was there before this build is ours to undo."""
+    """Neither a foreign guest nor a guest that was there before this build is ours to undo."""
     if not run.job.data.get("begun"):
         return None
     try:
         return step(run)
-    except Stranger:
+    except ForeignGuest:
         run.remember(stranger=True)
         return None
 
 
-def _lanes(job: Job, cluster: ClusterSettings) -> dict[str, int]:
+def _concurrency_limits(job: Job, cluster: ClusterSettings) -> dict[str, int]:
     source = job.data["source"]
-    lanes = {f"storage {uuid}": cluster.builds_per_storage for uuid in job.data["storages"]}
+    concurrency_limits = {
+        f"storage {uuid}": cluster.builds_per_storage for uuid in job.data["storages"]
+    }
     if job.data["type"] == "lxc":
         # Proxmox locks a container while it is being cloned.
-        lanes[f"template {source}"] = cluster.builds_per_ostemplate if is_ostemplate(source) else 1
-    return lanes
+        concurrency_limits[f"template {source}"] = (
+            cluster.builds_per_ostemplate if is_ostemplate(source) else 1
+        )
+    return concurrency_limits
 
 
 _UNDO = (
@@ -130,7 +134,7 @@ _UNDO = (
     Step("destroy", partial(_if_ours, partial(power.destroy, setting=ALLOW_CREATE))),
 )
 STEPS = (
-    Step("make", _make, _UNDO, _lanes),
+    Step("make", _make, _UNDO, _concurrency_limits),
     Step("unprotect", _unprotect),
     Step("configure", _configure),
     Step("resize", _resize),

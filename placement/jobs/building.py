@@ -1,4 +1,4 @@
-"""Claims with `create`: where they may go, and what a build does to the books."""
+"""Claims with `create`: where they may go, and what a build does to the ledger."""
 
 from dataclasses import replace
 from ipaddress import ip_interface
@@ -10,11 +10,11 @@ from placement.errors import Invalid
 from placement.jobs import build_steps, consent, engine
 from placement.jobs.consent import ALLOW_CREATE, NotAllowed
 from placement.jobs.engine import JOBS, Job, JobData, JobState, Kind
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
-from placement.model.guest_spec import Blueprint
+from placement.model.guest_spec import GuestSpec
 from placement.model.state import ClusterState
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Restriction
@@ -25,7 +25,7 @@ from placement.store.guest_rows import GUESTS
 BUILD_FAILED = "placement.build_failed"
 
 
-def confined(tx: Reading, settings: Settings, order: Order) -> Order:
+def confined(tx: ReadTransaction, settings: Settings, order: Order) -> Order:
     """The order, kept to the clusters where its guest may be built."""
     request, clusters = order.request, settings.clusters
     if not request.create:
@@ -41,8 +41,8 @@ def confined(tx: Reading, settings: Settings, order: Order) -> Order:
     return order.limited(rule)
 
 
-def check_addresses(settings: Settings, blueprint: Blueprint) -> None:
-    for text in (each for each in blueprint.addressing() if "/" in each):
+def check_addresses(settings: Settings, spec: GuestSpec) -> None:
+    for text in (each for each in spec.addressing() if "/" in each):
         try:
             address = ip_interface(text).ip
         except ValueError:
@@ -53,7 +53,7 @@ def check_addresses(settings: Settings, blueprint: Blueprint) -> None:
                 raise Invalid(f"create: {address} belongs to the IP pool {name}. Use ip_pool.")
 
 
-def is_due(tx: Reading, state: ClusterState, claim: Claim, order: Order) -> bool:
+def is_due(tx: ReadTransaction, state: ClusterState, claim: Claim, order: Order) -> bool:
     """Whether the claim has `create`, a place and no guest. Raises if it may not be built."""
     if order.request.create is None or claim.state != State.HELD:
         return False
@@ -72,17 +72,17 @@ def creating(claim: Claim) -> Claim:
 
 def begin(tx: Transaction, claim: Claim, order: Order) -> Claim:
     """Start a build that `is_due`."""
-    blueprint, why = order.request.create, f"From {order.request.source}."
-    if blueprint is None or claim.vmid is None:
+    spec, why = order.request.create, f"From {order.request.source}."
+    if spec is None or claim.vmid is None:
         raise ValueError("A build needs create and a VMID.")
     storages = {part["provider"] for part in claim.parts.values() if DISK_GB in part["resources"]}
     data: JobData = {
         "vmid": claim.vmid,
-        "type": blueprint.type,
+        "type": spec.type,
         "source": str(claim.details.get("template_vmid") or order.request.source),
         "storages": sorted(storages),
     }
-    engine.start(tx, BUILD, data, **engine.about(claim, order.user, why), secrets=blueprint.secrets)
+    engine.start(tx, BUILD, data, **engine.about(claim, order.user, why), secrets=spec.secrets)
     return claim_rows.transition(tx, claim, creating(claim), order.user, why)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from placement.config.cluster import ClusterSettings
 from placement.errors import Forbidden
 from placement.jobs.engine import JobFailed, Run, Wait
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
 from placement.proxmox import GuestConfig, GuestRef, Upid, errors
@@ -20,7 +20,7 @@ class NotAllowed(Forbidden):
     code = "placement.not_allowed"
 
 
-class Stranger(JobFailed):
+class ForeignGuest(JobFailed):
     """The guest on the claim's VMID is not the claim's."""
 
 
@@ -44,19 +44,19 @@ def is_adopted(claim: Claim) -> bool:
 
 
 def is_untouchable(claim: Claim, guest: Guest | None) -> bool:
-    """Whether the books already show that `check_harm` would refuse, whatever is allowed."""
+    """Whether the ledger already shows that a destroy would be refused, whatever is allowed."""
     return is_adopted(claim) or bool(guest and (guest.template or guest.facts.protected))
 
 
 def claim_of(run: Run) -> Claim:
-    with run.term.books.read() as reading:
+    with run.term.ledger.read() as reading:
         return _claim(run, reading)
 
 
 def own_guest(run: Run) -> Proven | None:
     """The guest of the job's claim, as it is now. None is proof that there is none."""
     claim, kind, vmid = claim_of(run), run.job.data["type"], run.job.data["vmid"]
-    # It is nearly always where the books have it, and to locate it is to list the whole cluster.
+    # It is nearly always where the ledger has it, and to locate it is to list the whole cluster.
     if kind and claim.node:
         with suppress(errors.GuestMissing, errors.NodeUnreachable):
             return _proven(run, claim, GuestRef(claim.node, kind, vmid))
@@ -64,7 +64,7 @@ def own_guest(run: Run) -> Proven | None:
     return _proven(run, claim, row.ref) if row else None
 
 
-def harm(run: Run, guest: GuestRef, setting: str, act: Callable[[], Upid]) -> Upid:
+def destructive_call(run: Run, guest: GuestRef, setting: str, act: Callable[[], Upid]) -> Upid:
     """Every stop, shutdown and destroy goes through here.
 
     Proxmox cannot be fenced, and none of these calls takes a digest. So a window is left, from
@@ -73,16 +73,16 @@ def harm(run: Run, guest: GuestRef, setting: str, act: Callable[[], Upid]) -> Up
 
     def checked() -> Upid:
         proven = _proven(run, claim_of(run), guest)
-        with run.term.books.read() as reading:
+        with run.term.ledger.read() as reading:
             run.check(reading)
             claim = _claim(run, reading)
-        check_harm(run, claim, proven, setting)
+        check_destructive_call(run, claim, proven, setting)
         return act()
 
     return run.send(checked)
 
 
-def check_harm(run: Run, claim: Claim, guest: Proven, setting: str) -> None:
+def check_destructive_call(run: Run, claim: Claim, guest: Proven, setting: str) -> None:
     if not allows(run.cluster, setting):
         raise JobFailed(is_off(run.job.cluster, setting))
     if is_adopted(claim):
@@ -91,7 +91,7 @@ def check_harm(run: Run, claim: Claim, guest: Proven, setting: str) -> None:
         raise JobFailed(f"The guest {guest.ref.vmid} is protected in Proxmox.")
 
 
-def _claim(run: Run, reading: Reading) -> Claim:
+def _claim(run: Run, reading: ReadTransaction) -> Claim:
     job = run.job
     claim = CLAIMS.one(
         reading.connection, uuid=job.consumer_uuid, cluster=job.cluster, vmid=job.data["vmid"]
@@ -108,7 +108,7 @@ def _proven(run: Run, claim: Claim, guest: GuestRef) -> Proven:
         if (run.job.cluster, guest.vmid) != (claim.cluster, claim.vmid) or (
             claim.marker not in config.description
         ):
-            raise Stranger(
+            raise ForeignGuest(
                 f"The guest {guest.vmid} does not have the claim's marker in its description, "
                 "so it may be somebody else's."
             )

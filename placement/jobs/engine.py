@@ -9,7 +9,7 @@ To add a kind of job:
    and all others as failure. After a task that `only_asks_ha`, the step is called again.
 2. Declare its `Kind`. When a step fails, the `undo` of that step and of those before it run, last
    first. Step names are stored, so they must not change.
-3. List the kind in `duties.KINDS`, and call `start` in the transaction that decides on the work.
+3. List the kind in `tasks.KINDS`, and call `start` in the transaction that decides on the work.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ from placement.db.records import Records
 from placement.db.tables.lifecycle import jobs
 from placement.errors import SetupError
 from placement.leader import Term
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.claim import Claim
 from placement.proxmox import Actions, GuestRow, ProxmoxError, Upid, errors
 from placement.store import pausing
@@ -132,7 +132,7 @@ class Step:
     name: str
     run: Callable[["Run"], Upid | None]
     undo: tuple["Step", ...] = ()
-    lanes: Callable[[Job, ClusterSettings], Mapping[str, int]] | None = None
+    concurrency_limits: Callable[[Job, ClusterSettings], Mapping[str, int]] | None = None
     """Bounds: for each name, how many of the cluster's jobs may be in such a step at once."""
 
 
@@ -141,7 +141,7 @@ class Kind:
     name: str
     steps: tuple[Step, ...]
     finish: Callable[[Transaction, Settings, Job], None]
-    """Settles the books, in the transaction that ends the job as done or as failed."""
+    """Settles the ledger, in the transaction that ends the job as done or as failed."""
     after_restore: Callable[[Transaction, Job], None]
     """Settles them for a job from a backup, whose outcome nobody knows."""
 
@@ -195,7 +195,7 @@ class Run:
 
     @property
     def now(self) -> float:
-        return self.term.books.clock()
+        return self.term.ledger.clock()
 
     @property
     def settings(self) -> Settings:
@@ -220,7 +220,7 @@ class Run:
         actions = self.actions
         if row := actions.locate(vmid):
             return row
-        with self.term.books.database.read() as connection:
+        with self.term.ledger.database.read() as connection:
             synced = CLUSTERS.one(connection, name=self.job.cluster)
         # A node that was split off keeps our token, and knows none of the others' guests.
         if synced is None or actions.cluster_name() != synced.details.get("cluster_name"):
@@ -239,7 +239,7 @@ class Run:
     @contextmanager
     def saving(self, **changes: Any) -> Iterator[Transaction]:
         """`data` is added to the notes."""
-        with self.term.books.write() as tx:
+        with self.term.ledger.write() as tx:
             # Read anew: a request may have cancelled it, or changed its notes.
             job = self._stored(tx)
             changes["data"] = {**job.data, **changes.get("data", {})}
@@ -262,19 +262,19 @@ class Run:
             self.save(sent_at=earlier)
             raise
 
-    def settle(self) -> None:
+    def await_earlier_write(self) -> None:
         """Wait while an earlier write, of which nothing shows yet, may still be on its way."""
         sent_at = self.job.sent_at
         if sent_at is not None and 0 <= self.now - sent_at < 2 * self.cluster.timeout:
             raise Wait("Proxmox may still be working on an earlier request.")
 
-    def check(self, reading: Reading) -> None:
+    def check(self, reading: ReadTransaction) -> None:
         """Raise unless this process still leads, and the job is still wanted."""
         self.term.check(reading)
         job = self._stored(reading)
         if pausing.paused(reading.connection) or (job.cancelled and job.state == JobState.RUNNING):
             raise Interrupted
 
-    def _stored(self, reading: Reading) -> Job:
+    def _stored(self, reading: ReadTransaction) -> Job:
         [job] = JOBS.all(reading.connection, id=self.job.id)
         return job

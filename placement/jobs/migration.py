@@ -6,9 +6,9 @@ from placement.claims import moves
 from placement.jobs import consent, engine
 from placement.jobs.consent import ALLOW_MIGRATE
 from placement.jobs.engine import Job, JobData, JobFailed, Kind, Run, Step, Wait
-from placement.jobs.migration_spec import Passage
+from placement.jobs.migration_spec import MigrationSpec
 from placement.ledger import allocations
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
 from placement.model.claim import State
 from placement.model.guest import Guest
@@ -43,7 +43,7 @@ def start(tx: Transaction, workload: Workload, who: str, why: str) -> None:
         events.record(tx, who, "migration_queued", workload.subject, why, workload.project)
 
 
-def by_move(reading: Reading) -> dict[str, Job]:
+def by_move(reading: ReadTransaction) -> dict[str, Job]:
     """The active jobs, by their move's `migration_uuid`."""
     return {job.data["move"]: job for job in engine.active(reading.connection, kind=MIGRATE.name)}
 
@@ -52,7 +52,7 @@ def has_started(job: Job) -> bool:
     return job.sent_at is not None or job.task is not None or job.steps[0] != "migrate"
 
 
-def check_may_end(tx: Reading, consumer_uuid: str, *, as_arrived: bool) -> None:
+def check_may_end(tx: ReadTransaction, consumer_uuid: str, *, as_arrived: bool) -> None:
     """Ending a move against its job would free the very room that the guest is in, or bound for."""
     for job in engine.active(tx.connection, consumer_uuid=consumer_uuid, kind=MIGRATE.name):
         if _its_move(tx, job) and (as_arrived or has_started(job)):
@@ -71,7 +71,7 @@ def hold_arrival(tx: Transaction, consumer_uuid: str) -> None:
     job = by_move(tx).get(move.migration_uuid)
     if was_seen(guest) or (job and has_started(job)):
         arriving = load_workload(tx, consumer_uuid).local(tx.snapshot)
-        allocations.write(tx, [guest.arrival_write(arriving)], facts=True)
+        allocations.write(tx, [guest.arrival_write(arriving)], force=True)
 
 
 def was_seen(guest: Guest | None) -> bool:
@@ -89,11 +89,11 @@ def _migrate(run: Run) -> Upid | None:
     if row.ha_state in _HA_AT_WORK:
         raise Wait("The HA manager is moving it.")
     _await_ha(run)
-    with run.term.books.read() as reading:
-        _passage(run, reading)
+    with run.term.ledger.read() as reading:
+        _spec(run, reading)
     if row.lock:
         raise Wait(f"The guest {row.ref.vmid} is locked ({row.lock}).")
-    run.settle()
+    run.await_earlier_write()
     running = bool(run.actions.status(row.ref).running)
     task = run.send(lambda: _send(run, row, running))
     run.remember(task=str(task))
@@ -101,19 +101,19 @@ def _migrate(run: Run) -> Upid | None:
 
 
 def _send(run: Run, row: GuestRow, running: bool) -> Upid:
-    with run.term.books.read() as reading:
-        passage = _passage(run, reading)
+    with run.term.ledger.read() as reading:
+        spec = _spec(run, reading)
     return run.actions.migrate(
         row.ref,
-        passage.target,
+        spec.target,
         online=running,
         restart=running,
         local_disks=running,
-        target_storage=passage.storages,
+        target_storage=spec.storages,
     )
 
 
-def _passage(run: Run, reading: Reading) -> Passage:
+def _spec(run: Run, reading: ReadTransaction) -> MigrationSpec:
     """Raises unless the migration is still allowed and wanted."""
     job = run.job
     if not run.cluster.allow_migrate:
@@ -129,7 +129,7 @@ def _passage(run: Run, reading: Reading) -> Passage:
         raise Wait(f"Sync has yet to see {move.target} again.")
     if DISABLED in target.traits:
         raise JobFailed(f"{move.target} is {target.labels.get(DISABLED_BECAUSE, 'disabled')} now.")
-    return Passage.of(reading.snapshot, guest, move)
+    return MigrationSpec.of(reading.snapshot, guest, move)
 
 
 def _await_ha(run: Run) -> None:
@@ -159,7 +159,7 @@ def _arrive(run: Run) -> None:
 
 def _look(run: Run) -> None:
     """After a failure. A task can fail with the guest on its target, and a lost call can land."""
-    with run.term.books.read() as reading:
+    with run.term.ledger.read() as reading:
         if _its_move(reading, run.job) is None:
             return
     data = run.job.data
@@ -167,7 +167,7 @@ def _look(run: Run) -> None:
         return
     with suppress(JobFailed):
         if _at_rest(run).ref.node == data["source"] and "task" not in data:
-            run.settle()
+            run.await_earlier_write()
     if "task" in data:
         with suppress(ProxmoxError):
             # The task's own verdict is often just "migration aborted".
@@ -197,7 +197,7 @@ def _task_under_way(run: Run) -> Upid | None:
     return next((task for task in running if task.type in _TASKS), None)
 
 
-def _its_move(reading: Reading, job: Job) -> Move | None:
+def _its_move(reading: ReadTransaction, job: Job) -> Move | None:
     move = move_rows.under_way(reading.connection, job.consumer_uuid)
     return move if move and move.migration_uuid == job.data["move"] else None
 
@@ -220,7 +220,7 @@ MIGRATE = Kind(
             "migrate",
             _migrate,
             undo=(Step("look", _look),),
-            lanes=lambda _, cluster: {"migrations": cluster.parallel_migrations},
+            concurrency_limits=lambda _, cluster: {"migrations": cluster.parallel_migrations},
         ),
         Step("arrive", _arrive),
     ),

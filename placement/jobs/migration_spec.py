@@ -12,7 +12,7 @@ from placement.scheduler.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Passage:
+class MigrationSpec:
     guest: Guest
     target: str
     local_disks: bool
@@ -20,7 +20,7 @@ class Passage:
     """`from:to` pairs, for the disks that change their storage id."""
 
     @classmethod
-    def of(cls, snapshot: Snapshot, guest: Guest, move: Move) -> "Passage":
+    def of(cls, snapshot: Snapshot, guest: Guest, move: Move) -> "MigrationSpec":
         def storage(uuid: str) -> str | None:
             provider = snapshot.providers.get(uuid)
             return provider.labels.get(places.STORAGE) if provider else None

@@ -17,7 +17,7 @@ def start(run: Run) -> Upid | None:
         raise JobFailed("The guest was deleted before it could be started.")
     if run.actions.status(guest.ref).running:
         return None
-    run.settle()
+    run.await_earlier_write()
     return run.send(lambda: run.actions.start(guest.ref))
 
 
@@ -25,10 +25,11 @@ def halt(run: Run, setting: str, *, gently: bool, check: Check | None = None) ->
     """A gentle halt pulls the plug too, once the grace is over."""
     guest = consent.own_guest(run)
     if guest is None:
-        run.settle()  # As an undo, this may come right after a create that went unanswered.
+        # As an undo, this may come right after a create that went unanswered.
+        run.await_earlier_write()
     if guest is None or not run.actions.status(guest.ref).running:
         return None
-    run.settle()
+    run.await_earlier_write()
     if check:
         check(run)
     run.remember(was_running=True)
@@ -37,15 +38,17 @@ def halt(run: Run, setting: str, *, gently: bool, check: Check | None = None) ->
     def act() -> Upid:
         return run.actions.shutdown(ref, grace, then_stop=True) if gently else run.actions.stop(ref)
 
-    return consent.harm(run, ref, setting, act)
+    return consent.destructive_call(run, ref, setting, act)
 
 
 def destroy(run: Run, setting: str, check: Check | None = None) -> Upid | None:
     guest = consent.own_guest(run)
     if guest is None:
         return None
-    run.settle()
+    run.await_earlier_write()
     if check:
         check(run)
     # Purged, or HA and backup jobs would take the VMID's next guest for this one.
-    return consent.harm(run, guest.ref, setting, lambda: run.actions.destroy(guest.ref, purge=True))
+    return consent.destructive_call(
+        run, guest.ref, setting, lambda: run.actions.destroy(guest.ref, purge=True)
+    )

@@ -47,28 +47,30 @@ class Runner:
         self._in_hand: dict[int, Future[None]] = {}
 
     def round(self, term: Term) -> list[Future[None]]:
-        """Give a turn to each job that is not having one, as far as its lanes have room."""
+        """Give a turn to each job that is not having one, within its concurrency limits."""
         # Before the rows are read: a turn that ends in between has changed its row.
         self._in_hand = {id: turn for id, turn in self._in_hand.items() if not turn.done()}
-        with term.books.database.read() as connection:
+        with term.ledger.database.read() as connection:
             active = [] if pausing.paused(connection) else engine.active(connection)
         inside = {job.id for job in active if job.sent_at is not None or job.id in self._in_hand}
-        taken = Counter(lane for job in active if job.id in inside for lane in self._lanes(job))
+        taken = Counter(
+            lane for job in active if job.id in inside for lane in self._concurrency_limits(job)
+        )
         turns = []
         for job in active:
             if job.id not in inside and not job.cancelled:
-                lanes = self._lanes(job)
-                if any(taken[lane] >= limit for lane, limit in lanes.items()):
+                concurrency_limits = self._concurrency_limits(job)
+                if any(taken[lane] >= limit for lane, limit in concurrency_limits.items()):
                     continue
-                taken.update(lanes.keys())
+                taken.update(concurrency_limits.keys())
             if job.id not in self._in_hand:
                 turns.append(self._hand_out(job, term))
         return turns
 
-    def _lanes(self, job: Job) -> Mapping[tuple[str, str], int]:
+    def _concurrency_limits(self, job: Job) -> Mapping[tuple[str, str], int]:
         cluster = self._config.settings.cluster.get(job.cluster)
-        lanes = self._kinds[job.kind].step(job.steps[0]).lanes
-        limits = lanes(job, cluster) if lanes and cluster else {}
+        concurrency_limits = self._kinds[job.kind].step(job.steps[0]).concurrency_limits
+        limits = concurrency_limits(job, cluster) if concurrency_limits and cluster else {}
         return {(job.cluster, name): limit for name, limit in limits.items()}
 
     def _hand_out(self, job: Job, term: Term) -> Future[None]:
@@ -82,8 +84,8 @@ class Runner:
 
 def _take_turn(run: Run, kind: Kind) -> None:
     try:
-        # Only a round may let a job into a lane.
-        while _advance(run, kind) and not kind.step(run.job.steps[0]).lanes:
+        # Only a round may let a job into a step with concurrency limits.
+        while _advance(run, kind) and not kind.step(run.job.steps[0]).concurrency_limits:
             pass
     except (Deposed, Interrupted):
         pass
@@ -98,8 +100,8 @@ def _advance(run: Run, kind: Kind) -> bool:
     try:
         try:
             return _work(run, kind) and _step_done(run, kind)
-        except (Wait, *PASSING) as hindrance:
-            _wait(run, hindrance)
+        except (Wait, *PASSING) as destroy_blocker:
+            _wait(run, destroy_blocker)
             return False
     except (JobFailed, ProxmoxError) as failure:
         return _step_failed(run, kind, _told(run.job, failure))
@@ -140,15 +142,15 @@ def _poll(run: Run) -> bool:
     return status.succeeded
 
 
-def _wait(run: Run, hindrance: Exception) -> None:
-    job, message = run.job, _told(run.job, hindrance)
+def _wait(run: Run, destroy_blocker: Exception) -> None:
+    job, message = run.job, _told(run.job, destroy_blocker)
     # The clock may have been set back since the wait began.
     since = run.now if job.waiting_since is None else min(job.waiting_since, run.now)
     # To give up on an undo because Proxmox is away would leave an orphan.
-    patient = job.state == JobState.UNDOING and not isinstance(hindrance, Wait)
+    patient = job.state == JobState.UNDOING and not isinstance(destroy_blocker, Wait)
     if _has_timed_out(run, since) and (
         not (patient or job.task)
-        or (isinstance(hindrance, errors.NodeUnreachable) and _node_has_left(run))
+        or (isinstance(destroy_blocker, errors.NodeUnreachable) and _node_has_left(run))
     ):
         raise JobFailed(f"Gave up waiting (job_timeout). {message}")
     if (message, since) != (job.message, job.waiting_since):
@@ -157,7 +159,7 @@ def _wait(run: Run, hindrance: Exception) -> None:
 
 def _has_timed_out(run: Run, since: float) -> bool:
     """Whether `job_timeout` has passed. Gaps do not count, since giving up can destroy a guest."""
-    with run.term.books.database.read() as connection:
+    with run.term.ledger.database.read() as connection:
         now = run.now
         return since <= gaps.read(connection, run.settings, now).before(
             now, run.cluster.job_timeout
@@ -167,7 +169,7 @@ def _has_timed_out(run: Run, since: float) -> bool:
 def _node_has_left(run: Run) -> bool:
     """Whether the node of its task, or else of its guest, is no longer synced."""
     job = run.job
-    with run.term.books.read() as reading:
+    with run.term.ledger.read() as reading:
         guest = GUESTS.one(reading.connection, cluster=job.cluster, vmid=job.data["vmid"])
         known, ours = reading.snapshot.providers, places.of_cluster(reading.snapshot, job.cluster)
     synced = {

@@ -10,8 +10,8 @@ from placement.db.statement import Statement, insert_rows
 from placement.db.tables import ledger as tables
 from placement.errors import Conflict, Forbidden, Invalid, NotFound
 from placement.ledger import capacity, consumers, providers
-from placement.ledger.books import Transaction
 from placement.ledger.capacity import Growth
+from placement.ledger.transactions import Transaction
 from placement.ledger.values import Consumer, Write
 from placement.ledger.vocabulary import Kind
 from placement.scheduler.model import Inventory
@@ -40,10 +40,10 @@ def write(
     tx: Transaction,
     writes: Sequence[Write],
     *,
-    facts: bool = False,
+    force: bool = False,
     only_project: str | None = None,
 ) -> None:
-    """Apply all the writes as one. `facts` are recorded whether or not they fit."""
+    """Apply all the writes as one. With `force` they are recorded whether or not they fit."""
     before = consumers.get_many(tx.connection, [each.consumer for each in writes])
     advanced: set[str] = set()
     for each in writes:
@@ -53,7 +53,7 @@ def write(
         # A provider that a consumer merely leaves for another keeps its generation.
         advanced.update(each.allocations or (current.allocations if current else ()))
     growth = capacity.growth_of(writes, before.values())
-    if not facts:
+    if not force:
         capacity.check(tx.snapshot, writes, growth)
     _store(tx, writes, before)
     _charge(tx, growth, advanced)

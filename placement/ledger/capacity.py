@@ -72,7 +72,7 @@ def _check_units(provider: Provider, name: str, amount: int) -> None:
 
 
 def _check_room(snapshot: Snapshot, provider: Provider, name: str, growth: Growth) -> None:
-    more, room = growth[provider.uuid][name], snapshot.room(provider.uuid, name)
+    more, room = growth[provider.uuid][name], snapshot.free_on(provider.uuid, name)
     if more > room:
         used, capacity = provider.used.get(name, 0), provider.inventories[name].capacity
         really = f", but only {max(0, room):,} are really free" if room < capacity - used else ""
@@ -84,7 +84,7 @@ def _check_room(snapshot: Snapshot, provider: Provider, name: str, growth: Growt
     growing = [uuid for uuid in costs if growth.get(uuid, {}).get(name, 0) > 0]
     if len(growing) > 1:
         together = sum(growth[uuid][name] / costs[uuid] for uuid in growing)
-        most = max(snapshot.room(uuid, name) / costs[uuid] for uuid in growing)
+        most = max(snapshot.free_on(uuid, name) / costs[uuid] for uuid in growing)
         if round(together - most, 6) > 0:
             names = listing(snapshot.providers[uuid].name for uuid in growing)
             raise DoesNotFit(

@@ -9,8 +9,8 @@ from sqlalchemy import delete, insert, select, update
 
 from placement.db.tables.ledger import allocations, consumers, custom_names
 from placement.errors import Conflict, Invalid, NotFound, listing
-from placement.ledger.books import Transaction
 from placement.ledger.consumers import MANAGED
+from placement.ledger.transactions import Transaction
 from placement.ledger.vocabulary import STANDARD, Kind, Vocabulary
 
 CUSTOM_NAME = re.compile(r"CUSTOM_[A-Z0-9_]{1,248}\Z")

@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from placement.db.tables.ledger import providers as table
 from placement.errors import Conflict, Invalid, NotFound, listing
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.ledger.vocabulary import Kind
 from placement.scheduler.model import Inventory, Provider
 from placement.scheduler.snapshot import Snapshot

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from marshmallow import ValidationError, fields, post_load, pre_load
 from marshmallow.validate import Equal, Length, Regexp
 
-from placement.forms import Choice, Count, Flag, Form, Several, Size, Text
+from placement.forms import Choice, CommaList, Count, Flag, Form, Size, Text
 from placement.properties import parse_properties
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 from placement.units import MIB
@@ -62,7 +62,7 @@ class _Properties(Text):
         return join_properties(properties)
 
 
-class _Tags(Several):
+class _Tags(CommaList):
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:
         listed = re.sub(r"[;\s]", ",", value) if isinstance(value, str) else value
         return ";".join(super()._deserialize(listed, *args, **kwargs))
@@ -115,7 +115,7 @@ _BY_TYPE: dict[str, dict[str, fields.Field[Any]]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Blueprint:
+class GuestSpec:
     type: Literal["lxc", "qemu"]
     ostemplate: str | None = None
     clone: str | None = None
@@ -163,7 +163,7 @@ class _Builder(Form):
         return data
 
     @post_load
-    def _build(self, given: dict[str, Any], **_: Any) -> Blueprint:
+    def _build(self, given: dict[str, Any], **_: Any) -> GuestSpec:
         kind = given["type"]
         for key in given.keys() - _EITHER.keys() - _BY_TYPE[kind].keys():
             raise ValidationError({key: [f"Not for the type {kind}."]})
@@ -173,9 +173,9 @@ class _Builder(Form):
             raise ValidationError("A VM's addresses go in ipconfig0, not in net0.")
         if "ostemplate" in given and "clone" in given:
             raise ValidationError("Give ostemplate or clone, not both.")
-        own = {key: given.pop(key) for key in Blueprint.__annotations__ if key in given}
+        own = {key: given.pop(key) for key in GuestSpec.__annotations__ if key in given}
         secrets = {key: given.pop(key) for key in SECRETS if key in given}
-        return Blueprint(**own, options=given, secrets=secrets)
+        return GuestSpec(**own, options=given, secrets=secrets)
 
 
 Create = _Builder.from_dict({**_EITHER, **_BY_TYPE["lxc"], **_BY_TYPE["qemu"]}, name="Create")

@@ -49,8 +49,8 @@ def select(snapshot: Snapshot, test: Callable[[Provider], object]) -> frozenset[
 
 
 def of_cluster(snapshot: Snapshot, cluster: str) -> frozenset[str]:
-    layout = snapshot.layout
-    return frozenset(layout.uuid_objects[layout.owned_by([sync_owner(cluster)])])
+    index = snapshot.index
+    return frozenset(index.uuid_objects[index.owned_by([sync_owner(cluster)])])
 
 
 def nodes_of(snapshot: Snapshot, cluster: str) -> list[Provider]:

@@ -14,16 +14,16 @@ from placement.forms import (
     MAX_INT,
     Amounts,
     Choice,
+    CommaList,
     Count,
     Duration,
     Flag,
     Lifetime,
-    Patience,
-    Several,
     Size,
     Text,
+    WaitDuration,
 )
-from placement.model.guest_spec import Blueprint, Create, without_secrets
+from placement.model.guest_spec import Create, GuestSpec, without_secrets
 from placement.scheduler.names import CELL_CLASSES
 from placement.scheduler.query import Shuffle
 from placement.scheduler.strategies import STRATEGIES
@@ -34,7 +34,7 @@ OUR_KEYS = frozenset({"name", "held", "placement", "status"})
 """Keys of the reply that a request may carry, so that a reply can be sent back as it is."""
 
 
-class TraitTerms(Several):
+class TraitTerms(CommaList):
     """One term to an item. Commas part terms, except those of an `in:`."""
 
     def __init__(self) -> None:
@@ -72,11 +72,11 @@ class ClaimRequest:
     )
     cluster: str | None = setting(Text(), None, about="Only in this cluster.")
     nodes: tuple[str, ...] = setting(
-        Several(Text(), validate=Length(max=1000)), (), about="Only on these nodes."
+        CommaList(Text(), validate=Length(max=1000)), (), about="Only on these nodes."
     )
     storage: str | None = setting(Text(), None, about="The storage for `DISK_GB`.")
     disks: tuple[DiskRequest, ...] = setting(
-        Several(table(DiskRequest), validate=Length(max=32)), (), about="Disks beside `DISK_GB`."
+        CommaList(table(DiskRequest), validate=Length(max=32)), (), about="Disks beside `DISK_GB`."
     )
     template: str | None = setting(
         Text(), None, about="Only where this name, VMID or ostemplate can be built from."
@@ -102,11 +102,11 @@ class ClaimRequest:
     keep_room_for: Mapping[str, int] | None = setting(
         Amounts(validate=Length(1, 32)), None, about="For `keep_room`: the large shape."
     )
-    create: Blueprint | None = setting(
+    create: GuestSpec | None = setting(
         fields.Nested(Create), None, about="Have the service build and start the guest."
     )
     wait: float = setting(
-        Patience(), 0.0, about="Queue if it does not fit: `true`, or for at most as in `10m`."
+        WaitDuration(), 0.0, about="Queue if it does not fit: `true`, or for at most as in `10m`."
     )
     max_age: float | None = setting(
         Lifetime(1), None, about="It expires this long after it got its room, as in `2h`."

@@ -92,7 +92,7 @@ def without(snapshot: Snapshot, allocations: Allocations, *, excess: bool = True
         provider = snapshot.providers[uuid]
         used = {name: amount - held.get(name, 0) for name, amount in provider.used.items()}
         if not excess:
-            used = {name: n + min(0, snapshot.room(uuid, name)) for name, n in used.items()}
+            used = {name: n + min(0, snapshot.free_on(uuid, name)) for name, n in used.items()}
         lighter.append(replace(provider, used=used))
     return snapshot.updated(lighter)
 

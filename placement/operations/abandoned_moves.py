@@ -2,7 +2,7 @@
 
 from placement.claims import moves
 from placement.jobs import migration
-from placement.ledger.books import Books, Reading
+from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.model import places
 from placement.model.move import Move, MoveState
 from placement.store import pausing
@@ -14,16 +14,16 @@ WHO = "leases"
 WHY = "Its guest had not set out when its hold ran out (move_hold)."
 
 
-def end(books: Books) -> None:
-    with books.read() as reading:
+def end(ledger: Ledger) -> None:
+    with ledger.read() as reading:
         if not _abandoned(reading):
             return
-    with books.write() as tx:
+    with ledger.write() as tx:
         for move in _abandoned(tx):
             moves.fail(tx, move.consumer_uuid, WHO, WHY)
 
 
-def _abandoned(tx: Reading) -> list[Move]:
+def _abandoned(tx: ReadTransaction) -> list[Move]:
     if pausing.paused(tx.connection):
         return []
     late = MOVES.where(tx.connection, MOVES.c.state == MoveState.MOVING, MOVES.c.deadline < tx.now)
@@ -32,7 +32,7 @@ def _abandoned(tx: Reading) -> list[Move]:
     return [move for move in late if move.migration_uuid not in taken and _never_left(tx, move)]
 
 
-def _never_left(tx: Reading, move: Move) -> bool:
+def _never_left(tx: ReadTransaction, move: Move) -> bool:
     """Only a healthy round, begun after the deadline, can tell."""
     source = tx.snapshot.providers.get(move.source_uuid)
     name = source.labels.get(places.CLUSTER, "") if source else ""

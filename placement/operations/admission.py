@@ -9,16 +9,16 @@ from placement.claims.orders import CannotChange, Decision, Order
 from placement.config.settings import Quota, Settings
 from placement.errors import Forbidden, Refusal
 from placement.jobs import building
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.claim import Claim, State
 from placement.model.move import Move
 from placement.model.request import to_keep
 from placement.model.state import ClusterStale, ClusterState
 from placement.operations import preemption, waiters
 from placement.operations.preemption import SCARCITY, Eviction, Preemption
-from placement.operations.reservations import drawing
-from placement.operations.reservations.drawing import NotStarted
-from placement.planning.place import NoRoom, Unplaced
+from placement.operations.reservations import consume
+from placement.operations.reservations.consume import NotStarted
+from placement.planning.place import NoCapacity, Unplaced
 from placement.store import clusters
 from placement.store.claim_rows import CLAIMS
 from placement.store.move_rows import MOVES
@@ -60,13 +60,13 @@ def check_priority(settings: Settings, order: Order) -> None:
         )
 
 
-def put(books: Books, settings: Settings, order: Order, *, dry_run: bool = False) -> Admission:
+def put(ledger: Ledger, settings: Settings, order: Order, *, dry_run: bool = False) -> Admission:
     """Decide on an order and write that. Victims are chosen outside the write lock."""
     if dry_run:
-        with books.read() as reading:
+        with ledger.read() as reading:
             return decide(reading, settings, order)
     if not (order.request.preempt or _expires_on_need(settings)):
-        with books.write() as tx:
+        with ledger.write() as tx:
             return apply(tx, settings, decide(tx, settings, order))
 
     def confirm(tx: Transaction, planned: Admission) -> Admission:
@@ -76,11 +76,11 @@ def put(books: Books, settings: Settings, order: Order, *, dry_run: bool = False
             raise StalePlan from refusal
         return apply(tx, settings, admission)
 
-    return plan_then_apply(books, lambda reading: decide(reading, settings, order), confirm)
+    return plan_then_apply(ledger, lambda reading: decide(reading, settings, order), confirm)
 
 
 def decide(
-    tx: Reading, settings: Settings, order: Order, among: Collection[str] | None = None
+    tx: ReadTransaction, settings: Settings, order: Order, among: Collection[str] | None = None
 ) -> Admission:
     """Work out what becomes of an order, or raise its refusal. `among` limits the victims."""
     request = order.request
@@ -100,7 +100,7 @@ def decide(
         workload = load_workload(tx, before.uuid, before)
         state = load_state(tx, settings, [workload], request, order.project)
         if isinstance(granted := _grant(tx, state, order, before), Unplaced):
-            raise granted.no_room()
+            raise granted.refusal()
         return replace(granted, move=workload.move)
     order = building.confined(tx, settings, order)
     state = load_state(tx, settings, request=request, project=order.project)
@@ -143,14 +143,14 @@ def _arrive(ask: Preemption) -> Admission:
         else:
             result = _grant(tx, ask.state, order, ask.before)
         if isinstance(result, Unplaced):
-            raise result.no_room()
+            raise result.refusal()
         if not is_behind:
             return result
         why = BEHIND
     except (*SCARCITY, ClusterStale, NotStarted) as refusal:
         passing = can_pass(settings, order, refusal)
         if not (request.wait and passing):
-            curable = SCARCITY if can_wait else (NoRoom,) if _expires_on_need(settings) else ()
+            curable = SCARCITY if can_wait else (NoCapacity,) if _expires_on_need(settings) else ()
             if passing and isinstance(refusal, curable):
                 refusal.detail += ask.advice()
             raise
@@ -159,9 +159,9 @@ def _arrive(ask: Preemption) -> Admission:
 
 
 def _grant(
-    tx: Reading, state: ClusterState, order: Order, before: Claim | None
+    tx: ReadTransaction, state: ClusterState, order: Order, before: Claim | None
 ) -> Admission | Unplaced:
-    decision = drawing.decide(tx, state, order, before)
+    decision = consume.decide(tx, state, order, before)
     if isinstance(decision, Unplaced):
         return decision
     return Admission(order, decision, building.is_due(tx, state, decision.claim, order))
@@ -178,7 +178,7 @@ def _expires_on_need(settings: Settings) -> bool:
     return any(each.expiry == "on_need" for each in settings.clusters)
 
 
-def _unconfirmed(tx: Reading, settings: Settings, claim: Claim) -> Refusal:
+def _unconfirmed(tx: ReadTransaction, settings: Settings, claim: Claim) -> Refusal:
     if claim.conflict:
         return CannotChange(f"{claim.conflict} Delete the claim and claim again.")
     known = clusters.known(tx.connection, settings)
@@ -194,6 +194,6 @@ def can_pass(settings: Settings, order: Order, refusal: Refusal) -> bool:
     quota, asked = settings.quotas.get(order.project, _NO_QUOTA), order.request.resources
     if quota.claims == 0 or any(asked.get(name, 0) > n for name, n in quota.resources.items()):
         return False
-    if isinstance(refusal, NoRoom):
+    if isinstance(refusal, NoCapacity):
         return refusal.can_ever_fit
     return isinstance(refusal, (*SCARCITY, ClusterStale, NotStarted))

@@ -4,39 +4,39 @@ from dataclasses import replace
 
 from placement.config.settings import Settings
 from placement.errors import listing
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.claim import Claim
 from placement.operations import expiry, removal
 from placement.operations.expiry import DEFERRED
-from placement.operations.reservations import keeping
+from placement.operations.reservations import reconcile
 from placement.store import claim_rows, events, gaps, pausing
 from placement.store.claim_rows import CLAIMS
 
 
-def deferred(tx: Reading, settings: Settings) -> list[Claim]:
+def deferred(tx: ReadTransaction, settings: Settings) -> list[Claim]:
     """The claims that would be ended, or open to eviction, if the time in the gaps counted."""
     found = gaps.read(tx.connection, settings, tx.now)
     if not found:
         return []
-    claims = [*expiry.deferred(tx, found), *keeping.deferred(tx, settings, found)]
+    claims = [*expiry.deferred(tx, found), *reconcile.deferred(tx, settings, found)]
     return list({claim.uuid: claim for claim in claims}.values())
 
 
-def waiting(tx: Reading, settings: Settings) -> list[Claim]:
+def waiting(tx: ReadTransaction, settings: Settings) -> list[Claim]:
     """The deferred claims that a resume could cost their guest or their record."""
     return [
         claim
         for claim in deferred(tx, settings)
-        if expiry.has_no_guest(claim) or not removal.hindrance(settings, claim)
+        if expiry.has_no_guest(claim) or not removal.destroy_blocker(settings, claim)
     ]
 
 
-def annotate(books: Books, settings: Settings) -> None:
+def annotate(ledger: Ledger, settings: Settings) -> None:
     """Keep `DEFERRED` in the message of each deferred claim, and of no other."""
-    with books.read() as reading:
+    with ledger.read() as reading:
         if not _corrections(reading, settings):
             return
-    with books.write() as tx:
+    with ledger.write() as tx:
         _correct(tx, settings)
 
 
@@ -57,7 +57,7 @@ def _correct(tx: Transaction, settings: Settings) -> None:
             claim_rows.note(tx, claim, expiry.WHO, "spared", DEFERRED)
 
 
-def _corrections(tx: Reading, settings: Settings) -> list[Claim]:
+def _corrections(tx: ReadTransaction, settings: Settings) -> list[Claim]:
     """The claims whose message is out of date, as they should be."""
     due = {claim.uuid: claim for claim in deferred(tx, settings)}
     says_so = CLAIMS.c.message.contains(DEFERRED, autoescape=True)

@@ -7,8 +7,8 @@ from typing import Any
 from placement.config.settings import Settings
 from placement.jobs import migration
 from placement.jobs.engine import Job
-from placement.jobs.migration_spec import Passage
-from placement.ledger.books import Reading
+from placement.jobs.migration_spec import MigrationSpec
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.move import Move, MoveState
 from placement.model.state import ClusterState
@@ -30,14 +30,16 @@ class Progress:
     skipped: list[dict[str, Any]] = field(default_factory=list)
 
 
-def of(tx: Reading, settings: Settings, node: Provider) -> Progress:
+def of(tx: ReadTransaction, settings: Settings, node: Provider) -> Progress:
     stored = plan_rows.drain_of(tx.connection, node.uuid)
     if stored is None:
         return Progress()
     return judge(load(tx, settings, node, stored), node, stored, migration.by_move(tx))
 
 
-def load(tx: Reading, settings: Settings, node: Provider, stored: StoredPlan) -> ClusterState:
+def load(
+    tx: ReadTransaction, settings: Settings, node: Provider, stored: StoredPlan
+) -> ClusterState:
     """The state with those on the node, and those that the drain has moved off it."""
     moved = (move.consumer_uuid for move in MOVES.all(tx.connection, plan_uuid=stored.uuid))
     workloads = {each.uuid: each for each in load_node(tx, node, also=moved)}
@@ -111,10 +113,10 @@ def _move(
         return shown
     if workload.guest is None:
         return shown | {"state": "held", "message": "Move it, and then confirm the claim's move."}
-    passage = Passage.of(snapshot, workload.guest, move)
+    spec = MigrationSpec.of(snapshot, workload.guest, move)
     state = "migrating" if has_started(workload, job) else "queued" if queued else "held"
     news = (job.error or job.message) if job else None
-    return shown | {"state": state, "message": news or passage.caution, "command": passage.command}
+    return shown | {"state": state, "message": news or spec.caution, "command": spec.command}
 
 
 def _why_left(move: Move | None) -> str:

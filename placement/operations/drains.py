@@ -11,7 +11,7 @@ from placement.errors import listing
 from placement.forms import Flag, Text
 from placement.jobs import consent, engine, migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.move import CannotMove
 from placement.operations import drain_progress
@@ -36,7 +36,7 @@ class DrainRequest:
 
 
 def preview(
-    tx: Reading, settings: Settings, typed: str, request: DrainRequest
+    tx: ReadTransaction, settings: Settings, typed: str, request: DrainRequest
 ) -> tuple[Provider, Progress]:
     """The node and its drain as `begin` would leave them."""
     node, plan = _plan(tx, settings, typed, request)
@@ -51,7 +51,7 @@ def preview(
 
 
 def begin(
-    books: Books, settings: Settings, typed: str, request: DrainRequest, who: str
+    ledger: Ledger, settings: Settings, typed: str, request: DrainRequest, who: str
 ) -> tuple[Provider, Progress]:
     """Cordon the node, and hold a target for each workload that should leave and has none."""
 
@@ -71,7 +71,7 @@ def begin(
             _migrate(tx, node, who, why)
         return node, drain_progress.of(tx, settings, node)
 
-    return plan_then_apply(books, lambda tx: _plan(tx, settings, typed, request), carry_out)
+    return plan_then_apply(ledger, lambda tx: _plan(tx, settings, typed, request), carry_out)
 
 
 def stop(tx: Transaction, node: Provider, who: str, *, forget: bool = False) -> None:
@@ -98,7 +98,7 @@ def stop(tx: Transaction, node: Provider, who: str, *, forget: bool = False) -> 
 
 
 def _plan(
-    tx: Reading, settings: Settings, typed: str, request: DrainRequest
+    tx: ReadTransaction, settings: Settings, typed: str, request: DrainRequest
 ) -> tuple[Provider, Plan]:
     """The node once cordoned, and the plan that empties it."""
     node = cordons.cordoned(places.one_node(tx.snapshot, typed))
@@ -120,7 +120,7 @@ def _plan(
     return node, plan
 
 
-def _stored(tx: Reading, node: Provider, plan: Plan) -> StoredPlan:
+def _stored(tx: ReadTransaction, node: Provider, plan: Plan) -> StoredPlan:
     """The drain's row with this planning. A repeat goes on with the same drain."""
     stored = plan_rows.drain_of(tx.connection, node.uuid) or StoredPlan(
         uuid=str(uuid4()), kind=plan_rows.DRAIN, node_uuid=node.uuid, created_at=tx.now

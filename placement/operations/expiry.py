@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 from placement.claims import service
 from placement.claims.orders import CannotChange
 from placement.config.settings import Settings
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.claim import FOREVER, Claim, State
 from placement.model.move import MoveState
 from placement.operations import removal
@@ -46,7 +46,7 @@ def has_expired(now: float, skipped: Gaps) -> ColumnElement[bool]:
     return (now >= _DUE_AT) & ~skipped.cover(_DUE_AT)
 
 
-def deferred(tx: Reading, skipped: Gaps) -> list[Claim]:
+def deferred(tx: ReadTransaction, skipped: Gaps) -> list[Claim]:
     """The claims that would have expired, had they not fallen due in a gap."""
     return CLAIMS.where(tx.connection, skipped.cover(_DUE_AT), is_at_rest(tx.now))
 
@@ -76,12 +76,12 @@ def is_at_rest(now: float) -> ColumnElement[bool]:
     return settled & ~moving & ((until <= now) | (until > now + 2 * removal.SPARED_FOR))
 
 
-def sweep(books: Books, settings: Settings) -> None:
-    with books.database.read() as connection:
-        now = books.clock()
+def sweep(ledger: Ledger, settings: Settings) -> None:
+    with ledger.database.read() as connection:
+        now = ledger.clock()
         pending = _due(connection, settings, now, gaps.read(connection, settings, now))
     while pending:
-        with books.write() as tx:
+        with ledger.write() as tx:
             skipped = gaps.read(tx.connection, settings, tx.now)
             pending = _due(tx.connection, settings, tx.now, skipped)
             for claim in pending:
@@ -139,7 +139,7 @@ def end(
     """Release a claim that is at rest and has consented, with its guest if it may have one."""
     if has_no_guest(claim):
         service.release(tx, claim, who, why)
-    elif obstacle := removal.hindrance(settings, claim):
+    elif obstacle := removal.destroy_blocker(settings, claim):
         message = f"{why} Its guest is left alone: {obstacle}"
         if message != claim.message:
             claim_rows.note(tx, claim, who, "spared", message)

@@ -1,4 +1,4 @@
-"""Taking a cluster out of the books, at an admin's word. Nothing is sent to Proxmox."""
+"""Taking a cluster out of the ledger, at an admin's word. Nothing is sent to Proxmox."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from placement.config.settings import Settings
 from placement.errors import Conflict, NotFound, did_you_mean, listing
 from placement.jobs import engine
 from placement.ledger import allocations, consumers, providers
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.ledger.values import Write
 from placement.model import places
 from placement.operations import waiters
@@ -47,7 +47,7 @@ def forget(tx: Transaction, settings: Settings, typed: str, who: str) -> None:
         identifiers.hold_exactly(tx, holder)
     held = consumers.on_providers(tx.connection, uuids).values()
     writes = [Write(each.uuid, {}, owner=owner) for each in held if each.owner == owner]
-    allocations.write(tx, writes, facts=True)
+    allocations.write(tx, writes, force=True)
     for uuid in sorted(uuids, key=lambda each: tx.snapshot.providers[each].parent_uuid is None):
         providers.delete(tx, tx.snapshot.providers[uuid])
     CLUSTERS.remove(tx.connection, cluster)

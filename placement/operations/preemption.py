@@ -14,22 +14,22 @@ from placement.claims.selection import NoVmid
 from placement.config.settings import Settings, look_up
 from placement.errors import Refusal, listing
 from placement.jobs import consent
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.ledger.values import Write
 from placement.model.claim import Claim
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations import expiry, removal, waiters
-from placement.operations.reservations import drawing
+from placement.operations.reservations import consume
 from placement.planning import victims
-from placement.planning.place import NoRoom, Unplaced
+from placement.planning.place import NoCapacity, Unplaced
 from placement.planning.victims import Victim
 from placement.store import gaps, identifiers, pausing
 from placement.store.claim_rows import CLAIMS
 from placement.store.gaps import Gaps
 from placement.store.state import load_workloads
 
-SCARCITY = (NoRoom, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
+SCARCITY = (NoCapacity, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
 """The refusals that others' leaving can cure."""
 
 
@@ -57,7 +57,7 @@ class Candidate:
 
 
 def candidates(
-    tx: Reading,
+    tx: ReadTransaction,
     settings: Settings,
     skipped: Gaps,
     below: float | None,
@@ -97,7 +97,7 @@ def candidates(
 class Preemption:
     """The search for victims for one order. It only reads."""
 
-    tx: Reading
+    tx: ReadTransaction
     state: ClusterState
     order: Order
     before: Claim | None
@@ -119,7 +119,7 @@ class Preemption:
         if found is None:
             return ""
         for victim in found.victims:
-            if obstacle := removal.hindrance(self.state.settings, victim):
+            if obstacle := removal.destroy_blocker(self.state.settings, victim):
                 return f" Evicting others would make room, but {obstacle}"
         return " Expired guests could make room: send wait, to have them destroyed for this claim."
 
@@ -160,7 +160,7 @@ class Preemption:
 
     def _decide(self, state: ClusterState) -> Claim | Unplaced | Refusal:
         try:
-            decision = drawing.decide(self.tx, state, self.order, self.before)
+            decision = consume.decide(self.tx, state, self.order, self.before)
         except Refusal as refusal:
             return refusal
         return decision.claim if isinstance(decision, Decision) else decision

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from placement.config.settings import Settings
 from placement.errors import Refusal, Unavailable
 from placement.jobs import building
-from placement.ledger.books import Books, Reading
+from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.model import places
 from placement.model.claim import Claim, State
 from placement.model.state import ClusterStale
@@ -22,9 +22,9 @@ from placement.store.claim_rows import CLAIMS
 from placement.store.state import load_state
 
 
-def serve(books: Books, settings: Settings) -> None:
+def serve(ledger: Ledger, settings: Settings) -> None:
     """Each waiter that lacks room keeps those behind it off the nodes that it could use."""
-    with books.read() as reading:
+    with ledger.read() as reading:
         queue = waiters.in_order(reading.connection)
         if not queue:
             return
@@ -33,7 +33,7 @@ def serve(books: Books, settings: Settings) -> None:
     awaited: frozenset[str] = frozenset()
     refused: set[str] = set()
     for waiter in queue:
-        claim, now = claims[waiter.claim_uuid], books.clock()
+        claim, now = claims[waiter.claim_uuid], ledger.clock()
         needs = _needs(claim)
         if waiter.promise:
             is_due = waiters.is_ready(waiter, now)
@@ -41,8 +41,8 @@ def serve(books: Books, settings: Settings) -> None:
             is_shut_out = awaited and nodes <= awaited and not claim.asked.skips_queue
             is_due = waiter.until <= now or not (is_shut_out or needs in refused)
         if is_due and waiter.promise:
-            _hand_over(books, settings, claim.uuid)
-        elif is_due and (usable := _try(books, settings, claim.uuid, awaited)) is not None:
+            _hand_over(ledger, settings, claim.uuid)
+        elif is_due and (usable := _try(ledger, settings, claim.uuid, awaited)) is not None:
             awaited |= usable
             refused.add(needs)
 
@@ -55,26 +55,26 @@ def _needs(claim: Claim) -> str:
     return repr((claim.project, asked.shape, asked.constraints, asked.ip_pool, rights))
 
 
-def _hand_over(books: Books, settings: Settings, uuid: str) -> None:
-    with books.write() as tx:
+def _hand_over(ledger: Ledger, settings: Settings, uuid: str) -> None:
+    with ledger.write() as tx:
         waiter, claim = _waiting(tx, uuid)
         if waiter and waiter.promise and claim:
             waiters.hand_over_if_ready(tx, settings, waiter, claim)
 
 
 def _try(
-    books: Books, settings: Settings, uuid: str, awaited: frozenset[str]
+    ledger: Ledger, settings: Settings, uuid: str, awaited: frozenset[str]
 ) -> frozenset[str] | None:
     """Serve one waiter or fail it. If it goes on waiting, gives the nodes that it could use.
 
     It is judged on a read first, so a round in which nothing moves holds up no writer.
     """
-    with books.read() as reading:
+    with ledger.read() as reading:
         turn = _turn(reading, settings, uuid, awaited, None)
     if turn is None or isinstance(turn, frozenset):
         return turn
     victims = [each.uuid for each in turn.victims] if isinstance(turn, Admission) else []
-    with books.write() as tx:
+    with ledger.write() as tx:
         turn = _turn(tx, settings, uuid, awaited, victims)
         if turn is None or isinstance(turn, frozenset):
             return turn
@@ -90,7 +90,7 @@ def _try(
 
 
 def _turn(
-    tx: Reading,
+    tx: ReadTransaction,
     settings: Settings,
     uuid: str,
     awaited: frozenset[str],
@@ -111,7 +111,7 @@ def _turn(
         if isinstance(result, Admission):
             return result
         unplaced = result
-        raise unplaced.no_room()
+        raise unplaced.refusal()
     except Refusal as refusal:
         if isinstance(refusal, Unavailable) and not isinstance(refusal, ClusterStale):
             raise
@@ -120,7 +120,7 @@ def _turn(
         return refusal
 
 
-def _waiting(tx: Reading, uuid: str) -> tuple[Waiter | None, Claim | None]:
+def _waiting(tx: ReadTransaction, uuid: str) -> tuple[Waiter | None, Claim | None]:
     return WAITERS.one(tx.connection, claim_uuid=uuid), CLAIMS.one(tx.connection, uuid=uuid)
 
 
@@ -130,4 +130,4 @@ def _usable_nodes(unplaced: Unplaced) -> frozenset[str]:
         roots = roots_that_fit(empty, unplaced.query).nonzero()[0]
     except SearchTooLarge:  # One hard puzzle must not stop the whole queue.
         roots = build_frames(empty, unplaced.query).roots
-    return frozenset(empty.layout.uuid_objects[roots])
+    return frozenset(empty.index.uuid_objects[roots])

@@ -8,9 +8,9 @@ from placement.claims import leases, releases, service
 from placement.claims.orders import CannotChange
 from placement.config.settings import Settings
 from placement.jobs import building, consent, engine, migration, power
-from placement.jobs.consent import ALLOW_DESTROY, NotAllowed, Stranger
+from placement.jobs.consent import ALLOW_DESTROY, ForeignGuest, NotAllowed
 from placement.jobs.engine import Job, JobData, JobFailed, JobState, Kind, Run, Step, Wait
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.model.claim import Claim, State
 from placement.model.state import ClusterStale
 from placement.operations import waiters
@@ -43,8 +43,8 @@ def delete(
     return None
 
 
-def hindrance(settings: Settings, claim: Claim) -> str | None:
-    """Why the claim's guest may not be destroyed, as far as the books can tell."""
+def destroy_blocker(settings: Settings, claim: Claim) -> str | None:
+    """Why the claim's guest may not be destroyed, as far as the ledger can tell."""
     if consent.is_adopted(claim):
         return f"The guest of {claim.name} was adopted, so it is not ours to destroy."
     if not consent.allows(settings.cluster.get(claim.cluster or ""), ALLOW_DESTROY):
@@ -63,7 +63,7 @@ def begin(
     if_stopped: bool = False,
 ) -> Claim:
     """The claim's consent is the caller's to check. It keeps its room until the guest is gone."""
-    if obstacle := hindrance(settings, claim):
+    if obstacle := destroy_blocker(settings, claim):
         raise NotAllowed(obstacle)
     if claim.state not in (State.HELD, State.BOUND, State.LAPSED):
         raise CannotChange(f"The claim {claim.name} is {claim.state}.")
@@ -87,13 +87,13 @@ def _insist(tx: Transaction, claim: Claim, destroy: bool) -> None:
 
 def _check(run: Run) -> None:
     if guest := consent.own_guest(run):
-        consent.check_harm(run, consent.claim_of(run), guest, ALLOW_DESTROY)
+        consent.check_destructive_call(run, consent.claim_of(run), guest, ALLOW_DESTROY)
         if run.job.data["if_stopped"] and run.actions.status(guest.ref).running:
             raise JobFailed(f"The guest {guest.ref.vmid} has been started again.")
 
 
 def _shut_down(run: Run) -> Upid | None:
-    with run.term.books.database.read() as connection:
+    with run.term.ledger.database.read() as connection:
         others = engine.active(connection, kind=DESTROY.name) if run.job.data["for"] else []
     # Nobody is evicted unless that is enough, so all the victims must have passed their check.
     if any(job.data["for"] == run.job.data["for"] and job.steps[0] == "check" for job in others):
@@ -108,14 +108,14 @@ def _check_need(run: Run) -> None:
     if run.job.data["for"]:
         claim, settings = consent.claim_of(run), run.settings
         try:
-            with run.term.books.write() as tx:
+            with run.term.ledger.write() as tx:
                 waiters.recheck_promise(tx, settings, claim)
         except ClusterStale as stale:
             raise Wait(stale.detail) from None
 
 
 def _restart(run: Run) -> Upid | None:
-    with suppress(Stranger):
+    with suppress(ForeignGuest):
         if run.job.data.get("was_running") and consent.own_guest(run):
             return power.start(run)
     return None

@@ -6,7 +6,7 @@ from sqlalchemy import update
 
 from placement.jobs import engine
 from placement.jobs.engine import JOBS, JobState
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.model.claim import State
 from placement.operations import waiters
 from placement.operations.tasks import KINDS

@@ -8,11 +8,11 @@ from placement.config.settings import Settings
 from placement.connections import Connections
 from placement.jobs import building, engine, migration
 from placement.jobs.runner import Runner
-from placement.leader import Duty
-from placement.ledger.books import Books
+from placement.leader import PeriodicTask
+from placement.ledger.transactions import Ledger
 from placement.model.claim import State
 from placement.operations import abandoned_moves, deferral, expiry, queue, removal
-from placement.operations.reservations import keeping
+from placement.operations.reservations import reconcile
 from placement.operations.reservations import record as reservations
 from placement.store import events, gaps
 from placement.store.claim_rows import CLAIMS
@@ -20,30 +20,34 @@ from placement.store.claim_rows import CLAIMS
 KINDS: tuple[engine.Kind, ...] = (building.BUILD, removal.DESTROY, migration.MIGRATE)
 
 
-def duties(config: Config, connections: Connections) -> list[Duty]:
+def tasks(config: Config, connections: Connections) -> list[PeriodicTask]:
     return [
-        Duty("clock", gaps.INTERVAL, lambda term: _record_time(term.books, config.settings)),
-        Duty("jobs", 0.5, Runner(KINDS, config, connections).round),
-        Duty("queue", 0.5, lambda term: queue.serve(term.books, config.settings)),
-        Duty("expiry", 2.0, lambda term: _expire(term.books, config.settings)),
-        Duty("reservations", 2.0, lambda term: keeping.keep(term.books, config.settings)),
-        Duty("moves", 5.0, lambda term: abandoned_moves.end(term.books)),
-        Duty("pruning", 3600.0, lambda term: _prune(term.books, config.settings)),
+        PeriodicTask(
+            "clock", gaps.INTERVAL, lambda term: _record_time(term.ledger, config.settings)
+        ),
+        PeriodicTask("jobs", 0.5, Runner(KINDS, config, connections).round),
+        PeriodicTask("queue", 0.5, lambda term: queue.serve(term.ledger, config.settings)),
+        PeriodicTask("expiry", 2.0, lambda term: _expire(term.ledger, config.settings)),
+        PeriodicTask(
+            "reservations", 2.0, lambda term: reconcile.keep(term.ledger, config.settings)
+        ),
+        PeriodicTask("moves", 5.0, lambda term: abandoned_moves.end(term.ledger)),
+        PeriodicTask("pruning", 3600.0, lambda term: _prune(term.ledger, config.settings)),
     ]
 
 
-def _record_time(books: Books, settings: Settings) -> None:
-    with books.write() as tx:
+def _record_time(ledger: Ledger, settings: Settings) -> None:
+    with ledger.write() as tx:
         gaps.record(tx, settings)
 
 
-def _expire(books: Books, settings: Settings) -> None:
-    deferral.annotate(books, settings)
-    expiry.sweep(books, settings)
+def _expire(ledger: Ledger, settings: Settings) -> None:
+    deferral.annotate(ledger, settings)
+    expiry.sweep(ledger, settings)
 
 
-def _prune(books: Books, settings: Settings) -> None:
-    with books.write() as tx:
+def _prune(ledger: Ledger, settings: Settings) -> None:
+    with ledger.write() as tx:
         skipped = gaps.read(tx.connection, settings, tx.now)
         cutoff = skipped.before(tx.now, settings.event_retention)
         for prune in (events.prune, engine.prune, reservations.prune):

@@ -15,11 +15,11 @@ from placement.db.tables.lifecycle import waiters
 from placement.errors import Refusal
 from placement.jobs import building, engine
 from placement.ledger import allocations, consumers
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.claim import Claim, State
 from placement.model.state import ClusterStale
-from placement.operations.reservations import drawing
+from placement.operations.reservations import consume
 from placement.planning.place import Unplaced
 from placement.store import claim_rows, identifiers
 from placement.store.claim_rows import CLAIMS
@@ -57,7 +57,7 @@ def in_order(connection: Connection, limit: int | None = None) -> list[Waiter]:
     return WAITERS.where(connection, order_by=[waiters.c.position], limit=limit)
 
 
-def queued(tx: Reading, order: Order, before: Claim | None, why: str) -> Decision:
+def queued(tx: ReadTransaction, order: Order, before: Claim | None, why: str) -> Decision:
     """The decision that the claim waits, and says `why`."""
     if before and before.state == State.QUEUED:
         return Decision(before if before.message == why else replace(before, message=why), before)
@@ -138,7 +138,7 @@ def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, clai
             claim_rows.save(tx, replace(claim, message=message))
         return
     try:
-        with suppress(ClusterStale), tx.attempt():
+        with suppress(ClusterStale), tx.savepoint():
             order, (decision, builds) = waiter.order(claim), _hand_over(tx, settings, waiter, claim)
             placed = service.apply(tx, decision, order.user)
             if builds:
@@ -163,15 +163,15 @@ def recheck_promise(tx: Transaction, settings: Settings, victim: Claim) -> None:
 
 
 def _hand_over(
-    tx: Reading, settings: Settings, waiter: Waiter, claim: Claim
+    tx: ReadTransaction, settings: Settings, waiter: Waiter, claim: Claim
 ) -> tuple[Decision, bool]:
     """Decide on the promised place, with the victims gone. Also says whether a build is due."""
     order = waiter.order(claim)
     state = load_state(tx, settings, request=order.request, project=claim.project)
     state = state.removing(load_workloads(tx, [claim.uuid, *waiter.victims]))
-    decision = drawing.decide(tx, state, order, replace(claim, **(waiter.promise or {})))
+    decision = consume.decide(tx, state, order, replace(claim, **(waiter.promise or {})))
     if isinstance(decision, Unplaced):
-        raise decision.no_room()
+        raise decision.refusal()
     return decision, building.is_due(tx, state, decision.claim, order)
 
 
@@ -192,10 +192,10 @@ def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
     wanted = []
     for uuid, name, need in usage.entries(replace(claim, **(waiter.promise or {})).reserved):
         if uuid in tx.snapshot.providers:
-            at_hand = own.get(uuid, {}).get(name, 0) + max(0, tx.snapshot.room(uuid, name))
+            at_hand = own.get(uuid, {}).get(name, 0) + max(0, tx.snapshot.free_on(uuid, name))
             wanted.append({uuid: {name: min(at_hand, need - coming.get(uuid, {}).get(name, 0))}})
     # It is within what is free, but a part of a claim need not keep to a provider's unit limits.
-    allocations.write(tx, [claim.write(usage.total(wanted))], facts=True)
+    allocations.write(tx, [claim.write(usage.total(wanted))], force=True)
     WAITERS.save(tx.connection, waiter)
 
 

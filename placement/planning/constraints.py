@@ -36,19 +36,19 @@ def another_node_of_its_cluster(state: ClusterState, demand: Demand) -> Iterator
 def shared_storages(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     if demand.mode is not Mode.MOVE:
         return
-    snapshot, workload, layout = state.snapshot, demand.workload, state.snapshot.layout
+    snapshot, workload, index = state.snapshot, demand.workload, state.snapshot.index
     for uuid in sorted(workload.allocations.keys() - workload.local(snapshot).keys()):
-        reaching = layout.uuid_objects[layout.roots_with(layout.link_provider == layout.row[uuid])]
+        reaching = index.uuid_objects[index.roots_with(index.link_provider == index.row[uuid])]
         reason = f"unable to reach {snapshot.providers[uuid].name}"
         yield Restriction("storage", reason, frozenset(reaching))
 
 
 def bridges(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    layout = state.snapshot.layout
+    index = state.snapshot.index
     for bridge in demand.migrant.facts.bridges if demand.migrant else ():
         # A bridge that no node shows is hidden from the token, or missing where it runs now too.
-        if (having := layout.with_any_trait([custom_name("BRIDGE", bridge)])).any():
-            uuids = frozenset(layout.uuid_objects[having])
+        if (having := index.with_any_trait([custom_name("BRIDGE", bridge)])).any():
+            uuids = frozenset(index.uuid_objects[having])
             yield Restriction("bridge", f"without the bridge {bridge}", uuids)
 
 

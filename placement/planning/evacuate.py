@@ -128,8 +128,8 @@ def _repaired(
         return None
     items = stranded | {unit: item(unit) for unit in chosen}
     options = [*chosen.values(), *(option for each in items.values() for option in each.options)]
-    stocks = {stock for option in options for stock in option.needs}
-    packing = Packing({(uuid, name): state.snapshot.room(uuid, name) for uuid, name in stocks})
+    keys = {key for option in options for key in option.needs}
+    packing = Packing({(uuid, name): state.snapshot.free_on(uuid, name) for uuid, name in keys})
     for unit, destination in chosen.items():
         packing.place(items[unit], destination)
     steps = REPAIR_STEPS
@@ -153,7 +153,7 @@ def _left_over(state: ClusterState, unit: AffinityUnit) -> list[Stuck]:
     first, *others = unit.members
     if not others and isinstance(found := place(state, Demand.to_move(first)), Unplaced):
         lead = f"No node can take it from {places.node_name(unit.source)}."
-        return [Stuck(first, found.no_room(lead).detail)]
+        return [Stuck(first, found.refusal(lead).detail)]
     names = listing(each.label for each in unit.members)
     why = f"No node can take {names}, which must stay together ({_bonds(unit)})."
     return [Stuck(each, why) for each in unit.members]

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations
 
-Stock = tuple[str, str]
+Key = tuple[str, str]
 """A provider and a resource class."""
 
 MOST_DISPLACED = 6
@@ -17,7 +17,7 @@ class Option:
     """One way to place an item."""
 
     node: str
-    needs: Mapping[Stock, int]
+    needs: Mapping[Key, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Item:
 
 
 class Packing:
-    def __init__(self, free: Mapping[Stock, int]) -> None:
+    def __init__(self, free: Mapping[Key, int]) -> None:
         self.chosen: dict[Item, Option] = {}
         self._free = dict(free)
         self._on: dict[str, list[Item]] = defaultdict(list)
@@ -37,15 +37,15 @@ class Packing:
     def place(self, item: Item, option: Option) -> None:
         self.chosen[item] = option
         self._on[option.node].append(item)
-        for stock, amount in option.needs.items():
-            self._free[stock] -= amount
+        for key, amount in option.needs.items():
+            self._free[key] -= amount
 
     def squeeze_in(self, item: Item, steps: int) -> int:
         """Place the item if so many steps find a way, displacing few. Returns the steps left."""
         self._steps = steps
         if item.options and self._sums_allow(item):
             for most in range(MOST_DISPLACED + 1):
-                if self._settle([item], frozenset(), most):
+                if self._place_all([item], frozenset(), most):
                     break
         return max(0, self._steps)
 
@@ -59,7 +59,7 @@ class Packing:
             needed[name] += amount
         return needed <= free
 
-    def _settle(self, homeless: list[Item], pinned: frozenset[Item], most: int) -> bool:
+    def _place_all(self, homeless: list[Item], pinned: frozenset[Item], most: int) -> bool:
         """Place them all and displace at most `most` others, or else leave all as it was."""
         if not homeless:
             return True
@@ -67,7 +67,7 @@ class Packing:
         for option, displaced in self._ways(item, pinned, most):
             before = [(other, self._lift(other)) for other in displaced]
             self.place(item, option)
-            if self._settle([*displaced, *rest], pinned | {item}, most - len(displaced)):
+            if self._place_all([*displaced, *rest], pinned | {item}, most - len(displaced)):
                 return True
             self._lift(item)
             for other, place in before:
@@ -92,9 +92,9 @@ class Packing:
                         break
 
     def _fits(self, item: Item, option: Option, without: tuple[Item, ...]) -> bool:
-        for stock, amount in option.needs.items():
-            freed = sum(self.chosen[other].needs.get(stock, 0) for other in without)
-            if amount > self._free[stock] + freed:
+        for key, amount in option.needs.items():
+            freed = sum(self.chosen[other].needs.get(key, 0) for other in without)
+            if amount > self._free[key] + freed:
                 return False
         staying = (other for other in self._on[option.node] if other not in without)
         return not item.apart or all(item.apart.isdisjoint(other.apart) for other in staying)
@@ -102,6 +102,6 @@ class Packing:
     def _lift(self, item: Item) -> Option:
         option = self.chosen.pop(item)
         self._on[option.node].remove(item)
-        for stock, amount in option.needs.items():
-            self._free[stock] += amount
+        for key, amount in option.needs.items():
+            self._free[key] += amount
         return option

@@ -17,7 +17,7 @@ from placement.scheduler.search import Candidates, search
 from placement.scheduler.snapshot import Snapshot
 
 
-class NoRoom(Conflict):
+class NoCapacity(Conflict):
     code = "placement.not_enough_resources"
 
     def __init__(self, lead: str, explanation: Explanation, *, can_ever_fit: bool) -> None:
@@ -62,11 +62,11 @@ class Unplaced:
                 return cause
         return None
 
-    def no_room(self, lead: str | None = None) -> NoRoom:
+    def refusal(self, lead: str | None = None) -> NoCapacity:
         """The refusal, with its explanation."""
         snapshot = self.snapshot
         explanation, ever = explain(snapshot, self.query), could_ever_fit(snapshot, self.query)
-        refusal = NoRoom(lead or self._lead(), explanation, can_ever_fit=ever)
+        refusal = NoCapacity(lead or self._lead(), explanation, can_ever_fit=ever)
         refusal.detail = f"{refusal.detail} {self.note}".strip()
         return refusal
 

@@ -56,7 +56,7 @@ def query_for(state: ClusterState, demand: Demand) -> Query:
         nodes_only=True,
         skip_disabled="all" if demand.arrives else "none",
         skip_set_aside=demand.arrives and not demand.enters_set_aside,
-        hurried=True,
+        low_budget=True,
     )
 
 
@@ -71,7 +71,7 @@ def preference_for(state: ClusterState, demand: Demand) -> Preference:
         preference = overridden(preference, vars(request))
     preference = overridden(preference, vars(demand.move))
     penalties = constraints.penalties(state, demand)
-    return replace(preference, demerits=penalties) if penalties else preference
+    return replace(preference, penalties=penalties) if penalties else preference
 
 
 def origin_of(group: Group) -> str | None:
@@ -182,8 +182,8 @@ def _on_storage(snapshot: Snapshot, name: str | None) -> Limits:
 
 
 def _storage_traits(snapshot: Snapshot, required: Clauses) -> Iterator[tuple[str, Restriction]]:
-    layout = snapshot.layout
+    index = snapshot.index
     for clause in required:
         if all(trait.startswith(_STORAGE_PREFIX) for trait in clause):
-            uuids = frozenset(layout.uuid_objects[layout.with_any_trait(clause)])
+            uuids = frozenset(index.uuid_objects[index.with_any_trait(clause)])
             yield DISK_GB, Restriction("required", f"without {' or '.join(sorted(clause))}", uuids)

@@ -7,7 +7,7 @@ from placement.errors import Invalid, did_you_mean
 from placement.model import places
 from placement.model.claim import Claim
 from placement.model.guest import Guest
-from placement.model.guest_spec import Blueprint, is_ostemplate
+from placement.model.guest_spec import GuestSpec, is_ostemplate
 from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.planning.demand import ProviderRestriction
@@ -31,7 +31,7 @@ class Source:
 
 
 def restrictions(
-    state: ClusterState, template: str, create: Blueprint | None
+    state: ClusterState, template: str, create: GuestSpec | None
 ) -> Iterator[Restriction]:
     """Keep to the nodes that can use the template, and to the storages that suit it."""
     found = _sources(state.snapshot, state.templates, template)
@@ -89,7 +89,7 @@ def _unknown(state: ClusterState, template: str) -> Invalid:
     return Invalid(f"Sync knows no template {template}.{did_you_mean(template, known)}")
 
 
-def _buildable(sources: list[Source], create: Blueprint | None) -> list[Source]:
+def _buildable(sources: list[Source], create: GuestSpec | None) -> list[Source]:
     """A VM template and a container template may share a name."""
     return [source for source in sources if create is None or source.kind == create.type]
 

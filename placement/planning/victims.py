@@ -63,7 +63,7 @@ def choose(
         tuple(
             ((uuid, name), amount - free)
             for uuid, name, amount in usage.entries(found.allocations(index))
-            if amount > (free := snapshot.room(uuid, name))
+            if amount > (free := snapshot.free_on(uuid, name))
         )
         for index in range(len(found))
     )

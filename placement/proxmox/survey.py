@@ -43,7 +43,7 @@ class Surveyor:
         self._reports = GuestAddresses(connection, self._reader, deadline, rotation, max_age)
 
     def survey(self, *, expected: Iterable[int] = (), patient: bool = False) -> ClusterView:
-        """Never raises for a fault of the cluster: that is an unfit view, at worst an empty one.
+        """Read the cluster. A fault of it gives an unhealthy or empty view, and never raises.
 
         `expected` are the VMIDs of guests that the caller has seen before: after a restart, only
         they let us tell a guest that was deleted from one that an ACL now hides. A `patient` survey

@@ -138,7 +138,7 @@ class ClusterView:
     """The VMIDs without a guest that HA, replication or volumes name, by what names them."""
 
     @property
-    def fit(self) -> bool:
+    def healthy(self) -> bool:
         """Whether the view is whole enough to release anything."""
         return not self.problems
 

@@ -23,13 +23,13 @@ class Arranger:
     """What the walks of one search share, their budget of dead ends above all."""
 
     def __init__(self, snapshot: Snapshot, query: Query) -> None:
-        self.snapshot, self.layout, self.query = snapshot, snapshot.layout, query
+        self.snapshot, self.index, self.query = snapshot, snapshot.index, query
         self.dead_ends_left = MAX_DEAD_ENDS
-        if query.hurried:
-            for_nodes = HURRIED_DEAD_ENDS_PER_NODE * int(self.layout.nodes.sum())
+        if query.low_budget:
+            for_nodes = HURRIED_DEAD_ENDS_PER_NODE * int(self.index.nodes.sum())
             self.dead_ends_left = min(MAX_DEAD_ENDS, HURRIED_DEAD_ENDS + for_nodes)
         self.room = {
-            name: snapshot.free(name).clip(max=self.layout.stock(name).max_unit)
+            name: snapshot.free(name).clip(max=self.index.inventory(name).max_unit)
             for name in query.contested
         }
         self.siblings = snapshot.spaces.siblings if DISK_GB in query.contested else {}
@@ -60,7 +60,7 @@ class _Walk:
     """
 
     def __init__(self, arranger: Arranger, options: Sequence[Sequence[int]]) -> None:
-        self.arranger, self.query, self.layout = arranger, arranger.query, arranger.layout
+        self.arranger, self.query, self.index = arranger, arranger.query, arranger.index
         self.options = options
         self.chosen: list[int] = []
         self.room = {
@@ -112,7 +112,7 @@ class _Walk:
         if slot in query.isolated_slots and row in chosen[query.isolated_slots.start :]:
             return False
         if query.one_provider_per_tree:
-            root = self.layout.root
+            root = self.index.root
             if any(other != row and root[other] == root[row] for other in chosen):
                 return False
         if query.joint_traits and slot == query.loose_slots[-1]:
@@ -122,7 +122,7 @@ class _Walk:
         for members in self.arranger.subtrees:
             if slot == members[-1]:
                 rows = {row, *(chosen[member] for member in members[:-1])}
-                if not rows.intersection(*map(self.layout.lineage, rows)):
+                if not rows.intersection(*map(self.index.lineage, rows)):
                     return False
         return True
 
@@ -142,7 +142,7 @@ class _Walk:
 
     def _sort_into_kinds(self) -> dict[int, int]:
         """Number the providers, alike where no rule of this query can tell them apart."""
-        query, layout = self.query, self.layout
+        query, index = self.query, self.index
         serves = defaultdict(list)
         for slot, rows in enumerate(self.options):
             for row in rows:
@@ -153,8 +153,8 @@ class _Walk:
             traits = self.arranger.snapshot.at(row).traits
             place = None
             if query.same_subtree or query.one_provider_per_tree:
-                is_leaf = layout.parent[row] is not None and row not in layout.parents
-                place = (is_leaf, layout.parent[row] if is_leaf else row)
+                is_leaf = index.parent[row] is not None and row not in index.parents
+                place = (is_leaf, index.parent[row] if is_leaf else row)
             kind = (
                 tuple(slots),
                 tuple(min(room[row], query.totals[c]) for c, room in self.arranger.room.items()),

@@ -9,8 +9,8 @@ import numpy as np
 
 from placement.scheduler import filters
 from placement.scheduler.filters import Rule
-from placement.scheduler.layout import Mask
 from placement.scheduler.names import DISABLED_BECAUSE
+from placement.scheduler.provider_index import Mask
 from placement.scheduler.query import Preference, Query
 from placement.scheduler.search import Candidates, roots_that_fit, search
 from placement.scheduler.snapshot import Snapshot
@@ -65,9 +65,9 @@ class Explanation:
 
 
 def explain(snapshot: Snapshot, query: Query) -> Explanation:
-    layout = snapshot.layout
-    room_aside = [np.ones(len(layout.link_root), np.bool_) for _ in query.slots]
-    short = np.zeros(layout.size, np.bool_)
+    index = snapshot.index
+    room_aside = [np.ones(len(index.link_root), np.bool_) for _ in query.slots]
+    short = np.zeros(index.size, np.bool_)
     tally: Counter[tuple[str, str]] = Counter()
     for rule, removed in removals(snapshot, query):
         if rule.name == "capacity":
@@ -77,24 +77,24 @@ def explain(snapshot: Snapshot, query: Query) -> Explanation:
                 room_aside[slot] &= rule.passes
         tally.update((rule.name, reason) for reason in reasons(snapshot, rule, removed))
     counted = [Removal(rule, reason, count) for (rule, reason), count in tally.items()]
-    nodes, nearest = int(layout.nodes.sum()), _nearest_miss(snapshot, query, room_aside, short)
+    nodes, nearest = int(index.nodes.sum()), _nearest_miss(snapshot, query, room_aside, short)
     return Explanation(nodes, nodes - tally.total(), counted, nearest)
 
 
 def removals(snapshot: Snapshot, query: Query) -> Iterator[tuple[Rule, Mask]]:
     """Each rule, with the nodes that it is the first to remove. All others fit."""
-    layout = snapshot.layout
-    options = [np.ones(len(layout.link_root), np.bool_) for _ in query.slots]
-    alive = layout.nodes.copy()
+    index = snapshot.index
+    options = [np.ones(len(index.link_root), np.bool_) for _ in query.slots]
+    alive = index.nodes.copy()
     for rule in filters.rules(snapshot, query, options):
         before = alive.copy()
         for slot in rule.slots:
             options[slot] &= rule.passes
-            alive &= layout.roots_with(options[slot])
+            alive &= index.roots_with(options[slot])
         yield rule, before & ~alive
     fits = roots_that_fit(snapshot, query)
     reason = "unable to meet all conditions at once"
-    yield Rule("arrangement", reason, fits[layout.link_root], ()), alive & ~fits
+    yield Rule("arrangement", reason, fits[index.link_root], ()), alive & ~fits
 
 
 def reasons(snapshot: Snapshot, rule: Rule, removed: Mask) -> list[str]:
@@ -124,27 +124,27 @@ def _nearest_miss(
     """The node whose worst shortfall, as a share of what was asked, is the smallest."""
     if not short.any():
         return None
-    layout = snapshot.layout
+    index = snapshot.index
     needs = []  # Class, amount, usable links, and whether they add up or the best one counts.
     for links, slot in zip(options, query.slots, strict=True):
         needs += [(name, amount, links, False) for name, amount in slot.resources.items()]
     for name in sorted(query.contested):
         askers = [links for each, _, links, _ in needs if each == name]
         needs.append((name, query.totals[name], np.logical_or.reduce(askers), True))
-    shares = np.zeros((len(needs), layout.size))
+    shares = np.zeros((len(needs), index.size))
     for share, (name, amount, links, adds_up) in zip(shares, needs, strict=True):
-        free = snapshot.free(name)[layout.link_provider[links]].clip(min=0)
-        (np.add if adds_up else np.maximum).at(share, layout.link_root[links], free / amount)
+        free = snapshot.free(name)[index.link_provider[links]].clip(min=0)
+        (np.add if adds_up else np.maximum).at(share, index.link_root[links], free / amount)
     worst = np.where(short, shares.min(axis=0), np.inf)
     root = int(np.where(worst < 1, worst, -1).argmax())
     if worst[root] >= 1:
         return None
     name, amount, links, adds_up = needs[shares[:, root].argmin()]
-    rows = layout.link_provider[links & (layout.link_root == root)]
+    rows = index.link_provider[links & (index.link_root == root)]
     if not adds_up and len(rows):
-        held = layout.stock(name).capacity[rows] > 0
+        held = index.inventory(name).capacity[rows] > 0
         rows = rows[[np.where(held, snapshot.free(name)[rows], -np.inf).argmax()]]
-    capacity, used = layout.stock(name).capacity[rows], snapshot.used(name)[rows]
+    capacity, used = index.inventory(name).capacity[rows], snapshot.used(name)[rows]
     free_there, unallocated = (
         int(each(name)[rows].clip(min=0).sum()) for each in (snapshot.free, snapshot.unallocated)
     )

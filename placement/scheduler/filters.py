@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from placement.scheduler.layout import Layout, Mask
 from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED, DISABLED, POOL_PREFIX, SET_ASIDE
+from placement.scheduler.provider_index import Mask, ProviderIndex
 from placement.scheduler.query import Group, Query, Restriction
 from placement.scheduler.snapshot import Snapshot
 
@@ -23,7 +23,7 @@ class Rule(NamedTuple):
 
 def options(snapshot: Snapshot, query: Query) -> list[Mask]:
     """For each slot, the links that pass every rule."""
-    masks = [np.ones(len(snapshot.layout.link_root), np.bool_) for _ in query.slots]
+    masks = [np.ones(len(snapshot.index.link_root), np.bool_) for _ in query.slots]
     for rule in rules(snapshot, query, masks):
         for slot in rule.slots:
             masks[slot] &= rule.passes
@@ -35,79 +35,77 @@ def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[
 
     The caller narrows `so_far` as it goes, and the last rules build on that.
     """
-    layout, every = snapshot.layout, range(len(query.slots))
-    for name, reason, roots in _root_rules(layout, query):
-        yield Rule(name, reason, roots[layout.link_root], every)
+    index, every = snapshot.index, range(len(query.slots))
+    for name, reason, roots in _root_rules(index, query):
+        yield Rule(name, reason, roots[index.link_root], every)
     for group in query.groups:
-        slots = [index for index in every if query.slots[index].group is group]
-        for name, reason, links in _group_rules(layout, group):
+        slots = [each for each in every if query.slots[each].group is group]
+        for name, reason, links in _group_rules(index, group):
             yield Rule(name, reason, links, slots)
         for name, only in group.only:
-            asking = [index for index in slots if name in query.slots[index].resources]
-            yield Rule(
-                only.rule, only.reason, _restrict(layout, only)[layout.link_provider], asking
-            )
-    if (disabled := _disabled(layout, query)).any():
-        enabled = ~(disabled[layout.link_root] | disabled[layout.link_provider])
+            asking = [each for each in slots if name in query.slots[each].resources]
+            yield Rule(only.rule, only.reason, _restrict(index, only)[index.link_provider], asking)
+    if (disabled := _disabled(index, query)).any():
+        enabled = ~(disabled[index.link_root] | disabled[index.link_provider])
         yield Rule("disabled", "disabled", enabled, every)
     for restriction in query.restrictions:
         if restriction.passing:
-            roots = _restrict(layout, restriction)
-            yield Rule(restriction.rule, restriction.reason, roots[layout.link_root], every)
-    for index, slot in enumerate(query.slots):
+            roots = _restrict(index, restriction)
+            yield Rule(restriction.rule, restriction.reason, roots[index.link_root], every)
+    for number, slot in enumerate(query.slots):
         for name, amount in slot.resources.items():
-            if (allowed := layout.stock(name).allows(amount)) is not None:
+            if (allowed := index.inventory(name).allows(amount)) is not None:
                 reason = f"unable to give {amount:,} {name} to one guest"
-                yield Rule("unit_limits", reason, allowed[layout.link_provider], [index])
+                yield Rule("unit_limits", reason, allowed[index.link_provider], [number])
             room = snapshot.free(name) >= amount
-            yield Rule("capacity", f"short of {name}", room[layout.link_provider], [index])
+            yield Rule("capacity", f"short of {name}", room[index.link_provider], [number])
     for name, reason, roots in _counting_rules(snapshot, query, so_far):
-        yield Rule(name, reason, roots[layout.link_root], every)
+        yield Rule(name, reason, roots[index.link_root], every)
 
 
 def matching_providers(snapshot: Snapshot, group: Group) -> list[Provider]:
     """The providers that could serve this group by themselves."""
-    layout = snapshot.layout
+    index = snapshot.index
     [links] = options(snapshot, Query((group,)))
-    return [snapshot.at(row) for row in np.unique(layout.link_provider[links])]
+    return [snapshot.at(row) for row in np.unique(index.link_provider[links])]
 
 
-def _root_rules(layout: Layout, query: Query) -> Iterator[tuple[str, str, Mask]]:
+def _root_rules(index: ProviderIndex, query: Query) -> Iterator[tuple[str, str, Mask]]:
     if query.nodes_only:
-        yield "node", "not nodes", layout.nodes
+        yield "node", "not nodes", index.nodes
     for restriction in query.restrictions:
         if not restriction.passing:
-            yield restriction.rule, restriction.reason, _restrict(layout, restriction)
-    if query.skip_set_aside and (set_aside := layout.with_any_trait([SET_ASIDE])).any():
+            yield restriction.rule, restriction.reason, _restrict(index, restriction)
+    if query.skip_set_aside and (set_aside := index.with_any_trait([SET_ASIDE])).any():
         yield "set_aside", "set aside for reservations", ~set_aside
     for trait in sorted(query.root_required):
-        yield "required", _lacking([trait]), layout.with_any_trait([trait])
+        yield "required", _lacking([trait]), index.with_any_trait([trait])
     for trait in sorted(query.root_forbidden):
-        yield "forbidden", f"with {trait}", ~layout.with_any_trait([trait])
+        yield "forbidden", f"with {trait}", ~index.with_any_trait([trait])
 
 
-def _group_rules(layout: Layout, group: Group) -> Iterator[tuple[str, str, Mask]]:
-    root, provider = layout.link_root, layout.link_provider
+def _group_rules(index: ProviderIndex, group: Group) -> Iterator[tuple[str, str, Mask]]:
+    root, provider = index.link_root, index.link_provider
 
     if group.in_tree:
-        tree = layout.root[layout.row[group.in_tree]] if group.in_tree in layout.row else -1
-        inside = layout.root[provider] == tree
+        tree = index.root[index.row[group.in_tree]] if group.in_tree in index.row else -1
+        inside = index.root[provider] == tree
         reason = f"outside the tree of {group.in_tree}"
         yield "in_tree", reason, inside if group.suffix else inside & (root == tree)
     for clause in group.required:
-        has = layout.with_any_trait(clause)[provider]
+        has = index.with_any_trait(clause)[provider]
         # Any one of the unsuffixed group's providers may bring a trait; `frames` checks which.
-        yield "required", _lacking(clause), has if group.suffix else layout.roots_with(has)[root]
+        yield "required", _lacking(clause), has if group.suffix else index.roots_with(has)[root]
     for trait in sorted(group.forbidden):
-        yield "forbidden", f"with {trait}", ~layout.with_any_trait([trait])[provider]
+        yield "forbidden", f"with {trait}", ~index.with_any_trait([trait])[provider]
     if group.member_of:
-        members = np.logical_and.reduce([layout.in_any_aggregate(c) for c in group.member_of])
+        members = np.logical_and.reduce([index.in_any_aggregate(c) for c in group.member_of])
         inside = members[provider]
         if not group.suffix:  # A root's aggregates count for its tree, not for what it borrows.
-            inside |= members[root] & (layout.root[provider] == root)
+            inside |= members[root] & (index.root[provider] == root)
         yield "member_of", "outside the aggregates asked for", inside
     if group.not_member_of:
-        barred = layout.in_any_aggregate(group.not_member_of)
+        barred = index.in_any_aggregate(group.not_member_of)
         inside = barred[provider] if group.suffix else barred[provider] | barred[root]
         yield "member_of", "in a forbidden aggregate", ~inside
 
@@ -116,26 +114,26 @@ def _counting_rules(
     snapshot: Snapshot, query: Query, so_far: Sequence[Mask]
 ) -> Iterator[tuple[str, str, Mask]]:
     """Sums that rule out a whole tree at once, where `arrange` would have to try and fail."""
-    layout = snapshot.layout
+    index = snapshot.index
     for name in sorted(query.contested):
         askers = [so_far[i] for i, slot in enumerate(query.slots) if name in slot.resources]
-        room = snapshot.free(name)[layout.link_provider] * np.logical_or.reduce(askers)
-        yield "capacity", f"short of {name}", layout.sum_by_root(room) >= query.totals[name]
+        room = snapshot.free(name)[index.link_provider] * np.logical_or.reduce(askers)
+        yield "capacity", f"short of {name}", index.sum_by_root(room) >= query.totals[name]
     if wanted := len(query.isolated_slots):
-        usable = np.logical_or.reduce([so_far[index] for index in query.isolated_slots])
+        usable = np.logical_or.reduce([so_far[each] for each in query.isolated_slots])
         reason = f"without {wanted} separate providers"
-        yield "group_policy", reason, layout.sum_by_root(usable) >= wanted
+        yield "group_policy", reason, index.sum_by_root(usable) >= wanted
 
 
-def _disabled(layout: Layout, query: Query) -> Mask:
-    disabled = layout.with_any_trait([] if query.skip_disabled == "none" else [DISABLED])
+def _disabled(index: ProviderIndex, query: Query) -> Mask:
+    disabled = index.with_any_trait([] if query.skip_disabled == "none" else [DISABLED])
     if query.skip_disabled == "managed" and disabled.any():
-        disabled &= ~layout.owned_by([None]) | layout.with_any_trait([CORDONED])
+        disabled &= ~index.owned_by([None]) | index.with_any_trait([CORDONED])
     return disabled
 
 
-def _restrict(layout: Layout, restriction: Restriction) -> Mask:
-    named = layout.among(restriction.uuids)
+def _restrict(index: ProviderIndex, restriction: Restriction) -> Mask:
+    named = index.among(restriction.uuids)
     return named if restriction.keep else ~named
 
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from placement.scheduler import filters
-from placement.scheduler.layout import Layout, Mask, Rows
 from placement.scheduler.names import CELL_CLASSES, DISK_GB
+from placement.scheduler.provider_index import Mask, ProviderIndex, Rows
 from placement.scheduler.query import Query, SearchTooLarge
 from placement.scheduler.snapshot import Snapshot
 
@@ -24,10 +24,10 @@ MAX_FRAMES = 1_000_000
 class Options:
     """One slot's possible providers, grouped by root."""
 
-    def __init__(self, layout: Layout, links: Mask) -> None:
+    def __init__(self, index: ProviderIndex, links: Mask) -> None:
         self.links = links
-        self.providers = layout.link_provider[links]
-        self.counts = np.bincount(layout.link_root[links], minlength=layout.size)
+        self.providers = index.link_provider[links]
+        self.counts = np.bincount(index.link_root[links], minlength=index.size)
         self.ends = self.counts.cumsum()
 
     def of(self, root: int) -> list[int]:
@@ -64,8 +64,8 @@ def located_slots(query: Query) -> dict[str, int]:
 
 
 def build_frames(snapshot: Snapshot, query: Query) -> Frames:
-    layout = snapshot.layout
-    options = [Options(layout, links) for links in filters.options(snapshot, query)]
+    index = snapshot.index
+    options = [Options(index, links) for links in filters.options(snapshot, query)]
     viable = np.logical_and.reduce([each.counts > 0 for each in options])
     frames = Frames(viable.nonzero()[0], {}, options)
     located = located_slots(query).values()
@@ -75,7 +75,7 @@ def build_frames(snapshot: Snapshot, query: Query) -> Frames:
         elif slot in located:
             frames = _branch(frames, slot)
     for clause in query.joint_traits:
-        frames = frames.select(_could_bring(layout, frames, query, layout.with_any_trait(clause)))
+        frames = frames.select(_could_bring(index, frames, query, index.with_any_trait(clause)))
     return frames
 
 
@@ -91,13 +91,13 @@ def _branch(frames: Frames, slot: int) -> Frames:
     return branched
 
 
-def _could_bring(layout: Layout, frames: Frames, query: Query, has_trait: Mask) -> Mask:
+def _could_bring(index: ProviderIndex, frames: Frames, query: Query, has_trait: Mask) -> Mask:
     """Frames where a provider of the unsuffixed group has the trait, or an open one could."""
     possible = np.zeros(len(frames.roots), np.bool_)
     for slot in query.loose_slots:
         if slot in frames.fixed:
             possible |= has_trait[frames.fixed[slot]]
         else:
-            links = frames.options[slot].links & has_trait[layout.link_provider]
-            possible |= layout.roots_with(links)[frames.roots]
+            links = frames.options[slot].links & has_trait[index.link_provider]
+            possible |= index.roots_with(links)[frames.roots]
     return possible

@@ -73,7 +73,7 @@ class Provider:
         return (inventory.capacity if inventory else 0) - self.used.get(resource_class, 0)
 
     def shape(self) -> tuple[object, ...]:
-        """All that a `Layout` is built from: what an allocation leaves alone."""
+        """All that a `ProviderIndex` is built from: what an allocation leaves alone."""
         return (
             self.name,
             self.parent_uuid,

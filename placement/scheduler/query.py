@@ -77,7 +77,7 @@ class Query:
     """Shared storage alone is no answer: every candidate stands on a node."""
     skip_disabled: Literal["all", "managed", "none"] = "none"
     skip_set_aside: bool = False
-    hurried: bool = False
+    low_budget: bool = False
     """Writers wait for this search, so it gives a hard puzzle up sooner."""
 
     @cached_property
@@ -147,5 +147,5 @@ class Preference:
     keep_room_for: Resources = field(default_factory=lambda: {VCPU: 14, MEMORY_MB: 49152})
     randomize: Shuffle = Shuffle()
     seed: int | None = None
-    demerits: Mapping[str, int] = field(default_factory=dict)
-    """By root UUID. Fewer demerits win whatever the score."""
+    penalties: Mapping[str, int] = field(default_factory=dict)
+    """By root UUID. Fewer penalties win whatever the score."""

@@ -1,19 +1,23 @@
-"""Turns scores into an order: demerits first, then the score, then name or chance."""
+"""Turns scores into an order: penalties first, then the score, then name or chance."""
 
 import numpy as np
 
-from placement.scheduler.layout import Layout, Rows, Vector
+from placement.scheduler.provider_index import ProviderIndex, Rows, Vector
 from placement.scheduler.query import Preference
 
 _DEMERIT = 4.0  # Outweighs any score, and the lift that `top:N` gives.
 
 
 def best_first(
-    layout: Layout, roots: Rows, scores: Vector, preference: Preference, most: int | None = None
+    index: ProviderIndex,
+    roots: Rows,
+    scores: Vector,
+    preference: Preference,
+    most: int | None = None,
 ) -> Rows:
     """Positions of the best `most` entries, which must come in the order of their roots' names."""
     shuffle = preference.randomize
-    handicap = _handicaps(layout, roots, preference)
+    handicap = _handicaps(index, roots, preference)
     if shuffle.kind == "false":
         return _lowest(handicap - scores, most)
     chance = np.random.default_rng(preference.seed)
@@ -25,18 +29,18 @@ def best_first(
     order = _lowest(handicap - scores, None)
     _, first_seen = np.unique(roots[order], return_index=True)
     leaders = roots[order[np.sort(first_seen)[: shuffle.top]]]
-    lift = np.zeros(layout.size)
+    lift = np.zeros(index.size)
     lift[leaders] = 1 + chance.random(len(leaders))
     return order[_lowest((handicap - lift[roots])[order], most)]
 
 
-def _handicaps(layout: Layout, roots: Rows, preference: Preference) -> Vector | float:
-    if not preference.demerits:
+def _handicaps(index: ProviderIndex, roots: Rows, preference: Preference) -> Vector | float:
+    if not preference.penalties:
         return 0.0
-    by_root = np.zeros(layout.size)
-    for uuid, count in preference.demerits.items():
-        if uuid in layout.row:
-            by_root[layout.row[uuid]] = count * _DEMERIT
+    by_root = np.zeros(index.size)
+    for uuid, count in preference.penalties.items():
+        if uuid in index.row:
+            by_root[index.row[uuid]] = count * _DEMERIT
     return by_root[roots]
 
 

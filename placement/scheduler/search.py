@@ -10,10 +10,10 @@ import numpy as np
 
 from placement.scheduler.arrange import Arrangement, Arranger, slots_interact
 from placement.scheduler.frames import Frames, build_frames
-from placement.scheduler.layout import Layout, Mask, Rows, Vector
-from placement.scheduler.outlook import Outlook, Rating
+from placement.scheduler.provider_index import Mask, ProviderIndex, Rows, Vector
 from placement.scheduler.query import DEFAULT_CAP, Preference, Query, SearchTooLarge
 from placement.scheduler.ranking import best_first
+from placement.scheduler.scoring_context import Rating, ScoringContext
 from placement.scheduler.snapshot import Snapshot
 from placement.scheduler.strategies import STRATEGIES
 
@@ -45,11 +45,11 @@ class Candidates:
         return len(self.roots)
 
     def root_uuid(self, index: int) -> str:
-        return self.snapshot.layout.uuids[int(self.roots[index])]
+        return self.snapshot.index.uuids[int(self.roots[index])]
 
     def providers(self, index: int) -> list[str]:
         """The UUID that serves each of the query's slots."""
-        return [self.snapshot.layout.uuids[row] for row in self.choices[index].tolist()]
+        return [self.snapshot.index.uuids[row] for row in self.choices[index].tolist()]
 
     def allocations(self, index: int) -> dict[str, dict[str, int]]:
         return allocate(self.query, self.providers(index))
@@ -84,21 +84,23 @@ def search(
     limit: int | None = None,
     cap: int = DEFAULT_CAP,
 ) -> Candidates:
-    layout = snapshot.layout
+    index = snapshot.index
     frames = build_frames(snapshot, query)
     rating = Rating(np.zeros(0), {})
     if len(frames.roots):
-        rating = STRATEGIES[preference.strategy](Outlook(snapshot, query, frames, preference))
+        rating = STRATEGIES[preference.strategy](
+            ScoringContext(snapshot, query, frames, preference)
+        )
     scores = rating.scores.clip(0, 1).round(SCORE_DIGITS)
     bounded = limit is not None and limit <= cap
     truncated = False
-    are_candidates = _are_whole(layout, frames, query) and _are_distinct(layout, frames)
+    are_candidates = _are_whole(index, frames, query) and _are_distinct(index, frames)
     if are_candidates and (bounded or len(scores) <= cap):
-        order = best_first(layout, frames.roots, scores, preference, limit)
+        order = best_first(index, frames.roots, scores, preference, limit)
         choices = np.stack([frames.fixed[slot][order] for slot in range(len(query.slots))], axis=1)
     else:
         filler = _Filler(snapshot, query, frames, preference)
-        ranked = best_first(layout, frames.roots, scores, preference).tolist()
+        ranked = best_first(index, frames.roots, scores, preference).tolist()
         if bounded and preference.randomize.kind != "true":
             found = list(islice(filler.depth_first(ranked), limit))
         else:
@@ -107,7 +109,7 @@ def search(
             truncated = len(found) > cap
             found = sorted(filler.in_best_frames(found[:cap], scores), key=lambda entry: entry[0])
             kept = np.array([frame for frame, _ in found], np.intp)
-            final = best_first(layout, frames.roots[kept], scores[kept], preference, limit)
+            final = best_first(index, frames.roots[kept], scores[kept], preference, limit)
             found = [found[position] for position in final.tolist()]
         order = np.array([frame for frame, _ in found], np.intp)
         choices = np.array([rows for _, rows in found], np.intp).reshape(-1, len(query.slots))
@@ -117,8 +119,8 @@ def search(
 
 def roots_that_fit(snapshot: Snapshot, query: Query) -> Mask:
     frames = build_frames(snapshot, query)
-    fits = np.zeros(snapshot.layout.size, np.bool_)
-    if _are_whole(snapshot.layout, frames, query):
+    fits = np.zeros(snapshot.index.size, np.bool_)
+    if _are_whole(snapshot.index, frames, query):
         fits[frames.roots] = True
         return fits
     arranger = Arranger(snapshot, query)
@@ -127,16 +129,16 @@ def roots_that_fit(snapshot: Snapshot, query: Query) -> Mask:
     return fits
 
 
-def _are_whole(layout: Layout, frames: Frames, query: Query) -> bool:
+def _are_whole(index: ProviderIndex, frames: Frames, query: Query) -> bool:
     """Whether every frame is already one valid candidate: the usual case."""
     if len(frames.fixed) < len(query.slots) or slots_interact(query):
         return False
-    return not query.one_provider_per_tree or layout.parents == {None}
+    return not query.one_provider_per_tree or index.parents == {None}
 
 
-def _are_distinct(layout: Layout, frames: Frames) -> bool:
+def _are_distinct(index: ProviderIndex, frames: Frames) -> bool:
     # Sharing providers alone are the same candidate for every root that reaches them.
-    return not all(layout.sharing[providers].any() for providers in frames.fixed.values())
+    return not all(index.sharing[providers].any() for providers in frames.fixed.values())
 
 
 class _Filler:
@@ -146,7 +148,7 @@ class _Filler:
         self, snapshot: Snapshot, query: Query, frames: Frames, preference: Preference
     ) -> None:
         self._frames, self._arranger = frames, Arranger(snapshot, query)
-        self._sharing = frozenset(snapshot.layout.sharing.nonzero()[0].tolist())
+        self._sharing = frozenset(snapshot.index.sharing.nonzero()[0].tolist())
         self._shared_only: dict[Arrangement, list[int]] = {}
         self._choices = 0
         shuffles = preference.randomize.kind != "false"

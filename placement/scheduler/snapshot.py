@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from placement.scheduler.layout import Layout, Vector
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISK_GB
+from placement.scheduler.provider_index import ProviderIndex, Vector
 from placement.scheduler.spaces import Spaces
 
 
@@ -15,7 +15,7 @@ class Snapshot:
 
     def __init__(self, providers: Iterable[Provider] = ()) -> None:
         self._providers = {provider.uuid: provider for provider in providers}
-        self._layout: Layout | None = None
+        self._index: ProviderIndex | None = None
         self._used: dict[str, Vector] = {}
         self._spaces: Spaces | None = None
         self._free_disk: Vector | None = None
@@ -25,23 +25,23 @@ class Snapshot:
         return self._providers
 
     @property
-    def layout(self) -> Layout:
-        if self._layout is None:
-            self._layout = Layout(self._providers.values())
-        return self._layout
+    def index(self) -> ProviderIndex:
+        if self._index is None:
+            self._index = ProviderIndex(self._providers.values())
+        return self._index
 
     @property
     def spaces(self) -> Spaces:
         if self._spaces is None:
-            self._spaces = Spaces([self._providers[uuid] for uuid in self.layout.uuids])
+            self._spaces = Spaces([self._providers[uuid] for uuid in self.index.uuids])
         return self._spaces
 
     def at(self, row: int | np.intp) -> Provider:
-        return self._providers[self.layout.uuids[row]]
+        return self._providers[self.index.uuids[row]]
 
     def used(self, resource_class: str) -> Vector:
         if resource_class not in self._used:
-            amounts = [self._providers[u].used.get(resource_class, 0) for u in self.layout.uuids]
+            amounts = [self._providers[u].used.get(resource_class, 0) for u in self.index.uuids]
             self._used[resource_class] = np.array(amounts, np.float64)
         return self._used[resource_class]
 
@@ -50,7 +50,7 @@ class Snapshot:
         used = self.used(resource_class)
         if resource_class == DISK_GB:
             used = self.spaces.allocated(used)
-        return self.layout.stock(resource_class).capacity - used
+        return self.index.inventory(resource_class).capacity - used
 
     def free(self, resource_class: str) -> Vector:
         """What each provider can still give."""
@@ -61,16 +61,16 @@ class Snapshot:
             self._free_disk = np.minimum(self.unallocated(DISK_GB), really_free)
         return self._free_disk
 
-    def room(self, uuid: str, resource_class: str) -> int:
+    def free_on(self, uuid: str, resource_class: str) -> int:
         """`free`, for one provider."""
         provider = self._providers[uuid]
         if resource_class != DISK_GB or provider.backing is None:
             return provider.free(resource_class)
-        return int(self.free(DISK_GB)[self.layout.row[uuid]])
+        return int(self.free(DISK_GB)[self.index.row[uuid]])
 
     def disk_room(self, uuid: str) -> tuple[int, int]:
         """For a provider with a backing: what is unallocated, and what is really free."""
-        row, used = self.layout.row[uuid], self.used(DISK_GB)
+        row, used = self.index.row[uuid], self.used(DISK_GB)
         return int(self.unallocated(DISK_GB)[row]), int(self.spaces.really_free(used)[row])
 
     def siblings(self, uuid: str, resource_class: str) -> Mapping[str, float]:
@@ -78,8 +78,8 @@ class Snapshot:
         provider = self._providers.get(uuid)
         if resource_class != DISK_GB or provider is None or provider.backing is None:
             return {uuid: 1.0}
-        costs = self.spaces.siblings.get(self.layout.row[uuid], {})
-        return {self.layout.uuids[row]: cost for row, cost in costs.items()} or {uuid: 1.0}
+        costs = self.spaces.siblings.get(self.index.row[uuid], {})
+        return {self.index.uuids[row]: cost for row, cost in costs.items()} or {uuid: 1.0}
 
     def first_on_space(self, uuid: str, resource_class: str) -> str:
         """The provider that stands for this one's space, where that must count once."""
@@ -97,21 +97,21 @@ class Snapshot:
         for uuid in removed:
             successor._providers.pop(uuid, None)
         successor._providers.update((provider.uuid, provider) for provider in changed)
-        layout = self._layout
-        if layout and not removed and all(map(self._has_same_shape, changed)):
-            successor._layout = layout
+        index = self._index
+        if index and not removed and all(map(self._has_same_shape, changed)):
+            successor._index = index
             if all(self._providers[each.uuid].backing == each.backing for each in changed):
                 successor._spaces = self._spaces
             for resource_class, before in self._used.copy().items():
                 after = successor._used[resource_class] = before.copy()
                 for provider in changed:
-                    after[layout.row[provider.uuid]] = provider.used.get(resource_class, 0)
+                    after[index.row[provider.uuid]] = provider.used.get(resource_class, 0)
         return successor
 
     def emptied(self) -> "Snapshot":
         """For searches only: the same providers with nothing allocated, and no disk written."""
         empty = _Empty()
-        empty._providers, empty._layout = self._providers, self.layout
+        empty._providers, empty._index = self._providers, self.index
         empty._spaces = Spaces(())
         return empty
 
@@ -122,4 +122,4 @@ class Snapshot:
 
 class _Empty(Snapshot):
     def used(self, resource_class: str) -> Vector:
-        return np.zeros(self.layout.size)
+        return np.zeros(self.index.size)

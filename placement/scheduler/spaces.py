@@ -9,15 +9,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from placement.scheduler.layout import Vector
 from placement.scheduler.model import Provider
+from placement.scheduler.provider_index import Vector
 
 _NOISE = 1e-6
 
 
 class Spaces:
     def __init__(self, providers: Sequence[Provider]) -> None:
-        """`providers` are in the order of the layout's rows."""
+        """`providers` are in the order of the index's rows."""
         backed = {row: each.backing for row, each in enumerate(providers) if each.backing}
         members: dict[str, list[int]] = defaultdict(list)
         for row, backing in backed.items():

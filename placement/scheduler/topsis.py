@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from placement.scheduler.layout import Vector
-from placement.scheduler.outlook import Rating
+from placement.scheduler.provider_index import Vector
+from placement.scheduler.scoring_context import Rating
 
 _WEIGHTS = {"cpu_rms": 1, "cpu_peak": 2, "memory_rms": 5, "memory_peak": 10}
 _NOISE = 1e-12

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from placement.db.records import Records
 from placement.db.tables.claims import claims, moves
 from placement.errors import NotFound
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.model.actions import Action
 from placement.model.claim import NEW, TRANSITIONS, Claim, State
 from placement.model.workload import Workload

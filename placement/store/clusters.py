@@ -11,7 +11,7 @@ from placement.db.records import Records
 from placement.db.statement import Statement
 from placement.db.tables.claims import clusters
 from placement.errors import NotFound, did_you_mean, listing
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.state import ClusterStale
 from placement.planning.constraints import unseen
@@ -31,11 +31,11 @@ class Cluster:
     checked_at: float | None = None
     """When the last round began."""
     healthy_at: float | None = None
-    """When the last round with a fit view began."""
+    """When the last round with a healthy view began."""
     stale_at: float | None = None
     """From when claims are refused, unless a healthy round comes first."""
     problem: str | None = None
-    """Why the last round's view was unfit."""
+    """Why the last round's view was unhealthy."""
     warnings: Sequence[str] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
     unread: Mapping[str, str] | None = None
@@ -52,7 +52,7 @@ class Cluster:
 
     @property
     def restored(self) -> bool:
-        """Its books came from a backup, and have had no healthy round since."""
+        """Its ledger came from a backup, and has had no healthy round since."""
         return self.stale_at is None and self.healthy_at is not None
 
     @property
@@ -77,7 +77,7 @@ class Cluster:
         return "stale" if self.staleness(now) else "failing" if self.problem else "ok"
 
     def staleness(self, now: float) -> str | None:
-        """Why its books cannot be trusted now, if they cannot."""
+        """Why its ledger cannot be trusted now, if they cannot."""
         skew = 10.0  # Seconds by which replicas' clocks may differ.
         if self.healthy_at and min(now, self.checked_at or now) < self.healthy_at - skew:
             return (
@@ -98,7 +98,7 @@ CLUSTERS = Records(clusters, Cluster)
 
 
 def known(connection: Connection, settings: Settings) -> dict[str, Cluster]:
-    """Those in the config, synced or not, and those that only the books remember."""
+    """Those in the config, synced or not, and those that only the ledger remembers."""
     stored = {cluster.name: cluster for cluster in CLUSTERS.all(connection)}
     return {name: Cluster(name) for name in settings.cluster} | stored
 
@@ -118,7 +118,7 @@ def closed_to_claims(
     return {name: cause for name, cause in causes.items() if cause}
 
 
-def check_not_restored(tx: Reading, settings: Settings, providers: Iterable[str]) -> None:
+def check_not_restored(tx: ReadTransaction, settings: Settings, providers: Iterable[str]) -> None:
     """Refuse a write on providers whose usage is still that of a backup."""
     found = (tx.snapshot.providers.get(uuid) for uuid in providers)
     for name in {
@@ -144,13 +144,13 @@ def skip_unread(tx: Transaction, settings: Settings, typed: str, who: str) -> li
     return skipped
 
 
-def stale_restrictions(books: Books, snapshot: Snapshot) -> tuple[Restriction, ...]:
+def stale_restrictions(ledger: Ledger, snapshot: Snapshot) -> tuple[Restriction, ...]:
     """Keeps candidates off the clusters that have not been seen for too long."""
     if not _has_managed_providers(snapshot):
         return ()
-    stored = [Cluster(*row) for row in books.database.fetch(_EVERY_CLUSTER)]
-    return tuple(unseen(snapshot, each.name) for each in stored if each.staleness(books.clock()))
+    stored = [Cluster(*row) for row in ledger.database.fetch(_EVERY_CLUSTER)]
+    return tuple(unseen(snapshot, each.name) for each in stored if each.staleness(ledger.clock()))
 
 
 def _has_managed_providers(snapshot: Snapshot) -> bool:
-    return any(snapshot.layout.by_owner)
+    return any(snapshot.index.by_owner)

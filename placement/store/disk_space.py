@@ -3,7 +3,7 @@
 Call these before the allocations change, since the ledger caps `built` at what is allocated.
 """
 
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.model import usage
 from placement.scheduler.model import Allocations
 

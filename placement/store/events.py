@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, select, tuple_
 
 from placement.db.records import Records
 from placement.db.tables.claims import events
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.model.actions import Action
 
 

@@ -13,7 +13,7 @@ from placement.config.settings import Settings
 from placement.db.records import Records
 from placement.db.statement import Statement
 from placement.db.tables.service import gaps, leader
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.store import guest_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS

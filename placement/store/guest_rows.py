@@ -10,7 +10,7 @@ from placement.db.records import Records
 from placement.db.tables.claims import guests
 from placement.errors import NotFound
 from placement.ledger import allocations
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.model.guest import Guest, GuestFacts, Tracking
 from placement.store import disk_space, identifiers
 from placement.store.identifiers import Identifier
@@ -95,7 +95,7 @@ def forget(tx: Transaction, guest: Guest, *, destroyed: bool = False) -> None:
             holder = identifiers.cluster_holder(guest.cluster, "replicas")
             vmid = identifiers.vmid_space(guest.cluster), guest.vmid
             identifiers.hold(tx, holder, {vmid} - identifiers.held_by(tx.connection, holder))
-        allocations.write(tx, [guest.replica_write(guest.facts.replicas)], facts=True)
+        allocations.write(tx, [guest.replica_write(guest.facts.replicas)], force=True)
     GUESTS.remove(tx.connection, guest)
 
 

@@ -19,7 +19,7 @@ from placement.db.records import Records
 from placement.db.statement import Statement
 from placement.db.tables.claims import identifier_cursors
 from placement.db.tables.claims import identifiers as table
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 
 Identifier = tuple[str, int]
 """A space, and a number in it."""
@@ -140,7 +140,7 @@ def forget_freed(tx: Transaction, space: str, but: Spans) -> None:
 
 
 def next_free(
-    tx: Reading, space: str, spans: Spans, cooldown: float = 0, skip: Collection[int] = ()
+    tx: ReadTransaction, space: str, spans: Spans, cooldown: float = 0, skip: Collection[int] = ()
 ) -> int | None:
     """The lowest number that was never used, else the one that has been free the longest."""
     never_used = _never_used(tx, space, spans, skip)
@@ -156,7 +156,7 @@ def next_free(
     return None
 
 
-def _never_used(tx: Reading, space: str, spans: Spans, skip: Collection[int]) -> int | None:
+def _never_used(tx: ReadTransaction, space: str, spans: Spans, skip: Collection[int]) -> int | None:
     # A pool that was edited is another pool, and is looked through from its start.
     pool = f"{space} {hashlib.sha256(repr((list(spans), sorted(skip))).encode()).hexdigest()[:16]}"
     cursor = _CURSORS.one(tx.connection, pool=pool)

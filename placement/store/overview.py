@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from placement.config.settings import Settings, look_up
 from placement.db.tables.claims import claims, guests, moves
 from placement.db.tables.ledger import allocations, consumers, providers
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.guest import REPLICA_TYPE
 from placement.model.move import MoveState
@@ -96,7 +96,10 @@ class Overview:
 
 
 def read(
-    reading: Reading, settings: Settings, cluster: str | None = None, pool: str | None = None
+    reading: ReadTransaction,
+    settings: Settings,
+    cluster: str | None = None,
+    pool: str | None = None,
 ) -> Overview:
     """With a filter, pools and storages are those of the nodes that pass it."""
     known = sorted(reading.snapshot.providers.values(), key=lambda provider: provider.name)
@@ -139,7 +142,7 @@ def claims_by_state(connection: Connection, **equal: str) -> dict[str, int]:
 
 
 def _nodes(
-    reading: Reading,
+    reading: ReadTransaction,
     settings: Settings,
     known: Sequence[Provider],
     usages: Mapping[str, Usages],
@@ -237,7 +240,7 @@ def _usages(
         used, free = provider.used.get(name, 0), provider.free(name)
         held = pending.get((provider.uuid, name), 0)
         reserved = provider.inventories[name].reserved if name in provider.inventories else 0
-        room = max(0, snapshot.room(provider.uuid, name))
+        room = max(0, snapshot.free_on(provider.uuid, name))
         usages[name] = Usage(used + free, used, held, room, max(0, -free), reserved)
     return dict(sorted(usages.items()))
 

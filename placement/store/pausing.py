@@ -1,4 +1,4 @@
-"""The switch that stops holds, expiry, preemption and jobs, for when the books may be outdated."""
+"""The switch that stops holds, expiry, preemption and jobs, for when the ledger may be outdated."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from placement.db.records import Records
 from placement.db.tables.lifecycle import pauses
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.store import events
 
 

@@ -9,7 +9,7 @@ from placement.db.tables.claims import claims, moves
 from placement.db.tables.lifecycle import waiters
 from placement.errors import Conflict
 from placement.ledger import consumers
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.claim import Claim
 from placement.model.guest import REPLICA_TYPE, Guest, arrival_consumer
@@ -28,7 +28,7 @@ _IS_TEMPLATE = GUESTS.c.template, GUESTS.c.missing_since.is_(None)
 
 
 def load_state(
-    tx: Reading,
+    tx: ReadTransaction,
     settings: Settings,
     workloads: Sequence[Workload] = (),
     request: ClaimRequest | None = None,
@@ -57,7 +57,7 @@ def load_state(
     )
 
 
-def load_workload(tx: Reading, uuid: str, claim: Claim | None = None) -> Workload:
+def load_workload(tx: ReadTransaction, uuid: str, claim: Claim | None = None) -> Workload:
     """The workload of one consumer. `claim` spares a query, and stands in for the stored one."""
     return Workload(
         uuid,
@@ -68,7 +68,7 @@ def load_workload(tx: Reading, uuid: str, claim: Claim | None = None) -> Workloa
     )
 
 
-def load_workloads(tx: Reading, uuids: Collection[str]) -> list[Workload]:
+def load_workloads(tx: ReadTransaction, uuids: Collection[str]) -> list[Workload]:
     """The workloads of these consumers: guests first, by VMID."""
     connection = tx.connection
     held = consumers.get_many(connection, uuids)
@@ -82,7 +82,7 @@ def load_workloads(tx: Reading, uuids: Collection[str]) -> list[Workload]:
     return sorted(workloads, key=lambda w: (not w.guest, w.guest and w.guest.vmid, w.label, w.uuid))
 
 
-def load_node(tx: Reading, node: Provider, also: Iterable[str] = ()) -> list[Workload]:
+def load_node(tx: ReadTransaction, node: Provider, also: Iterable[str] = ()) -> list[Workload]:
     """The node's guests, whoever else holds anything on it, and the consumers in `also`."""
     tree = places.select(tx.snapshot, lambda provider: provider.root_uuid == node.uuid)
     holders = consumers.on_providers(tx.connection, tree).values()
@@ -100,12 +100,12 @@ def load_node(tx: Reading, node: Provider, also: Iterable[str] = ()) -> list[Wor
     return load_workloads(tx, uuids)
 
 
-def load_templates(tx: Reading) -> list[Guest]:
+def load_templates(tx: ReadTransaction) -> list[Guest]:
     order = GUESTS.c.cluster, GUESTS.c.vmid
     return GUESTS.where(tx.connection, *_IS_TEMPLATE, order_by=order)
 
 
-def _of_group(tx: Reading, rule: Rule, own: Collection[str]) -> dict[str, Member]:
+def _of_group(tx: ReadTransaction, rule: Rule, own: Collection[str]) -> dict[str, Member]:
     """Read in the claim's own transaction, so that a policy cannot race."""
     theirs = claims.c.project == rule.scope, claims.c.group == rule.name
     others = select(claims.c.request).where(*theirs, claims.c.held, claims.c.uuid.not_in(own))
@@ -129,7 +129,9 @@ def _of_group(tx: Reading, rule: Rule, own: Collection[str]) -> dict[str, Member
     }
 
 
-def _of_ha_rule(tx: Reading, rule: Rule, workloads: Sequence[Workload]) -> dict[str, Member]:
+def _of_ha_rule(
+    tx: ReadTransaction, rule: Rule, workloads: Sequence[Workload]
+) -> dict[str, Member]:
     vmids = {
         vmid
         for guest in (each.guest for each in workloads if each.guest and rule in each.rules)

@@ -1,6 +1,6 @@
-"""Makes the books agree with what a survey of Proxmox saw.
+"""Makes the ledger agree with what a survey of Proxmox saw.
 
-`syncer` times the rounds and `round` runs one. Nodes and storages go through `blueprints` and
-`providers`. Each guest goes through `sighting` (what it is and takes), `verdicts` or `links` (who
-is charged for it) and `guests` (the writes).
+`syncer` times the rounds and `round` runs one. Nodes and storages go through `desired_providers`
+and `providers`. Each guest goes through `observation` (what it is and takes), `verdicts` or `links`
+(who is charged for it) and `guests` (the writes).
 """

@@ -1,11 +1,11 @@
-"""Disables the nodes of clusters that sync does not see. The next fit round opens them again.
+"""Disables the nodes of clusters that sync does not see. The next healthy round opens them again.
 
 This is for those who read traits. Claims and candidates judge staleness for themselves.
 """
 
 from placement.claims import cordons
 from placement.config.settings import Settings
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED
@@ -17,14 +17,14 @@ def close(tx: Transaction, cluster: str, because: str) -> None:
         cordons.disable(tx, node, because)
 
 
-def close_unconfigured(books: Books, settings: Settings) -> None:
-    with books.read() as reading:
+def close_unconfigured(ledger: Ledger, settings: Settings) -> None:
+    with ledger.read() as reading:
         removed = clusters.known(reading.connection, settings).keys() - settings.cluster.keys()
         still_open = [name for name in removed if _open_nodes(reading, name)]
     for name in still_open:
-        with books.write() as tx:
+        with ledger.write() as tx:
             close(tx, name, places.UNCONFIGURED)
 
 
-def _open_nodes(tx: Reading, cluster: str) -> list[Provider]:
+def _open_nodes(tx: ReadTransaction, cluster: str) -> list[Provider]:
     return [node for node in places.nodes_of(tx.snapshot, cluster) if DISABLED not in node.traits]

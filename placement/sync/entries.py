@@ -1,11 +1,11 @@
-"""All that the books say about each VMID of a cluster."""
+"""All that the ledger says about each VMID of a cluster."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from placement.claims.linking import tagged_consumers
 from placement.ledger import consumers
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.ledger.values import Consumer, Write
 from placement.model import places
 from placement.model.actions import Action
@@ -44,7 +44,7 @@ class Entries:
 
 @dataclass
 class Verdict:
-    """What the books should say about one VMID."""
+    """What the ledger should say about one VMID."""
 
     guest: Guest
     claim: Claim | None = None
@@ -60,7 +60,7 @@ class Verdict:
         return list(filter(differs, self.writes))
 
 
-def of_cluster(tx: Reading, cluster: str) -> Entries:
+def of_cluster(tx: ReadTransaction, cluster: str) -> Entries:
     return _entries(
         tx,
         GUESTS.all(tx.connection, cluster=cluster),
@@ -69,7 +69,9 @@ def of_cluster(tx: Reading, cluster: str) -> Entries:
     )
 
 
-def of_vmids(tx: Reading, cluster: str, vmids: Collection[int], view: ClusterView) -> Entries:
+def of_vmids(
+    tx: ReadTransaction, cluster: str, vmids: Collection[int], view: ClusterView
+) -> Entries:
     guests = GUESTS.where(tx.connection, GUESTS.c.cluster == cluster, GUESTS.c.vmid.in_(vmids))
     claims = CLAIMS.where(tx.connection, CLAIMS.c.cluster == cluster, CLAIMS.c.vmid.in_(vmids))
     tags = [tag for vmid in vmids if vmid in view.guests for tag in view.guests[vmid].row.tags]
@@ -91,7 +93,7 @@ def of_vmids(tx: Reading, cluster: str, vmids: Collection[int], view: ClusterVie
 
 
 def _entries(
-    tx: Reading, guests: Iterable[Guest], claims: Iterable[Claim], held: dict[str, Consumer]
+    tx: ReadTransaction, guests: Iterable[Guest], claims: Iterable[Claim], held: dict[str, Consumer]
 ) -> Entries:
     plain = [uuid for uuid, consumer in held.items() if consumer.owner is None]
     linked = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(plain)) if plain else []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import select
 
-from placement.ledger.books import Books
+from placement.ledger.transactions import Ledger
 from placement.model import places
 from placement.model.claim import State
 from placement.model.guest import Guest
@@ -15,7 +15,7 @@ from placement.scheduler.model import Backing, Provider
 from placement.scheduler.names import DISK_GB
 from placement.store.guest_rows import GUESTS
 from placement.sync.entries import Entries
-from placement.sync.sighting import Scene
+from placement.sync.observation import SyncContext
 
 DRIFT = 0.01
 """The share by which a storage's figures may wander before the ledger follows them."""
@@ -33,12 +33,15 @@ def has_drifted(before: int, now: int) -> bool:
     return abs(now - before) > max(1, abs(before) * DRIFT)
 
 
-def record(books: Books, scene: Scene, entries: Entries, found: Mapping[str, Measurement]) -> None:
+def record(
+    ledger: Ledger, context: SyncContext, entries: Entries, found: Mapping[str, Measurement]
+) -> None:
     """`found` is by provider. A round in which little has changed writes nothing."""
     built = {
-        guest.vmid: dict(_built(scene, entries, guest, found)) for guest in entries.guests.values()
+        guest.vmid: dict(_built(context, entries, guest, found))
+        for guest in entries.guests.values()
     }
-    emptying = set(_being_destroyed(scene.view, entries))
+    emptying = set(_being_destroyed(context.view, entries))
 
     def changes(known: Mapping[str, Provider]) -> Iterator[Provider]:
         sums: Counter[str] = Counter()
@@ -50,10 +53,10 @@ def record(books: Books, scene: Scene, entries: Entries, found: Mapping[str, Mea
             if backing != provider.backing:
                 yield replace(provider, backing=backing)
 
-    if not any(changes(books.current().snapshot.providers)):
+    if not any(changes(ledger.current().snapshot.providers)):
         return
-    with books.write() as tx:
-        listed = select(GUESTS.c.vmid, GUESTS.c.revision).filter_by(cluster=scene.settings.name)
+    with ledger.write() as tx:
+        listed = select(GUESTS.c.vmid, GUESTS.c.revision).filter_by(cluster=context.settings.name)
         revisions = dict(tx.connection.execute(listed).all())
         for vmid, guest in entries.guests.items():
             if revisions.get(vmid) != guest.revision:  # It may have been destroyed or moved since.
@@ -77,10 +80,10 @@ def _updated(provider: Provider, found: Measurement, built: int, is_emptying: bo
 
 
 def _built(
-    scene: Scene, entries: Entries, guest: Guest, found: Mapping[str, Measurement]
+    context: SyncContext, entries: Entries, guest: Guest, found: Mapping[str, Measurement]
 ) -> Iterator[tuple[str, int]]:
     """By provider: what the ledger holds for this guest, and the measurement includes."""
-    seen = scene.view.guests.get(guest.vmid)
+    seen = context.view.guests.get(guest.vmid)
     if seen and seen.ref.node != guest.node:
         return
     move = entries.moves.get(guest.consumer_uuid)
@@ -91,7 +94,8 @@ def _built(
         if DISK_GB not in amounts or uuid not in found:
             continue
         if seen and (
-            seen.disks_since > found[uuid].in_round or scene.chart.nodes_of({uuid: {}}) & waiting
+            seen.disks_since > found[uuid].in_round
+            or context.provider_map.nodes_of({uuid: {}}) & waiting
         ):
             continue
         yield uuid, min(amounts[DISK_GB], sum(each.get(uuid, {}).get(DISK_GB, 0) for each in held))

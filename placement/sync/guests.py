@@ -1,4 +1,4 @@
-"""Writes a view's guests into the books. What was written while it was read is left alone."""
+"""Writes a view's guests into the ledger. What was written while it was read is left alone."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from sqlalchemy import select, union
 
 from placement.claims import leases, linking, moves
 from placement.ledger import allocations, consumers
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.ledger.values import Write
 from placement.model import places, usage
 from placement.model.claim import Claim, State
@@ -17,9 +17,9 @@ from placement.store import claim_rows, disk_space, events, guest_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.sync import entries as stored
-from placement.sync.agreement import Agreement
 from placement.sync.entries import Entries, Verdict
-from placement.sync.sighting import Scene
+from placement.sync.observation import SyncContext
+from placement.sync.unchanged_cache import UnchangedCache
 from placement.sync.verdicts import judge, rehomed
 
 WHO = "sync"
@@ -27,8 +27,8 @@ BATCH = 50
 
 
 @dataclass(frozen=True)
-class Outset:
-    """The books before the survey began."""
+class Baseline:
+    """The ledger before the survey began."""
 
     revision: int
     guests: frozenset[int]
@@ -36,7 +36,7 @@ class Outset:
     """Those of guests and of claims."""
 
     @classmethod
-    def of(cls, tx: Reading, cluster: str) -> "Outset":
+    def of(cls, tx: ReadTransaction, cluster: str) -> "Baseline":
         known = select(GUESTS.c.vmid).where(GUESTS.c.cluster == cluster)
         either = union(known, select(CLAIMS.c.vmid).where(CLAIMS.c.cluster == cluster))
         read = tx.connection.scalars
@@ -44,51 +44,53 @@ class Outset:
 
 
 class GuestSync:
-    def __init__(self, books: Books, scene: Scene, outset: Outset, agreement: Agreement) -> None:
-        self._agreement = agreement
-        self._books, self._scene, self._outset = books, scene, outset
-        self._view, self._cluster = scene.view, scene.settings.name
+    def __init__(
+        self, ledger: Ledger, context: SyncContext, baseline: Baseline, unchanged: UnchangedCache
+    ) -> None:
+        self._unchanged = unchanged
+        self._ledger, self._context, self._baseline = ledger, context, baseline
+        self._view, self._cluster = context.view, context.settings.name
 
     def run(self) -> Entries:
-        """Returns what the books then say."""
-        with self._books.read() as reading:
+        """Returns what the ledger then says."""
+        with self._ledger.read() as reading:
             entries = stored.of_cluster(reading, self._cluster)
-        self._agreement.begin_round(self._scene)
+        self._unchanged.begin_round(self._context)
         vmids = sorted({*self._view.guests, *entries.guests, *entries.claims})
         due = [
             vmid for vmid in vmids if self._may_touch(entries, vmid) and self._due(entries, vmid)
         ]
         for start in range(0, len(due), BATCH):
-            with self._books.write() as tx:
+            with self._ledger.write() as tx:
                 self._write(tx, due[start : start + BATCH])
-        if self._view.fit:
+        if self._view.healthy:
             self._release_orphans(entries)
             self._lapse_overdue()
         if not due:
             return entries
-        with self._books.read() as reading:
+        with self._ledger.read() as reading:
             return stored.of_cluster(reading, self._cluster)
 
     def _may_touch(self, entries: Entries, vmid: int) -> bool:
-        if entries.written_since(vmid, self._outset.revision):
+        if entries.written_since(vmid, self._baseline.revision):
             return False
         if vmid in entries.guests:
-            return self._view.fit  # An unfit view may only add what is new.
-        destroyed_since = vmid in self._outset.guests or (
-            vmid in self._outset.vmids and vmid not in entries.claims
+            return self._view.healthy  # An unhealthy view may only add what is new.
+        destroyed_since = vmid in self._baseline.guests or (
+            vmid in self._baseline.vmids and vmid not in entries.claims
         )
-        return not destroyed_since and (self._view.fit or vmid in self._view.guests)
+        return not destroyed_since and (self._view.healthy or vmid in self._view.guests)
 
     def _due(self, entries: Entries, vmid: int) -> bool:
         guest, claim = entries.guests.get(vmid), entries.claims.get(vmid)
         if seen := self._view.guests.get(vmid):
-            if self._agreement.still_holds(entries, seen):
+            if self._unchanged.still_holds(entries, seen):
                 return False
-            verdict = judge(self._scene, entries, seen)
+            verdict = judge(self._context, entries, seen)
             same = (verdict.guest, verdict.claim) == (guest, claim)
             if not same or self._ending_move(entries, vmid) or verdict.changes(entries.consumers):
                 return True
-            self._agreement.reached(entries, seen)
+            self._unchanged.reached(entries, seen)
             return False
         if guest:
             return self._is_newly_missing(guest) or self._has_vanished(guest, claim)
@@ -101,19 +103,19 @@ class GuestSync:
             for vmid, move in ending.items():
                 _end_move(tx, move, self._view.guests[vmid].ref.node)
             entries = stored.of_vmids(tx, self._cluster, vmids, self._view)
-        writes = [each for vmid in vmids for each in self._settle(tx, entries, vmid)]
-        allocations.write(tx, writes, facts=True)
+        writes = [each for vmid in vmids for each in self._reconcile(tx, entries, vmid)]
+        allocations.write(tx, writes, force=True)
 
-    def _settle(self, tx: Transaction, entries: Entries, vmid: int) -> list[Write]:
+    def _reconcile(self, tx: Transaction, entries: Entries, vmid: int) -> list[Write]:
         guest, claim = entries.guests.get(vmid), entries.claims.get(vmid)
         if seen := self._view.guests.get(vmid):
-            verdict = judge(self._scene, entries, seen)
+            verdict = judge(self._context, entries, seen)
             _store(tx, verdict, guest, claim)
             entries.linked.add(verdict.guest.consumer_uuid)
             return verdict.changes(entries.consumers)
         if guest:
             if self._is_newly_missing(guest):
-                guest = _note_missing(tx, guest, self._scene.now)
+                guest = _note_missing(tx, guest, self._context.now)
             if self._has_vanished(guest, claim):
                 _release(tx, guest, claim)
         elif (moved := self._waiting(entries, vmid)) and moved is not claim:
@@ -123,14 +125,14 @@ class GuestSync:
     def _waiting(self, entries: Entries, vmid: int) -> Claim | None:
         """A claim without a guest, on the providers that stand for its place now."""
         claim = entries.claims.get(vmid)
-        if claim and claim.held and claim.node in self._scene.chart.roots:
-            return claim if entries.move_of(vmid) else rehomed(self._scene, claim, claim.node)
+        if claim and claim.held and claim.node in self._context.provider_map.roots:
+            return claim if entries.move_of(vmid) else rehomed(self._context, claim, claim.node)
         return claim
 
     def _ending_move(self, entries: Entries, vmid: int) -> Move | None:
         """The guest's move, if it has arrived on the target or has gone somewhere else."""
         move, seen = entries.move_of(vmid), self._view.guests.get(vmid)
-        if not (move and seen and self._view.fit) or seen.ref.node == move.source:
+        if not (move and seen and self._view.healthy) or seen.ref.node == move.source:
             return None
         settled = vmid in entries.guests and (
             vmid not in entries.claims or entries.guests[vmid].tracking.settled
@@ -139,13 +141,16 @@ class GuestSync:
 
     def _is_newly_missing(self, guest: Guest) -> bool:
         """Also after the clock was set back."""
-        return guest.missing_since is None or guest.missing_since > self._scene.now
+        return guest.missing_since is None or guest.missing_since > self._context.now
 
     def _has_vanished(self, guest: Guest, claim: Claim | None) -> bool:
         """A backup's guest gets no grace, since it may have gone long ago."""
-        since, is_restored = guest.missing_since, self._scene.restored or (claim and claim.restored)
-        grace = 0 if is_restored else self._scene.settings.vanish_grace
-        return since is not None and (not grace or self._scene.now - since >= grace)
+        since, is_restored = (
+            guest.missing_since,
+            self._context.restored or (claim and claim.restored),
+        )
+        grace = 0 if is_restored else self._context.settings.vanish_grace
+        return since is not None and (not grace or self._context.now - since >= grace)
 
     def _release_orphans(self, entries: Entries) -> None:
         """Sync's consumers whose guest was forgotten by other hands, as when it was destroyed."""
@@ -157,23 +162,23 @@ class GuestSync:
             if consumer.owner == owner and consumer.user not in labels
         ]
         if orphans:
-            with self._books.write() as tx:
+            with self._ledger.write() as tx:
                 found = consumers.get_many(tx.connection, orphans).values()
-                old = [each.uuid for each in found if each.revision <= self._outset.revision]
-                allocations.write(tx, [Write(uuid, {}, owner=owner) for uuid in old], facts=True)
+                old = [each.uuid for each in found if each.revision <= self._baseline.revision]
+                allocations.write(tx, [Write(uuid, {}, owner=owner) for uuid in old], force=True)
 
     def _lapse_overdue(self) -> None:
-        with self._books.read() as reading:
+        with self._ledger.read() as reading:
             pending = list(self._overdue(reading))
         while pending:
-            with self._books.write() as tx:
+            with self._ledger.write() as tx:
                 pending = list(self._overdue(tx))
                 for claim in pending:
                     leases.lapse(tx, claim, WHO, leases.NO_GUEST)
 
-    def _overdue(self, tx: Reading) -> Iterator[Claim]:
-        for claim in leases.overdue(tx.connection, self._cluster, self._scene.now):
-            if claim.revision <= self._outset.revision and claim.vmid not in self._view.guests:
+    def _overdue(self, tx: ReadTransaction) -> Iterator[Claim]:
+        for claim in leases.overdue(tx.connection, self._cluster, self._context.now):
+            if claim.revision <= self._baseline.revision and claim.vmid not in self._view.guests:
                 yield claim
 
 
@@ -211,7 +216,7 @@ def _note_missing(tx: Transaction, guest: Guest, now: float) -> Guest:
     """Its room is kept for the grace, but a project that released it stops paying at once."""
     missing = guest_rows.save(tx, replace(guest.tracked(released_by=None), missing_since=now))
     if guest.tracking.released_by and (own := consumers.get(tx.connection, guest.own_consumer)):
-        allocations.write(tx, [missing.own_write(own.allocations)], facts=True)
+        allocations.write(tx, [missing.own_write(own.allocations)], force=True)
     return missing
 
 
@@ -227,4 +232,4 @@ def _release(tx: Transaction, guest: Guest, claim: Claim | None) -> None:
         leases.lapse(tx, claim, WHO, why)
     else:
         writes.append(claim.write(claim.reserved if claim.held else {}))
-    allocations.write(tx, writes, facts=True)
+    allocations.write(tx, writes, force=True)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from placement.errors import listing
-from placement.ledger.books import Books, Reading
+from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.proxmox import ClusterView
 from placement.proxmox.view import NodeNetwork
 from placement.store import identifiers
@@ -19,27 +19,27 @@ Held = set[Identifier]
 
 
 @contextmanager
-def updating(books: Books, cluster: str, view: ClusterView) -> Iterator[None]:
+def updating(ledger: Ledger, cluster: str, view: ClusterView) -> Iterator[None]:
     """Hold what is new first and let go last, since an identifier may pass to or from a guest.
 
-    What could not be read stays held, and an unfit view only adds.
+    What could not be read stays held, and an unhealthy view only adds.
     """
-    with books.read() as reading:
+    with ledger.read() as reading:
         changes = list(_changes(reading, cluster, view))
-    _write(books, {holder: old | new for holder, old, new in changes if new - old})
+    _write(ledger, {holder: old | new for holder, old, new in changes if new - old})
     yield
-    _write(books, {holder: new for holder, old, new in changes if old - new})
+    _write(ledger, {holder: new for holder, old, new in changes if old - new})
 
 
-def _write(books: Books, wanted: Mapping[str, Held]) -> None:
+def _write(ledger: Ledger, wanted: Mapping[str, Held]) -> None:
     if wanted:
-        with books.write() as tx:
+        with ledger.write() as tx:
             for holder, each in wanted.items():
                 identifiers.hold_exactly(tx, holder, each)
 
 
 def with_coverage(cluster: Cluster, view: ClusterView, entries: Entries) -> Cluster:
-    """The cluster, noting whose addresses this fit view leaves unknown."""
+    """The cluster, noting whose addresses this healthy view leaves unknown."""
     causes = {
         node: _why_unread(network, entries, was_read=node in cluster.read)
         for node, network in view.networks.items()
@@ -79,7 +79,9 @@ def _why_unread(network: NodeNetwork, entries: Entries, *, was_read: bool) -> st
     return f"The configs of {listing(vmids, 5)} could not be read." if vmids else None
 
 
-def _changes(tx: Reading, cluster: str, view: ClusterView) -> Iterator[tuple[str, Held, Held]]:
+def _changes(
+    tx: ReadTransaction, cluster: str, view: ClusterView
+) -> Iterator[tuple[str, Held, Held]]:
     """Each holder, with what it has and what it should have."""
     held = identifiers.held_in_cluster(tx.connection, cluster)
     seen = {
@@ -89,7 +91,7 @@ def _changes(tx: Reading, cluster: str, view: ClusterView) -> Iterator[tuple[str
     for holder in held.keys() | seen.keys():
         before = held.get(holder, set())
         wanted, is_complete = seen.get(holder, (set(), True))
-        yield holder, before, wanted if is_complete and view.fit else wanted | before
+        yield holder, before, wanted if is_complete and view.healthy else wanted | before
 
 
 def _seen(cluster: str, view: ClusterView) -> Mapping[str, tuple[Held, bool]]:

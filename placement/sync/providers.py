@@ -1,4 +1,4 @@
-"""Writes blueprints into the books, around whatever an operator has added to the providers."""
+"""Writes the desired providers into the ledger, around whatever an operator has added."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from placement.claims import cordons
 from placement.config.cluster import ClusterSettings
 from placement.ledger import custom_names, providers
-from placement.ledger.books import Books, Transaction
+from placement.ledger.transactions import Ledger, Transaction
 from placement.ledger.vocabulary import Kind
 from placement.model import places
 from placement.model.places import ADDED
@@ -21,22 +21,22 @@ from placement.scheduler.names import (
     custom_name,
 )
 from placement.scheduler.snapshot import Snapshot
-from placement.sync.blueprints import Blueprint, Blueprints, closed
+from placement.sync.desired_providers import Blueprints, DesiredProvider, closed
 
 UNCOUNTED = "still being imported"
 BATCH = 20
 
 
 def sync(
-    books: Books, settings: ClusterSettings, view: ClusterView, *, guests_counted: bool
+    ledger: Ledger, settings: ClusterSettings, view: ClusterView, *, guests_counted: bool
 ) -> Blueprints:
     """Returns what it wrote. A new node looks empty, so it is disabled until `guests_counted`."""
-    state, owner = books.current(), places.sync_owner(settings.name)
+    state, owner = ledger.current(), places.sync_owner(settings.name)
     known = state.snapshot.providers
     plan = Blueprints(settings, view, known)
     pools = {custom_name("POOL", name) for name in settings.pools}
     if pools - state.vocabulary.names[Kind.TRAIT].keys():
-        with books.write() as tx:
+        with ledger.write() as tx:
             custom_names.ensure(tx, Kind.TRAIT, pools)
     plan.warnings += _avoid_taken_names(plan.all, known)
     for each in plan.all:
@@ -52,18 +52,20 @@ def sync(
         if _merged(each, known.get(each.uuid), owner) != known.get(each.uuid)
     ]
     for start in range(0, len(changed), BATCH):
-        with books.write() as tx:
+        with ledger.write() as tx:
             for each in changed[start : start + BATCH]:
                 _write(tx, each, owner)
-    if guests_counted and any(_removable(books.current().snapshot, each.uuid) for each in gone):
-        with books.write() as tx:
+    if guests_counted and any(_removable(ledger.current().snapshot, each.uuid) for each in gone):
+        with ledger.write() as tx:
             for old in sorted(gone, key=lambda provider: provider.parent_uuid is None):
                 if _removable(tx.snapshot, old.uuid):
                     providers.delete(tx, tx.snapshot.providers[old.uuid])
     return plan
 
 
-def _avoid_taken_names(wanted: Iterable[Blueprint], known: Mapping[str, Provider]) -> Iterator[str]:
+def _avoid_taken_names(
+    wanted: Iterable[DesiredProvider], known: Mapping[str, Provider]
+) -> Iterator[str]:
     holders = {provider.name: uuid for uuid, provider in known.items()}
     for each in wanted:
         if holders.setdefault(each.name, each.uuid) != each.uuid:
@@ -71,10 +73,10 @@ def _avoid_taken_names(wanted: Iterable[Blueprint], known: Mapping[str, Provider
             yield f"Another provider is named {taken}, so the synced one is {each.name}"
 
 
-def _retired(provider: Provider) -> Blueprint:
+def _retired(provider: Provider) -> DesiredProvider:
     """For what Proxmox no longer has: it keeps its charges, and its labels say what it was."""
     labels = {k: v for k, v in provider.labels.items() if k not in (ADDED, DISABLED_BECAUSE)}
-    return Blueprint(
+    return DesiredProvider(
         provider.uuid,
         provider.name,
         provider.parent_uuid,
@@ -93,11 +95,11 @@ def _removable(snapshot: Snapshot, uuid: str) -> bool:
     return not theirs and all(other.parent_uuid != uuid for other in snapshot.providers.values())
 
 
-def _write(tx: Transaction, blueprint: Blueprint, owner: str) -> None:
-    before = tx.snapshot.providers.get(blueprint.uuid)
-    if before and before.parent_uuid != blueprint.parent_uuid:
-        before = providers.set_parent(tx, before, blueprint.parent_uuid)
-    after = _merged(blueprint, before, owner)
+def _write(tx: Transaction, desired: DesiredProvider, owner: str) -> None:
+    before = tx.snapshot.providers.get(desired.uuid)
+    if before and before.parent_uuid != desired.parent_uuid:
+        before = providers.set_parent(tx, before, desired.parent_uuid)
+    after = _merged(desired, before, owner)
     custom_names.ensure(tx, Kind.TRAIT, after.traits)
     custom_names.ensure(tx, Kind.CLASS, after.inventories)
     if before and before.shape() != after.shape():
@@ -105,31 +107,31 @@ def _write(tx: Transaction, blueprint: Blueprint, owner: str) -> None:
     tx.put(after)
 
 
-def _backing(blueprint: Blueprint, before: Provider) -> Backing | None:
+def _backing(desired: DesiredProvider, before: Provider) -> Backing | None:
     """A new storage's has nothing built. `free_space` keeps the figures from then on."""
-    same = blueprint.labels.get(places.STORAGE) == before.labels.get(places.STORAGE)
-    kept = before.backing if same and DISK_GB in blueprint.inventories else None
-    if blueprint.measurement is None:
+    same = desired.labels.get(places.STORAGE) == before.labels.get(places.STORAGE)
+    kept = before.backing if same and DISK_GB in desired.inventories else None
+    if desired.measurement is None:
         return kept
-    found = blueprint.measurement.backing
+    found = desired.measurement.backing
     return replace(found, free=kept.free, built=kept.built) if kept else found
 
 
-def _merged(blueprint: Blueprint, before: Provider | None, owner: str) -> Provider:
-    root_uuid = blueprint.parent_uuid or blueprint.uuid
-    before = before or Provider(blueprint.uuid, blueprint.name, root_uuid)
-    added, unknown = before.labels.get(ADDED, {}), tuple(blueprint.unknown)
-    labels = dict(blueprint.labels)
+def _merged(desired: DesiredProvider, before: Provider | None, owner: str) -> Provider:
+    root_uuid = desired.parent_uuid or desired.uuid
+    before = before or Provider(desired.uuid, desired.name, root_uuid)
+    added, unknown = before.labels.get(ADDED, {}), tuple(desired.unknown)
+    labels = dict(desired.labels)
 
-    traits = blueprint.traits | {t for t in added.get("traits", ()) if t.startswith(unknown)}
+    traits = desired.traits | {t for t in added.get("traits", ()) if t.startswith(unknown)}
     # The cordon comes last, so that lifting it can tell whether anything else is wrong.
-    if reason := blueprint.disabled_because or (CORDONED in before.traits and cordons.BECAUSE):
+    if reason := desired.disabled_because or (CORDONED in before.traits and cordons.BECAUSE):
         traits.add(DISABLED)
         labels[DISABLED_BECAUSE] = reason
     their_traits = before.traits.difference(added.get("traits", ()))
     their_aggregates = before.aggregates.difference(added.get("aggregates", ()))
 
-    inventories = dict(blueprint.inventories)
+    inventories = dict(desired.inventories)
     their_inventories = dict(before.inventories)
     for name in added.get("classes", ()):
         if (old := their_inventories.pop(name, None)) and name not in inventories:
@@ -140,17 +142,17 @@ def _merged(blueprint: Blueprint, before: Provider | None, owner: str) -> Provid
 
     labels[ADDED] = {
         "traits": sorted(traits - their_traits),
-        "aggregates": sorted(blueprint.aggregates - their_aggregates),
+        "aggregates": sorted(desired.aggregates - their_aggregates),
         "classes": sorted(inventories),
     }
     return replace(
         before,
-        name=blueprint.name,
-        parent_uuid=blueprint.parent_uuid,
+        name=desired.name,
+        parent_uuid=desired.parent_uuid,
         owner=owner,
         labels=labels,
-        backing=_backing(blueprint, before),
+        backing=_backing(desired, before),
         inventories=their_inventories | inventories,
         traits=their_traits | traits,
-        aggregates=their_aggregates | blueprint.aggregates,
+        aggregates=their_aggregates | desired.aggregates,
     )

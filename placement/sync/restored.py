@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from placement.claims import addresses, conflicts, leases, selection
 from placement.config.settings import Settings
-from placement.ledger.books import Books, Transaction
+from placement.ledger.transactions import Ledger, Transaction
 from placement.model.claim import Claim, State
 from placement.proxmox import ClusterView
 from placement.store import claim_rows, clusters
@@ -19,14 +19,14 @@ from placement.store.guest_rows import GUESTS
 from placement.sync.guests import BATCH, WHO
 
 
-def check(books: Books, settings: Settings, cluster: str, view: ClusterView) -> None:
-    """For a fit view, once its guests and its coverage are written."""
-    with books.database.read() as connection:
+def check(ledger: Ledger, settings: Settings, cluster: str, view: ClusterView) -> None:
+    """For a healthy view, once its guests and its coverage are written."""
+    with ledger.database.read() as connection:
         waiting = CLAIMS.all(connection, cluster=cluster, restored=True)
     # Where there is room for only some, the newest are the ones to lose it.
     waiting.sort(key=lambda claim: claim.created_at, reverse=True)
     for start in range(0, len(waiting), BATCH):
-        with books.write() as tx:
+        with ledger.write() as tx:
             _check_batch(tx, settings, cluster, view, waiting[start : start + BATCH])
 
 
@@ -64,6 +64,6 @@ def _what_it_lost(tx: Transaction, claim: Claim, served: Sequence[Cluster]) -> s
         return f"its VMID {claim.vmid}"
     known = tx.snapshot.providers
     for uuid, held in claim.reserved.items():
-        if uuid in known and any(tx.snapshot.room(uuid, name) < 0 for name in held):
+        if uuid in known and any(tx.snapshot.free_on(uuid, name) < 0 for name in held):
             return f"its room on {known[uuid].name}"
     return None

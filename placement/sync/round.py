@@ -10,7 +10,7 @@ from placement.config.cluster import ClusterSettings
 from placement.config.load import Config
 from placement.connections import Connections
 from placement.errors import SetupError, Unavailable, listing
-from placement.ledger.books import Books, Transaction
+from placement.ledger.transactions import Ledger, Transaction
 from placement.model import places
 from placement.model.actions import Action
 from placement.proxmox import ClusterView, Problem, Surveyor
@@ -19,10 +19,10 @@ from placement.scheduler.snapshot import Snapshot
 from placement.store import events
 from placement.store.clusters import CLUSTERS, Cluster
 from placement.sync import closing, free_space, in_use, providers, restored
-from placement.sync.agreement import Agreement
-from placement.sync.chart import Chart
-from placement.sync.guests import WHO, GuestSync, Outset
-from placement.sync.sighting import Scene
+from placement.sync.guests import WHO, Baseline, GuestSync
+from placement.sync.observation import SyncContext
+from placement.sync.provider_map import ProviderMap
+from placement.sync.unchanged_cache import UnchangedCache
 
 log = logging.getLogger(__name__)
 
@@ -30,44 +30,44 @@ MOST_WARNINGS = 100
 
 
 class Rounds:
-    """For one thread at a time. What it remembers only spares work: the books are read anew."""
+    """For one thread at a time. What it remembers only spares work: the ledger is read anew."""
 
     def __init__(self, config: Config, connections: Connections) -> None:
         self._config, self._connections = config, connections
         self._surveyor: Surveyor | None = None
         self._made_for: object = None
         self._logged = Cluster("")
-        self._agreement = Agreement()
+        self._unchanged = UnchangedCache()
 
-    def run(self, books: Books, settings: ClusterSettings) -> Cluster:
-        with books.read() as reading:
-            outset = Outset.of(reading, settings.name)
+    def run(self, ledger: Ledger, settings: ClusterSettings) -> Cluster:
+        with ledger.read() as reading:
+            baseline = Baseline.of(reading, settings.name)
             before = CLUSTERS.one(reading.connection, name=settings.name)
         if before is None:
-            # Stale from the start, so that no candidate comes from books that are half filled.
-            with books.write() as tx:
+            # Stale from the start, so that no candidate comes from a ledger that is half filled.
+            with ledger.write() as tx:
                 CLUSTERS.save(tx.connection, before := Cluster(settings.name))
-        books = books.fenced(partial(_check_not_forgotten, settings.name))
-        view = self._survey(books, settings, before, outset)
+        ledger = ledger.fenced(partial(_check_not_forgotten, settings.name))
+        view = self._survey(ledger, settings, before, baseline)
         warnings, entries = list(view.warnings), None
         planned = (
-            providers.sync(books, settings, view, guests_counted=False).all if view.fit else []
+            providers.sync(ledger, settings, view, guests_counted=False).all if view.healthy else []
         )
-        if view.fit or (view.guests and before.healthy_at is not None):
-            chart = Chart(books.current().snapshot, settings.name, view.nodes)
-            scene = Scene(settings, view, chart, before.restored)
-            with in_use.updating(books, settings.name, view):
-                entries = GuestSync(books, scene, outset, self._agreement).run()
+        if view.healthy or (view.guests and before.healthy_at is not None):
+            provider_map = ProviderMap(ledger.current().snapshot, settings.name, view.nodes)
+            context = SyncContext(settings, view, provider_map, before.restored)
+            with in_use.updating(ledger, settings.name, view):
+                entries = GuestSync(ledger, context, baseline, self._unchanged).run()
             warnings += [flag for g in entries.guests.values() if (flag := g.tracking.flag)]
             measured = {each.uuid: each.measurement for each in planned if each.measurement}
-            free_space.record(books, scene, entries, measured)
-        if view.fit:
-            warnings += providers.sync(books, settings, view, guests_counted=True).warnings
-        with books.write() as tx:
+            free_space.record(ledger, context, entries, measured)
+        if view.healthy:
+            warnings += providers.sync(ledger, settings, view, guests_counted=True).warnings
+        with ledger.write() as tx:
             # Read anew, since an admin may have skipped something meanwhile.
             [stored] = CLUSTERS.all(tx.connection, name=settings.name)
             after = _health(stored, settings, view, warnings)
-            if view.fit and entries:
+            if view.healthy and entries:
                 after = in_use.with_coverage(after, view, entries)
             CLUSTERS.save(tx.connection, after)
             if after.problem and after.staleness(tx.now):
@@ -75,10 +75,10 @@ class Rounds:
             if bool(after.problem) != bool(before.problem):
                 action: Action = "sync_failing" if after.problem else "sync_recovered"
                 events.record(tx, WHO, action, settings.name, after.problem or "The view is fit.")
-        if view.fit:
-            releases.settle(books, settings.name, outset.revision, view.guests)
-            restored.check(books, self._config.settings, settings.name, view)
-            conflicts.flag_addresses(books, self._config.settings, WHO)
+        if view.healthy:
+            releases.resolve(ledger, settings.name, baseline.revision, view.guests)
+            restored.check(ledger, self._config.settings, settings.name, view)
+            conflicts.flag_addresses(ledger, self._config.settings, WHO)
         self._log_news(after)
         return after
 
@@ -88,21 +88,21 @@ class Rounds:
         self._surveyor = None
 
     def _survey(
-        self, books: Books, settings: ClusterSettings, before: Cluster, outset: Outset
+        self, ledger: Ledger, settings: ClusterSettings, before: Cluster, baseline: Baseline
     ) -> ClusterView:
         try:
             connection = self._connections.to(settings)
         except SetupError as error:
-            return ClusterView(books.clock(), (Problem("setup", str(error)),))
+            return ClusterView(ledger.clock(), (Problem("setup", str(error)),))
         made_for = connection, settings.nodes, settings.node_timeout
         if self._surveyor is None or made_for != self._made_for:
             self.close()
             self._made_for = made_for
             self._surveyor = Surveyor(
-                connection, nodes=settings.nodes, deadline=settings.node_timeout, clock=books.clock
+                connection, nodes=settings.nodes, deadline=settings.node_timeout, clock=ledger.clock
             )
-        view = self._surveyor.survey(expected=outset.guests, patient=bool(before.awaited))
-        if lacking := _left_behind(books.current().snapshot, settings, before, view):
+        view = self._surveyor.survey(expected=baseline.guests, patient=bool(before.awaited))
+        if lacking := _left_behind(ledger.current().snapshot, settings, before, view):
             now = f"the cluster {view.cluster_name}" if view.cluster_name else "a standalone node"
             cause = (
                 f"{connection.url} now answers as {now}, without {listing(lacking)}. Take it out "
@@ -137,7 +137,9 @@ def _left_behind(
 
     A node that was split off keeps our token, needs no quorum, and lists only its own guests.
     """
-    if not view.fit or view.cluster_name == before.details.get("cluster_name", view.cluster_name):
+    if not view.healthy or view.cluster_name == before.details.get(
+        "cluster_name", view.cluster_name
+    ):
         return []
     synced = [
         places.node_name(node)
@@ -151,10 +153,10 @@ def _health(
     before: Cluster, settings: ClusterSettings, view: ClusterView, warnings: Sequence[str]
 ) -> Cluster:
     now = view.started_at
-    healthy_at = now if view.fit else before.healthy_at
+    healthy_at = now if view.healthy else before.healthy_at
     stale_at = None if healthy_at is None else healthy_at + settings.staleness
-    if not view.fit and before.staleness(now):
-        # Only a fit view makes it fresh again, whatever the clock does. A restore leaves None.
+    if not view.healthy and before.staleness(now):
+        # Only a healthy view makes it fresh again, whatever the clock does. A restore leaves None.
         stale_at = None if before.stale_at is None else min(before.stale_at, now)
     details = {
         "version": view.version,
@@ -172,5 +174,5 @@ def _health(
         stale_at=stale_at,
         problem="; ".join(map(str, view.problems[:5])) or None,
         warnings=shown,
-        details=details if view.fit else before.details,
+        details=details if view.healthy else before.details,
     )

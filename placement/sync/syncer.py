@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from placement.config.cluster import ClusterSettings
 from placement.config.load import Config
 from placement.connections import Connections
-from placement.leader import Duty, Term, guarded
+from placement.leader import PeriodicTask, Term, guarded
 from placement.store.clusters import Cluster
 from placement.sync import closing
 from placement.sync.round import Rounds
@@ -25,7 +25,7 @@ class _Lane:
 
     def run(self, term: Term, settings: ClusterSettings) -> Cluster:
         with self.busy:
-            return self.rounds.run(term.books, settings)
+            return self.rounds.run(term.ledger, settings)
 
 
 class Syncer:
@@ -33,11 +33,14 @@ class Syncer:
         self._config, self._connections = config, connections
         self._lanes: dict[str, _Lane] = {}
 
-    def duties(self) -> list[Duty]:
+    def tasks(self) -> list[PeriodicTask]:
         def close_removed(term: Term) -> None:
-            closing.close_unconfigured(term.books, self._config.settings)
+            closing.close_unconfigured(term.ledger, self._config.settings)
 
-        return [Duty("sync", TICK, self._start_due), Duty("removed clusters", 2.0, close_removed)]
+        return [
+            PeriodicTask("sync", TICK, self._start_due),
+            PeriodicTask("removed clusters", 2.0, close_removed),
+        ]
 
     def run_once(self, term: Term) -> list[Cluster]:
         """One round on every cluster, side by side. Returns when all have ended."""

@@ -1,4 +1,4 @@
-"""Checks that the books agree with themselves. Each check yields a sentence for each fault."""
+"""Checks that the ledger agrees with itself. Each check yields a sentence for each fault."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from placement.db.tables import ledger as tables
 from placement.ledger import consumers
-from placement.ledger.books import Books, Reading
+from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.ledger.values import Consumer
 from placement.ledger.vocabulary import Kind
 from placement.model import usage
@@ -23,11 +23,11 @@ from placement.store.move_rows import MOVES
 Consumers = Mapping[str, Consumer]
 
 
-def faults(books: Books) -> list[str]:
-    with books.read() as reading:
+def faults(ledger: Ledger) -> list[str]:
+    with ledger.read() as reading:
         held = consumers.everyone(reading.connection)
         return [
-            *books.database.backend.damage(reading.connection),
+            *ledger.database.backend.damage(reading.connection),
             *_providers(reading),
             *_usage(reading, held),
             *_claims(reading, held),
@@ -35,17 +35,17 @@ def faults(books: Books) -> list[str]:
         ]
 
 
-def excesses(books: Books) -> list[str]:
+def excesses(ledger: Ledger) -> list[str]:
     """No faults: sync records what is there, and an operator may shrink an inventory."""
     return [
         f"{provider.name} is over its capacity by {-provider.free(name):,} {name}."
-        for provider in books.current().snapshot.providers.values()
+        for provider in ledger.current().snapshot.providers.values()
         for name in provider.used
         if provider.free(name) < 0
     ]
 
 
-def _providers(reading: Reading) -> Iterator[str]:
+def _providers(reading: ReadTransaction) -> Iterator[str]:
     known, names = reading.snapshot.providers, reading.vocabulary.names
     if reading.connection.scalar(select(tables.revision.c.checksum)) != reading.state.checksum:
         yield "The providers' stamps do not add up to the revision's checksum."
@@ -62,7 +62,7 @@ def _providers(reading: Reading) -> Iterator[str]:
             yield f"{provider.name} has allocations of {name}, but no such inventory."
 
 
-def _usage(reading: Reading, held: Consumers) -> Iterator[str]:
+def _usage(reading: ReadTransaction, held: Consumers) -> Iterator[str]:
     summed = usage.total(consumer.allocations for consumer in held.values())
     for uuid, provider in reading.snapshot.providers.items():
         if provider.used != (true := summed.pop(uuid, {})):
@@ -76,7 +76,7 @@ def _usage(reading: Reading, held: Consumers) -> Iterator[str]:
         yield f"{count - len(held)} consumers hold nothing."
 
 
-def _claims(reading: Reading, held: Consumers) -> Iterator[str]:
+def _claims(reading: ReadTransaction, held: Consumers) -> Iterator[str]:
     every = CLAIMS.all(reading.connection)
     promises = {each.claim_uuid: each.promise or {} for each in WAITERS.all(reading.connection)}
     for claim in every:
@@ -95,7 +95,7 @@ def _claims(reading: Reading, held: Consumers) -> Iterator[str]:
     yield from (f"{what} belongs to {count} claims." for what, count in given.items() if count > 1)
 
 
-def _orphans(reading: Reading, held: Consumers) -> Iterator[str]:
+def _orphans(reading: ReadTransaction, held: Consumers) -> Iterator[str]:
     connection = reading.connection
     moving = MOVES.all(connection, state=MoveState.MOVING)
     accounted = {claim.uuid for claim in CLAIMS.all(connection)}

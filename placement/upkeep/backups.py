@@ -11,7 +11,7 @@ from placement.db.database import Database
 from placement.db.dumps import Batch, Dump
 from placement.db.tables.service import leader
 from placement.errors import SetupError
-from placement.ledger.books import Books
+from placement.ledger.transactions import Ledger
 from placement.operations import restoring
 from placement.store import pausing
 from placement.upkeep import revocations
@@ -46,7 +46,7 @@ def _without_passwords(batch: Batch) -> Batch:
 def restore(database: Database, path: Path, *, replace: bool) -> Counter[str]:
     """Load a backup, and count each table's rows.
 
-    The books are out of date from here on, so nothing may act on them until they are checked.
+    The ledger is out of date from here on, so nothing may act on it until it is checked.
     """
     with dump_files.read(path) as dump, schema.changing_schema(database) as connection:
         database.backend.allow_idling(connection)
@@ -60,7 +60,7 @@ def restore(database: Database, path: Path, *, replace: bool) -> Counter[str]:
         before = revocations.read(connection) if version else revocations.Before()
         counts = _load(connection, dump, database)
         revocations.keep(connection, before, dump.version)
-        with Books(database).write_within(connection) as tx:
+        with Ledger(database).write_within(connection) as tx:
             pausing.pause(tx, RESTORED)
             restoring.distrust(tx, RESTORED)
             restoring.call_off(tx)
@@ -91,6 +91,6 @@ def _check_unused(database: Database) -> None:
 
 def _load(connection: Connection, dump: Dump, database: Database) -> Counter[str]:
     counts = dumps.load(connection, dump, str(database))
-    # Whoever leads now decided on other books, and must be deposed.
+    # Whoever leads now decided on another ledger, and must be deposed.
     connection.execute(update(leader).values(holder=None, expires_at=0.0))
     return counts

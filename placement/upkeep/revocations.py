@@ -78,7 +78,7 @@ def _replaced(connection: Connection, before: Before) -> dict[str, float]:
 
 
 def _is_same_installation(connection: Connection, before: Before) -> bool:
-    """Tell whether the restored books share a token or an event with those that they replace."""
+    """Tell whether the restored ledger shares a token or an event with the one it replaces."""
     if {token.digest for token in before.tokens} & set(connection.scalars(select(tokens.c.digest))):
         return True
     if before.oldest_event is None:

@@ -49,12 +49,12 @@ def test_each_member_needs_a_name_of_its_own(api):
 
 @pytest.mark.both_databases
 def test_a_dry_run_foretells_and_changes_nothing(api, nodes):
-    def books():
+    def ledger():
         paths = ("/claims", "/events", "/resource_providers")
         return [api.get(path).ok() for path in paths], used(api)
 
     api.claim("old", SMALL).ok()
-    before, body = books(), batch("xy", ip_pool="prod")
+    before, body = ledger(), batch("xy", ip_pool="prod")
 
     tried = api.post("/claims?dry_run=true", body)
     for path, request in [("/claims/new", SMALL), ("/claims/old", {"VCPU": 5})]:
@@ -62,7 +62,7 @@ def test_a_dry_run_foretells_and_changes_nothing(api, nodes):
     api.post("/claims/old/move?dry_run=1").ok()
 
     assert refusal(api.post("/claims?dry_run=true", batch("xyz"))) == NO_ROOM
-    assert books() == before
+    assert ledger() == before
     assert places(api.post("/claims", body)) == places(tried)
 
 

@@ -128,7 +128,7 @@ class Story:
 
     def charged(self):
         """By the allocations' own rows, with which the providers' sums must agree."""
-        with self.lab.site.books.read() as reading:
+        with self.lab.site.ledger.read() as reading:
             providers, total = reading.snapshot.providers, Counter()
             for row in reading.connection.execute(allocations.select()):
                 total[providers[row.provider_uuid].name, row.resource_class] += row.amount
@@ -142,7 +142,7 @@ class Story:
         while self.lab.cluster.guests:
             self.destroy(None)
         self.lab.sync()
-        with self.lab.site.books.read() as reading:
+        with self.lab.site.ledger.read() as reading:
             of_nodes = identifiers.c.holder.startswith("lab: the node")
             held = identifiers.select().where(identifiers.c.released_at.is_(None), ~of_nodes)
             for query in (allocations.select(), moves.select(), held):

@@ -107,7 +107,7 @@ def test_a_drain_that_another_calls_off_does_not_look_finished(cli, lab, wire):
 
 def test_whoever_waits_for_a_paused_job_is_told(cli, lab):
     cli.json("claim web --cpus 1")
-    with lab.site.books.write() as tx:
+    with lab.site.ledger.write() as tx:
         pausing.pause(tx, "For a test.")
     ended = cli("release web --destroy --timeout 0")
     assert (ended.status, "jobs resume" in ended.err) == (Exit.TIMED_OUT, True)

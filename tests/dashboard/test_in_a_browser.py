@@ -22,7 +22,7 @@ def test_an_operator_tours_a_cluster_whose_names_are_markup(make_lab, visit):
     lab.api.put("/nodes/pve4/set-aside").ok()
     booking = {"resources": SMALL, "count": 2, "start": format_time(lab.clock() + 7200)}
     lab.api.put(f"/reservations/{quote(MARKUP)}", booking | {"duration": "2h"}).ok()
-    with lab.site.books.write() as tx:
+    with lab.site.ledger.write() as tx:
         pausing.pause(tx, MARKUP)
 
     def shown_as_text():
@@ -74,7 +74,7 @@ def test_an_operator_tours_a_cluster_whose_names_are_markup(make_lab, visit):
 
 
 def test_one_of_a_thousand_nodes_is_found_without_scripts_on_a_small_dark_screen(site, visit):
-    with site.books.write() as tx:
+    with site.ledger.write() as tx:
         for number in range(1, 1001):
             uuid, used = f"{number:036}", {"VCPU": 60} if number == 777 else {}
             stock = {"VCPU": Inventory(64)}

@@ -51,7 +51,7 @@ def test_the_cookie_opens_only_pages_and_ends_with_its_token_or_its_time(site):
     for damaged in ("", "a", signature[:-2], signature.swapcase(), f"{signature}é"):
         assert status("/ui/", f"{name}.{expiry}.{damaged}") == 401
 
-    with site.books.write() as tx:
+    with site.ledger.write() as tx:
         tokens.revoke(tx, "admin")
     site.as_role("admin", name="admin")
     assert (tab.get("/ui/").status_code, admins.get("/ui/").status_code) == (401, 200)
@@ -130,9 +130,9 @@ def test_the_form_foretells_a_claim_and_writes_nothing(make_lab):
             ("required=!custom_pool_gold", {"required": "!CUSTOM_POOL_GOLD"}),
         ]
     ):
-        revision = lab.site.books.current().revision
+        revision = lab.site.ledger.current().revision
         told = words(lab.api.get(f"/ui/fit?cpus=2&memory=4G&disk=20&{query}"))
-        assert lab.site.books.current().revision == revision
+        assert lab.site.ledger.current().revision == revision
         place = lab.api.claim(f"c{number}", SMALL, **request).ok()["placement"]
         assert f"It would go to lab/{place['node']}, on {place['storage']}." in told
 

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.lifecycle.support import Yard
+from tests.operations.support import JobLab
 
 DRAIN = "/nodes/pve1/drain"
 
 
-class Dock(Yard):
+class DrainLab(JobLab):
     """A lab whose pve1 is to be drained. Nothing is synced until `sync`."""
 
     def __init__(self, lab):
@@ -43,18 +43,18 @@ def by_vmid(rows, key):
 
 
 @pytest.fixture
-def make_dock(make_lab):
-    """`make_dock(40, 24)`: pve1 with 256 GiB, and pve2 and pve3 with so many."""
+def make_drain_lab(make_lab):
+    """`make_drain_lab(40, 24)`: pve1 with 256 GiB, and pve2 and pve3 with so many."""
 
     def make(*memory_gb, **settings):
-        dock = Dock(make_lab(0, **{"allow_migrate": True} | settings))
+        drain_lab = DrainLab(make_lab(0, **{"allow_migrate": True} | settings))
         for number, size in enumerate((256, *memory_gb), 1):
-            dock.cluster.add_node(f"pve{number}", memory_gb=size)
-        return dock
+            drain_lab.cluster.add_node(f"pve{number}", memory_gb=size)
+        return drain_lab
 
     return make
 
 
 @pytest.fixture
-def dock(make_dock):
-    return make_dock(64, 32)
+def drain_lab(make_drain_lab):
+    return make_drain_lab(64, 32)

@@ -6,33 +6,33 @@ CORDON = "/nodes/pve1/cordon"
 SMALL = {"resources": {"VCPU": 1}}
 
 
-def test_a_cordon_works_at_once_survives_sync_and_is_lifted_at_once(dock):
-    dock.sync()
-    before = dock.lab.provider("pve1").traits
+def test_a_cordon_works_at_once_survives_sync_and_is_lifted_at_once(drain_lab):
+    drain_lab.sync()
+    before = drain_lab.lab.provider("pve1").traits
     for reason in ("New fans.", None):
-        assert dock.api.put("/nodes/PVE1/cordon", {"reason": reason}).ok()["cordoned"]
-        assert "1 cordoned" in dock.put("x", nodes=["pve1"]).detail
-        assert "lab/pve1" not in dock.api.candidates("resources=VCPU:1")
-        dock.sync()
-    assert dock.api.delete(CORDON).ok()["disabled"] is False
-    assert dock.put("x", nodes=["pve1"]).status == 201
-    dock.sync()
-    assert dock.lab.provider("pve1").traits == before
-    assert dock.actions("lab/pve1") == ["cordoned", "uncordoned"]
-    assert dock.api.get("/events?subject=lab/pve1").ok()["events"][-1]["why"] == "New fans."
+        assert drain_lab.api.put("/nodes/PVE1/cordon", {"reason": reason}).ok()["cordoned"]
+        assert "1 cordoned" in drain_lab.put("x", nodes=["pve1"]).detail
+        assert "lab/pve1" not in drain_lab.api.candidates("resources=VCPU:1")
+        drain_lab.sync()
+    assert drain_lab.api.delete(CORDON).ok()["disabled"] is False
+    assert drain_lab.put("x", nodes=["pve1"]).status == 201
+    drain_lab.sync()
+    assert drain_lab.lab.provider("pve1").traits == before
+    assert drain_lab.actions("lab/pve1") == ["cordoned", "uncordoned"]
+    assert drain_lab.api.get("/events?subject=lab/pve1").ok()["events"][-1]["why"] == "New fans."
 
 
-def test_lifting_a_cordon_leaves_an_offline_node_disabled_until_it_is_back(dock):
-    dock.sync()
-    dock.api.put(CORDON).ok()
-    dock.cluster.kill_node("pve1")
-    dock.sync()
-    lifted = dock.api.delete(CORDON).ok()
+def test_lifting_a_cordon_leaves_an_offline_node_disabled_until_it_is_back(drain_lab):
+    drain_lab.sync()
+    drain_lab.api.put(CORDON).ok()
+    drain_lab.cluster.kill_node("pve1")
+    drain_lab.sync()
+    lifted = drain_lab.api.delete(CORDON).ok()
     assert (lifted["cordoned"], lifted["disabled_because"]) == (False, "offline")
-    assert dock.put("x", nodes=["pve1"]).status == 409
-    dock.cluster.revive_node("pve1")
-    dock.sync()
-    assert dock.put("x", nodes=["pve1"]).status == 201
+    assert drain_lab.put("x", nodes=["pve1"]).status == 409
+    drain_lab.cluster.revive_node("pve1")
+    drain_lab.sync()
+    assert drain_lab.put("x", nodes=["pve1"]).status == 201
 
 
 def test_a_provider_that_sync_does_not_manage_is_cordoned_and_drained(api):
@@ -55,13 +55,13 @@ def test_a_provider_that_sync_does_not_manage_is_cordoned_and_drained(api):
     assert api.delete("/nodes/off/cordon").ok()["disabled"] is True
 
 
-def test_a_name_in_two_clusters_is_refused_with_the_choices(dock):
-    with Simulator(with_nodes(1, name="far", clock=dock.clock)) as far:
-        dock.site.configure(cluster=[dock.lab.settings, cluster_settings(far)])
-        dock.sync()
-    answer, uuid = dock.api.put(CORDON), dock.lab.uuid("pve1")
+def test_a_name_in_two_clusters_is_refused_with_the_choices(drain_lab):
+    with Simulator(with_nodes(1, name="far", clock=drain_lab.clock)) as far:
+        drain_lab.site.configure(cluster=[drain_lab.lab.settings, cluster_settings(far)])
+        drain_lab.sync()
+    answer, uuid = drain_lab.api.put(CORDON), drain_lab.lab.uuid("pve1")
     assert answer.status == 400
     assert "far/pve1" in answer.detail
     assert f"lab/pve1 ({uuid})" in answer.detail
-    assert dock.api.put(f"/nodes/{uuid}/cordon").ok()["cluster"] == "lab"
-    assert "no node pve9" in dock.api.get("/nodes/pve9/drain").detail
+    assert drain_lab.api.put(f"/nodes/{uuid}/cordon").ok()["cluster"] == "lab"
+    assert "no node pve9" in drain_lab.api.get("/nodes/pve9/drain").detail

@@ -38,12 +38,12 @@ def write_dump(lab, path):
     lab.clock.jump(1000)
     lab.site.run("clock")
     lab.site.term.resign()
-    with lab.site.books.write() as tx:
+    with lab.site.ledger.write() as tx:
         pausing.pause(tx, "For the dump.")
         tokens.create(tx, "rotated", tokens.Role.READER, "owner")
         tokens.revoke(tx, "rotated")
         tokens.create(tx, "rotated", tokens.Role.READER, "owner")
-    dump = document(path.stem, tables_of(lab.site.books.database))
+    dump = document(path.stem, tables_of(lab.site.ledger.database))
     answers = {read: owner.get(read).ok() for read in READS}
     beside = {"now": lab.clock(), "token": owner.token, "answers": answers}
     path.write_text(json.dumps(dump | beside, indent=1) + "\n")
@@ -62,16 +62,16 @@ def test_the_current_format_has_a_dump_with_every_table_filled(make_lab):
 def test_a_released_format_opens_whole_and_works(site, path):
     stored = json.loads(path.read_text())
     site.clock.now = stored["now"]
-    with dump_files.read(path) as dump, schema.changing_schema(site.books.database) as connection:
+    with dump_files.read(path) as dump, schema.changing_schema(site.ledger.database) as connection:
         dumps.load(connection, dump, "the test's database")
     site.restart()
     owner = site.api.with_token(stored["token"])
 
-    assert audit.faults(site.books) == []
+    assert audit.faults(site.ledger) == []
     for read, answer in stored["answers"].items():
         assert still_says(answer, owner.get(read).ok()), read
     web = owner.get("/claims/web").ok()
     assert owner.put("/claims/web", web).ok() == web
     assert owner.post("/claims/mover/move/confirm").ok()["status"]["move"]["state"] == "confirmed"
     assert owner.delete("/claims/web").status == 204
-    assert audit.faults(site.books) == []
+    assert audit.faults(site.ledger) == []

@@ -123,11 +123,11 @@ def test_rows_that_name_what_is_gone_stop_no_duty_and_no_route(make_lab, lose, c
 
     for hours in (0, 25, 24 * 200):
         lab.clock.advance(hours * 3600)
-        lab.site.run(*(name for name in lab.site.duties if name != "sync"))
+        lab.site.run(*(name for name in lab.site.tasks if name != "sync"))
         lab.site.service.syncer.run_once(lab.site.term)
         for row in (row for row in TABLE if row.method == "GET" or hours == 25):
             answer = row.send(admin)
             assert answer.status < 500 or answer.code == "placement.cluster_stale", row
     assert owner.get("/claims/next").status == 404, "It has failed, and been pruned."
     assert [each.message for each in caplog.records if each.exc_info] == []
-    assert audit.faults(lab.site.books) == []
+    assert audit.faults(lab.site.ledger) == []

@@ -12,7 +12,7 @@ from tests.support.server import wait_until
 
 
 def everything(lab):
-    return tables_of(lab.site.books.database)
+    return tables_of(lab.site.ledger.database)
 
 
 def test_the_table_has_every_route(site):
@@ -23,7 +23,7 @@ def test_the_table_has_every_route(site):
 def test_every_route_with_every_kind_of_caller(busy_lab):
     site = busy_lab.site
     revoked = site.as_role("admin", name="former")
-    with site.books.write() as tx:
+    with site.ledger.write() as tx:
         tokens.revoke(tx, "former")
     strangers = [site.api.with_token(None), site.api.with_token("made-up"), revoked]
     by_role = {READER: site.as_role("reader", "owner"), CLAIMER: busy_lab.owner, ADMIN: site.api}

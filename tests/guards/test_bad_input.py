@@ -102,7 +102,7 @@ def test_every_part_of_every_request_may_be_wrong(busy_lab, backend):
             answer, tried = row.send(api, path, body), tried + 1
             assert answer.status < 500, (row.method, (path or row.path)[:300], body and body[:2000])
     assert tried > 1500
-    assert audit.faults(busy_lab.site.books) == []
+    assert audit.faults(busy_lab.site.ledger) == []
 
 
 @pytest.mark.both_databases

@@ -1,4 +1,4 @@
-"""Two `Books` on one database stand for two workers."""
+"""Two `Ledger` on one database stand for two workers."""
 
 import random
 from dataclasses import replace
@@ -11,8 +11,8 @@ from placement.db.schema import open_database
 from placement.db.tables import metadata
 from placement.errors import Refusal
 from placement.ledger import allocations, consumers, custom_names, providers
-from placement.ledger.books import Books
 from placement.ledger.capacity import DoesNotFit
+from placement.ledger.transactions import Ledger
 from placement.ledger.values import Write
 from placement.ledger.vocabulary import Kind
 from placement.scheduler.model import Inventory
@@ -22,25 +22,25 @@ pytestmark = pytest.mark.both_databases
 
 @pytest.fixture
 def workers(database_url):
-    pair = [Books(open_database(database_url)) for _ in range(2)]
+    pair = [Ledger(open_database(database_url)) for _ in range(2)]
     yield pair
-    for books in pair:
-        books.database.close()
+    for ledger in pair:
+        ledger.database.close()
 
 
-def add_node(books, name, cpus=8):
-    with books.write() as tx:
+def add_node(ledger, name, cpus=8):
+    with ledger.write() as tx:
         providers.create(tx, name, name, inventories={"VCPU": Inventory(cpus)})
 
 
-def take(books, node, cpus, consumer=None, **options):
-    with books.write() as tx:
+def take(ledger, node, cpus, consumer=None, **options):
+    with ledger.write() as tx:
         allocations.write(tx, [Write(consumer or str(uuid4()), {node: {"VCPU": cpus}})], **options)
 
 
-def used(books):
-    snapshot = books.current().snapshot
-    return dict(zip(snapshot.layout.uuids, snapshot.used("VCPU").tolist(), strict=True))
+def used(ledger):
+    snapshot = ledger.current().snapshot
+    return dict(zip(snapshot.index.uuids, snapshot.used("VCPU").tolist(), strict=True))
 
 
 def test_a_reader_reloads_only_what_changed_in_one_statement(workers):
@@ -56,30 +56,30 @@ def test_a_reader_reloads_only_what_changed_in_one_statement(workers):
 
     assert len(statements) == 1
     assert after.providers["b"] is before.providers["b"]
-    assert after.layout is before.layout
+    assert after.index is before.index
     assert (before.used("VCPU").tolist(), after.used("VCPU").tolist()) == ([0, 0], [3, 0])
 
 
 def test_a_write_is_unseen_until_it_commits_and_for_ever_if_it_does_not(workers):
-    books, _ = workers
-    add_node(books, "a")
-    with books.write(dry_run=True) as tx:
+    ledger, _ = workers
+    add_node(ledger, "a")
+    with ledger.write(dry_run=True) as tx:
         allocations.write(tx, [Write("c", {"a": {"VCPU": 2}})])
         assert tx.snapshot.providers["a"].used == {"VCPU": 2}
-        assert used(books) == {"a": 0}
-    assert used(books) == {"a": 0}
+        assert used(ledger) == {"a": 0}
+    assert used(ledger) == {"a": 0}
 
 
 def test_a_failed_attempt_is_undone_alone(workers):
-    books, other = workers
-    add_node(books, "a")
-    with books.write() as tx:
+    ledger, other = workers
+    add_node(ledger, "a")
+    with ledger.write() as tx:
         allocations.write(tx, [Write("kept", {"a": {"VCPU": 2}})])
-        with tx.attempt(keep=False):
+        with tx.savepoint(keep=False):
             allocations.write(tx, [Write("tried", {"a": {"VCPU": 6}})])
         allocations.write(tx, [Write("later", {"a": {"VCPU": 1}})])
         assert set(consumers.on_providers(tx.connection, ["a"])) == {"kept", "later"}
-    assert used(books) == used(other) == {"a": 3}
+    assert used(ledger) == used(other) == {"a": 3}
 
 
 @pytest.mark.parametrize("writes_after_restore", [0, 2, 5])
@@ -106,15 +106,15 @@ def test_a_restored_database_is_noticed_whatever_its_revision(workers, writes_af
 
 
 def test_an_excess_may_be_kept_or_shrunk_but_only_a_fact_may_grow_it(workers):
-    books, _ = workers
-    add_node(books, "a", cpus=4)
-    take(books, "a", 7, "guest", facts=True)
-    take(books, "a", 7, "guest")
-    take(books, "a", 6, "guest")
+    ledger, _ = workers
+    add_node(ledger, "a", cpus=4)
+    take(ledger, "a", 7, "guest", force=True)
+    take(ledger, "a", 7, "guest")
+    take(ledger, "a", 6, "guest")
     for consumer, cpus in (("guest", 7), ("another", 1)):
         with pytest.raises(DoesNotFit, match="6 of 4 are in use"):
-            take(books, "a", cpus, consumer)
-    assert used(books) == {"a": 6}
+            take(ledger, "a", cpus, consumer)
+    assert used(ledger) == {"a": 6}
 
 
 def test_after_random_writes_every_copy_equals_a_fresh_load(workers):
@@ -150,8 +150,8 @@ def test_after_random_writes_every_copy_equals_a_fresh_load(workers):
             accepted += 1
         except Refusal:
             pass
-        fresh, books = Books(workers[0].database), rng.choice(workers)
-        assert books.current().snapshot.providers == fresh.current().snapshot.providers
-        assert books.current().vocabulary.names == fresh.current().vocabulary.names
-        assert used(books) == used(fresh)
+        fresh, ledger = Ledger(workers[0].database), rng.choice(workers)
+        assert ledger.current().snapshot.providers == fresh.current().snapshot.providers
+        assert ledger.current().vocabulary.names == fresh.current().vocabulary.names
+        assert used(ledger) == used(fresh)
     assert accepted > 100

@@ -10,18 +10,18 @@ from placement.errors import SetupError
 
 @pytest.mark.both_databases
 def test_the_migrations_build_the_tables_that_the_code_uses(site):
-    with site.books.database.read() as connection:
+    with site.ledger.database.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, metadata) == []
 
 
 @pytest.mark.both_databases
 def test_a_database_from_a_newer_release_is_refused_untouched(site, database_url):
-    with site.books.database.write() as connection:
+    with site.ledger.database.write() as connection:
         connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
     with pytest.raises(SetupError, match="format 9999, from a newer release"):
         open_database(database_url)
-    with site.books.database.read() as connection:
+    with site.ledger.database.read() as connection:
         assert stored_version(connection) == "9999"
 
 
@@ -66,7 +66,7 @@ def test_a_user_who_may_not_create_tables_is_told_the_remedy(postgres):
 
 
 def test_sqlite_is_durable_and_private(site):
-    database = site.books.database
+    database = site.ledger.database
     with database.read() as connection:
         modes = [
             connection.exec_driver_sql(f"PRAGMA {p}").scalar()

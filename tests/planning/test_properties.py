@@ -78,7 +78,7 @@ def is_allowed(state, targets):
         along = {targets.get(each.uuid) for each in peers if each.node == SOURCE}
         if policy == TOGETHER and (along - {node} or (stayers and node not in stayers)):
             return False
-    return all(amount <= state.snapshot.room(node, "VCPU") for node, amount in more.items())
+    return all(amount <= state.snapshot.free_on(node, "VCPU") for node, amount in more.items())
 
 
 @settings(max_examples=300)
@@ -122,4 +122,4 @@ def test_a_new_claim_is_offered_exactly_the_nodes_that_suit_it(sizes, population
     if isinstance(found, Placed):
         assert {each.node.uuid for each in found.options()} == suitable
     else:
-        assert (suitable, found.no_room().extra["explanation"]["fit"]) == (set(), 0)
+        assert (suitable, found.refusal().extra["explanation"]["fit"]) == (set(), 0)

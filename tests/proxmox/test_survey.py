@@ -60,7 +60,7 @@ def test_a_standalone_node_needs_no_quorum(surveyor_of):
     cluster.add_node("solo")
     with Simulator(cluster) as sim:
         view = surveyor_of(sim).survey()
-    assert (view.fit, view.cluster_name, view.warnings) == (True, None, ())
+    assert (view.healthy, view.cluster_name, view.warnings) == (True, None, ())
     assert view.nodes["solo"].responsive
 
 
@@ -143,7 +143,7 @@ def test_an_unreadable_config_is_remembered_and_tried_again(cluster, sim, survey
     sim.fail("GET", "*/100/pending", message="input/output error")
     cluster.configure_guest(100, memory="8192")
     view = survey()
-    assert (view.fit, view.guests[100].config.memory_mb) == (True, 4096)
+    assert (view.healthy, view.guests[100].config.memory_mb) == (True, 4096)
     assert "input/output error" in view.guests[100].config_error
     assert "guest 100" in view.warnings[0]
     assert survey().guests[100].config.memory_mb == 8192
@@ -156,7 +156,7 @@ def test_a_dead_node_is_not_called_and_its_guests_keep_their_configs(cluster, si
     sim.requests.clear()
     view = survey()
     node, guest = view.nodes["pve2"], view.guests[101]
-    assert (view.fit, node.online, node.responsive, node.load) == (True, False, False, None)
+    assert (view.healthy, node.online, node.responsive, node.load) == (True, False, False, None)
     assert (node.cpus, node.bridges, node.storages["ceph"].active) == (16, {"vmbr0"}, False)
     assert (guest.row.memory_mb, guest.row.running, guest.config.memory_mb) == (None, None, 512)
     assert guest.config_error == "pve2 is offline"
@@ -168,7 +168,7 @@ def test_a_hanging_node_gets_one_probe_at_a_time_until_it_is_back(cluster, sim, 
     survey = surveyor_of(sim, deadline=2, parallel=1).survey
     views = [survey() for _ in range(4)]
     assert [view.nodes["pve2"].trouble for view in views] == ["pve2 is hanging"] * 4
-    assert views[0].fit
+    assert views[0].healthy
     assert (views[0].guests[101].config, views[-1].guests[100].name) == (None, "web")
     assert {call.path for call in sim.requests if "pve2" in call.path} == {"/nodes/pve2/status"}
     assert len(calls(sim, "/pve2/status")) <= 2
@@ -222,7 +222,7 @@ def test_each_missing_audit_privilege_is_named(cluster, survey, need):
     cluster.revoke(need.path, need.name)
     assert f"A Proxmox privilege is missing: {need}" in map(str, survey().problems)
     cluster.grant(need.path, need.name)
-    assert survey().fit
+    assert survey().healthy
 
 
 @pytest.mark.parametrize(
@@ -240,14 +240,14 @@ def test_what_an_acl_hides_entirely_is_not_taken_for_deleted(cluster, survey, pa
 
 def test_after_a_restart_the_expected_guests_expose_an_acl(cluster, sim, survey):
     cluster.remove_guest(101)
-    assert survey(expected=[101]).fit
+    assert survey(expected=[101]).healthy
     cluster.revoke("/vms/100")
-    assert not survey(expected=[100, 101]).fit
+    assert not survey(expected=[100, 101]).healthy
 
 
 def test_a_guest_that_is_really_gone_is_checked_once(cluster, sim, survey):
     cluster.remove_guest(101)
-    assert all(survey(expected=[101]).fit for _ in range(3))
+    assert all(survey(expected=[101]).healthy for _ in range(3))
     assert len([call for call in sim.requests if call.params.get("path") == "/vms/101"]) == 1
 
 
@@ -267,7 +267,7 @@ def test_a_node_that_is_cut_off_is_left_for_one_with_quorum(sim, survey):
                 row["quorate"] = 0
 
     sim.hook("GET", "/cluster/status", cut_off, after=True, times=None)
-    assert survey().fit
+    assert survey().healthy
     assert calls(sim, "/cluster/resources")[-1].node == "pve2"
 
 

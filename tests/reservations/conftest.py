@@ -1,12 +1,12 @@
 import pytest
 
 from placement.units import format_time
-from tests.lifecycle.support import Yard, sized
+from tests.operations.support import JobLab, sized
 
 HOUR = 3600
 
 
-class Hall(Yard):
+class BookingLab(JobLab):
     """A yard with bookings. Times are hours after it opened, and sizes are in GiB."""
 
     def __init__(self, lab, aside):
@@ -39,16 +39,16 @@ class Hall(Yard):
 
 
 @pytest.fixture
-def make_hall(make_lab):
+def make_booking_lab(make_lab):
     """Each node has 64 GiB."""
 
     def make(nodes=1, aside=("pve1",), **settings):
         allowed = {"allow_create": True, "allow_destroy": True}
-        return Hall(make_lab(nodes, **allowed | settings), aside)
+        return BookingLab(make_lab(nodes, **allowed | settings), aside)
 
     return make
 
 
 @pytest.fixture
-def hall(make_hall):
-    return make_hall()
+def booking_lab(make_booking_lab):
+    return make_booking_lab()

@@ -2,27 +2,27 @@
 
 import pytest
 
-from tests.lifecycle.test_clock_gaps import DAY, HOUR, WAITING, problems, waits
+from tests.operations.test_clock_gaps import DAY, HOUR, WAITING, problems, waits
 
 
-def keep(hall):
-    hall.sync()
-    hall.site.run("reservations")
-    hall.work()
-    hall.site.run("reservations", "pruning")
+def keep(booking_lab):
+    booking_lab.sync()
+    booking_lab.site.run("reservations")
+    booking_lab.work()
+    booking_lab.site.run("reservations", "pruning")
 
 
-def jump(hall, seconds):
-    hall.clock.jump(seconds)
-    keep(hall)
+def jump(booking_lab, seconds):
+    booking_lab.clock.jump(seconds)
+    keep(booking_lab)
 
 
 @pytest.fixture
-def course(hall):
-    hall.book("course", 2, 8, 0, 8).ok()
-    hall.run_guest("student", 8, reservation="course", max_age="900d")
-    keep(hall)
-    return hall
+def course(booking_lab):
+    booking_lab.book("course", 2, 8, 0, 8).ok()
+    booking_lab.run_guest("student", 8, reservation="course", max_age="900d")
+    keep(booking_lab)
+    return booking_lab
 
 
 @pytest.mark.both_databases
@@ -71,27 +71,27 @@ def test_its_owner_can_cancel_a_reservation_that_ended_in_a_gap(course):
     assert (course.guests(), course.booking("course")["state"]) == (set(), "cancelled")
 
 
-def test_backfill_waits_for_a_start_in_a_gap_but_not_for_a_later_one(hall):
-    hall.book("early", 1, 24, 1, 9).ok()
-    hall.book("late", 1, 24, 3, 9).ok()
-    hall.run_guest("first", 24, preemptible=True)
-    hall.run_guest("second", 24, preemptible=True)
-    jump(hall, 2 * HOUR)
-    assert (hall.guests(), problems(hall)) == ({"first", "second"}, WAITING)
-    assert (waits(hall, "first"), waits(hall, "second")) == (False, True)
+def test_backfill_waits_for_a_start_in_a_gap_but_not_for_a_later_one(booking_lab):
+    booking_lab.book("early", 1, 24, 1, 9).ok()
+    booking_lab.book("late", 1, 24, 3, 9).ok()
+    booking_lab.run_guest("first", 24, preemptible=True)
+    booking_lab.run_guest("second", 24, preemptible=True)
+    jump(booking_lab, 2 * HOUR)
+    assert (booking_lab.guests(), problems(booking_lab)) == ({"first", "second"}, WAITING)
+    assert (waits(booking_lab, "first"), waits(booking_lab, "second")) == (False, True)
 
-    hall.go_to(3)
-    assert (hall.guests(), problems(hall)) == ({"first"}, WAITING)
-    hall.api.post("/jobs/resume")
-    keep(hall)
-    assert hall.guests() == set()
+    booking_lab.go_to(3)
+    assert (booking_lab.guests(), problems(booking_lab)) == ({"first"}, WAITING)
+    booking_lab.api.post("/jobs/resume")
+    keep(booking_lab)
+    assert booking_lab.guests() == set()
 
 
-def test_a_booking_for_now_right_after_a_gap_evicts_its_backfill(hall):
-    hall.run_guest("filler", 48, preemptible=True)
-    jump(hall, DAY)
-    hall.clock.advance(5)
+def test_a_booking_for_now_right_after_a_gap_evicts_its_backfill(booking_lab):
+    booking_lab.run_guest("filler", 48, preemptible=True)
+    jump(booking_lab, DAY)
+    booking_lab.clock.advance(5)
     booking = {"resources": {"MEMORY_MB": "48G"}, "start": "now", "duration": "1h"}
-    hall.api.put("/reservations/urgent", booking).ok()
-    keep(hall)
-    assert hall.guests() == set()
+    booking_lab.api.put("/reservations/urgent", booking).ok()
+    keep(booking_lab)
+    assert booking_lab.guests() == set()

@@ -7,9 +7,9 @@ from placement.scheduler.search import search
 from placement.scheduler.snapshot import Snapshot
 
 
-def provider(name, parent=None, traits=(), aggregates=(), owner=None, labels=None, **stock):
+def provider(name, parent=None, traits=(), aggregates=(), owner=None, labels=None, **inventory):
     """A class is given as a total, or as (used, total). A parent must be a root."""
-    pairs = {c: n if isinstance(n, tuple) else (0, n) for c, n in stock.items()}
+    pairs = {c: n if isinstance(n, tuple) else (0, n) for c, n in inventory.items()}
     return Provider(
         uuid=name,
         name=name,
@@ -27,8 +27,8 @@ def provider(name, parent=None, traits=(), aggregates=(), owner=None, labels=Non
     )
 
 
-def shared(name, aggregate="all", **stock):
-    return provider(name, traits=[SHARES], aggregates=[aggregate], **stock)
+def shared(name, aggregate="all", **inventory):
+    return provider(name, traits=[SHARES], aggregates=[aggregate], **inventory)
 
 
 def asking(**resources):

@@ -58,7 +58,7 @@ def test_top_counts_nodes_not_candidates():
 
 @pytest.mark.parametrize("mode", ["ties", "top:5", "true"])
 def test_chance_never_overrules_a_demerit(mode):
-    assert set(firsts(NODES, asking(VCPU=1), mode, demerits={"a": 1, "c": 2})) <= set("bde")
+    assert set(firsts(NODES, asking(VCPU=1), mode, penalties={"a": 1, "c": 2})) <= set("bde")
 
 
 def test_a_seed_repeats_an_order_and_no_seed_does_not():

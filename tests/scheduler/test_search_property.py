@@ -29,7 +29,7 @@ def random_cluster(rng):
     uniform = rng.random() < 0.4
     for index in range(rng.randint(2, 7)):
         parent = rng.choice(providers) if providers and rng.random() < 0.7 else None
-        stock = {
+        inventory = {
             name: Inventory(2)
             if uniform
             else Inventory(
@@ -45,8 +45,8 @@ def random_cluster(rng):
                 name=f"p{index}",
                 root_uuid=parent.root_uuid if parent else f"p{index}",
                 parent_uuid=parent and parent.uuid,
-                inventories=stock,
-                used={name: 1 for name in stock if rng.random() < 0.15},
+                inventories=inventory,
+                used={name: 1 for name in inventory if rng.random() < 0.15},
                 traits=some(rng, TRAITS, 0.5) | some(rng, [SHARES], 0.2),
                 aggregates=some(rng, AGGREGATES, 0.5),
             )
@@ -107,8 +107,8 @@ def enumerate_candidates(providers, query):
 def serves(providers, root, provider, slot):
     group = slot.group
     for name, amount in slot.resources.items():
-        stock = provider.inventories.get(name)
-        if not stock or amount > stock.max_unit or amount % stock.step_size:
+        inventory = provider.inventories.get(name)
+        if not inventory or amount > inventory.max_unit or amount % inventory.step_size:
             return False
     counted = [provider] if group.suffix else [provider, root]
     tree = next((p.root_uuid for p in providers if p.uuid == group.in_tree), None)
@@ -135,8 +135,8 @@ def go_together(providers, query, chosen):
     for provider in chosen:
         taken = sum((Counter(slot.resources) for slot, p in pairs if p is provider), Counter())
         for name, amount in taken.items():
-            stock = provider.inventories[name]
-            if amount > min(stock.max_unit, stock.total - provider.used.get(name, 0)):
+            inventory = provider.inventories[name]
+            if amount > min(inventory.max_unit, inventory.total - provider.used.get(name, 0)):
                 return False
     loose_traits = frozenset().union(*(p.traits for slot, p in pairs if not slot.group.suffix))
     wanted = [clause for group in query.groups if not group.suffix for clause in group.required]

@@ -64,7 +64,7 @@ class Lab:
         return self.api.providers()[f"{self.cluster.name}/{name}"]
 
     def provider(self, name):
-        return self.site.books.current().snapshot.providers[self.uuid(name)]
+        return self.site.ledger.current().snapshot.providers[self.uuid(name)]
 
     def used(self, name):
         """Without the classes of which nothing is used."""

@@ -52,8 +52,8 @@ class Site:
         self.restart()
 
     @property
-    def books(self):
-        return self.service.books
+    def ledger(self):
+        return self.service.ledger
 
     def restart(self):
         """As a new process would: all that was in memory is gone."""
@@ -61,7 +61,7 @@ class Site:
         self.service = Service(Config(self.config_file), self.clock, ADMIN_TOKEN)
         self.app = create_app(self.service)
         self.api = Api(in_process(self.app))
-        self.duties = {duty.name: duty for duty in self.service.duties()}
+        self.tasks = {task.name: task for task in self.service.tasks()}
         self.term = None
         self.clock.sites.append(self)
 
@@ -72,7 +72,7 @@ class Site:
 
     def record_time(self, since, until):
         """Stand in for the leader's many entries. The revision and the lease stay as they are."""
-        with self.books.database.write() as connection:
+        with self.ledger.database.write() as connection:
             # The first entry notices any jump before it.
             first = SimpleNamespace(connection=connection, now=since, revision=0)
             gaps.record(first, self.service.config.settings)
@@ -83,18 +83,18 @@ class Site:
         self.settings |= settings
         write_config(self.config_file, self.settings)
 
-    def run(self, *duties):
+    def run(self, *tasks):
         """Run each of the leader's named duties once."""
         if self.term is None:
-            self.term = Term.win(self.books, by_force=True)
+            self.term = Term.win(self.ledger, by_force=True)
             self.record_time(self.clock(), self.clock())
-        for name in duties:
-            started = self.duties[name].run(self.term)
+        for name in tasks:
+            started = self.tasks[name].run(self.term)
             if name == "jobs":  # Each job has its turn in a thread.
                 wait(started)
 
     def as_role(self, role, project="team", name=None):
-        with self.books.write() as tx:
+        with self.ledger.write() as tx:
             secret = tokens.create(
                 tx, name or f"{project}-{role}", tokens.Role[role.upper()], project
             )

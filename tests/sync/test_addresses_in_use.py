@@ -218,7 +218,7 @@ def test_addresses_outside_every_pool_leave_no_rows_behind(lab):
         ]
         lab.sync(after=70)
     lab.site.run("pruning")
-    with lab.site.books.database.read() as connection:
+    with lab.site.ledger.database.read() as connection:
         freed = connection.scalars(select(identifiers.c.space).filter_by(holder="")).all()
     assert (freed, skipped(lab)) == (["ipv4"] * 2, [1, 2, 7])
 
@@ -292,7 +292,7 @@ def test_an_address_that_turns_up_on_two_holders_is_flagged_until_one_lets_go(la
     told = "Its address 192.0.2.3 is also used by the guest lab/100."
     assert lab.claimed("web")["status"]["message"] == told
     assert [each["why"] for each in lab.api.get("/events?action=flagged").ok()["events"]] == [told]
-    assert audit.faults(lab.site.books) == [f"The claim admin/web is in conflict. {told}"]
+    assert audit.faults(lab.site.ledger) == [f"The claim admin/web is in conflict. {told}"]
     health = lab.api.get("/healthz").ok()
     [problem] = health["problems"]
     assert (health["status"], problem["code"]) == ("degraded", "placement.claims_in_conflict")
@@ -300,7 +300,7 @@ def test_an_address_that_turns_up_on_two_holders_is_flagged_until_one_lets_go(la
 
     lab.cluster.guests[100].addresses = []
     lab.sync(after=70)
-    assert (lab.claimed("web")["status"]["message"], audit.faults(lab.site.books)) == (None, [])
+    assert (lab.claimed("web")["status"]["message"], audit.faults(lab.site.ledger)) == (None, [])
 
 
 def test_an_adopted_guest_keeps_the_address_that_it_reports(lab):

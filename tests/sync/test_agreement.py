@@ -21,7 +21,7 @@ def test_a_guest_at_rest_is_judged_again_only_when_something_changes(lab, monkey
 
     def spoil_the_books():
         [guest] = lab.api.get("/guests").ok()["guests"]
-        with lab.site.books.write() as tx:
+        with lab.site.ledger.write() as tx:
             allocations.write(tx, [Write(guest["consumer_uuid"], {}, owner="a test")])
 
     assert memory_after(lambda: lab.cluster.configure_guest(100, memory=2048)) == 2048

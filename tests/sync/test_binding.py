@@ -188,7 +188,7 @@ def test_a_round_does_not_bring_back_a_guest_whose_claim_went_while_it_read(lab,
 
 def test_a_guest_is_stopped_since_the_round_that_first_saw_it_so(lab):
     def since():
-        with lab.site.books.read() as reading:
+        with lab.site.ledger.read() as reading:
             return guest_rows.require(reading.connection, "lab", 100).stopped_since
 
     add_small(lab, 100, "pve2", running=False)

@@ -118,10 +118,10 @@ def test_a_quiet_round_writes_no_provider_guest_or_claim_though_totals_drift(lab
     add_small(lab, 100, "pve1", storage="ceph")
     lab.sync()
     lab.api.claim("web", SMALL).ok()
-    before = lab.site.books.current()
+    before = lab.site.ledger.current()
     for _ in range(5):
         lab.sync(after=70)
-    after = lab.site.books.current()
+    after = lab.site.ledger.current()
     assert after.snapshot.providers == before.snapshot.providers
     assert after.revision == before.revision + 5  # The cluster's health, and nothing else.
 

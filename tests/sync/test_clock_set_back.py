@@ -1,6 +1,6 @@
 """A clock that is behind the last healthy round."""
 
-from tests.lifecycle.support import Yard
+from tests.operations.support import JobLab
 
 
 def health(lab):
@@ -31,16 +31,19 @@ def test_an_unfit_round_after_the_clock_was_set_back_leaves_the_cluster_stale(la
 
 
 def test_times_that_a_clock_far_ahead_wrote_do_not_outlive_it(make_lab):
-    yard = Yard(make_lab(1, allow_destroy=True))
-    stopped, gone = yard.run_guest("stopped", expire_when_stopped="1h"), yard.run_guest("gone")
-    yard.sync()
-    yard.clock.jump(400 * 86400)
-    yard.cluster.stop_guest(stopped)
-    yard.cluster.remove_guest(gone)
-    yard.site.run("clock")
-    yard.sync()
-    yard.clock.jump(-400 * 86400)
-    yard.site.run("clock")
-    yard.sync()
-    yard.work(after=3700)
-    assert (yard.state("stopped"), yard.state("gone")) == (None, "lapsed")
+    job_lab = JobLab(make_lab(1, allow_destroy=True))
+    stopped, gone = (
+        job_lab.run_guest("stopped", expire_when_stopped="1h"),
+        job_lab.run_guest("gone"),
+    )
+    job_lab.sync()
+    job_lab.clock.jump(400 * 86400)
+    job_lab.cluster.stop_guest(stopped)
+    job_lab.cluster.remove_guest(gone)
+    job_lab.site.run("clock")
+    job_lab.sync()
+    job_lab.clock.jump(-400 * 86400)
+    job_lab.site.run("clock")
+    job_lab.sync()
+    job_lab.work(after=3700)
+    assert (job_lab.state("stopped"), job_lab.state("gone")) == (None, "lapsed")

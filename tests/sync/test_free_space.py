@@ -6,7 +6,7 @@ import pytest
 
 from placement.simulator import PROVISIONER
 from placement.upkeep import audit
-from tests.lifecycle.support import Yard
+from tests.operations.support import JobLab
 from tests.sync.conftest import SMALL, add_small, build
 
 NO_ROOM = "placement.not_enough_resources"
@@ -155,52 +155,52 @@ def make_crowded(make_lab):
     """A storage of 1,000 GiB: 700 of nobody's, and two preemptible guests of 150."""
 
     def make(type, written):
-        yard = Yard(make_lab(1, allow_destroy=True))
-        yard.cluster.add_storage("data", type=type, used_gb=700)
-        yard.sync()
+        job_lab = JobLab(make_lab(1, allow_destroy=True))
+        job_lab.cluster.add_storage("data", type=type, used_gb=700)
+        job_lab.sync()
         for name in ("older", "newer"):
             asked = SMALL | {"DISK_GB": 150}
-            claim = yard.api.claim(name, asked, storage="data", preemptible=True).ok()
+            claim = job_lab.api.claim(name, asked, storage="data", preemptible=True).ok()
             marked = {"description": claim["placement"]["marker"]}
-            vmid = build(yard.lab, claim, storage="data", disk_gb=150, config=marked)
-            yard.cluster.guests[vmid].written = written
-            yard.sync(after=1)
-        return yard
+            vmid = build(job_lab.lab, claim, storage="data", disk_gb=150, config=marked)
+            job_lab.cluster.guests[vmid].written = written
+            job_lab.sync(after=1)
+        return job_lab
 
     return make
 
 
 def test_a_destroyed_thin_disk_frees_only_what_is_then_measured(make_crowded):
-    yard = make_crowded("lvmthin", written=0.2)
-    yard.api.delete("/claims/older?destroy=true").ok()
-    yard.work()
-    assert (yard.guests(), room(yard.lab, "pve1/data")) == ({"newer"}, 240)
-    yard.sync()
-    assert room(yard.lab, "pve1/data") == 270
+    job_lab = make_crowded("lvmthin", written=0.2)
+    job_lab.api.delete("/claims/older?destroy=true").ok()
+    job_lab.work()
+    assert (job_lab.guests(), room(job_lab.lab, "pve1/data")) == ({"newer"}, 240)
+    job_lab.sync()
+    assert room(job_lab.lab, "pve1/data") == 270
 
 
 @pytest.mark.parametrize(("type", "left"), [("lvm", {"older"}), ("lvmthin", {"older", "newer"})])
 def test_nobody_is_evicted_for_space_that_may_not_come_free(make_crowded, type, left):
-    yard = make_crowded(type, written=0.7)
-    urgent = yard.api.claim("urgent", disk(150), storage="data", priority=1, preempt=True)
-    yard.work()
-    assert yard.guests() == left
-    assert (urgent.status, yard.state("urgent")) == (
+    job_lab = make_crowded(type, written=0.7)
+    urgent = job_lab.api.claim("urgent", disk(150), storage="data", priority=1, preempt=True)
+    job_lab.work()
+    assert job_lab.guests() == left
+    assert (urgent.status, job_lab.state("urgent")) == (
         (202, "held") if type == "lvm" else (409, None)
     )
 
 
 def test_a_thick_disk_is_not_given_back_twice_when_sync_sees_it_go(make_crowded):
-    yard = make_crowded("lvm", written=0)
-    yard.cluster.task_seconds = math.inf
-    yard.api.delete("/claims/older?destroy=true").ok()
-    while not any(method == "DELETE" for method, _ in yard.writes()):
-        yard.cluster.finish_tasks()
-        yard.work(1)
-    yard.sim.hook("GET", "/nodes/pve1/storage", lambda _: yard.cluster.finish_tasks())
-    yard.sync()
-    yard.work()
-    assert (yard.state("older"), room(yard.lab, "pve1/data")) == (None, 150)
+    job_lab = make_crowded("lvm", written=0)
+    job_lab.cluster.task_seconds = math.inf
+    job_lab.api.delete("/claims/older?destroy=true").ok()
+    while not any(method == "DELETE" for method, _ in job_lab.writes()):
+        job_lab.cluster.finish_tasks()
+        job_lab.work(1)
+    job_lab.sim.hook("GET", "/nodes/pve1/storage", lambda _: job_lab.cluster.finish_tasks())
+    job_lab.sync()
+    job_lab.work()
+    assert (job_lab.state("older"), room(job_lab.lab, "pve1/data")) == (None, 150)
 
 
 @pytest.mark.parametrize(
@@ -343,9 +343,9 @@ def test_a_clone_of_five_gib_with_a_cloud_init_drive_is_charged_five(make_lab):
     lab = make_lab(1, allow_create=True)
     drive = {"ide2": "local-lvm:cloudinit"}
     lab.cluster.add_guest(950, "pve1", name="cloud", disk_gb=5, template=True, config=drive)
-    yard = Yard(lab)
+    job_lab = JobLab(lab)
     claim = lab.api.claim("web", SMALL | {"DISK_GB": 5}, create={"type": "qemu", "clone": "cloud"})
-    yard.finish()
-    yard.sync()
+    job_lab.finish()
+    job_lab.sync()
     held = lab.api.held_by(claim.ok()["placement"]["consumer_uuid"])
-    assert (held[lab.uuid("pve1")]["DISK_GB"], audit.faults(lab.site.books)) == (5, [])
+    assert (held[lab.uuid("pve1")]["DISK_GB"], audit.faults(lab.site.ledger)) == (5, [])

@@ -5,7 +5,7 @@ import pytest
 from placement.errors import Unavailable
 from placement.simulator import Simulator
 from placement.upkeep import audit
-from tests.lifecycle.support import Yard
+from tests.operations.support import JobLab
 from tests.support import busy
 from tests.support.lab import with_nodes
 from tests.sync.conftest import SMALL, actions, add_small, build
@@ -95,12 +95,12 @@ def test_a_cluster_is_forgotten_only_once_nothing_of_anybodys_is_left_there(make
 
     assert admin.delete("/clusters/LAB").status == 204
     assert (admin.providers(), admin.get("/guests").ok()["guests"]) == ({}, [])
-    assert (audit.faults(lab.site.books), actions(lab)[-1]) == ([], "cluster_forgotten")
+    assert (audit.faults(lab.site.ledger), actions(lab)[-1]) == ([], "cluster_forgotten")
     assert admin.delete("/clusters/lab").status == 404
     lab.site.configure(cluster=[lab.settings])
     lab.sync()
     assert len(admin.get("/guests").ok()["guests"]) == len(lab.cluster.guests)
-    assert audit.faults(lab.site.books) == []
+    assert audit.faults(lab.site.ledger) == []
 
 
 def test_forgetting_a_renamed_clusters_old_name_frees_none_of_its_guests_addresses(make_lab):
@@ -115,18 +115,18 @@ def test_forgetting_a_renamed_clusters_old_name_frees_none_of_its_guests_address
 
 
 def test_a_claim_that_was_promised_a_place_in_a_forgotten_cluster_queues_again(make_lab):
-    yard = Yard(make_lab(1, allow_destroy=True, vmid_range=[100, 100]))
-    yard.run_guest("victim", preemptible=True)
-    yard.sync()
-    yard.put("urgent", priority=5, preempt=True, wait="1h").ok()
-    yard.work()
-    assert "cool down" in yard.status("urgent")["message"]
-    yard.lab.configure(name="new")
-    yard.sync()
-    assert yard.api.delete("/clusters/lab").status == 204
-    yard.work(1)
-    assert yard.lab.claimed("urgent")["placement"]["cluster"] == "new"
-    assert audit.faults(yard.site.books) == []
+    job_lab = JobLab(make_lab(1, allow_destroy=True, vmid_range=[100, 100]))
+    job_lab.run_guest("victim", preemptible=True)
+    job_lab.sync()
+    job_lab.put("urgent", priority=5, preempt=True, wait="1h").ok()
+    job_lab.work()
+    assert "cool down" in job_lab.status("urgent")["message"]
+    job_lab.lab.configure(name="new")
+    job_lab.sync()
+    assert job_lab.api.delete("/clusters/lab").status == 204
+    job_lab.work(1)
+    assert job_lab.lab.claimed("urgent")["placement"]["cluster"] == "new"
+    assert audit.faults(job_lab.site.ledger) == []
 
 
 def test_a_round_under_way_does_not_bring_a_forgotten_cluster_back(lab):
@@ -157,7 +157,7 @@ def test_a_node_that_left_its_cluster_goes_with_the_last_thing_held_on_it(lab):
     assert "lab/pve3" not in lab.api.providers()
     assert lab.api.claim("web", SMALL).status == 409  # It has lapsed, and its place is gone.
     assert lab.api.delete("/claims/web").status == 204
-    assert audit.faults(lab.site.books) == []
+    assert audit.faults(lab.site.ledger) == []
 
 
 def test_an_empty_provider_that_is_gone_stays_for_what_an_operator_added(lab):

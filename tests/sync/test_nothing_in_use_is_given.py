@@ -142,12 +142,12 @@ class World:
             faults.pop().remove()
 
     def back_up(self):
-        backups.back_up(self.lab.site.books.database, self.file)
+        backups.back_up(self.lab.site.ledger.database, self.file)
 
     def restore(self):
         if not self.file.exists():
             return
-        backups.restore(self.lab.site.books.database, self.file, replace=True)
+        backups.restore(self.lab.site.ledger.database, self.file, replace=True)
         self.lab.site.restart()
         self.looked_at, self.told = set(), {}
         # Owners ask again for what the backup has. Later claims are for an admin to adopt.
@@ -222,5 +222,5 @@ def test_no_used_address_vmid_or_byte_is_ever_given_out(make_lab, tmp_path, seed
         for step in range(1, 121):
             [name] = world.random.choices(list(OPERATIONS), OPERATIONS.values())
             getattr(world, {20: "back_up", 0: "restore"}.get(step % 40, name))()
-    assert [each for each in audit.faults(lab.site.books) if "from a backup" not in each] == []
+    assert [each for each in audit.faults(lab.site.ledger) if "from a backup" not in each] == []
     assert all(world.answers[status] for status in (201, 409, 503)), world.answers

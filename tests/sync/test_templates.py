@@ -83,7 +83,7 @@ def addressed(make_lab):
         add_small(lab, vmid, "pve1", config={"ipconfig0": f"ip={address}/24"})
     lab.sync()
     yield lab
-    assert audit.faults(lab.site.books) == []
+    assert audit.faults(lab.site.ledger) == []
 
 
 @pytest.mark.parametrize("at_adoption", [{"ip_pool": "prod"}, {}])

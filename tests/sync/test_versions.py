@@ -2,36 +2,38 @@
 
 import pytest
 
-from tests.lifecycle.support import CONTAINER, VM, Yard
+from tests.operations.support import CONTAINER, VM, JobLab
 from tests.sync.conftest import add_small
 
 
 @pytest.mark.parametrize("create", [CONTAINER, VM], ids=["lxc", "qemu"])
 def test_on_8_a_guest_is_built_drained_and_destroyed(make_lab, create):
     allowed = {"allow_create": True, "allow_destroy": True, "allow_migrate": True}
-    yard = Yard(make_lab(2, version=8, **allowed))
-    yard.api.put("/nodes/pve2/cordon").ok()
+    job_lab = JobLab(make_lab(2, version=8, **allowed))
+    job_lab.api.put("/nodes/pve2/cordon").ok()
     # There a container is privileged unless it says otherwise, and that needs Sys.Modify.
-    yard.put("web", create=create).ok()
-    yard.finish()
-    yard.sync()
-    yard.api.delete("/nodes/pve2/cordon").ok()
-    yard.api.post("/nodes/pve1/drain", {"migrate": True}).ok()
-    yard.finish()
-    guest = yard.guest_of("web")
-    assert (guest.node, guest.running, yard.state("web")) == ("pve2", True, "bound")
-    yard.api.delete("/claims/web?destroy=true").ok()
-    yard.finish()
-    assert (yard.guests(), yard.usage()) == (set(), yard.at_start)
+    job_lab.put("web", create=create).ok()
+    job_lab.finish()
+    job_lab.sync()
+    job_lab.api.delete("/nodes/pve2/cordon").ok()
+    job_lab.api.post("/nodes/pve1/drain", {"migrate": True}).ok()
+    job_lab.finish()
+    guest = job_lab.guest_of("web")
+    assert (guest.node, guest.running, job_lab.state("web")) == ("pve2", True, "bound")
+    job_lab.api.delete("/claims/web?destroy=true").ok()
+    job_lab.finish()
+    assert (job_lab.guests(), job_lab.usage()) == (set(), job_lab.at_start)
 
 
 def test_a_resize_that_starts_no_task_counts_as_done(make_lab):
-    yard = Yard(make_lab(1, version=8, allow_create=True))
-    hook = yard.sim.hook("PUT", "*/resize", lambda call: setattr(call, "reply", None), after=True)
-    yard.put("web", create=VM).ok()
-    yard.finish()
-    assert (hook.hits, yard.state("web")) == (1, "bound")
-    assert "size=10G" in yard.guest_of("web").config["scsi0"]
+    job_lab = JobLab(make_lab(1, version=8, allow_create=True))
+    hook = job_lab.sim.hook(
+        "PUT", "*/resize", lambda call: setattr(call, "reply", None), after=True
+    )
+    job_lab.put("web", create=VM).ok()
+    job_lab.finish()
+    assert (hook.hits, job_lab.state("web")) == (1, "bound")
+    assert "size=10G" in job_lab.guest_of("web").config["scsi0"]
 
 
 def test_a_strict_ha_group_holds_all_through_an_upgrade(make_lab):

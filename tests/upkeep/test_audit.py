@@ -3,7 +3,7 @@ import math
 import pytest
 
 from placement.upkeep import audit
-from tests.lifecycle.support import Yard
+from tests.operations.support import JobLab
 
 pytestmark = pytest.mark.both_databases
 
@@ -35,7 +35,7 @@ def busy(make_site):
     ],
 )
 def test_each_kind_of_damage_is_named(busy, run, damage, fault):
-    with busy.books.database.write() as connection:
+    with busy.ledger.database.write() as connection:
         connection.exec_driver_sql(damage)
     checked = run("db", "check", "--config", busy.config_file)
     assert (checked.status, fault in checked.out) == (1, True), checked.out
@@ -49,17 +49,17 @@ def test_an_excess_is_noted_but_is_no_fault(busy, run):
 
 
 def test_work_that_is_under_way_is_no_fault(make_lab):
-    yard = Yard(make_lab(2, allow_destroy=True))
-    yard.put("late", hold="1s").ok()
-    yard.run_guest("victim", 40, nodes=["pve1"], preemptible=True)
-    yard.cluster.add_guest(100, "pve1")
-    yard.sync(after=10)
-    yard.cluster.task_seconds = math.inf
-    yard.cluster.migrate_guest(100, "pve2")
-    yard.sync()
-    assert yard.put("urgent", 40, nodes=["pve1"], priority=1, preempt=True).status == 202
-    assert (yard.state("late"), yard.api.delete("/claims/late?destroy=true").status) == (
+    job_lab = JobLab(make_lab(2, allow_destroy=True))
+    job_lab.put("late", hold="1s").ok()
+    job_lab.run_guest("victim", 40, nodes=["pve1"], preemptible=True)
+    job_lab.cluster.add_guest(100, "pve1")
+    job_lab.sync(after=10)
+    job_lab.cluster.task_seconds = math.inf
+    job_lab.cluster.migrate_guest(100, "pve2")
+    job_lab.sync()
+    assert job_lab.put("urgent", 40, nodes=["pve1"], priority=1, preempt=True).status == 202
+    assert (job_lab.state("late"), job_lab.api.delete("/claims/late?destroy=true").status) == (
         "lapsed",
         202,
     )
-    assert audit.faults(yard.site.books) == []
+    assert audit.faults(job_lab.site.ledger) == []

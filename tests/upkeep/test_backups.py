@@ -46,7 +46,7 @@ def test_after_a_restore_claims_wait_for_sync_and_jobs_for_the_operator(lab, run
     lab.site.term = None
     lab.sync()
     assert lab.api.claim("new", SMALL).ok()["placement"]["vmid"] != lost["vmid"]
-    with lab.site.books.database.read() as connection:
+    with lab.site.ledger.database.read() as connection:
         assert pausing.paused(connection).why == backups.RESTORED
     assert run("db", "check", *config).out == "The books are consistent.\n"
 
@@ -93,8 +93,8 @@ def test_a_backup_taken_amid_writes_is_consistent(site, new_database, tmp_path, 
         writer.join()
     assert len(tables_in(taken[0])["claims"]) < len(tables_in(taken[-1])["claims"])
     for path in taken:
-        backups.restore(site.books.database, path, replace=True)
-        assert audit.faults(site.books) == []
+        backups.restore(site.ledger.database, path, replace=True)
+        assert audit.faults(site.ledger) == []
         assert sum(site.api.usage(site.api.providers()["pve"]).values()) == len(
             tables_in(path)["claims"]
         )
@@ -111,7 +111,7 @@ def test_a_move_to_postgresql_keeps_every_row_and_pauses_nothing(lab, run, postg
     lab.site.term.resign()
     assert run("db", "move", target, *config).status == 0
 
-    assert tables_of(Database(target)) == tables_of(lab.site.books.database)
+    assert tables_of(Database(target)) == tables_of(lab.site.ledger.database)
     (folder := tmp_path / "moved").mkdir()
     moved = Site(folder, target, {"cluster": [lab.settings]}, lab.clock)
     assert moved.api.with_token(team.token).get("/claims/café ☕").ok() == claim
@@ -140,7 +140,7 @@ def test_a_move_to_postgresql_keeps_every_row_and_pauses_nothing(lab, run, postg
 )
 def test_a_bad_backup_changes_nothing(site, run, backup, spoil, cause):
     site.api.add_provider("old")
-    backups.back_up(site.books.database, backup)
+    backups.back_up(site.ledger.database, backup)
     backup.write_bytes(spoil(gzip.decompress(backup.read_bytes())))
     site.api.add_provider("new")
 
@@ -173,7 +173,7 @@ def test_a_read_that_could_not_begin_leaves_its_connection_usable(postgres):
 def test_a_backup_replaces_only_a_backup(site, run, backup, tmp_path):
     archive = tmp_path / "logs.gz"
     archive.write_bytes(gzip.compress(b"other things"))
-    for other in (site.books.database.backend.path, site.config_file, archive):
+    for other in (site.ledger.database.backend.path, site.config_file, archive):
         assert "is not a backup" in run("db", "backup", other, "--config", site.config_file).err
     assert gzip.decompress(archive.read_bytes()) == b"other things"
 
@@ -190,11 +190,11 @@ def test_a_backup_replaces_a_backup_that_is_unzipped_or_cut_off(site, run, backu
     for spoil in (gzip.decompress, lambda raw: raw[:-20]):
         backup.write_bytes(spoil(backup.read_bytes()))
         assert run(*command).status == 0
-        assert tables_in(backup) == tables_of(site.books.database)
+        assert tables_in(backup) == tables_of(site.ledger.database)
 
 
 def test_a_cut_off_backup_creates_no_database(site, run, backup, tmp_path):
-    backups.back_up(site.books.database, backup)
+    backups.back_up(site.ledger.database, backup)
     backup.write_bytes(backup.read_bytes()[:-1])
     absent = tmp_path / "new.db"
     assert "damaged" in run("db", "restore", backup, "--database", f"sqlite:///{absent}").err
@@ -204,7 +204,7 @@ def test_a_cut_off_backup_creates_no_database(site, run, backup, tmp_path):
 def test_a_value_of_the_wrong_type_is_explained(site, run, backup):
     site.api.add_provider("pve", VCPU=2)
     site.api.claim("web", {"VCPU": 1}).ok()
-    backups.back_up(site.books.database, backup)
+    backups.back_up(site.ledger.database, backup)
     raw = gzip.decompress(backup.read_bytes())
     backup.write_bytes(raw.replace(b'"restored":false', b'"restored":"no"'))
     refused = run("db", "restore", backup, "--replace", "--config", site.config_file)
@@ -213,7 +213,7 @@ def test_a_value_of_the_wrong_type_is_explained(site, run, backup):
 
 def test_a_backup_can_be_restored_from_a_pipe(site, run, backup, tmp_path):
     site.api.add_provider("old")
-    backups.back_up(site.books.database, backup)
+    backups.back_up(site.ledger.database, backup)
     site.api.add_provider("new")
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[backup.read_bytes()], daemon=True).start()
@@ -223,8 +223,8 @@ def test_a_backup_can_be_restored_from_a_pipe(site, run, backup, tmp_path):
 
 def test_a_dump_of_an_older_format_is_upgraded_on_the_way_in(site, backup, new_database):
     site.api.add_provider("pve", VCPU=4)
-    older = in_format("0001", tables_of(site.books.database), new_database())
+    older = in_format("0001", tables_of(site.ledger.database), new_database())
     backups.back_up(Database(older), backup)
     assert b'"version":"0001"' in gzip.decompress(backup.read_bytes())
-    backups.restore(site.books.database, backup, replace=True)
+    backups.restore(site.ledger.database, backup, replace=True)
     assert site.api.claim("a", {"VCPU": 4}).status == 201

@@ -42,7 +42,7 @@ def test_memory_does_not_grow_with_the_books(site, run, new_database, tmp_path, 
             tracemalloc.stop()
 
     def peaks_with(numbers):
-        add_events(site.books.database, numbers, why="x" * 10_000)
+        add_events(site.ledger.database, numbers, why="x" * 10_000)
         return [
             peak("backup", backup),
             peak("restore", backup, "--replace"),
@@ -57,12 +57,12 @@ def test_memory_does_not_grow_with_the_books(site, run, new_database, tmp_path, 
 @pytest.mark.parametrize("backend", ["postgresql"])
 def test_postgresql_keeps_the_rows_until_they_are_asked_for(site):
     """tracemalloc cannot see what the driver's C library holds."""
-    add_events(site.books.database, range(3 * dumps.ROWS_AT_ONCE))
+    add_events(site.ledger.database, range(3 * dumps.ROWS_AT_ONCE))
     last_query = text(
         "SELECT query FROM pg_stat_activity"
         " WHERE datname = current_database() AND state = 'idle in transaction'"
     )
-    with dumps.take(site.books.database) as dump, site.books.database.connection() as other:
+    with dumps.take(site.ledger.database) as dump, site.ledger.database.connection() as other:
         next(rows for name, rows in dump.batches if name == "events" and rows)
         assert re.match(r"FETCH FORWARD \d+ ", other.scalar(last_query))
 
@@ -100,9 +100,9 @@ def test_a_stall_does_not_trip_the_idle_timeout(
 
 @pytest.mark.parametrize("backend", ["postgresql"])
 def test_other_transactions_keep_the_idle_timeout(site):
-    with site.books.database.read() as connection:
-        site.books.database.backend.allow_idling(connection)
-    with site.books.database.read() as connection:
+    with site.ledger.database.read() as connection:
+        site.ledger.database.backend.allow_idling(connection)
+    with site.ledger.database.read() as connection:
         assert connection.scalar(text("SHOW idle_in_transaction_session_timeout")) == "10s"
 
 
@@ -126,7 +126,7 @@ def test_a_source_that_fails_midway_is_named_and_nothing_is_left(
         failed = run("db", command, backup if command == "backup" else target, "--database", source)
     finally:
         event.remove(Engine, "before_cursor_execute", cut_off)
-    assert (failed.status, f"Cannot use {site.books.database}:" in failed.err) == (1, True)
+    assert (failed.status, f"Cannot use {site.ledger.database}:" in failed.err) == (1, True)
     assert [each.read_bytes() for each in folder.iterdir()] == [earlier]
     assert "holds no books" in run("db", "check", "--database", target).err
 
@@ -134,7 +134,7 @@ def test_a_source_that_fails_midway_is_named_and_nothing_is_left(
 @pytest.mark.both_databases
 @pytest.mark.parametrize("writer", ["ours", "one document"])
 def test_every_value_comes_back_exactly(site, run, new_database, tmp_path, small_batches, writer):
-    database, backup, target = site.books.database, tmp_path / "books.backup", new_database()
+    database, backup, target = site.ledger.database, tmp_path / "books.backup", new_database()
     add_events(database, range(2**62 - 60, 2**62 + 60), at=1_800_000_000.1234567)
     for number, at in enumerate([0.0, 0.1 + 0.2, 5e-324, 1e22, 1.7976931348623157e308]):
         add_events(database, [-(2**62) - number], at=at, why='"café" \\ ☕ 😀\n]},')

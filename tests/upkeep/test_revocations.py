@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from placement import tokens
 from placement.db.database import Database
-from placement.ledger.books import Books
+from placement.ledger.transactions import Ledger
 from placement.store import pausing
 from placement.upkeep import backups
 from tests.support.dumps import in_format, tables_of
@@ -137,7 +137,7 @@ def test_a_restore_over_a_fresh_database_revokes_nothing(
     source = operator.in_0004(new_database()) if old_backup else operator
     fresh = Operator(run, new_database())
     fresh.create("first-admin", "admin")
-    with closing(Database(fresh.url)) as database, Books(database).write() as tx:
+    with closing(Database(fresh.url)) as database, Ledger(database).write() as tx:
         pausing.pause(tx, "So that it has an event of its own.")
     fresh.restore(source.back_up(tmp_path / "backup"))
     assert fresh.accepts(admin) == [True]
@@ -162,10 +162,10 @@ def test_a_revocation_that_commits_as_the_restore_begins_is_kept(site, operator,
     backup, other = operator.back_up(tmp_path / "backup"), Database(operator.url)
 
     def restore_is_waiting():
-        with site.books.database.connection() as connection:
+        with site.ledger.database.connection() as connection:
             return connection.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted"))
 
-    with ThreadPoolExecutor(1) as pool, site.books.write() as tx:
+    with ThreadPoolExecutor(1) as pool, site.ledger.write() as tx:
         tokens.revoke(tx, "ci")
         restored = pool.submit(backups.restore, other, backup, replace=True)
         wait_until(restore_is_waiting if backend == "postgresql" else restored.running)

@@ -45,7 +45,7 @@ def list_aggregates(call: Call, uuid: str) -> Reply:
 )
 def set_aggregates_unchecked(call: Call, uuid: str) -> Reply:
     """Replace a provider's aggregates with a bare list. Its generation stays as it is."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         provider = providers.get(tx.snapshot, path_uuid(uuid))
         providers.set_aggregates(tx, provider, call.body, advance=False)
     return Reply({"aggregates": call.body})
@@ -63,7 +63,7 @@ def set_aggregates_unchecked(call: Call, uuid: str) -> Reply:
 )
 def set_aggregates(call: Call, uuid: str) -> Reply:
     """Replace a provider's aggregates. An aggregate exists by being named."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         provider = providers.get(tx.snapshot, path_uuid(uuid), call.body["generation"])
         provider = providers.set_aggregates(tx, provider, call.body["aggregates"])
     return Reply({"aggregates": call.body["aggregates"], "generation": provider.generation})

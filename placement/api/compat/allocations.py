@@ -53,7 +53,7 @@ class ProviderAllocations(Schema):
 @route("GET", _ONE, Role.READER, reply=ConsumerAllocations)
 def show_allocations(call: Call, consumer_uuid: str) -> Reply:
     """Show what a consumer holds. For an unknown consumer the reply is empty `allocations`."""
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         consumer = consumers.get(reading.connection, path_uuid(consumer_uuid))
     if consumer is None:
         return Reply({"allocations": {}})
@@ -103,7 +103,7 @@ def set_many_allocations(call: Call) -> Reply:
 )
 def delete_allocations(call: Call, consumer_uuid: str) -> Reply:
     """Release all that a consumer holds."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         only_project = call.caller.only_project
         allocations.delete_consumer(tx, path_uuid(consumer_uuid), only_project=only_project)
     return Reply()
@@ -118,7 +118,7 @@ def delete_allocations(call: Call, consumer_uuid: str) -> Reply:
 )
 def list_provider_allocations(call: Call, uuid: str) -> Reply:
     """List who holds what on a provider."""
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         provider = providers.get(reading.snapshot, path_uuid(uuid))
         holders = consumers.on_providers(reading.connection, [provider.uuid])
     held = {
@@ -132,7 +132,7 @@ def list_provider_allocations(call: Call, uuid: str) -> Reply:
 def _write(call: Call, bodies: Mapping[str, Any]) -> Reply:
     writes = [to_write(call, consumer, body) for consumer, body in bodies.items()]
     projects, settings = {write.project for write in writes}, call.settings
-    with call.books.write() as tx, quotas.enforced(tx, settings, projects):
+    with call.ledger.write() as tx, quotas.enforced(tx, settings, projects):
         clusters.check_not_restored(tx, settings, (p for w in writes for p in w.allocations))
         allocations.write(tx, writes, only_project=call.caller.only_project)
     return Reply()

@@ -20,8 +20,8 @@ from placement.api.explanations import ExplanationView
 from placement.api.routing import about, parameters_as_of
 from placement.api.versions import since, until
 from placement.ledger.vocabulary import standard_first
-from placement.scheduler.layout import Rows
 from placement.scheduler.model import Provider
+from placement.scheduler.provider_index import Rows
 from placement.scheduler.query import Query
 from placement.scheduler.search import Candidates, allocate
 
@@ -84,7 +84,7 @@ def render(found: Candidates, version: int, more: Mapping[str, Any]) -> bytes:
 
 def _requests(found: Candidates, version: int) -> list[bytes]:
     """Candidates whose slots share providers in the same way differ only in their UUIDs."""
-    choices, uuids = found.choices, found.snapshot.layout.uuid_bytes
+    choices, uuids = found.choices, found.snapshot.index.uuid_bytes
     if (choices == choices[:, :1]).all():
         pieces = _template(found.query, (0,) * choices.shape[1], version)[0].split(b"%b")
         return [uuid.join(pieces) for uuid in uuids[choices[:, 0]].tolist()]
@@ -118,7 +118,7 @@ def _template(query: Query, pattern: tuple[int, ...], version: int) -> tuple[byt
 
 def _summaries(found: Candidates, version: int) -> list[bytes]:
     snapshot, keys = found.snapshot, _keys(version, ProviderSummary)
-    uuids = snapshot.layout.uuid_objects[_summarized(found, version)].tolist()
+    uuids = snapshot.index.uuid_objects[_summarized(found, version)].tolist()
     providers = list(map(snapshot.providers.__getitem__, uuids))
     if version < ALL_CLASSES_IN_SUMMARIES:
         return [_summary(provider, keys, found.query.totals) for provider in providers]
@@ -130,13 +130,13 @@ def _summaries(found: Candidates, version: int) -> list[bytes]:
 
 
 def _summarized(found: Candidates, version: int) -> Rows:
-    layout = found.snapshot.layout
-    marked = np.zeros(layout.size, np.bool_)
+    index = found.snapshot.index
+    marked = np.zeros(index.size, np.bool_)
     if version < NESTED_PROVIDERS:
         marked[found.choices] = True
         return marked.nonzero()[0]
-    marked[layout.root[found.choices]] = True
-    return marked[layout.root].nonzero()[0]
+    marked[index.root[found.choices]] = True
+    return marked[index.root].nonzero()[0]
 
 
 def _summary(

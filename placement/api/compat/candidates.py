@@ -37,11 +37,11 @@ def list_candidates(call: Call) -> Reply:
 
     With no version header this route answers as the latest version.
     """
-    state, settings, given = call.books.current(), call.settings, call.query
+    state, settings, given = call.ledger.current(), call.settings, call.query
     query = to_query(given, call.version, state.vocabulary)
     state.vocabulary.check(Kind.CLASS, [*given.get("weights", ()), *given.get("keep_room_for", ())])
     if query.skip_disabled != "none":
-        stale = clusters.stale_restrictions(call.books, state.snapshot)
+        stale = clusters.stale_restrictions(call.ledger, state.snapshot)
         query = replace(query, restrictions=stale) if stale else query
     preference = overridden(settings.scheduler.preference, given)
     cap = settings.scheduler.max_candidates

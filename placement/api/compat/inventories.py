@@ -95,7 +95,7 @@ def list_inventories(call: Call, uuid: str) -> Reply:
 )
 def set_inventories(call: Call, uuid: str) -> Reply:
     """Replace all of a provider's inventories. Capacity may drop below what is in use."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         provider = providers.get(tx.snapshot, path_uuid(uuid), call.body["generation"])
         provider = providers.set_inventories(tx, provider, read_inventories(call, call.body))
     return Reply(provider)
@@ -114,7 +114,7 @@ def set_inventories(call: Call, uuid: str) -> Reply:
 def add_inventory(call: Call, uuid: str) -> Reply:
     """Add an inventory of one more class."""
     name = call.body["resource_class"]
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         provider = providers.get(tx.snapshot, path_uuid(uuid))
         added = {name: read_inventory(call, name, call.body)}
         if name in provider.inventories:
@@ -130,7 +130,7 @@ def add_inventory(call: Call, uuid: str) -> Reply:
 )
 def delete_inventories(call: Call, uuid: str) -> Reply:
     """Delete all of a provider's inventories."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         providers.set_inventories(tx, providers.get(tx.snapshot, path_uuid(uuid)), {})
     return Reply()
 
@@ -159,7 +159,7 @@ def show_inventory(call: Call, uuid: str, resource_class: str) -> Reply:
 )
 def set_inventory(call: Call, uuid: str, resource_class: str) -> Reply:
     """Replace one inventory."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         provider = providers.get(tx.snapshot, path_uuid(uuid), call.body["generation"])
         changed = {resource_class: read_inventory(call, resource_class, call.body)}
         if resource_class not in provider.inventories:
@@ -178,7 +178,7 @@ def set_inventory(call: Call, uuid: str, resource_class: str) -> Reply:
 )
 def delete_inventory(call: Call, uuid: str, resource_class: str) -> Reply:
     """Delete one inventory."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         provider = providers.get(tx.snapshot, path_uuid(uuid))
         kept = dict(provider.inventories)
         if kept.pop(resource_class, None) is None:

@@ -75,7 +75,7 @@ class ProviderFilter(Schema):
 @route("GET", "/resource_providers", Role.READER, query=ProviderFilter, reply=ResourceProviders)
 def list_providers(call: Call) -> Reply:
     """List the providers that match every filter."""
-    state, query = call.books.current(), call.query
+    state, query = call.ledger.current(), call.query
     found = list(state.snapshot.providers.values())
     if query.keys() - {"name", "uuid"}:
         # With a suffix, a group is judged on each provider by itself.
@@ -102,7 +102,7 @@ def create_provider_quietly(call: Call) -> Reply:
 def create_provider(call: Call) -> Reply:
     """Create a provider."""
     uuid = call.body.get("uuid") or str(uuid4())
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         made = providers.create(tx, uuid, call.body["name"], call.body.get("parent_provider_uuid"))
     return Reply(made, location=f"/resource_providers/{uuid}", modified=made.updated_at)
 
@@ -131,7 +131,7 @@ def show_provider(call: Call, uuid: str) -> Reply:
 )
 def update_provider(call: Call, uuid: str) -> Reply:
     """Rename a provider, or give it a parent. From 1.37 a parent can be changed or removed."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         provider = providers.get(tx.snapshot, path_uuid(uuid))
         parent = call.body.get("parent_provider_uuid", provider.parent_uuid)
         if parent != provider.parent_uuid:
@@ -155,7 +155,7 @@ def update_provider(call: Call, uuid: str) -> Reply:
 )
 def delete_provider(call: Call, uuid: str) -> Reply:
     """Delete a provider, with its inventories, traits and aggregates."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         providers.delete(tx, providers.get(tx.snapshot, path_uuid(uuid)))
     return Reply()
 

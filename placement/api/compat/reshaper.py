@@ -34,7 +34,7 @@ class Reshape(Schema):
 def reshape(call: Call) -> Reply:
     """Replace inventories and allocations in one step, as when a class moves to a child."""
     writes = [to_write(call, uuid, body) for uuid, body in call.body["allocations"].items()]
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         inventories = {}
         for uuid, body in call.body["inventories"].items():
             try:

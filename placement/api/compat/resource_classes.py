@@ -31,7 +31,7 @@ class ResourceClasses(Schema):
 @route("GET", "/resource_classes", Role.READER, since=2, reply=ResourceClasses)
 def list_classes(call: Call) -> Reply:
     """List the standard and custom resource classes."""
-    names = call.books.current().vocabulary.names[Kind.CLASS]
+    names = call.ledger.current().vocabulary.names[Kind.CLASS]
     return Reply({"resource_classes": [_view(name) for name in names]})
 
 
@@ -48,7 +48,7 @@ def create_class(call: Call) -> Reply:
     """Create a custom resource class."""
     name = call.body["name"]
     custom_names.check_custom(Kind.CLASS, name)
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         custom_names.create(tx, Kind.CLASS, name)
     return Reply(location=f"/resource_classes/{name}")
 
@@ -56,7 +56,7 @@ def create_class(call: Call) -> Reply:
 @route("GET", _ONE, Role.READER, since=2, reply=ResourceClass, errors={404: _NO_CLASS})
 def show_class(call: Call, name: str) -> Reply:
     """Show a resource class."""
-    made = custom_names.created_at(call.books.current().vocabulary, Kind.CLASS, name)
+    made = custom_names.created_at(call.ledger.current().vocabulary, Kind.CLASS, name)
     return Reply(_view(name), modified=made)
 
 
@@ -77,7 +77,7 @@ def show_class(call: Call, name: str) -> Reply:
 def rename_class(call: Call, name: str) -> Reply:
     """Rename a custom resource class."""
     custom_names.check_custom(Kind.CLASS, call.body["name"])
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         custom_names.rename_class(tx, name, call.body["name"])
     return Reply(_view(call.body["name"]))
 
@@ -86,7 +86,7 @@ def rename_class(call: Call, name: str) -> Reply:
 def ensure_class(call: Call, name: str) -> Reply:
     """Create a custom resource class: 201, or 204 if it exists."""
     custom_names.check_custom(Kind.CLASS, name)
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         is_new = custom_names.ensure(tx, Kind.CLASS, [name])
     return Reply(status=201 if is_new else 204, location=f"/resource_classes/{name}")
 
@@ -101,7 +101,7 @@ def ensure_class(call: Call, name: str) -> Reply:
 )
 def delete_class(call: Call, name: str) -> Reply:
     """Delete a custom resource class."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         custom_names.remove(tx, Kind.CLASS, name)
     return Reply()
 

@@ -51,7 +51,7 @@ class ProviderTraits(TraitNames):
 @route("GET", "/traits", Role.READER, since=6, query=TraitFilter, reply=TraitNames)
 def list_traits(call: Call) -> Reply:
     """List the standard and custom traits."""
-    state = call.books.current()
+    state = call.ledger.current()
     names = list(filter(call.query.get("name"), state.vocabulary.names[Kind.TRAIT]))
     if "associated" in call.query:
         in_use = {trait for each in state.snapshot.providers.values() for trait in each.traits}
@@ -62,7 +62,7 @@ def list_traits(call: Call) -> Reply:
 @route("GET", "/traits/<name>", Role.READER, since=6, statuses=(204,), errors={404: _NO_TRAIT})
 def show_trait(call: Call, name: str) -> Reply:
     """Check that a trait exists."""
-    vocabulary = call.books.current().vocabulary
+    vocabulary = call.ledger.current().vocabulary
     return Reply(modified=custom_names.created_at(vocabulary, Kind.TRAIT, name))
 
 
@@ -70,7 +70,7 @@ def show_trait(call: Call, name: str) -> Reply:
 def ensure_trait(call: Call, name: str) -> Reply:
     """Create a custom trait: 201, or 204 if it exists. Its name starts with `CUSTOM_`."""
     custom_names.check_custom(Kind.TRAIT, name)
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         is_new = custom_names.ensure(tx, Kind.TRAIT, [name])
     made = custom_names.created_at(tx.vocabulary, Kind.TRAIT, name)
     return Reply(status=201 if is_new else 204, location=f"/traits/{name}", modified=made)
@@ -86,7 +86,7 @@ def ensure_trait(call: Call, name: str) -> Reply:
 )
 def delete_trait(call: Call, name: str) -> Reply:
     """Delete a custom trait."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         custom_names.remove(tx, Kind.TRAIT, name)
     return Reply()
 
@@ -108,7 +108,7 @@ def list_provider_traits(call: Call, uuid: str) -> Reply:
 )
 def set_provider_traits(call: Call, uuid: str) -> Reply:
     """Replace a provider's traits."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         provider = providers.get(tx.snapshot, path_uuid(uuid), call.body["generation"])
         provider = providers.set_traits(tx, provider, call.body["traits"])
     return _traits_of(provider)
@@ -117,7 +117,7 @@ def set_provider_traits(call: Call, uuid: str) -> Reply:
 @route("DELETE", _OF_PROVIDER, Role.ADMIN, since=6, statuses=(204,), errors={404: NO_PROVIDER})
 def delete_provider_traits(call: Call, uuid: str) -> Reply:
     """Take all traits off a provider."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         providers.set_traits(tx, providers.get(tx.snapshot, path_uuid(uuid)), [])
     return Reply()
 

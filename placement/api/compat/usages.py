@@ -80,7 +80,7 @@ def show_usages_by_type(call: Call) -> Reply:
 
 
 def _by_type(call: Call) -> dict[str, Usage]:
-    with call.books.database.read() as connection:
+    with call.ledger.database.read() as connection:
         found = consumers.usage_by_type(
             connection, call.query["project_id"], call.query.get("user_id")
         )

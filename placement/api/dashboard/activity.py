@@ -26,7 +26,7 @@ class EventListing(Schema):
 def claims_page(call: Call) -> Reply:
     """Show claims, by project and name."""
     after, prefix, state = map(call.query.get, ("after", "q", "state"))
-    with call.books.database.read() as connection:
+    with call.ledger.database.read() as connection:
         found = claim_rows.page(connection, ROWS + 1, after, prefix, state=state, **own(call))
         moves = MOVES.all(connection, state=MoveState.MOVING)
         tally = overview.claims_by_state(connection, **own(call))
@@ -45,7 +45,7 @@ def events_page(call: Call) -> Reply:
     """Show the jobs under way, and what was done, newest first."""
     subject = call.query.get("subject")
     equal = own(call) | ({"subject": subject} if subject else {})
-    with call.books.database.read() as connection:
+    with call.ledger.database.read() as connection:
         found = events.newest(connection, ROWS + 1, call.query.get("before"), **equal)
         active, pause = engine.active(connection, **equal), pausing.paused(connection)
     return render(

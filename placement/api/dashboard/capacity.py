@@ -47,7 +47,7 @@ class NodeListing(StorageListing):
 def nodes_page(call: Call) -> Reply:
     """Show the health of sync, and how full each node is."""
     query, settings = call.query, call.settings
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         found = overview.read(reading, settings)
         known = clusters.known(reading.connection, settings)
         pause = pausing.paused(reading.connection)
@@ -77,7 +77,7 @@ def nodes_page(call: Call) -> Reply:
 @page("/nodes/<uuid>", query=Paging, errors={404: "There is no such node."})
 def node_page(call: Call, uuid: str) -> Reply:
     """Show one node, with its storages, its guests and the claims that wait for theirs."""
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         found = overview.read(reading, call.settings)
         node = next((each for each in found.nodes if each.uuid == uuid.lower()), None)
         if node is None:
@@ -106,7 +106,7 @@ def node_page(call: Call, uuid: str) -> Reply:
 @page("/storage", query=StorageListing)
 def storage_page(call: Call) -> Reply:
     """Show how full each pool and each storage is."""
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         found = overview.read(reading, call.settings)
     storages = _listed(call, found.storages)
     if call.query.get("sort", "name") == "name":

@@ -24,7 +24,7 @@ def issue(caller: Caller, secret: str, now: float) -> str:
 
 def identify(service: Service, cookie: str) -> Caller | None:
     match = _FORM.fullmatch(cookie)
-    if not match or int(match[2]) < service.books.clock():
+    if not match or int(match[2]) < service.ledger.clock():
         return None
     name = bytes.fromhex(match[1]).decode(errors="replace").replace("\0", "")
     for caller, key in service.digests_of(name):

@@ -35,7 +35,7 @@ def fit_page(call: Call) -> Reply:
     """Show where a claim would go, and why not elsewhere. Nothing is held."""
     settings = call.settings
     request = answer = problem = None
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         found = overview.read(reading, settings)
         try:
             if call.query:

@@ -83,7 +83,7 @@ def render(call: Call, template: str, status: int = 200, **context: Any) -> Repl
         query = call.query | {"page": None} | changes
         return "?" + urlencode({key: value for key, value in query.items() if value})
 
-    shared = {"viewer": call.caller, "query": call.query, "now": call.books.clock(), "link": link}
+    shared = {"viewer": call.caller, "query": call.query, "now": call.ledger.clock(), "link": link}
     return _render(template, status, {}, **shared, **context)
 
 

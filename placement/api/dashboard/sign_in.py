@@ -33,7 +33,7 @@ def sign_in(call: Call) -> Reply:
     if caller is None:
         raise Unauthorized("This token is unknown, or was revoked.", next=onward)
     asked = _OUR_PAGE.fullmatch(onward)
-    value = cookie.issue(caller, secret, call.books.clock())
+    value = cookie.issue(caller, secret, call.ledger.clock())
     return _onward(asked[1] if asked else "/", value, cookie.LIFETIME)
 
 

@@ -8,7 +8,7 @@ from placement.api.dashboard import words
 from placement.api.dashboard.layout import own, page, paged, render
 from placement.api.routing import Call, Reply, about
 from placement.forms import Count, Duration
-from placement.operations.reservations import record, showing
+from placement.operations.reservations import record, views
 
 _HOUR, _DAY = 3600, 86400
 _STEPS = [hours * _HOUR for hours in (0.25, 1, 3, 6, 12)] + [n * _DAY for n in (1, 2, 7, 14, 28)]
@@ -44,8 +44,8 @@ class Axis:
 @page("/reservations", query=Horizon)
 def reservations_page(call: Call) -> Reply:
     """Show reservations on a timeline: those to come by start, then those that are over."""
-    with call.books.read() as reading:
-        found, now = showing.listed(reading, **own(call)), reading.now
+    with call.ledger.read() as reading:
+        found, now = views.listed(reading, **own(call)), reading.now
     coming = [each for each in found if each["state"] in record.OPEN]
     over = [each for each in reversed(found) if each["state"] not in record.OPEN]
     needed = max((each["end"] - now for each in coming), default=_DAY)

@@ -21,7 +21,7 @@ from placement.api.routing import Call, Reply, about, native
 from placement.claims.orders import Order
 from placement.config.section import schema_of
 from placement.errors import Forbidden, Invalid, Refusal
-from placement.forms import Choice, Count, Flag, Form, Lifetime, Reprieve, Text
+from placement.forms import Choice, Count, Flag, Form, KeepDuration, Lifetime, Text
 from placement.model.claim import State
 from placement.model.move import MoveState
 from placement.model.request import ClaimRequest
@@ -59,7 +59,9 @@ class DeleteOptions(Scope):
 
 class Extension(Form):
     by = about("Added to its hold and its expiry, or to now if they are past.", Lifetime(1))
-    keep = about("Against expiry: `true`, for as long as in `2d`, or `false` to end.", Reprieve())
+    keep = about(
+        "Against expiry: `true`, for as long as in `2d`, or `false` to end.", KeepDuration()
+    )
 
 
 class Batch(Form):
@@ -108,7 +110,7 @@ def put_claim(call: Call, name: str) -> Reply:
     202 while it is queued, for `wait` or until its victims are gone.
     """
     order, dry_run = _order(call, name, call.body, call.sent), call.query.get("dry_run", False)
-    outcome = admission.put(call.books, call.settings, order, dry_run=dry_run)
+    outcome = admission.put(call.ledger, call.settings, order, dry_run=dry_run)
     location = None if outcome.decision.before else f"/claims/{quote(name, safe='')}"
     return Reply(_view(call, outcome), status=_status([outcome]), location=location)
 
@@ -135,7 +137,7 @@ def put_claims(call: Call) -> Reply:
         raise Invalid("Each claim of a batch needs a name of its own.")
     orders = [_order(call, *each) for each in zip(names, requests, sent, strict=True)]
     outcomes: list[Admission] = []
-    with call.books.write(dry_run=call.query.get("dry_run", False)) as tx:
+    with call.ledger.write(dry_run=call.query.get("dry_run", False)) as tx:
         began = time.monotonic()
         for order in orders:
             if outcomes and time.monotonic() - began > BATCH_SECONDS:
@@ -159,7 +161,7 @@ def put_claims(call: Call) -> Reply:
 @native("GET", "/claims/<name>", Role.READER, query=Scope, reply=ClaimView, errors={404: NO_CLAIM})
 def show_claim(call: Call, name: str) -> Reply:
     """Show a claim. It answers until it is deleted, with `held: false` once it has lapsed."""
-    with call.books.database.read() as connection:
+    with call.ledger.database.read() as connection:
         claim = claim_rows.require(connection, project_of(call), name)
         return Reply(view(claim, MOVES.one(connection, consumer_uuid=claim.uuid)))
 
@@ -170,7 +172,7 @@ def list_claims(call: Call) -> Reply:
     query, limit = call.query, min(call.query.get("limit", PAGE), PAGE)
     equal: dict[str, Any] = {key: query[key] for key in ("state", "vmid", "group") if key in query}
     equal |= project_filter(call) | place_filter(call, CLAIMS)
-    with call.books.database.read() as connection:
+    with call.ledger.database.read() as connection:
         found = claim_rows.page(
             connection, limit + 1, query.get("after"), query.get("prefix"), **equal
         )
@@ -196,7 +198,7 @@ def delete_claim(call: Call, name: str) -> Reply:
     or back in its earlier state with the cause in `status.message`.
     """
     project, settings, destroy = project_of(call), call.settings, call.query.get("destroy", False)
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         if claim := CLAIMS.one(tx.connection, project=project, name=name):
             claim = removal.delete(tx, settings, claim, call.caller.name, destroy=destroy)
     return Reply(view(claim), status=202) if claim else Reply()
@@ -216,7 +218,7 @@ def extend_claim(call: Call, name: str) -> Reply:
     by, keep = call.body.get("by"), call.body.get("keep")
     if by is None and keep is None:
         raise Invalid('Give by, as in {"by": "1h"}, or keep.')
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         claim = claim_rows.require(tx.connection, project_of(call), name)
         claim = expiry.extend(tx, claim, call.caller.name, by, keep)
         return Reply(view(claim, MOVES.one(tx.connection, consumer_uuid=claim.uuid)))

@@ -24,7 +24,7 @@ def skip_unread(call: Call, name: str) -> Reply:
 
     An address that is in use only there can then be handed out. It holds until that part is read.
     """
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         skipped = clusters.skip_unread(tx, call.settings, name.strip(), call.caller.name)
     return Reply({"skipped": skipped})
 
@@ -45,6 +45,6 @@ def forget_cluster(call: Call, name: str) -> Reply:
 
     Nothing changes in Proxmox. Its guests' addresses become free for claims.
     """
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         forgetting.forget(tx, call.settings, name.strip(), call.caller.name)
     return Reply()

@@ -80,7 +80,7 @@ class DrainView(CordonView):
 @native("PUT", _CORDON, Role.ADMIN, body=Reason, reply=CordonView, errors=_NO_NODE)
 def cordon_node(call: Call, node: str) -> Reply:
     """Keep new guests off a node. Those that are there stay."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         root = places.one_node(tx.snapshot, node)
         return Reply(_node(cordons.cordon(tx, root, call.caller.name, call.body.get("reason"))))
 
@@ -88,7 +88,7 @@ def cordon_node(call: Call, node: str) -> Reply:
 @native("DELETE", _CORDON, Role.ADMIN, query=Reason, reply=CordonView, errors=_NO_NODE)
 def uncordon_node(call: Call, node: str) -> Reply:
     """Lift a node's cordon, and stop its drain. A node that is offline stays disabled."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         who, reason = call.caller.name, call.query.get("reason")
         drains.stop(tx, places.one_node(tx.snapshot, node), who, forget=True)
         return Reply(_node(cordons.lift(tx, places.one_node(tx.snapshot, node), who, reason)))
@@ -113,9 +113,9 @@ def drain_node(call: Call, node: str) -> Reply:
     """Cordon a node, and hold a target for each of its guests. A repeat plans for those left."""
     if not call.query.get("dry_run"):
         return Reply(
-            _drain(*drains.begin(call.books, call.settings, node, call.body, call.caller.name))
+            _drain(*drains.begin(call.ledger, call.settings, node, call.body, call.caller.name))
         )
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         reply = _drain(*drains.preview(reading, call.settings, node, call.body))
     return Reply(reply | {"dry_run": True})
 
@@ -123,7 +123,7 @@ def drain_node(call: Call, node: str) -> Reply:
 @native("GET", _DRAIN, Role.ADMIN, reply=DrainView, errors=_NO_NODE)
 def show_drain(call: Call, node: str) -> Reply:
     """Show how far a node's drain has come. It names the claims of every project."""
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         root = places.one_node(reading.snapshot, node)
         return Reply(_drain(root, drain_progress.of(reading, call.settings, root)))
 
@@ -131,7 +131,7 @@ def show_drain(call: Call, node: str) -> Reply:
 @native("DELETE", _DRAIN, Role.ADMIN, reply=DrainView, errors=_NO_NODE)
 def stop_drain(call: Call, node: str) -> Reply:
     """Revert the moves that have not started. The others go on, and the cordon stays."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         root = places.one_node(tx.snapshot, node)
         drains.stop(tx, root, call.caller.name)
         return Reply(_drain(root, drain_progress.of(tx, call.settings, root)))

@@ -48,5 +48,5 @@ def list_events(call: Call) -> Reply:
     if "project" in query or call.caller.role is not Role.ADMIN:
         equal |= project_filter(call)
     limit, before = query.get("limit", 100), query.get("before")
-    with call.books.database.read() as connection:
+    with call.ledger.database.read() as connection:
         return Reply({"events": events.newest(connection, limit, before, **equal)})

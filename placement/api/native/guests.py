@@ -77,7 +77,7 @@ def list_guests(call: Call) -> Reply:
     cluster, _, vmid = after.rpartition("/")
     if not (vmid.isascii() and vmid.isdigit() and len(vmid) <= 9):
         raise Invalid("after must be the `next` of the page before, such as lab/100.")
-    with call.books.database.read() as connection:
+    with call.ledger.database.read() as connection:
         found = guest_rows.page(connection, limit + 1, (cluster, int(vmid)), **equal)
     last = found[limit - 1].label if len(found) > limit else None
     return Reply({"guests": [_view(guest) for guest in found[:limit]], "next": last})
@@ -91,7 +91,7 @@ def link_guest(call: Call, cluster: str, vmid: str) -> Reply:
     the consumer must hold all of its memory, on its node.
     """
     caller, uuid = call.caller, str(call.body["consumer_uuid"])
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
         guest = linking.link(tx, guest, uuid, caller.name, caller.only_project)
     return Reply(_view(guest))
@@ -100,7 +100,7 @@ def link_guest(call: Call, cluster: str, vmid: str) -> Reply:
 @native("DELETE", _LINK, Role.CLAIMER, statuses=(204,), errors=_LINK_ERRORS)
 def unlink_guest(call: Call, cluster: str, vmid: str) -> Reply:
     """Charge the guest to sync again; 204 also if it has no link. The consumer stays as it is."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
         linking.unlink(tx, guest, call.caller.name, call.caller.only_project)
     return Reply()

@@ -11,7 +11,7 @@ from placement.api.routing import Call, Reply, about, native
 from placement.claims import conflicts
 from placement.config.settings import Settings
 from placement.errors import listing
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model.claim import Claim
 from placement.operations import deferral
 from placement.store import clusters
@@ -55,7 +55,7 @@ def show_health(call: Call) -> Reply:
     drop a replica. Without a valid token it gives only states and codes.
     """
     settings, detailed = call.settings, call.caller is not ANONYMOUS
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         known = clusters.known(reading.connection, settings)
         problems = [
             {"code": code, "message": message} if detailed else {"code": code}
@@ -68,7 +68,7 @@ def show_health(call: Call) -> Reply:
 
 
 def _problems(
-    reading: Reading, settings: Settings, known: Mapping[str, Cluster], caller: Caller
+    reading: ReadTransaction, settings: Settings, known: Mapping[str, Cluster], caller: Caller
 ) -> Iterator[tuple[str, str]]:
     """Each problem's code and message."""
     if claims := deferral.waiting(reading, settings):

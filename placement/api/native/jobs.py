@@ -64,7 +64,7 @@ def list_jobs(call: Call) -> Reply:
     }
     if "project" in query or call.caller.role is not Role.ADMIN:
         equal |= project_filter(call)
-    with call.books.database.read() as connection:
+    with call.ledger.database.read() as connection:
         found = engine.newest(connection, query.get("limit", 100), query.get("before"), **equal)
         return Reply({"jobs": list(map(_view, found)), "paused": pausing.paused(connection)})
 
@@ -77,7 +77,7 @@ def resume_jobs(call: Call) -> Reply:
     the clock first.
     """
     settings = call.settings
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         deferral.resume(tx, settings, call.caller.name)
     return Reply()
 

@@ -1,4 +1,4 @@
-"""Moves of claims and of synced guests. These change the books; the caller migrates the guest."""
+"""Moves of claims and of synced guests. These change the ledger; the caller migrates the guest."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,7 +11,7 @@ from placement.api.routing import Call, Reply, native
 from placement.claims import moves
 from placement.config.section import schema_of
 from placement.jobs import migration
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.move import Move, MoveRequest
 from placement.store import claim_rows, guest_rows
 from placement.tokens import Role
@@ -93,11 +93,11 @@ def revert_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
     return _for_guest(call, cluster, vmid, _revert)
 
 
-def _access(call: Call) -> AbstractContextManager[Reading]:
-    return call.books.read() if call.query.get("dry_run") else call.books.write()
+def _access(call: Call) -> AbstractContextManager[ReadTransaction]:
+    return call.ledger.read() if call.query.get("dry_run") else call.ledger.write()
 
 
-def _begin(call: Call, tx: Reading, consumer: str) -> Move:
+def _begin(call: Call, tx: ReadTransaction, consumer: str) -> Move:
     planned = moves.plan(tx, call.settings, consumer, call.body)
     if isinstance(planned, Move):
         return planned
@@ -121,12 +121,12 @@ def _revert(call: Call, tx: Transaction, consumer: str) -> Move:
 
 def _for_claim(call: Call, name: str, step: Step) -> Reply:
     project = project_of(call)
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         move = step(call, tx, claim_rows.require(tx.connection, project, name).uuid)
         return Reply(view(claim_rows.require(tx.connection, project, name), move))
 
 
 def _for_guest(call: Call, cluster: str, vmid: str, step: Step) -> Reply:
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
         return Reply(step(call, tx, guest.consumer_uuid))

@@ -74,6 +74,6 @@ def list_nodes(call: Call) -> Reply:
 
     A filter also narrows pools and storages to those of the nodes that pass it.
     """
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         found = overview.read(reading, call.settings, **call.query)
     return Reply(found)

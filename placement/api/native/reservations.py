@@ -17,7 +17,7 @@ from placement.config.section import schema_of
 from placement.errors import Invalid
 from placement.forms import Choice, Form, Lifetime, Text
 from placement.model import places
-from placement.operations.reservations import booking, nodes, record, showing
+from placement.operations.reservations import booking, nodes, record, views
 from placement.operations.reservations.record import RESERVATIONS, Phase
 from placement.operations.reservations.request import BookingRequest, Instant
 from placement.tokens import Role
@@ -90,14 +90,14 @@ def put_reservation(call: Call, name: str) -> Reply:
     """
     asked = (call.settings, project_of(call), name, call.body, call.sent)
     if call.query.get("dry_run"):
-        with call.books.read() as reading:
+        with call.ledger.read() as reading:
             planned = booking.plan(reading, *asked)
-            body = showing.shown(reading, planned.reservation) | {"dry_run": True}
+            body = views.shown(reading, planned.reservation) | {"dry_run": True}
     else:
-        with call.books.write() as tx:
+        with call.ledger.write() as tx:
             planned = booking.plan(tx, *asked)
             booking.save(tx, planned, call.caller.name)
-            body = showing.shown(tx, planned.reservation)
+            body = views.shown(tx, planned.reservation)
     location = f"/reservations/{quote(name, safe='')}" if planned.is_new else None
     return Reply(body, status=201 if planned.is_new else 200, location=location)
 
@@ -105,8 +105,8 @@ def put_reservation(call: Call, name: str) -> Reply:
 @native("GET", "/reservations", Role.READER, query=ReservationFilter, reply=Reservations)
 def list_reservations(call: Call) -> Reply:
     """List the project's reservations, by start."""
-    with call.books.read() as reading:
-        found = showing.listed(reading, **project_filter(call))
+    with call.ledger.read() as reading:
+        found = views.listed(reading, **project_filter(call))
     state = call.query.get("state")
     return Reply({"reservations": [each for each in found if state in (None, each["state"])]})
 
@@ -114,9 +114,9 @@ def list_reservations(call: Call) -> Reply:
 @native("GET", _ONE, Role.READER, query=Scope, reply=ReservationView, errors={404: _NO_RESERVATION})
 def show_reservation(call: Call, name: str) -> Reply:
     """Show a reservation. One that is over is kept as long as events are, or it has claims."""
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         reservation = record.require(reading.connection, project_of(call), name)
-        return Reply(showing.shown(reading, reservation))
+        return Reply(views.shown(reading, reservation))
 
 
 @native(
@@ -136,11 +136,11 @@ def extend_reservation(call: Call, name: str) -> Reply:
     """Move a reservation's end to a later time."""
     if len(call.body) != 1:
         raise Invalid('Give either by, as in {"by": "1h"}, or end.')
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         before = record.require(tx.connection, project_of(call), name)
         end = call.body.get("end") or before.end + call.body["by"]
         extended = booking.extend(tx, call.settings, before, call.caller.name, end)
-        return Reply(showing.shown(tx, extended))
+        return Reply(views.shown(tx, extended))
 
 
 @native("DELETE", _ONE, Role.CLAIMER, query=Scope, statuses=(204,))
@@ -149,7 +149,7 @@ def cancel_reservation(call: Call, name: str) -> Reply:
 
     Its claims fare as at its end: those that consented are destroyed, and the others overstay.
     """
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         if reservation := RESERVATIONS.one(tx.connection, project=project_of(call), name=name):
             booking.cancel(tx, reservation, call.caller.name)
     return Reply()
@@ -158,7 +158,7 @@ def cancel_reservation(call: Call, name: str) -> Reply:
 @native("PUT", _SET_ASIDE, Role.ADMIN, statuses=(204,), errors={400: _NO_NODE})
 def set_node_aside(call: Call, node: str) -> Reply:
     """Keep a node, by name or UUID, for reservations and their backfill. Its guests stay."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         nodes.set_aside(tx, places.one_node(tx.snapshot, node), call.caller.name)
     return Reply()
 
@@ -175,6 +175,6 @@ def set_node_aside(call: Call, node: str) -> Reply:
 )
 def take_node_back(call: Call, node: str) -> Reply:
     """Open a node to all claims again; 204 also if it was not set aside."""
-    with call.books.write() as tx:
+    with call.ledger.write() as tx:
         nodes.take_back(tx, places.one_node(tx.snapshot, node), call.caller.name)
     return Reply()

@@ -58,7 +58,7 @@ def place_filter(call: Call, records: Records[Any]) -> dict[str, str]:
     }
     if not equal:
         return equal
-    with call.books.read() as reading:
+    with call.ledger.read() as reading:
         # Records can outlive their cluster or node, so their own spelling always works.
         unseen = {
             key: typed

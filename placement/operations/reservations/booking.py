@@ -8,19 +8,19 @@ from typing import Any
 from placement.claims.quotas import QuotaExceeded
 from placement.config.settings import Quota, SchedulerSettings, Settings
 from placement.errors import Conflict, Invalid, listing
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.actions import Action
 from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations.reservations import occupancy, record
-from placement.operations.reservations.arithmetic import Fit, Sites
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import OPEN, RESERVATIONS, Phase, Reservation
 from placement.operations.reservations.request import NOW, BookingRequest
 from placement.planning.demand import Demand, Mode, ProviderRestriction
 from placement.planning.place import Placed, Unplaced, place
+from placement.planning.timetable import Fit, Sites
 from placement.scheduler.explain import explain
 from placement.scheduler.query import Restriction
 from placement.store import clusters, gaps, pausing
@@ -52,7 +52,7 @@ class Booking:
 
 
 def plan(
-    tx: Reading,
+    tx: ReadTransaction,
     settings: Settings,
     project: str,
     name: str,
@@ -98,7 +98,9 @@ def save(tx: Transaction, booking: Booking, who: str) -> None:
         record.save(tx, booking.reservation, who, booking.action, summary(tx, booking.reservation))
 
 
-def placed(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation) -> Reservation:
+def placed(
+    tx: ReadTransaction, settings: Settings, seen: Occupancy, wanted: Reservation
+) -> Reservation:
     """The reservation with places for all its guests, whatever places it had. Changes nothing."""
     found = _places(tx, settings, seen, wanted)
     ask = (_sites(tx, found), wanted.resources, wanted.count, max(wanted.start, tx.now), wanted.end)
@@ -130,7 +132,7 @@ def with_places(wanted: Reservation, fit: Fit) -> Reservation:
     return replace(wanted, places=fit.places, promised=promised, message=None)
 
 
-def sites(tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation) -> Sites:
+def sites(tx: ReadTransaction, settings: Settings, seen: Occupancy, wanted: Reservation) -> Sites:
     """Search for where the reservation's guests could stand if the nodes were empty."""
     return _sites(tx, _places(tx, settings, seen, wanted))
 
@@ -185,7 +187,7 @@ def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
     )
 
 
-def summary(tx: Reading, reservation: Reservation) -> str:
+def summary(tx: ReadTransaction, reservation: Reservation) -> str:
     nodes = listing(record.node_label(tx.snapshot, uuid) for uuid in reservation.places)
     return f"{reservation.count:,} guest(s) on {nodes} {_during(reservation)}."
 
@@ -222,7 +224,7 @@ def _check_quota(quota: Quota, project: str, request: BookingRequest) -> None:
 
 
 def _places(
-    tx: Reading, settings: Settings, seen: Occupancy, wanted: Reservation
+    tx: ReadTransaction, settings: Settings, seen: Occupancy, wanted: Reservation
 ) -> Placed | Unplaced:
     """Every place that one of its guests could have, were the set-aside nodes empty."""
     asked = wanted.asked
@@ -238,7 +240,7 @@ def _places(
     return place(ClusterState(tx.snapshot.emptied(), plain, tx.vocabulary), demand, limit=None)
 
 
-def _sites(tx: Reading, found: Placed | Unplaced) -> Sites:
+def _sites(tx: ReadTransaction, found: Placed | Unplaced) -> Sites:
     sites: dict[str, dict[str, list[str]]] = {}
     for option in found.options() if isinstance(found, Placed) else ():
         givers = sites.setdefault(option.node.uuid, {})

@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from placement.claims import moves
 from placement.config.settings import Settings
 from placement.jobs import engine
-from placement.ledger.books import Books, Reading
+from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.model import usage
 from placement.model.claim import Claim
 from placement.operations import preemption, removal
-from placement.operations.reservations import arithmetic, occupancy, pacing, record
-from placement.operations.reservations.arithmetic import Key
+from placement.operations.reservations import occupancy, pacing, record
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import Reservation
 from placement.operations.reservations.request import NOW
 from placement.planning import victims
+from placement.planning.timetable import Key, peak
 from placement.scheduler.names import DISABLED
 from placement.store import gaps, move_rows, pausing
 from placement.store.gaps import Gaps
@@ -40,9 +40,9 @@ class _Eviction:
     """The UUIDs of claims whose moves are to fail, so that the next round can evict them."""
 
 
-def clear(books: Books, settings: Settings) -> None:
+def clear(ledger: Ledger, settings: Settings) -> None:
     """Evict as little backfill as the coming starts need."""
-    with books.read() as reading:
+    with ledger.read() as reading:
         if not (coming := _coming(reading, settings)):
             return
         seen = Occupancy(reading, settings, coming)
@@ -52,10 +52,10 @@ def clear(books: Books, settings: Settings) -> None:
             _plan_eviction(reading, settings, skipped, seen, node) for node in pacing.paced(nodes)
         ]
     for eviction in filter(None, planned):
-        _evict(books, settings, eviction)
+        _evict(ledger, settings, eviction)
 
 
-def deferred(tx: Reading, settings: Settings, skipped: Gaps) -> Iterator[Claim]:
+def deferred(tx: ReadTransaction, settings: Settings, skipped: Gaps) -> Iterator[Claim]:
     """The claims that would go for a start, had that not fallen due in a gap."""
     if not record.still_open(tx):
         return
@@ -66,13 +66,13 @@ def deferred(tx: Reading, settings: Settings, skipped: Gaps) -> Iterator[Claim]:
             yield from _victims(tx, settings, skipped, seen, lack)[0]
 
 
-def _coming(tx: Reading, settings: Settings) -> list[Reservation]:
+def _coming(tx: ReadTransaction, settings: Settings) -> list[Reservation]:
     """Return the reservations that bear on what has to be evicted now."""
     return record.bearing_on(tx, tx.now, tx.now + occupancy.longest_notice(settings))
 
 
 def _plan_eviction(
-    tx: Reading, settings: Settings, skipped: Gaps, seen: Occupancy, node: str
+    tx: ReadTransaction, settings: Settings, skipped: Gaps, seen: Occupancy, node: str
 ) -> _Eviction | None:
     """Choose what is to go from the node, if anything."""
     until, waiting = tx.now + seen.notice(node), _deferred_starts(seen, node, skipped)
@@ -94,17 +94,17 @@ def _plan_eviction(
     return _Eviction(node, why, shortfall, chosen, frees, movers) if chosen or movers else None
 
 
-def _is_left_moving(tx: Reading, uuid: str) -> bool:
+def _is_left_moving(tx: ReadTransaction, uuid: str) -> bool:
     """Say whether a claim has a move that no job will end, which would shield it for ever."""
     moving = move_rows.under_way(tx.connection, uuid)
     return bool(moving) and not engine.active(tx.connection, consumer_uuid=uuid)
 
 
-def _evict(books: Books, settings: Settings, eviction: _Eviction) -> None:
+def _evict(ledger: Ledger, settings: Settings, eviction: _Eviction) -> None:
     """Carry out an eviction for as long as it is still right. The next round plans the rest."""
     lack = eviction.shortfall
     for claims in pacing.batches(eviction.victims):
-        with pacing.short_write(books) as tx:
+        with pacing.short_write(ledger) as tx:
             seen = _if_still_lacking(tx, settings, eviction.node, lack)
             if not (seen and _are_still_victims(tx, settings, seen, eviction, claims)):
                 return
@@ -112,7 +112,7 @@ def _evict(books: Books, settings: Settings, eviction: _Eviction) -> None:
                 removal.begin(tx, settings, claim, WHO, eviction.why)
                 lack = lack - eviction.frees[claim.uuid]
     for uuids in pacing.batches(eviction.movers):
-        with pacing.short_write(books) as tx:
+        with pacing.short_write(ledger) as tx:
             if not (seen := _if_still_lacking(tx, settings, eviction.node, lack)):
                 return
             for uuid in uuids:
@@ -121,7 +121,7 @@ def _evict(books: Books, settings: Settings, eviction: _Eviction) -> None:
 
 
 def _if_still_lacking(
-    tx: Reading, settings: Settings, node: str, lack: Counter[Key]
+    tx: ReadTransaction, settings: Settings, node: str, lack: Counter[Key]
 ) -> Occupancy | None:
     """Return the occupancy if evictions are allowed and the node lacks at least this much."""
     seen = Occupancy(tx, settings, _coming(tx, settings))
@@ -132,7 +132,11 @@ def _if_still_lacking(
 
 
 def _are_still_victims(
-    tx: Reading, settings: Settings, seen: Occupancy, eviction: _Eviction, claims: Sequence[Claim]
+    tx: ReadTransaction,
+    settings: Settings,
+    seen: Occupancy,
+    eviction: _Eviction,
+    claims: Sequence[Claim],
 ) -> bool:
     """Say whether the claims are unchanged, may still be evicted, and would free as much."""
     skipped, uuids = gaps.read(tx.connection, settings, tx.now), [each.uuid for each in claims]
@@ -158,7 +162,7 @@ def _deferred_starts(seen: Occupancy, node: str, skipped: Gaps) -> list[Reservat
 
 
 def _shortfall(
-    tx: Reading, seen: Occupancy, node: str, ignored: Sequence[Reservation]
+    tx: ReadTransaction, seen: Occupancy, node: str, ignored: Sequence[Reservation]
 ) -> Counter[Key]:
     """What the node lacks for the coming starts. The `ignored` need only what they have drawn."""
     known = tx.snapshot.providers
@@ -175,7 +179,7 @@ def _shortfall(
     return Counter(
         {
             key: lack
-            for key, needed in arithmetic.peak(holds, tx.now, until).items()
+            for key, needed in peak(holds, tx.now, until).items()
             if key in seen.free and known[key[0]].root_uuid == node
             if (lack := needed - room[key] - seen.leaving[key]) > 0
         }
@@ -183,7 +187,7 @@ def _shortfall(
 
 
 def _victims(
-    tx: Reading, settings: Settings, skipped: Gaps, seen: Occupancy, shortfall: Counter[Key]
+    tx: ReadTransaction, settings: Settings, skipped: Gaps, seen: Occupancy, shortfall: Counter[Key]
 ) -> tuple[list[Claim], list[str]]:
     """The claims to evict and, if they are too few, the UUIDs of those that cannot go yet."""
     useful = {uuid for uuid, held in seen.yielding.items() if held.keys() & shortfall.keys()}

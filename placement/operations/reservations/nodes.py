@@ -2,7 +2,7 @@
 
 from placement.errors import Conflict, listing
 from placement.ledger import custom_names, providers
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.ledger.vocabulary import Kind
 from placement.operations.reservations import record
 from placement.scheduler.model import Provider

@@ -7,14 +7,14 @@ from functools import cached_property
 from placement.config.settings import Settings
 from placement.jobs import consent
 from placement.ledger import consumers
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places, usage
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
 from placement.model.move import MoveState
 from placement.operations.reservations import record
-from placement.operations.reservations.arithmetic import Hold, Key, Timetable
 from placement.operations.reservations.record import Reservation
+from placement.planning.timetable import Hold, Key, Timetable
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import DISK_GB, SET_ASIDE
 from placement.scheduler.snapshot import Snapshot
@@ -32,8 +32,8 @@ def longest_notice(settings: Settings) -> float:
 
 
 def set_aside(snapshot: Snapshot) -> frozenset[str]:
-    layout = snapshot.layout
-    return frozenset(layout.uuid_objects[layout.with_any_trait([SET_ASIDE]) & layout.nodes])
+    index = snapshot.index
+    return frozenset(index.uuid_objects[index.with_any_trait([SET_ASIDE]) & index.nodes])
 
 
 def under(snapshot: Snapshot, nodes: Collection[str]) -> frozenset[str]:
@@ -48,7 +48,7 @@ def nested(amounts: Iterable[tuple[Key, int]]) -> Allocations:
     return usage.total({uuid: {name: amount}} for (uuid, name), amount in amounts)
 
 
-def _holdings(tx: Reading, providers: Collection[str]) -> dict[str, Counter[Key]]:
+def _holdings(tx: ReadTransaction, providers: Collection[str]) -> dict[str, Counter[Key]]:
     """By consumer. The source of a move counts as the mover's, since it may yet go back."""
     under_way = MOVES.all(tx.connection, state=MoveState.MOVING)
     movers = {move.migration_uuid: move.consumer_uuid for move in under_way}
@@ -67,7 +67,7 @@ class Occupancy:
 
     def __init__(
         self,
-        tx: Reading,
+        tx: ReadTransaction,
         settings: Settings,
         reservations: Iterable[Reservation] | None = None,
         without: Collection[str] = (),
@@ -83,7 +83,7 @@ class Occupancy:
         inside = under(tx.snapshot, self.nodes)
         providers = [tx.snapshot.providers[uuid] for uuid in inside]
         self.free = {
-            (provider.uuid, name): tx.snapshot.room(provider.uuid, name)
+            (provider.uuid, name): tx.snapshot.free_on(provider.uuid, name)
             for provider in providers
             for name in provider.inventories
             if tx.snapshot.first_on_space(provider.uuid, name) == provider.uuid

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from placement.ledger.books import Books, Transaction
+from placement.ledger.transactions import Ledger, Transaction
 
 BATCH = 25
 """The most reservations or claims that one transaction changes."""
@@ -17,9 +17,9 @@ Item = TypeVar("Item")
 
 
 @contextmanager
-def short_write(books: Books) -> Iterator[Transaction]:
+def short_write(ledger: Ledger) -> Iterator[Transaction]:
     """Open a write transaction, and after it let the writers that waited go first."""
-    with books.write() as tx:
+    with ledger.write() as tx:
         yield tx
     time.sleep(WRITER_PAUSE)
 

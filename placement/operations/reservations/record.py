@@ -11,7 +11,7 @@ from placement.config.section import schema_of
 from placement.db.records import Records
 from placement.db.tables.reservations import reservations
 from placement.errors import NotFound
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
 from placement.model.actions import Action
 from placement.model.claim import Claim
@@ -86,12 +86,12 @@ def require(connection: Connection, project: str, name: str) -> Reservation:
     return reservation
 
 
-def still_open(tx: Reading, *conditions: ColumnElement[bool]) -> list[Reservation]:
+def still_open(tx: ReadTransaction, *conditions: ColumnElement[bool]) -> list[Reservation]:
     is_open = (reservations.c.end > tx.now, reservations.c.announced.in_(NOT_FINAL))
     return RESERVATIONS.where(tx.connection, *is_open, *conditions)
 
 
-def bearing_on(tx: Reading, start: float, end: float) -> list[Reservation]:
+def bearing_on(tx: ReadTransaction, start: float, end: float) -> list[Reservation]:
     """Return the open reservations that an `Occupancy` needs to be right about this period.
 
     Those with claims are among them, since their claims would otherwise count as overstayers.

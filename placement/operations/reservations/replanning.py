@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from placement.config.settings import Settings
 from placement.errors import Refusal, listing
-from placement.ledger.books import Reading, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.operations.reservations import booking, occupancy, record
-from placement.operations.reservations.arithmetic import Key, Sites, Timetable
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import Reservation
+from placement.planning.timetable import Key, Sites, Timetable
 from placement.scheduler.names import DISABLED
 from placement.scheduler.snapshot import Snapshot
 
@@ -41,7 +41,7 @@ class Change:
 
 
 def load(
-    tx: Reading, settings: Settings, seen: Occupancy, reservations: Iterable[Reservation]
+    tx: ReadTransaction, settings: Settings, seen: Occupancy, reservations: Iterable[Reservation]
 ) -> Problem:
     """Find which of the reservations need a look, with one search for each kind of guest."""
     timetable = seen.timetable()

@@ -29,7 +29,7 @@ _INSERT_PROVIDER = Statement(insert(providers))
 _UPDATE_PROVIDER = Statement(update(providers).where(providers.c.uuid == bindparam("key")))
 
 
-class Reading:
+class ReadTransaction:
     """One consistent view: the tables through `connection`, the providers in memory."""
 
     def __init__(self, connection: Connection, state: State, now: float) -> None:
@@ -47,12 +47,12 @@ class Reading:
     def revision(self) -> int:
         return self.state.revision
 
-    def seeing(self, snapshot: Snapshot) -> "Reading":
+    def seeing(self, snapshot: Snapshot) -> "ReadTransaction":
         """The same tables, with a planner's snapshot in place of the real one."""
-        return Reading(self.connection, replace(self.state, snapshot=snapshot), self.now)
+        return ReadTransaction(self.connection, replace(self.state, snapshot=snapshot), self.now)
 
 
-class Transaction(Reading):
+class Transaction(ReadTransaction):
     """The only writer anywhere, until it ends. Its snapshot shows its own writes."""
 
     def __init__(self, connection: Connection, state: State, now: float) -> None:
@@ -83,46 +83,46 @@ class Transaction(Reading):
         self.state = replace(self.state, vocabulary=read_vocabulary(self.connection, self._stamp))
 
     @contextmanager
-    def attempt(self, *, keep: bool = True) -> Iterator[None]:
-        """A part that is undone alone if it raises, or in any case with `keep` off."""
+    def savepoint(self) -> Iterator[None]:
+        """Enclose a part that is undone alone if it raises."""
         before, kept = self.state, False
-        self.connection.exec_driver_sql("SAVEPOINT attempt")
+        self.connection.exec_driver_sql("SAVEPOINT part")
         try:
             yield
-            kept = keep
+            kept = True
         finally:
             if not self.connection.invalidated:
                 if not kept:
                     self.state = before
-                    self.connection.exec_driver_sql("ROLLBACK TO SAVEPOINT attempt")
-                self.connection.exec_driver_sql("RELEASE SAVEPOINT attempt")
+                    self.connection.exec_driver_sql("ROLLBACK TO SAVEPOINT part")
+                self.connection.exec_driver_sql("RELEASE SAVEPOINT part")
 
 
 class _Discard(Exception):
     pass
 
 
-class Books:
+class Ledger:
     def __init__(self, database: Database, clock: Clock = time.time) -> None:
         self.database, self.clock = database, clock
         self._replica = Replica(database)
         self._fences: tuple[Callable[[Transaction], None], ...] = ()
 
-    def fenced(self, check: Callable[[Transaction], None]) -> "Books":
-        """The same books, where every write must first pass `check` too."""
-        books = copy.copy(self)
-        books._fences = (*self._fences, check)
-        return books
+    def fenced(self, check: Callable[[Transaction], None]) -> "Ledger":
+        """The same ledger, where every write must first pass `check` too."""
+        ledger = copy.copy(self)
+        ledger._fences = (*self._fences, check)
+        return ledger
 
     def current(self) -> State:
         """The providers and vocabulary, with every write that was acknowledged before now."""
         return self._replica.current()
 
     @contextmanager
-    def read(self) -> Iterator[Reading]:
+    def read(self) -> Iterator[ReadTransaction]:
         with self.database.read() as connection:
             state = self._replica.state = self._replica.seen_by(connection)
-            yield Reading(connection, state, self.clock())
+            yield ReadTransaction(connection, state, self.clock())
 
     @contextmanager
     def write(self, *, dry_run: bool = False) -> Iterator[Transaction]:

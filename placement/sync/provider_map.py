@@ -8,7 +8,7 @@ from placement.scheduler.names import DISK_GB, SHARES
 from placement.scheduler.snapshot import Snapshot
 
 
-class Chart:
+class ProviderMap:
     def __init__(self, snapshot: Snapshot, cluster: str, nodes: Collection[str]) -> None:
         """`nodes` are those that are synced. On any other, only shared disks are charged."""
         self.snapshot = snapshot

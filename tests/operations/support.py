@@ -25,7 +25,7 @@ def add_templates(cluster):
     cluster.add_guest(901, "pve1", type="lxc", name="golden-ct", template=True)
 
 
-class Yard:
+class JobLab:
     def __init__(self, lab):
         self.lab, self.site, self.sim, self.cluster = lab, lab.site, lab.sim, lab.cluster
         self.clock = lab.clock
@@ -98,11 +98,11 @@ class Yard:
         return [(each.method, each.path) for each in self.sim.requests if each.method != "GET"]
 
     def usage(self):
-        providers = self.site.books.current().snapshot.providers.values()
+        providers = self.site.ledger.current().snapshot.providers.values()
         return {provider.name: dict(provider.used) for provider in providers}
 
     def overfilled(self):
-        providers = self.site.books.current().snapshot.providers.values()
+        providers = self.site.ledger.current().snapshot.providers.values()
         return [each.name for each in providers for name in each.used if each.free(name) < 0]
 
     def actions(self, name):

@@ -21,7 +21,7 @@ _NO_INVENTORY = Inventory(total=0)
 
 
 @dataclass(frozen=True)
-class Stock:
+class InventoryArrays:
     """One resource class's inventories, a row per provider."""
 
     total: Vector
@@ -46,7 +46,7 @@ class Stock:
         return allowed & (self.min_unit <= amount) & (amount <= self.max_unit)
 
 
-class Layout:
+class ProviderIndex:
     """Rows run tree by tree in the order of the roots' names, which is how ties go by name.
 
     A *link* joins a root to a provider that it can draw on: one in its own tree, or a sharing
@@ -64,19 +64,19 @@ class Layout:
         self.row = {uuid: row for row, uuid in enumerate(self.uuids)}
         self.parent = [self.row.get(p.parent_uuid or "") for p in self._providers]
         self.root: Rows = np.array([self.row[p.root_uuid] for p in self._providers], np.intp)
-        self._stocks: dict[str, Stock] = {}
+        self._inventories: dict[str, InventoryArrays] = {}
         self._by_trait = self._invert(lambda provider: provider.traits)
         self._by_aggregate = self._invert(lambda provider: provider.aggregates)
         self.sharing = self.with_any_trait([SHARES])
         self.link_root, self.link_provider = self._links()
 
-    def stock(self, resource_class: str) -> Stock:
-        if resource_class not in self._stocks:
+    def inventory(self, resource_class: str) -> InventoryArrays:
+        if resource_class not in self._inventories:
             found = [p.inventories.get(resource_class, _NO_INVENTORY) for p in self._providers]
             table = [(i.total, i.capacity, i.min_unit, i.max_unit, i.step_size) for i in found]
             columns = np.array(table, np.float64).reshape(self.size, 5).T.copy()
-            self._stocks[resource_class] = Stock(*columns)
-        return self._stocks[resource_class]
+            self._inventories[resource_class] = InventoryArrays(*columns)
+        return self._inventories[resource_class]
 
     def with_any_trait(self, traits: Iterable[str]) -> Mask:
         return self._mask(self._by_trait[t] for t in traits if t in self._by_trait)

@@ -1,4 +1,4 @@
-"""One guest of a view, as a row of the books: what it is, and what it takes."""
+"""One guest of a view, as a row of the ledger: what it is, and what it takes."""
 
 import math
 import re
@@ -23,7 +23,7 @@ from placement.scheduler.names import (
     VCPU,
     custom_name,
 )
-from placement.sync.chart import Chart
+from placement.sync.provider_map import ProviderMap
 from placement.units import GIB, MIB
 
 MOST = 2**31 - 1
@@ -34,14 +34,14 @@ _MARKER = re.compile(rf"{MARKER_PREFIX}[0-9a-f]{{32}}")
 
 
 @dataclass(frozen=True)
-class Scene:
+class SyncContext:
     """What every guest of a round is judged by."""
 
     settings: ClusterSettings
     view: ClusterView
-    chart: Chart
+    provider_map: ProviderMap
     restored: bool
-    """The books are a backup's, so a guest that is new to them may be old."""
+    """The ledger is a backup's, so a guest that is new to them may be old."""
 
     @property
     def now(self) -> float:
@@ -68,20 +68,20 @@ def real_config(seen: proxmox.Guest) -> GuestConfig | None:
     return seen.config if seen.config and not seen.config.placeholder else None
 
 
-def sighted(scene: Scene, seen: proxmox.Guest, before: Guest | None) -> Guest:
+def observed(context: SyncContext, seen: proxmox.Guest, before: Guest | None) -> Guest:
     """Whatever could not be read stays as it was."""
-    config, ref, cluster = real_config(seen), seen.ref, scene.settings.name
-    facts = replace(before.facts if before else GuestFacts(), **_known_facts(scene, seen))
+    config, ref, cluster = real_config(seen), seen.ref, context.settings.name
+    facts = replace(before.facts if before else GuestFacts(), **_known_facts(context, seen))
     if facts.replicated_to or facts.replicas:
-        facts = replace(facts, replicas=_replicas(scene.chart, seen, facts))
+        facts = replace(facts, replicas=_replicas(context.provider_map, seen, facts))
     template = config.template if config else before.template if before else seen.template
     stopped = facts.running is False
     stopped_since = before.stopped_since if before else None
     if not stopped or template or (seen.config and seen.config.placeholder):
         stopped_since = None
     elif stopped_since is None:  # Never earlier, though it lies ahead: this clock may be wrong.
-        stopped_since = scene.now
-    idle = template or (stopped and not scene.settings.count_stopped_guests)
+        stopped_since = context.now
+    idle = template or (stopped and not context.settings.count_stopped_guests)
     return Guest(
         cluster=cluster,
         vmid=ref.vmid,
@@ -90,7 +90,7 @@ def sighted(scene: Scene, seen: proxmox.Guest, before: Guest | None) -> Guest:
         node=ref.node,
         template=template,
         consumer_uuid=before.consumer_uuid if before else own_consumer(cluster, ref.vmid),
-        charge=_charge(scene, seen, before.charge if before else None, idle),
+        charge=_charge(context, seen, before.charge if before else None, idle),
         facts=facts,
         tracking=before.tracking if before else Tracking(),
         stopped_since=stopped_since,
@@ -98,7 +98,7 @@ def sighted(scene: Scene, seen: proxmox.Guest, before: Guest | None) -> Guest:
     )
 
 
-def _known_facts(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
+def _known_facts(context: SyncContext, seen: proxmox.Guest) -> dict[str, Any]:
     row = seen.row
     facts: dict[str, Any] = {
         "lock": row.lock,
@@ -113,8 +113,8 @@ def _known_facts(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
             facts[key] = tuple(sorted(map(str, addresses)))
     if seen.replicas is not None:
         facts["replicated_to"] = tuple(each.node for each in seen.replicas)
-    if scene.view.ha_rules is not None:
-        facts["ha_rules"] = tuple(scene.strict_rules.get(row.ref.vmid, ()))
+    if context.view.ha_rules is not None:
+        facts["ha_rules"] = tuple(context.strict_rules.get(row.ref.vmid, ()))
     if config := real_config(seen):
         named_for = {vmid for disk in config.disks for vmid in disk.named_for}
         facts |= {
@@ -122,7 +122,7 @@ def _known_facts(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
             "addresses": tuple(sorted({str(address.ip) for address in config.addresses})),
             "bridges": tuple(sorted(config.bridges)),
             "storages": tuple(sorted({disk.storage for disk in config.disks if disk.storage})),
-            "blockers": tuple(scene.view.ties(seen)),
+            "blockers": tuple(context.view.ties(seen)),
             "other_vmids": tuple(sorted(named_for - {row.ref.vmid})),
             "markers": tuple(_MARKER.findall(config.description)),
         }
@@ -130,53 +130,55 @@ def _known_facts(scene: Scene, seen: proxmox.Guest) -> dict[str, Any]:
 
 
 def _charge(
-    scene: Scene, seen: proxmox.Guest, last: Allocations | None, idle: bool
+    context: SyncContext, seen: proxmox.Guest, last: Allocations | None, idle: bool
 ) -> Allocations | None:
-    chart, node, row = scene.chart, seen.ref.node, seen.row
+    provider_map, node, row = context.provider_map, seen.ref.node, seen.row
     if config := real_config(seen):
-        disks = _disks(chart, node, seen.volumes, last or {})
-        taken = usage.total([*([] if idle else _compute(scene, node, config)), *disks])
+        disks = _disks(provider_map, node, seen.volumes, last or {})
+        taken = usage.total([*([] if idle else _compute(context, node, config)), *disks])
         return {uuid: {c: min(n, MOST) for c, n in held.items()} for uuid, held in taken.items()}
     if last is not None:
-        return chart.carried(last, node)
-    if seen.config or idle or not row.memory_mb or node not in chart.roots:
+        return provider_map.carried(last, node)
+    if seen.config or idle or not row.memory_mb or node not in provider_map.roots:
         return None
     # Its config has never been read. The listed sizes may be wrong, but are nearer than nothing.
-    return {chart.roots[node]: {VCPU: math.ceil(row.cpus or 1), MEMORY_MB: row.memory_mb}}
+    return {provider_map.roots[node]: {VCPU: math.ceil(row.cpus or 1), MEMORY_MB: row.memory_mb}}
 
 
-def _compute(scene: Scene, node: str, config: GuestConfig) -> Iterator[Allocations]:
-    if node not in scene.chart.roots:
+def _compute(context: SyncContext, node: str, config: GuestConfig) -> Iterator[Allocations]:
+    if node not in context.provider_map.roots:
         return
-    root = scene.chart.snapshot.providers[scene.chart.roots[node]]
-    cpus = math.ceil(config.cpus or scene.settings.unlimited_container_cpus)
+    root = context.provider_map.snapshot.providers[context.provider_map.roots[node]]
+    cpus = math.ceil(config.cpus or context.settings.unlimited_container_cpus)
     devices = Counter(custom_name("PCI", name) for name in config.pci_mappings)
     taken = {VCPU: cpus, MEMORY_MB: config.memory_mb, **devices}
     yield {root.uuid: {name: n for name, n in taken.items() if name in root.inventories}}
     for pin in config.numa_pins:
         memory = pin.memory_mb or config.memory_mb / len(config.numa_pins)
         for number in pin.host_nodes:
-            if cell := scene.chart.cell(node, number):
+            if cell := context.provider_map.cell(node, number):
                 whole = {NUMA_VCPU: pin.cpus, NUMA_MEMORY_MB: memory}
                 yield {cell: {c: math.ceil(n / len(pin.host_nodes)) for c, n in whole.items()}}
 
 
-def _replicas(chart: Chart, seen: proxmox.Guest, facts: GuestFacts) -> Allocations:
+def _replicas(provider_map: ProviderMap, seen: proxmox.Guest, facts: GuestFacts) -> Allocations:
     """Each target of a job holds a whole copy of the local volumes, on the same storage id."""
     last, targets = facts.replicas, set(facts.replicated_to)
     targets.discard(seen.ref.node)
     if not (targets and real_config(seen)):
-        return {uuid: last[uuid] for uuid in last if chart.nodes_of({uuid: {}}) & targets}
+        return {uuid: last[uuid] for uuid in last if provider_map.nodes_of({uuid: {}}) & targets}
     copied = [disk for disk in seen.volumes if disk.replicated and disk.kind != "cloudinit"]
-    return chart.local(usage.total(e for n in targets for e in _disks(chart, n, copied, last)))
+    return provider_map.local(
+        usage.total(e for n in targets for e in _disks(provider_map, n, copied, last))
+    )
 
 
 def _disks(
-    chart: Chart, node: str, volumes: Iterable[Disk], last: Allocations
+    provider_map: ProviderMap, node: str, volumes: Iterable[Disk], last: Allocations
 ) -> Iterator[Allocations]:
     sizes: dict[str, list[int | None]] = {}
     for disk in volumes:
-        if provider := chart.disk(node, disk.storage or ""):
+        if provider := provider_map.disk(node, disk.storage or ""):
             is_tiny = disk.kind in _TINY_KINDS and (disk.size_bytes or 0) <= _TINY_BYTES
             sizes.setdefault(provider, []).append(0 if is_tiny else disk.size_bytes)
     for provider, each in sizes.items():

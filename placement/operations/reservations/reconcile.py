@@ -12,7 +12,7 @@ from itertools import islice
 
 from placement.config.settings import Settings
 from placement.errors import listing
-from placement.ledger.books import Books, Reading, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.actions import Action
 from placement.model.claim import Claim, State
 from placement.operations import expiry
@@ -39,14 +39,14 @@ from placement.store.gaps import Gaps
 Chore = Callable[[Transaction], object]
 
 
-def keep(books: Books, settings: Settings) -> None:
+def keep(ledger: Ledger, settings: Settings) -> None:
     """Run one round: record starts and ends, replan what no longer fits, and evict backfill."""
-    _advance(books, settings)
-    _replan(books, settings)
-    clearing.clear(books, settings)
+    _advance(ledger, settings)
+    _replan(ledger, settings)
+    clearing.clear(ledger, settings)
 
 
-def deferred(tx: Reading, settings: Settings, skipped: Gaps) -> Iterator[Claim]:
+def deferred(tx: ReadTransaction, settings: Settings, skipped: Gaps) -> Iterator[Claim]:
     """The claims that would go for an end or a start, had that not fallen due in a gap."""
     for reservation in RESERVATIONS.where(tx.connection, skipped.cover(RESERVATIONS.c.end)):
         if _stage(reservation, tx.now, skipped) == ENDED_IN_GAP:
@@ -54,9 +54,9 @@ def deferred(tx: Reading, settings: Settings, skipped: Gaps) -> Iterator[Claim]:
     yield from clearing.deferred(tx, settings, skipped)
 
 
-def _advance(books: Books, settings: Settings) -> None:
+def _advance(ledger: Ledger, settings: Settings) -> None:
     """Record the starts and ends that have come, and end the claims that go with them."""
-    with books.read() as reading:
+    with ledger.read() as reading:
         skipped = gaps.read(reading.connection, settings, reading.now)
         unsettled = RESERVATIONS.c.announced.in_(record.NOT_FINAL) | record.HAS_CLAIMS
         due = deque(
@@ -65,12 +65,14 @@ def _advance(books: Books, settings: Settings) -> None:
             if any(_chores(reading, settings, skipped, each))
         )
     while due:
-        with pacing.short_write(books) as tx:
+        with pacing.short_write(ledger) as tx:
             for chore in islice(_next_chores(tx, settings, due), pacing.BATCH):
                 chore(tx)
 
 
-def _next_chores(tx: Reading, settings: Settings, due: deque[tuple[str, str]]) -> Iterator[Chore]:
+def _next_chores(
+    tx: ReadTransaction, settings: Settings, due: deque[tuple[str, str]]
+) -> Iterator[Chore]:
     """Yield the chores of the reservations as they are now, and drop each once it has no more."""
     skipped = gaps.read(tx.connection, settings, tx.now)
     while due:
@@ -81,7 +83,7 @@ def _next_chores(tx: Reading, settings: Settings, due: deque[tuple[str, str]]) -
 
 
 def _chores(
-    tx: Reading, settings: Settings, skipped: Gaps, reservation: Reservation
+    tx: ReadTransaction, settings: Settings, skipped: Gaps, reservation: Reservation
 ) -> Iterator[Chore]:
     """Yield what its start or end calls for. Each is worked out when the one before is done."""
     told, stage = reservation.announced, _stage(reservation, tx.now, skipped)
@@ -100,7 +102,7 @@ def _stage(reservation: Reservation, now: float, skipped: Gaps) -> str:
     return ENDED_IN_GAP if phase == Phase.ENDED and in_doubt else phase
 
 
-def _announcing(tx: Reading, reservation: Reservation, told: str) -> Chore:
+def _announcing(tx: ReadTransaction, reservation: Reservation, told: str) -> Chore:
     """Save its new stage, with an event unless that would repeat the last one."""
     stage, summary = reservation.announced, booking.summary(tx, reservation)
     if (told, stage) == (Phase.PENDING, Phase.ACTIVE):
@@ -117,14 +119,14 @@ def _saving(reservation: Reservation, action: Action, why: str) -> Chore:
     return partial(record.save, reservation=reservation, who=WHO, action=action, why=why)
 
 
-def _consenting(tx: Reading, reservation: Reservation) -> Iterator[Claim]:
+def _consenting(tx: ReadTransaction, reservation: Reservation) -> Iterator[Claim]:
     """Its claims that go at its end."""
     its_own = (CLAIMS.c.project == reservation.project, CLAIMS.c.reservation == reservation.name)
     at_rest = CLAIMS.where(tx.connection, *its_own, expiry.is_at_rest(tx.now))
     return (claim for claim in at_rest if claim.asked.consents_to_end)
 
 
-def _ending(tx: Reading, settings: Settings, reservation: Reservation) -> Iterator[Chore]:
+def _ending(tx: ReadTransaction, settings: Settings, reservation: Reservation) -> Iterator[Chore]:
     why = f"Its reservation {reservation.name} is over ({reservation.phase(tx.now)})."
     waits = reservation.announced == ENDED_IN_GAP
     for claim in () if waits else _consenting(tx, reservation):
@@ -150,14 +152,14 @@ def _report_overstayers(
     record.save(tx, reservation, WHO, "reservation_overstayed", still_there)
 
 
-def _replan(books: Books, settings: Settings) -> None:
+def _replan(ledger: Ledger, settings: Settings) -> None:
     """Give the reservations that no longer fit other places, or a message that says why."""
-    with books.read() as reading:
+    with ledger.read() as reading:
         if not (still_open := record.still_open(reading)):
             return
         seen = Occupancy(reading, settings, still_open)
         problem = replanning.load(reading, settings, seen, pacing.paced(still_open))
     changes = [change for change in pacing.paced(replanning.plan(problem)) if change]
     for batch in pacing.batches(changes):
-        with pacing.short_write(books) as tx:
+        with pacing.short_write(ledger) as tx:
             replanning.apply(tx, settings, seen.snapshot, batch, WHO)

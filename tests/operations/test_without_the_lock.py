@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from placement.ledger.books import Transaction
+from placement.ledger.transactions import Transaction
 from placement.operations import preemption
-from tests.lifecycle.support import CONTAINER, POOL, sized
+from tests.operations.support import CONTAINER, POOL, sized
 
 URGENT = {"priority": 5, "preempt": True}
 
@@ -35,40 +35,40 @@ def comparable(claim):
     ],
 )
 def test_a_dry_run_answers_as_the_claim_then_does_while_another_holds_the_lock(
-    make_yard, name, body
+    make_job_lab, name, body
 ):
-    yard = make_yard(top=POOL)
-    yard.run_guest("ci", 48, preemptible=True)
-    yard.cluster.add_guest(100, "pve1", memory_mb=1024, disk_gb=10)
-    yard.sync()
-    with yard.site.books.write(), ThreadPoolExecutor() as pool:
-        dry = pool.submit(yard.api.put, f"/claims/{name}?dry_run=true", body).result()
-    real = yard.api.put(f"/claims/{name}", body)
+    job_lab = make_job_lab(top=POOL)
+    job_lab.run_guest("ci", 48, preemptible=True)
+    job_lab.cluster.add_guest(100, "pve1", memory_mb=1024, disk_gb=10)
+    job_lab.sync()
+    with job_lab.site.ledger.write(), ThreadPoolExecutor() as pool:
+        dry = pool.submit(job_lab.api.put, f"/claims/{name}?dry_run=true", body).result()
+    real = job_lab.api.put(f"/claims/{name}", body)
     assert (dry.status, comparable(dry.ok())) == (real.status, comparable(real.ok()))
 
 
 @pytest.mark.both_databases
-def test_moves_and_drains_are_tried_while_another_holds_the_lock(make_yard):
-    yard = make_yard(2)
-    vmid = yard.run_guest("web", nodes=["pve1", "pve2"])
-    yard.sync()
-    node = yard.lab.claimed("web")["placement"]["node"]
-    with yard.site.books.write(), ThreadPoolExecutor() as pool:
+def test_moves_and_drains_are_tried_while_another_holds_the_lock(make_job_lab):
+    job_lab = make_job_lab(2)
+    vmid = job_lab.run_guest("web", nodes=["pve1", "pve2"])
+    job_lab.sync()
+    node = job_lab.lab.claimed("web")["placement"]["node"]
+    with job_lab.site.ledger.write(), ThreadPoolExecutor() as pool:
         for path in ("/claims/web/move", f"/guests/lab/{vmid}/move", f"/nodes/{node}/drain"):
-            assert pool.submit(yard.api.post, f"{path}?dry_run=true").result().status == 200
+            assert pool.submit(job_lab.api.post, f"{path}?dry_run=true").result().status == 200
 
 
 @pytest.mark.parametrize("queued", [False, True])
-def test_under_the_lock_only_the_chosen_victims_are_looked_at(yard, monkeypatch, queued):
+def test_under_the_lock_only_the_chosen_victims_are_looked_at(job_lab, monkeypatch, queued):
     if queued:
-        yard.run_guest("stays", 64)
-        yard.put("x", 8, wait=True, **URGENT).ok()
-        yard.api.put("/claims/stays", sized(32)).ok()
-        yard.cluster.guests[yard.guest_of("stays").vmid].config["memory"] = 32 * 1024
-        yard.sync(after=120)
+        job_lab.run_guest("stays", 64)
+        job_lab.put("x", 8, wait=True, **URGENT).ok()
+        job_lab.api.put("/claims/stays", sized(32)).ok()
+        job_lab.cluster.guests[job_lab.guest_of("stays").vmid].config["memory"] = 32 * 1024
+        job_lab.sync(after=120)
     for number in range(8):
-        yard.run_guest(f"ci{number}", 4 if queued else 8, preemptible=True)
-    yard.sync()
+        job_lab.run_guest(f"ci{number}", 4 if queued else 8, preemptible=True)
+    job_lab.sync()
     candidates, looked_at = preemption.candidates, []
 
     def spy(tx, *args, **options):
@@ -77,6 +77,6 @@ def test_under_the_lock_only_the_chosen_victims_are_looked_at(yard, monkeypatch,
         return found
 
     monkeypatch.setattr(preemption, "candidates", spy)
-    yard.site.run("queue") if queued else yard.put("x", 16, **URGENT).ok()
+    job_lab.site.run("queue") if queued else job_lab.put("x", 16, **URGENT).ok()
     assert looked_at == [(False, 8), (True, 2)]
-    assert len(yard.jobs("running")) == 2
+    assert len(job_lab.jobs("running")) == 2

@@ -1,4 +1,4 @@
-"""The providers that a cluster should have, by a fit view and its settings."""
+"""The providers that a cluster should have, by a healthy view and its settings."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ _INSTALLED = ("local-lvm", "local-zfs")
 
 
 @dataclass
-class Blueprint:
+class DesiredProvider:
     """Sync's share of one provider."""
 
     uuid: str
@@ -62,15 +62,17 @@ class Blueprints:
         """Parents come before their children."""
         self.all += self._shared()
 
-    def _new(self, kind: str, *path: object, parent: Blueprint | None = None) -> Blueprint:
-        return Blueprint(
+    def _new(
+        self, kind: str, *path: object, parent: DesiredProvider | None = None
+    ) -> DesiredProvider:
+        return DesiredProvider(
             stable_uuid(kind, self._cluster, *path),
             "/".join(map(str, (self._cluster, *path))),
             parent.uuid if parent else None,
             labels={places.CLUSTER: self._cluster},
         )
 
-    def _tree(self, node: Node) -> Iterator[Blueprint]:
+    def _tree(self, node: Node) -> Iterator[DesiredProvider]:
         capacity, root = self._settings.capacity_of(node.name), self._new("node", node.name)
         root.labels[places.NODE] = node.name
         root.disabled_because = _hindrance(node, capacity)
@@ -96,7 +98,7 @@ class Blueprints:
             child.inventories[names.NUMA_MEMORY_MB] = memory
             yield child
 
-    def _add_hardware(self, root: Blueprint, node: Node, limits: Capacity) -> None:
+    def _add_hardware(self, root: DesiredProvider, node: Node, limits: Capacity) -> None:
         if cpus := node.cpus or self._total(root, VCPU):
             offer = _offer(cpus, limits.reserved_cpus, limits.max_cpu_percent, limits.cpu_ratio)
             # Proxmox will not start a VM that has more CPUs than its host has threads.
@@ -121,7 +123,7 @@ class Blueprints:
         }
         root.unknown = [prefix for prefix, value in read.items() if value is None]
 
-    def _add_memberships(self, root: Blueprint, node: Node) -> None:
+    def _add_memberships(self, root: DesiredProvider, node: Node) -> None:
         root.traits.add(custom_name("CLUSTER", self._cluster))
         for pool, members in self._settings.pools.items():
             if node.name.lower() in map(str.lower, members):
@@ -133,7 +135,7 @@ class Blueprints:
             if storage.content & GUEST_CONTENT:
                 root.aggregates.add(stable_uuid("reach", self._cluster, storage.name))
 
-    def _add_ostemplates(self, root: Blueprint, node: Node) -> None:
+    def _add_ostemplates(self, root: DesiredProvider, node: Node) -> None:
         before = self._labels(root).get(places.OSTEMPLATES, ())
         found: set[str] = set()
         for storage in filter(self._usable, node.storages.values()):
@@ -143,7 +145,7 @@ class Blueprints:
 
     def _add_main_storage(
         self,
-        root: Blueprint,
+        root: DesiredProvider,
         node: Node,
         local: Mapping[str, Storage],
         shares: Mapping[str, spaces.Share],
@@ -162,7 +164,7 @@ class Blueprints:
         if name := name or (chosen if chosen in local else best):
             self._add_disk(root, [local[name]], shares[name], capacity)
 
-    def _shared(self) -> Iterator[Blueprint]:
+    def _shared(self) -> Iterator[DesiredProvider]:
         rows: dict[str, list[Storage]] = {}
         for node in self._view.nodes.values():
             for storage in _guest_storages(node):
@@ -182,7 +184,7 @@ class Blueprints:
         return spaces.shares(storages, self._view.ceph.pools if self._view.ceph else {})
 
     def _add_disk(
-        self, provider: Blueprint, seen: list[Storage], share: spaces.Share, limits: Capacity
+        self, provider: DesiredProvider, seen: list[Storage], share: spaces.Share, limits: Capacity
     ) -> bool:
         """From one storage's rows, one for each node. False if its size has never been known."""
         storage = _freshest(seen)
@@ -212,10 +214,10 @@ class Blueprints:
         # An offline node is disabled as a whole, and says nothing about its storages.
         return storage.active or not self._view.nodes[storage.node].online
 
-    def _labels(self, provider: Blueprint) -> Mapping[str, Any]:
+    def _labels(self, provider: DesiredProvider) -> Mapping[str, Any]:
         return self._known[provider.uuid].labels if provider.uuid in self._known else {}
 
-    def _total(self, provider: Blueprint, name: str) -> int:
+    def _total(self, provider: DesiredProvider, name: str) -> int:
         before = self._known.get(provider.uuid)
         return before.inventories[name].total if before and name in before.inventories else 0
 

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from placement.operations.reservations.arithmetic import Hold, Timetable
+from placement.planning.timetable import Hold, Timetable
 
 SITES = {node: {"RAM": [node], "DISK": [node, f"{node}/fast"]} for node in "ab"}
 

@@ -3,24 +3,26 @@
 import pytest
 
 from placement.upkeep import audit
-from tests.lifecycle.support import CONTAINER, sized
+from tests.operations.support import CONTAINER, sized
 
 OVER = "placement.exceeded_number_of_vms"
 
 
 @pytest.fixture
-def team(make_yard):
+def team(make_job_lab):
     """With a quota of one claim, spent on a guest that it has built and released."""
-    yard = make_yard(2, top={"quotas": {"team": {"claims": 1}}})
-    yard.team = yard.site.as_role("claimer")
-    yard.vmid = yard.team.put("/claims/first", sized(create=CONTAINER)).ok()["placement"]["vmid"]
-    yard.finish()
-    yard.team.delete("/claims/first").ok()
-    return yard
+    job_lab = make_job_lab(2, top={"quotas": {"team": {"claims": 1}}})
+    job_lab.team = job_lab.site.as_role("claimer")
+    job_lab.vmid = job_lab.team.put("/claims/first", sized(create=CONTAINER)).ok()["placement"][
+        "vmid"
+    ]
+    job_lab.finish()
+    job_lab.team.delete("/claims/first").ok()
+    return job_lab
 
 
-def another(yard):
-    return yard.team.put("/claims/next?dry_run=true", sized(create=CONTAINER))
+def another(job_lab):
+    return job_lab.team.put("/claims/next?dry_run=true", sized(create=CONTAINER))
 
 
 @pytest.mark.both_databases
@@ -32,12 +34,12 @@ def test_releasing_is_no_way_around_the_quota(team):
     assert team.team.get("/usages?project_id=team").ok()["usages"]["INSTANCE"]["MEMORY_MB"] == 1024
 
 
-def test_a_guest_that_sync_had_not_seen_yet_counts_too(make_yard):
-    yard = make_yard(top={"quotas": {"admin": {"claims": 1}}})
-    yard.run_guest("quick")
-    yard.api.delete("/claims/quick").ok()
-    yard.sync()
-    assert yard.put("next").code == OVER
+def test_a_guest_that_sync_had_not_seen_yet_counts_too(make_job_lab):
+    job_lab = make_job_lab(top={"quotas": {"admin": {"claims": 1}}})
+    job_lab.run_guest("quick")
+    job_lab.api.delete("/claims/quick").ok()
+    job_lab.sync()
+    assert job_lab.put("next").code == OVER
 
 
 def test_it_still_counts_once_it_has_moved(team):
@@ -65,7 +67,7 @@ def test_an_admin_can_take_it_over(team):
     team.sync()
     team.put("kept", adopt=team.vmid).ok()
     team.sync()
-    assert (another(team).status, audit.faults(team.site.books)) == (201, [])
+    assert (another(team).status, audit.faults(team.site.ledger)) == (201, [])
 
 
 def test_a_tag_that_links_it_to_another_projects_consumer_does_not_shed_the_rest(team):

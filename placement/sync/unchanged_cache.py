@@ -1,12 +1,12 @@
-"""Remembers which guests the books agreed on, so that a quiet round need not judge them again."""
+"""Remembers which guests the ledger agreed on, so that a quiet round need not judge them again."""
 
 from placement import proxmox
 from placement.claims.linking import tagged_consumers
 from placement.sync.entries import Entries
-from placement.sync.sighting import Scene, real_config
+from placement.sync.observation import SyncContext, real_config
 
 
-class Agreement:
+class UnchangedCache:
     """Only for sync's own guests at rest, whose verdict depends on no clock and on nobody else."""
 
     def __init__(self) -> None:
@@ -14,16 +14,16 @@ class Agreement:
         self._before: dict[int, object] = {}
         self._now: dict[int, object] = {}
 
-    def begin_round(self, scene: Scene) -> None:
-        view = scene.view
+    def begin_round(self, context: SyncContext) -> None:
+        view = context.view
         shared = {
             (name, storage.name, storage.shared)
             for name, node in view.nodes.items()
             for storage in node.storages.values()
         }
-        # A layout is the same object for as long as nothing but usage changes.
-        providers = scene.chart.snapshot.layout, scene.chart.places()
-        surroundings = scene.settings, view.ha_rules, view.pci_mappings, shared, providers
+        # An index is the same object for as long as nothing but usage changes.
+        providers = context.provider_map.snapshot.index, context.provider_map.places()
+        surroundings = context.settings, view.ha_rules, view.pci_mappings, shared, providers
         self._before = self._now if surroundings == self._surroundings else {}
         self._surroundings, self._now = surroundings, {}
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from placement.scheduler.frames import Frames, located_slots
-from placement.scheduler.layout import Rows, Vector
+from placement.scheduler.provider_index import Rows, Vector
 from placement.scheduler.query import Preference, Query
 from placement.scheduler.snapshot import Snapshot
 
@@ -17,11 +17,11 @@ class Rating(NamedTuple):
     """The figures behind the scores, for explanations."""
 
 
-class Outlook:
+class ScoringContext:
     def __init__(
         self, snapshot: Snapshot, query: Query, frames: Frames, preference: Preference
     ) -> None:
-        self.snapshot, self.layout, self.preference = snapshot, snapshot.layout, preference
+        self.snapshot, self.index, self.preference = snapshot, snapshot.index, preference
         self.roots = frames.roots
         self.asked = query.totals
         self.landing: dict[str, Rows] = {
@@ -31,7 +31,7 @@ class Outlook:
 
     def fullness(self, resource_class: str) -> Vector:
         """The fraction of capacity in use after placing; 0 where there is no such capacity."""
-        capacity = self.layout.stock(resource_class).capacity
+        capacity = self.index.inventory(resource_class).capacity
         used = self._by_frame(resource_class, self.snapshot.used(resource_class))
         used += self.asked.get(resource_class, 0)
         return used / np.maximum(self._by_frame(resource_class, capacity), 1)
@@ -42,7 +42,7 @@ class Outlook:
 
     def by_tree(self, by_provider: Vector) -> Vector:
         """For each root, the sum over all that it can draw on."""
-        return self.layout.sum_by_root(by_provider[self.layout.link_provider])
+        return self.index.sum_by_root(by_provider[self.index.link_provider])
 
     def _by_frame(self, resource_class: str, by_provider: Vector) -> Vector:
         if resource_class in self.landing:

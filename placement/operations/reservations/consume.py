@@ -9,15 +9,15 @@ from placement.claims.orders import CannotChange, Decision, Order
 from placement.config.settings import Settings
 from placement.errors import Conflict, Invalid, did_you_mean
 from placement.jobs import consent
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.claim import Claim
 from placement.model.state import ClusterState
 from placement.operations.reservations import occupancy
-from placement.operations.reservations.arithmetic import Key
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import RESERVATIONS, Phase, Reservation
 from placement.planning.place import Unplaced
+from placement.planning.timetable import Key
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import SET_ASIDE
 from placement.scheduler.query import Restriction
@@ -34,7 +34,7 @@ class Over(Conflict):
 
 
 def decide(
-    tx: Reading, state: ClusterState, order: Order, before: Claim | None
+    tx: ReadTransaction, state: ClusterState, order: Order, before: Claim | None
 ) -> Decision | Unplaced:
     """As `service.decide`. A claim that stays off the set-aside nodes costs no query more."""
     request = order.request
@@ -57,7 +57,9 @@ def decide(
     return _within_spare(tx, state, order, before, Occupancy.notice)
 
 
-def _change(tx: Reading, state: ClusterState, order: Order, before: Claim) -> Decision | Unplaced:
+def _change(
+    tx: ReadTransaction, state: ClusterState, order: Order, before: Claim
+) -> Decision | Unplaced:
     request, node = order.request, tx.snapshot.providers.get(before.root_uuid or "")
     is_aside = node is not None and SET_ASIDE in node.traits
     if request.reservation != before.reservation and (is_aside or request.reservation):
@@ -81,7 +83,7 @@ def _change(tx: Reading, state: ClusterState, order: Order, before: Claim) -> De
     return _within_spare(tx, state, order, before, stay)
 
 
-def _active(tx: Reading, order: Order) -> Reservation:
+def _active(tx: ReadTransaction, order: Order) -> Reservation:
     name = str(order.request.reservation)
     reservation = RESERVATIONS.one(tx.connection, project=order.project, name=name)
     if reservation is None:
@@ -96,7 +98,7 @@ def _active(tx: Reading, order: Order) -> Reservation:
     return reservation
 
 
-def _open_to_backfill(tx: Reading, settings: Settings) -> frozenset[str]:
+def _open_to_backfill(tx: ReadTransaction, settings: Settings) -> frozenset[str]:
     """The set-aside nodes from which a guest could be evicted."""
     nodes = occupancy.set_aside(tx.snapshot)
     if not nodes or pausing.paused(tx.connection):
@@ -106,7 +108,11 @@ def _open_to_backfill(tx: Reading, settings: Settings) -> frozenset[str]:
 
 
 def _draw(
-    tx: Reading, state: ClusterState, order: Order, before: Claim | None, booked: Reservation
+    tx: ReadTransaction,
+    state: ClusterState,
+    order: Order,
+    before: Claim | None,
+    booked: Reservation,
 ) -> Decision | Unplaced:
     if before and before.root_uuid and not before.held and before.root_uuid not in booked.places:
         raise CannotChange(
@@ -129,7 +135,7 @@ def _draw(
 
 
 def _within_spare(
-    tx: Reading,
+    tx: ReadTransaction,
     state: ClusterState,
     order: Order,
     before: Claim | None,
@@ -145,7 +151,7 @@ def _within_spare(
     return _fenced(tx, state, order, before, _withheld(seen, allowed), note)
 
 
-def _occupancy(tx: Reading, state: ClusterState) -> Occupancy:
+def _occupancy(tx: ReadTransaction, state: ClusterState) -> Occupancy:
     gone = {each.uuid for each in state.removed}
     return Occupancy(tx.seeing(state.snapshot), state.settings, without=gone)
 
@@ -156,7 +162,7 @@ def _withheld(seen: Occupancy, allowed: Mapping[Key, int]) -> Allocations:
 
 
 def _fenced(
-    tx: Reading,
+    tx: ReadTransaction,
     state: ClusterState,
     order: Order,
     before: Claim | None,

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from placement.ledger.books import Reading
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places, usage
 from placement.model.claim import Claim, State
 from placement.operations.reservations import record
@@ -12,7 +12,7 @@ from placement.operations.reservations.record import OPEN, RESERVATIONS, Reserva
 from placement.store.claim_rows import CLAIMS
 
 
-def listed(tx: Reading, **equal: str) -> list[dict[str, Any]]:
+def listed(tx: ReadTransaction, **equal: str) -> list[dict[str, Any]]:
     """By start. Times are seconds since the epoch."""
     claims: dict[tuple[str, str | None], list[Claim]] = {}
     for claim in CLAIMS.where(tx.connection, CLAIMS.c.reservation.is_not(None)):
@@ -22,11 +22,13 @@ def listed(tx: Reading, **equal: str) -> list[dict[str, Any]]:
     return [_shown(tx, each, claims.get(each.key, [])) for each in found]
 
 
-def shown(tx: Reading, reservation: Reservation) -> dict[str, Any]:
+def shown(tx: ReadTransaction, reservation: Reservation) -> dict[str, Any]:
     return _shown(tx, reservation, record.holders(tx.connection, reservation))
 
 
-def _shown(tx: Reading, reservation: Reservation, claims: Sequence[Claim]) -> dict[str, Any]:
+def _shown(
+    tx: ReadTransaction, reservation: Reservation, claims: Sequence[Claim]
+) -> dict[str, Any]:
     phase, known = reservation.phase(tx.now), tx.snapshot.providers
     drawn: Counter[str] = Counter()
     for _, name, amount in usage.entries(usage.total(claim.reserved for claim in claims)):
