@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import peer, quality, replanning, simulated, storm, sync_cost, traffic
+from benchmarks import peer, preemption, quality, replanning, simulated, storm, sync_cost, traffic
 from benchmarks.traffic import GUESTS_PER_NODE, QUERIES, Target, build_cluster, latencies
 from placement.scheduler.strategies import STRATEGIES
 from tests.support.postgres import Postgres
@@ -175,6 +175,16 @@ def reservations(count: int) -> None:
             wait_until(lambda health=health: health()["clusters"]["lab"]["state"] == "ok")
             results[backend] = replanning.measure(target, count)
     show(("", *results["SQLite"]), [(name, *each.values()) for name, each in results.items()])
+
+
+@main.command()
+def preempt() -> None:
+    """A dry run that would evict 12, and 120, of 2,048 small guests."""
+    with simulated.cluster(1, 0) as cluster, rig() as servers:
+        _, target = servers.ours(cluster=[cluster | {"allow_destroy": True}])
+        wait_until(lambda: target.call("GET", "/healthz")["clusters"]["lab"]["state"] == "ok")
+        figures = preemption.measure(target, (12, 120))
+    show(list(figures), [list(figures.values())])
 
 
 @main.command("quality")

@@ -14,7 +14,7 @@ from placement.logs import printable
 @config_option
 @database_option
 def sync(config: Path | None, database: str | None) -> None:
-    """Sync every cluster once. The exit status is 1 if a view was unfit.
+    """Sync every cluster once. The exit status is 1 if a view was unhealthy.
 
     A running service lends it the lead meanwhile.
     """

@@ -74,7 +74,9 @@ class Rounds:
                 closing.close(tx, settings.name, places.UNSEEN)
             if bool(after.problem) != bool(before.problem):
                 action: Action = "sync_failing" if after.problem else "sync_recovered"
-                events.record(tx, WHO, action, settings.name, after.problem or "The view is fit.")
+                events.record(
+                    tx, WHO, action, settings.name, after.problem or "The view is healthy."
+                )
         if view.healthy:
             releases.resolve(ledger, settings.name, baseline.revision, view.guests)
             restored.check(ledger, self._config.settings, settings.name, view)
@@ -116,7 +118,9 @@ class Rounds:
         before, self._logged = self._logged, cluster
         if cluster.problem and cluster.problem != before.problem:
             log.error(
-                "The view of %s is unfit; nothing is released. %s", cluster.name, cluster.problem
+                "The view of %s is unhealthy; nothing is released. %s",
+                cluster.name,
+                cluster.problem,
             )
         elif not cluster.problem and (before.problem or before.checked_at is None):
             log.info("The books agree with the cluster %s.", cluster.name)

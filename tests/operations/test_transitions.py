@@ -1,6 +1,9 @@
+import re
+from pathlib import Path
+
 import pytest
 
-from placement.model.claim import Claim, State
+from placement.model.claim import NEW, TRANSITIONS, Claim, State
 from placement.upkeep import audit
 
 
@@ -26,3 +29,9 @@ def test_a_change_that_is_not_in_the_table_is_refused():
     claim = Claim(uuid="", project="", name="", user="", request={}, marker="", created_at=0)
     with pytest.raises(ValueError, match="from new to lapsed"):
         claim.becoming(State.LAPSED)
+
+
+def test_the_diagram_in_the_docs_is_the_table():
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    drawn = set(re.findall(r"^ +(\S+) --> (\w+)", page, re.MULTILINE))
+    assert drawn == {("[*]" if old == NEW else old, new) for old, new in TRANSITIONS}

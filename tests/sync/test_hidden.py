@@ -1,4 +1,4 @@
-"""What an ACL may hide from us makes the view unfit, though we have never seen it."""
+"""What an ACL may hide from us makes the view unhealthy, though we have never seen it."""
 
 import pytest
 

@@ -25,7 +25,7 @@ ADDRESSES_UNREAD = "placement.addresses_unread"
 
 class ClusterHealth(Schema):
     state = about(
-        "`ok`; `failing` if the last round was unfit; `stale` once claims are refused.",
+        "`ok`; `failing` if the last round was unhealthy; `stale` once claims are refused.",
         fields.String(),
     )
     cause = about("Only with a token.", fields.String(allow_none=True))
