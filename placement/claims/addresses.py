@@ -52,7 +52,8 @@ def with_address(
         )
     if number is None:
         spans = _outside_dhcp(pool, _check_known(tx, settings, claim))
-        number = identifiers.next_free(tx, space, spans, skip=pool.unusable) if spans else None
+        taken = claim_rows.identifiers_among(state.unsaved.values())
+        number = identifiers.next_free(tx, space, spans, 0, pool.unusable, taken) if spans else None
         if number is None:
             freed = {
                 n for its, n in claim_rows.freed_with(tx.connection, state.removed) if its == space

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from placement.claims import addresses
 from placement.claims.orders import Decision, Order, fits
-from placement.config.settings import Settings, look_up
+from placement.config.settings import look_up
 from placement.errors import Conflict, Invalid, listing
 from placement.ledger import consumers
 from placement.ledger.transactions import ReadTransaction
@@ -28,7 +28,7 @@ def decide(
     tx: ReadTransaction, state: ClusterState, order: Order, claim: Claim, before: Claim | None
 ) -> Decision | Unplaced:
     """Bind the claim at once, on the guest's node, however full or disabled that is."""
-    guest = _free_guest(tx, state.settings, claim)
+    guest = _free_guest(tx, state, claim)
     state.check_open(guest.cluster)
     own = consumers.get(tx.connection, guest.own_consumer)
     placed = place(state, Demand(Workload(claim.uuid, own, claim, guest), Mode.STAY, order.request))
@@ -46,11 +46,11 @@ def decide(
     return Decision(claim, before, writes, why, adopted)
 
 
-def _free_guest(tx: ReadTransaction, settings: Settings, claim: Claim) -> Guest:
+def _free_guest(tx: ReadTransaction, state: ClusterState, claim: Claim) -> Guest:
     request = claim.asked
     found = [g for g in GUESTS.all(tx.connection, vmid=request.adopt) if g.missing_since is None]
     if request.cluster:
-        cluster, _ = look_up("cluster", request.cluster, settings.cluster)
+        cluster, _ = look_up("cluster", request.cluster, state.settings.cluster)
         found = [guest for guest in found if guest.cluster == cluster]
     if not found:
         raise Invalid(f"Sync knows no guest {request.adopt} to adopt.")
@@ -58,7 +58,8 @@ def _free_guest(tx: ReadTransaction, settings: Settings, claim: Claim) -> Guest:
         raise Invalid(f"Name the cluster: there are {listing(guest.label for guest in found)}.")
     [guest] = found
     claimed = CLAIMS.one(tx.connection, cluster=guest.cluster, vmid=guest.vmid)
-    if claimed or guest.consumer_uuid != guest.own_consumer:
+    just_adopted = any(w.guest and w.guest.label == guest.label for w in state.unsaved.values())
+    if claimed or just_adopted or guest.consumer_uuid != guest.own_consumer:
         raise CannotAdopt(f"The guest {guest.label} has a claim or a linked consumer already.")
     if guest.template:
         raise CannotAdopt(f"{guest.label} is a template.")

@@ -41,10 +41,16 @@ def check(
     writes: Sequence[Write],
     assumed: Sequence[Write] = (),
 ) -> None:
-    """As `enforced`, for writes yet to be made, after the state's removals and `assumed`."""
+    """As `enforced`, for writes yet to be made, after what the state and `assumed` suppose."""
     if (quota := state.settings.quotas.get(project)) is None or not writes:
         return
-    assumed = [*(Write(each.uuid, {}) for each in state.removed), *assumed]
+    unsaved = state.unsaved.values()
+    assumed = [
+        *(each.claim.write(each.allocations) for each in unsaved if each.claim),
+        *(each.guest.own_write({}) for each in unsaved if each.guest),
+        *(Write(each.uuid, {}) for each in state.removed),
+        *assumed,
+    ]
     current = consumers.get_many(tx.connection, {each.consumer for each in (*assumed, *writes)})
     stored = _usage(tx, project)
 

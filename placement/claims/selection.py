@@ -54,7 +54,11 @@ def check_guest_cap(tx: ReadTransaction, state: ClusterState, cluster: ClusterSe
     """
     if cluster.max_guests is None:
         return
-    gone = [each.uuid for each in state.removed]
+    gone = {each.uuid for each in state.removed}
+    unsaved = [each.claim for each in state.unsaved.values() if each.uuid not in gone]
+    more = {
+        claim.vmid for claim in unsaved if claim and claim.held and claim.cluster == cluster.name
+    }
     in_range = guests.c.vmid.between(cluster.vmid_range[0], cluster.vmid_range[1])
     claimed = claims.c.cluster == cluster.name, claims.c.held, claims.c.uuid.not_in(gone)
     others = (
@@ -64,8 +68,9 @@ def check_guest_cap(tx: ReadTransaction, state: ClusterState, cluster: ClusterSe
     )
     vmids = union(
         select(claims.c.vmid).where(*claimed), select(guests.c.vmid).where(*others, in_range)
-    )
-    count = tx.connection.execute(select(func.count()).select_from(vmids.subquery())).scalar_one()
+    ).subquery()
+    stored = select(func.count()).where(vmids.c.vmid.not_in(more)).select_from(vmids)
+    count = tx.connection.execute(stored).scalar_one() + len(more)
     if count >= cluster.max_guests:
         raise TooManyGuests(
             f"The cluster {cluster.name} has {count:,} claims and guests in its VMID range, "
@@ -94,7 +99,8 @@ def check_vmid_still_ours(tx: ReadTransaction, state: ClusterState, claim: Claim
 def _next_vmid(tx: ReadTransaction, state: ClusterState, cluster: ClusterSettings) -> int:
     first, last = cluster.vmid_range
     space = identifiers.vmid_space(cluster.name)
-    vmid = identifiers.next_free(tx, space, [(first, last)], cluster.vmid_cooldown)
+    taken = claim_rows.identifiers_among(state.unsaved.values())
+    vmid = identifiers.next_free(tx, space, [(first, last)], cluster.vmid_cooldown, taken=taken)
     if vmid is None and not cluster.vmid_cooldown:
         freed = claim_rows.freed_with(tx.connection, state.removed)
         vmid = min((n for its, n in freed if its == space and first <= n <= last), default=None)

@@ -5,7 +5,7 @@ import itertools
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 from sqlalchemy import Connection, bindparam, delete, insert, update
@@ -98,10 +98,6 @@ class Transaction(ReadTransaction):
                 self.connection.exec_driver_sql("RELEASE SAVEPOINT part")
 
 
-class _Discard(Exception):
-    pass
-
-
 class Ledger:
     def __init__(self, database: Database, clock: Clock = time.time) -> None:
         self.database, self.clock = database, clock
@@ -125,14 +121,11 @@ class Ledger:
             yield ReadTransaction(connection, state, self.clock())
 
     @contextmanager
-    def write(self, *, dry_run: bool = False) -> Iterator[Transaction]:
-        """Commit on leaving, unless there was an exception or this is a dry run."""
-        with suppress(_Discard):
-            with self.database.write() as connection, self.write_within(connection) as tx:
-                yield tx
-                if dry_run:
-                    raise _Discard
-            self._replica.state = tx.state
+    def write(self) -> Iterator[Transaction]:
+        """Commit on leaving, unless there was an exception."""
+        with self.database.write() as connection, self.write_within(connection) as tx:
+            yield tx
+        self._replica.state = tx.state
 
     @contextmanager
     def write_within(self, connection: Connection) -> Iterator[Transaction]:

@@ -9,7 +9,7 @@ from placement.ledger import capacity
 from placement.ledger.vocabulary import Vocabulary
 from placement.model import places, usage
 from placement.model.guest import Guest
-from placement.model.workload import Rule, Workload
+from placement.model.workload import Rule, Workload, check_policy
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.snapshot import Snapshot
 
@@ -47,6 +47,8 @@ class ClusterState:
     """The clusters that take no claims now, each with the cause."""
     removed: Sequence[Workload] = ()
     """Those that `removing` took out, which the database still has."""
+    unsaved: Mapping[str, Workload] = field(default_factory=dict)
+    """The claims that a dry run has made or changed so far. They stand in for their rows."""
 
     def node_of(self, workload: Workload) -> Provider | None:
         """The node that it is charged to."""
@@ -101,6 +103,20 @@ class ClusterState:
             workloads={uuid: each for uuid, each in self.workloads.items() if uuid not in gone},
             removed=(*self.removed, *workloads),
         )
+
+    def assuming(self, unsaved: Mapping[str, Workload]) -> "ClusterState":
+        """The state with these in place of their rows. The snapshot must count them already."""
+        if not unsaved:
+            return self
+        members = {r: dict(m) for r, m in self.disregarding(unsaved.values()).members.items()}
+        for each in unsaved.values():
+            if not (each.claim and each.claim.root_uuid and each.claim.group):
+                continue
+            for rule, known in members.items():
+                if replace(each.rules[0], policy=rule.policy) == rule:
+                    known[each.uuid] = Member(each.claim.name, each.claim.root_uuid)
+                    check_policy(rule, each.rules[0].policy if each.claim.held else rule.policy)
+        return replace(self, members=members, unsaved=unsaved)
 
     def disregarding(self, workloads: Iterable[Workload]) -> "ClusterState":
         """The state in which these are members of no rule. They keep what they hold."""

@@ -1,6 +1,6 @@
 """A PUT of a claim: placed at once, queued, or given others' room."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from placement.claims import addresses, service
@@ -14,6 +14,7 @@ from placement.model.claim import Claim, State
 from placement.model.move import Move
 from placement.model.request import to_keep
 from placement.model.state import ClusterStale, ClusterState
+from placement.model.workload import Workload
 from placement.operations import preemption, waiters
 from placement.operations.preemption import SCARCITY, Eviction, Preemption
 from placement.operations.reservations import consume
@@ -80,11 +81,20 @@ def put(ledger: Ledger, settings: Settings, order: Order, *, dry_run: bool = Fal
 
 
 def decide(
-    tx: ReadTransaction, settings: Settings, order: Order, among: Collection[str] | None = None
+    tx: ReadTransaction,
+    settings: Settings,
+    order: Order,
+    among: Collection[str] | None = None,
+    unsaved: Mapping[str, Workload] | None = None,
 ) -> Admission:
-    """Work out what becomes of an order, or raise its refusal. `among` limits the victims."""
-    request = order.request
+    """Work out what becomes of an order, or raise its refusal.
+
+    `among` limits the victims. `unsaved` is for the dry run of a batch.
+    """
+    request, unsaved = order.request, unsaved or {}
     before = CLAIMS.one(tx.connection, project=order.project, name=order.name)
+    if before and before.uuid in unsaved:
+        before = unsaved[before.uuid].claim
     if before and before.restored and before.cluster in settings.cluster:
         raise _unconfirmed(tx, settings, before)
     if before and before.state in _BUSY:
@@ -98,12 +108,12 @@ def decide(
         if before.state == State.BOUND and request.create not in (None, before.asked.create):
             raise CannotChange(f"The guest of {before.name} exists, so create cannot change it.")
         workload = load_workload(tx, before.uuid, before)
-        state = load_state(tx, settings, [workload], request, order.project)
+        state = load_state(tx, settings, [workload], request, order.project, unsaved=unsaved)
         if isinstance(granted := _grant(tx, state, order, before), Unplaced):
             raise granted.refusal()
         return replace(granted, move=workload.move)
     order = building.confined(tx, settings, order)
-    state = load_state(tx, settings, request=request, project=order.project)
+    state = load_state(tx, settings, request=request, project=order.project, unsaved=unsaved)
     return _arrive(Preemption(tx, state, order, before, among))
 
 
@@ -135,7 +145,7 @@ def _arrive(ask: Preemption) -> Admission:
     tx, order, request, settings = ask.tx, ask.order, ask.order.request, ask.state.settings
     # A client that asked for none of these could not use a reply without a place.
     can_wait = bool(request.wait or request.preempt or request.create)
-    is_behind = request.wait and not request.skips_queue and waiters.in_order(tx.connection, 1)
+    is_behind = request.wait and not request.skips_queue and _is_anyone_queued(tx, ask.state)
     try:
         # One that is behind others is tried too, so that it fails at once if it can never fit.
         if can_wait and not is_behind:
@@ -172,6 +182,11 @@ def _evicting(ask: Preemption) -> Admission | None:
         return None
     decision = waiters.queued(ask.tx, ask.order, ask.before, eviction.message)
     return Admission(ask.order, decision, eviction=eviction)
+
+
+def _is_anyone_queued(tx: ReadTransaction, state: ClusterState) -> bool:
+    states = (each.claim.state for each in state.unsaved.values() if each.claim)
+    return State.QUEUED in states or bool(waiters.in_order(tx.connection, 1))
 
 
 def _expires_on_need(settings: Settings) -> bool:

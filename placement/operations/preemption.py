@@ -1,6 +1,6 @@
 """Making room for a claim that was refused, out of claims that have consented to go."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
@@ -16,7 +16,7 @@ from placement.errors import Refusal, listing
 from placement.jobs import consent
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.ledger.values import Write
-from placement.model.claim import Claim
+from placement.model.claim import Claim, State
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations import expiry, removal, waiters
@@ -35,12 +35,16 @@ SCARCITY = (NoCapacity, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
 
 @dataclass(frozen=True)
 class Eviction:
-    victims: Sequence[Claim]
+    evicted: Sequence[Workload]
     placed: Claim
     """The requester, as it will stand."""
     cooldown: float
     """For how long the VMID may yet have to cool."""
     skipped: Gaps
+
+    @property
+    def victims(self) -> list[Claim]:
+        return [each.claim for each in self.evicted if each.claim]
 
     @property
     def message(self) -> str:
@@ -64,6 +68,7 @@ def candidates(
     *,
     allowed_only: bool = True,
     among: Collection[str] | None = None,
+    unsaved: Iterable[Workload] = (),
 ) -> dict[str, Candidate]:
     """By UUID: the expired claims, and the preemptible ones with a priority `below` that."""
     clusters = [each.name for each in settings.clusters if each.allow_destroy or not allowed_only]
@@ -76,6 +81,15 @@ def candidates(
     found = set(expired)
     if below is not None:
         found.update(tx.connection.scalars(uuids.where(CLAIMS.c.yields_above < below)))
+    workloads = {each.uuid: each for each in (load_workloads(tx, found) if found else ())}
+    for each, claim in ((each, each.claim) for each in unsaved):
+        workloads.pop(each.uuid, None)
+        if claim and claim.state in (State.HELD, State.BOUND) and claim.cluster in clusters:
+            yields = (
+                below is not None and claim.yields_above is not None and claim.yields_above < below
+            )
+            if (yields or each.uuid in expired) and not (each.moving or claim.spared_until):
+                workloads[each.uuid] = each
     return {
         each.uuid: Candidate(
             claim,
@@ -88,7 +102,7 @@ def candidates(
                 (claim.created_at, claim.vmid or 0),
             ),
         )
-        for each in (load_workloads(tx, found) if found else ())
+        for each in workloads.values()
         if (claim := each.claim) and each.consumer and not consent.is_untouchable(claim, each.guest)
     }
 
@@ -127,7 +141,15 @@ class Preemption:
         tx, settings, request = self.tx, self.state.settings, self.order.request
         below = request.priority if request.preempt else None
         skipped = gaps.read(tx.connection, settings, tx.now)
-        left = candidates(tx, settings, skipped, below, allowed_only=allowed_only, among=self.among)
+        left = candidates(
+            tx,
+            settings,
+            skipped,
+            below,
+            allowed_only=allowed_only,
+            among=self.among,
+            unsaved=self.state.unsaved.values(),
+        )
         if not left:
             return None
         rounds: list[list[Candidate]] = []
@@ -143,7 +165,7 @@ class Preemption:
             rest = [other for other in chosen if other is not each]
             if isinstance(placed := self._without(rest), Claim):
                 chosen, result = rest, placed
-        doomed = [each.claim for each in chosen]
+        doomed = [each.workload for each in chosen]
         return Eviction(doomed, result, self._cooldown(result), skipped) if doomed else None
 
     def _without(self, gone: Sequence[Candidate]) -> Claim | Unplaced | Refusal:
@@ -197,6 +219,9 @@ class Preemption:
         assumed = [Write(victim.uuid, {}) for victim in eviction.victims]
         for claim, theirs in waiters.promised(self.tx.connection, placed.project):
             assumed += [claim.write(claim.reserved), *(Write(uuid, {}) for uuid in theirs)]
+        for unsaved in (each.claim for each in self.state.unsaved.values() if each.claim):
+            if unsaved.state in (State.QUEUED, State.DESTROYING):
+                assumed.append(unsaved.write({} if unsaved.held else unsaved.reserved))
         quotas.check(self.tx, self.state, placed.project, [placed.write(placed.reserved)], assumed)
 
 

@@ -21,6 +21,8 @@ from placement.model.claim import Claim, State
 from placement.model.state import ClusterStale
 from placement.operations.reservations import consume
 from placement.planning.place import Unplaced
+from placement.scheduler.model import Allocations
+from placement.scheduler.snapshot import Snapshot
 from placement.store import claim_rows, identifiers
 from placement.store.claim_rows import CLAIMS
 from placement.store.state import load_state, load_workloads
@@ -87,10 +89,16 @@ def dequeue(tx: Transaction, claim: Claim) -> None:
 def promise(tx: Transaction, claim: Claim, placed: Claim, victims: Sequence[Claim]) -> None:
     """Hold for a queued claim all of its coming place that its victims do not hold."""
     [waiter] = WAITERS.all(tx.connection, claim_uuid=claim.uuid)
-    place = {name: getattr(placed, name) for name in PROMISED}
-    waiter = replace(waiter, promise=place, victims=[victim.uuid for victim in victims])
+    waiter = replace(
+        waiter, promise=promise_of(placed), victims=[victim.uuid for victim in victims]
+    )
     identifiers.hold_exactly(tx, claim.uuid, claim_rows.identifiers_of(placed))
     _hold_room(tx, waiter, claim)
+
+
+def promise_of(placed: Claim) -> dict[str, Any]:
+    """The fields that make a queued claim stand where this one does."""
+    return {name: getattr(placed, name) for name in PROMISED}
 
 
 def promised(connection: Connection, project: str) -> list[tuple[Claim, Sequence[str]]]:
@@ -185,17 +193,25 @@ def _waiting_for(tx: Transaction, victim: Claim) -> list[tuple[Waiter, Claim]]:
     ]
 
 
+def room_to_hold(
+    snapshot: Snapshot, needed: Allocations, own: Allocations, coming: Allocations
+) -> Allocations:
+    """What a promised claim holds: what is at hand of its place, less what its victims free."""
+    wanted = []
+    for uuid, name, need in usage.entries(needed):
+        if uuid in snapshot.providers:
+            at_hand = own.get(uuid, {}).get(name, 0) + max(0, snapshot.free_on(uuid, name))
+            wanted.append({uuid: {name: min(at_hand, need - coming.get(uuid, {}).get(name, 0))}})
+    return usage.total(wanted)
+
+
 def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
     held = consumers.get_many(tx.connection, [claim.uuid, *waiter.victims])
     own = held.pop(claim.uuid).allocations if claim.uuid in held else {}
     coming = usage.total(consumer.allocations for consumer in held.values())
-    wanted = []
-    for uuid, name, need in usage.entries(replace(claim, **(waiter.promise or {})).reserved):
-        if uuid in tx.snapshot.providers:
-            at_hand = own.get(uuid, {}).get(name, 0) + max(0, tx.snapshot.free_on(uuid, name))
-            wanted.append({uuid: {name: min(at_hand, need - coming.get(uuid, {}).get(name, 0))}})
+    needed = replace(claim, **(waiter.promise or {})).reserved
     # It is within what is free, but a part of a claim need not keep to a provider's unit limits.
-    allocations.write(tx, [claim.write(usage.total(wanted))], force=True)
+    allocations.write(tx, [claim.write(room_to_hold(tx.snapshot, needed, own, coming))], force=True)
     WAITERS.save(tx.connection, waiter)
 
 

@@ -63,6 +63,11 @@ def identifiers_of(claim: Claim) -> set[Identifier]:
     return numbers | ({of_address(claim.ip)} if claim.ip else set())
 
 
+def identifiers_among(workloads: Iterable[Workload]) -> set[Identifier]:
+    """The VMIDs and addresses of these workloads' claims."""
+    return set().union(*(identifiers_of(each.claim) for each in workloads if each.claim))
+
+
 def others_holding(
     connection: Connection, claim: Claim, identifier: Identifier, gone: Iterable[Workload] = ()
 ) -> list[str]:
@@ -84,7 +89,7 @@ def freed_with(connection: Connection, gone: Collection[Workload]) -> set[Identi
     # Proxmox leaves replicas behind, named for the VMID.
     guests = (each.guest for each in gone if each.guest and each.guest.facts.replicas)
     kept = {(vmid_space(guest.cluster), guest.vmid) for guest in guests}
-    held = set().union(*(held_by(connection, holder) for holder in theirs))
+    held = identifiers_among(gone).union(*(held_by(connection, holder) for holder in theirs))
     return {each for each in held - kept if theirs.issuperset(holders(connection, each))}
 
 

@@ -140,10 +140,21 @@ def forget_freed(tx: Transaction, space: str, but: Spans) -> None:
 
 
 def next_free(
-    tx: ReadTransaction, space: str, spans: Spans, cooldown: float = 0, skip: Collection[int] = ()
+    tx: ReadTransaction,
+    space: str,
+    spans: Spans,
+    cooldown: float = 0,
+    skip: Collection[int] = (),
+    taken: Collection[Identifier] = (),
 ) -> int | None:
-    """The lowest number that was never used, else the one that has been free the longest."""
-    never_used = _never_used(tx, space, spans, skip)
+    """The lowest number that was never used, else the one that has been free the longest.
+
+    `skip` are never given. `taken` are held, though not yet in the database.
+    """
+    # A pool that was edited is another pool, and is looked through from its start.
+    pool = f"{space} {hashlib.sha256(repr((list(spans), sorted(skip))).encode()).hexdigest()[:16]}"
+    skip = {*skip, *(number for its_space, number in taken if its_space == space)}
+    never_used = _never_used(tx, pool, space, spans, skip)
     if never_used is not None:
         return never_used
     query = _among(space, spans[0][0], spans[-1][1]) | {"cooled": tx.now - cooldown, "most": _BATCH}
@@ -156,9 +167,9 @@ def next_free(
     return None
 
 
-def _never_used(tx: ReadTransaction, space: str, spans: Spans, skip: Collection[int]) -> int | None:
-    # A pool that was edited is another pool, and is looked through from its start.
-    pool = f"{space} {hashlib.sha256(repr((list(spans), sorted(skip))).encode()).hexdigest()[:16]}"
+def _never_used(
+    tx: ReadTransaction, pool: str, space: str, spans: Spans, skip: Collection[int]
+) -> int | None:
     cursor = _CURSORS.one(tx.connection, pool=pool)
     numbers, found = _numbers(spans, int(cursor.value, 16) if cursor else 0), None
     while found is None and (batch := list(islice(numbers, _BATCH))):

@@ -1,13 +1,12 @@
 """Loading a `ClusterState`, with no more than a question needs."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sqlalchemy import select
 
 from placement.config.settings import Settings
 from placement.db.tables.claims import claims, moves
 from placement.db.tables.lifecycle import waiters
-from placement.errors import Conflict
 from placement.ledger import consumers
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
@@ -16,7 +15,7 @@ from placement.model.guest import REPLICA_TYPE, Guest, arrival_consumer
 from placement.model.move import MoveState
 from placement.model.request import ClaimRequest, parse
 from placement.model.state import ClusterState, Member
-from placement.model.workload import Rule, Workload, group_rules
+from placement.model.workload import Rule, Workload, check_policy, group_rules
 from placement.scheduler.model import Provider
 from placement.store import clusters, move_rows
 from placement.store.claim_rows import CLAIMS
@@ -33,6 +32,7 @@ def load_state(
     workloads: Sequence[Workload] = (),
     request: ClaimRequest | None = None,
     project: str = "",
+    unsaved: Mapping[str, Workload] | None = None,
 ) -> ClusterState:
     """The state for placing a project's `request`, or else for moving these workloads."""
     if request:
@@ -40,7 +40,7 @@ def load_state(
     else:
         rules = {rule for each in workloads for rule in each.rules}
         sources = [each.claim.asked.source for each in workloads if each.claim and not each.guest]
-    own = [each.uuid for each in workloads]
+    own = [*(each.uuid for each in workloads), *(unsaved or ())]
     return ClusterState(
         tx.snapshot,
         settings,
@@ -54,7 +54,7 @@ def load_state(
         },
         templates=load_templates(tx) if any(sources) else (),
         closed=clusters.closed_to_claims(tx.connection, tx.snapshot, settings, tx.now),
-    )
+    ).assuming(unsaved or {})
 
 
 def load_workload(tx: ReadTransaction, uuid: str, claim: Claim | None = None) -> Workload:
@@ -110,11 +110,8 @@ def _of_group(tx: ReadTransaction, rule: Rule, own: Collection[str]) -> dict[str
     theirs = claims.c.project == rule.scope, claims.c.group == rule.name
     others = select(claims.c.request).where(*theirs, claims.c.held, claims.c.uuid.not_in(own))
     sample = tx.connection.scalar(others.limit(1))
-    if sample and (group := parse(sample).group) and group.policy != rule.policy:
-        raise Conflict(
-            f"The group {rule.name} has the policy {group.policy}, not {rule.policy}.",
-            code="placement.group_policy_differs",
-        )
+    if sample and (group := parse(sample).group):
+        check_policy(rule, group.policy)
     places_of = (
         select(
             claims.c.uuid, claims.c.name, claims.c.root_uuid, moves.c.target_uuid, waiters.c.promise

@@ -15,7 +15,7 @@ def places(answer):
 
 
 def test_a_batch_that_keeps_other_writers_waiting_too_long_holds_nothing(api, monkeypatch):
-    monkeypatch.setattr("placement.api.native.claims.BATCH_SECONDS", 0)
+    monkeypatch.setattr("placement.operations.batches.SECONDS", 0)
     refused = api.post("/claims", batch("xy", 1))
 
     assert (refused.status, refused.code) == (400, "placement.search_too_large")

@@ -1,6 +1,7 @@
 """Two `Ledger` on one database stand for two workers."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 from uuid import uuid4
 
@@ -18,6 +19,10 @@ from placement.ledger.vocabulary import Kind
 from placement.scheduler.model import Inventory
 
 pytestmark = pytest.mark.both_databases
+
+
+class Undone(Exception):
+    pass
 
 
 @pytest.fixture
@@ -63,20 +68,22 @@ def test_a_reader_reloads_only_what_changed_in_one_statement(workers):
 def test_a_write_is_unseen_until_it_commits_and_for_ever_if_it_does_not(workers):
     ledger, _ = workers
     add_node(ledger, "a")
-    with ledger.write(dry_run=True) as tx:
+    with suppress(Undone), ledger.write() as tx:
         allocations.write(tx, [Write("c", {"a": {"VCPU": 2}})])
         assert tx.snapshot.providers["a"].used == {"VCPU": 2}
         assert used(ledger) == {"a": 0}
+        raise Undone
     assert used(ledger) == {"a": 0}
 
 
-def test_a_failed_attempt_is_undone_alone(workers):
+def test_a_failed_savepoint_is_undone_alone(workers):
     ledger, other = workers
     add_node(ledger, "a")
     with ledger.write() as tx:
         allocations.write(tx, [Write("kept", {"a": {"VCPU": 2}})])
-        with tx.savepoint(keep=False):
+        with suppress(Undone), tx.savepoint():
             allocations.write(tx, [Write("tried", {"a": {"VCPU": 6}})])
+            raise Undone
         allocations.write(tx, [Write("later", {"a": {"VCPU": 1}})])
         assert set(consumers.on_providers(tx.connection, ["a"])) == {"kept", "later"}
     assert used(ledger) == used(other) == {"a": 3}
@@ -145,8 +152,10 @@ def test_after_random_writes_every_copy_equals_a_fresh_load(workers):
     accepted = 0
     for _ in range(300):
         try:
-            with rng.choice(workers).write(dry_run=rng.random() < 0.1) as tx:
+            with suppress(Undone), rng.choice(workers).write() as tx:
                 change(tx)
+                if rng.random() < 0.1:
+                    raise Undone
             accepted += 1
         except Refusal:
             pass

@@ -48,7 +48,7 @@ def test_a_dry_run_answers_as_the_claim_then_does_while_another_holds_the_lock(
 
 
 @pytest.mark.both_databases
-def test_moves_and_drains_are_tried_while_another_holds_the_lock(make_job_lab):
+def test_moves_drains_and_batches_are_tried_while_another_holds_the_lock(make_job_lab):
     job_lab = make_job_lab(2)
     vmid = job_lab.run_guest("web", nodes=["pve1", "pve2"])
     job_lab.sync()
@@ -56,6 +56,8 @@ def test_moves_and_drains_are_tried_while_another_holds_the_lock(make_job_lab):
     with job_lab.site.ledger.write(), ThreadPoolExecutor() as pool:
         for path in ("/claims/web/move", f"/guests/lab/{vmid}/move", f"/nodes/{node}/drain"):
             assert pool.submit(job_lab.api.post, f"{path}?dry_run=true").result().status == 200
+        batch = {"claims": [sized(name="a"), sized(name="b")]}
+        assert pool.submit(job_lab.api.post, "/claims?dry_run=true", batch).result().status == 201
 
 
 @pytest.mark.parametrize("queued", [False, True])

@@ -7,7 +7,7 @@ HOUR = 3600
 
 
 class BookingLab(JobLab):
-    """A yard with bookings. Times are hours after it opened, and sizes are in GiB."""
+    """A lab with bookings. Times are hours after it opened, and sizes are in GiB."""
 
     def __init__(self, lab, aside):
         super().__init__(lab)

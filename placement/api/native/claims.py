@@ -1,6 +1,5 @@
 """Named claims."""
 
-import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
@@ -20,22 +19,19 @@ from placement.api.native.scope import (
 from placement.api.routing import Call, Reply, about, native
 from placement.claims.orders import Order
 from placement.config.section import schema_of
-from placement.errors import Forbidden, Invalid, Refusal
+from placement.errors import Forbidden, Invalid
 from placement.forms import Choice, Count, Flag, Form, KeepDuration, Lifetime, Text
 from placement.model.claim import State
 from placement.model.move import MoveState
 from placement.model.request import ClaimRequest
-from placement.operations import admission, expiry, removal
+from placement.operations import admission, batches, expiry, removal
 from placement.operations.admission import Admission
-from placement.scheduler.query import SearchTooLarge
 from placement.store import claim_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.move_rows import MOVES
 from placement.tokens import Role
 
 MAX_BATCH = 500
-BATCH_SECONDS = 10
-"""Half of what other writers will wait."""
 PAGE = 1000
 NO_CLAIM = "The project has no such claim."
 _REFUSALS = {
@@ -136,24 +132,7 @@ def put_claims(call: Call) -> Reply:
     if "" in names or len(set(names)) < len(names):
         raise Invalid("Each claim of a batch needs a name of its own.")
     orders = [_order(call, *each) for each in zip(names, requests, sent, strict=True)]
-    outcomes: list[Admission] = []
-    with call.ledger.write(dry_run=call.query.get("dry_run", False)) as tx:
-        began = time.monotonic()
-        for order in orders:
-            if outcomes and time.monotonic() - began > BATCH_SECONDS:
-                raise Invalid(
-                    f"Nothing was claimed: placing {len(outcomes)} of these took over "
-                    f"{BATCH_SECONDS} s, and other writers wait meanwhile. Send smaller batches.",
-                    code=SearchTooLarge.code,
-                )
-            try:
-                outcomes.append(
-                    admission.apply(tx, settings, admission.decide(tx, settings, order))
-                )
-            except Refusal as refusal:
-                refusal.detail = f"Nothing was claimed, because of {order.name}: {refusal.detail}"
-                refusal.extra["claim"] = order.name
-                raise
+    outcomes = batches.put(call.ledger, settings, orders, dry_run=call.query.get("dry_run", False))
     body = {"claims": [_view(call, outcome) for outcome in outcomes]}
     return Reply(body, status=_status(outcomes))
 

@@ -119,7 +119,7 @@ def _draw(
             f"The claim {before.name} has its place on {before.node}, where the reservation "
             f"{booked.name} has none. Delete the claim and claim again."
         )
-    seen = _occupancy(tx, state)
+    seen = Occupancy(tx, state.settings, supposed=state)
     # Of what it did not book, such as a disk or a NUMA cell, it gets what nobody else did.
     allowed = dict(seen.timetable(evicting=False).spare(tx.now, booked.end))
     drawn = seen.drawn[booked.key]
@@ -142,18 +142,13 @@ def _within_spare(
     stay: Callable[[Occupancy, str], float],
 ) -> Decision | Unplaced:
     """`stay` is for how long the claim may yet be on a node once it is told to go."""
-    seen = _occupancy(tx, state)
+    seen = Occupancy(tx, state.settings, supposed=state)
     timetable, known = seen.timetable(evicting=False), tx.snapshot.providers
     stays = {node: stay(seen, node) for node in seen.nodes}
     spare = {each: timetable.spare(tx.now, tx.now + each) for each in set(stays.values())}
     allowed = {key: spare[stays[known[key[0]].root_uuid]][key] for key in seen.free}
     note = "Room that is promised to reservations counts as used."
     return _fenced(tx, state, order, before, _withheld(seen, allowed), note)
-
-
-def _occupancy(tx: ReadTransaction, state: ClusterState) -> Occupancy:
-    gone = {each.uuid for each in state.removed}
-    return Occupancy(tx.seeing(state.snapshot), state.settings, without=gone)
 
 
 def _withheld(seen: Occupancy, allowed: Mapping[Key, int]) -> Allocations:

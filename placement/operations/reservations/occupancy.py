@@ -12,6 +12,7 @@ from placement.model import places, usage
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
 from placement.model.move import MoveState
+from placement.model.state import ClusterState
 from placement.operations.reservations import record
 from placement.operations.reservations.record import Reservation
 from placement.planning.timetable import Hold, Key, Timetable
@@ -70,12 +71,13 @@ class Occupancy:
         tx: ReadTransaction,
         settings: Settings,
         reservations: Iterable[Reservation] | None = None,
-        without: Collection[str] = (),
+        supposed: ClusterState | None = None,
     ) -> None:
         """Count all open reservations, or only the given ones: see `record.bearing_on`.
 
-        `without` are consumers that the snapshot counts as gone.
+        With `supposed`, its snapshot, removals and unsaved claims count in place of the real ones.
         """
+        tx = tx.seeing(supposed.snapshot) if supposed else tx
         self.snapshot, self.now, self._settings = tx.snapshot, tx.now, settings
         self.nodes = set_aside(tx.snapshot)
         counted = record.still_open(tx) if reservations is None else reservations
@@ -98,11 +100,16 @@ class Occupancy:
         """By claim, what would be freed by evicting it."""
         self._thin: Counter[Key] = Counter()
         """What of these two is on thin disks, which free an unknown amount of real space."""
-        held = {uuid: each for uuid, each in _holdings(tx, inside).items() if uuid not in without}
+        held = _holdings(tx, inside)
         there = GUESTS.where(tx.connection, GUESTS.c.consumer_uuid.in_(held))
         guests = {guest.consumer_uuid: guest for guest in there}
-        for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(held)):
-            self._count(claim, guests.get(claim.uuid), held[claim.uuid])
+        claims = {each.uuid: each for each in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(held))}
+        for uuid, each in supposed.unsaved.items() if supposed else ():
+            amounts = {p: there for p, there in each.allocations.items() if p in inside}
+            if each.claim and amounts:
+                claims[uuid], held[uuid] = each.claim, keyed(usage.by_space(tx.snapshot, amounts))
+        for uuid in claims.keys() - {each.uuid for each in (supposed.removed if supposed else ())}:
+            self._count(claims[uuid], guests.get(uuid), held[uuid])
 
     def promised(self, reservation: Reservation) -> Counter[Key]:
         amounts: Counter[Key] = Counter()
