@@ -9,7 +9,7 @@ from placement.ledger import capacity
 from placement.ledger.vocabulary import Vocabulary
 from placement.model import places, usage
 from placement.model.guest import Guest
-from placement.model.workload import Rule, Workload, check_policy
+from placement.model.workload import Rule, Workload
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.snapshot import Snapshot
 
@@ -42,6 +42,8 @@ class ClusterState:
     workloads: Mapping[str, Workload] = field(default_factory=dict)
     members: Mapping[Rule, Mapping[str, Member]] = field(default_factory=dict)
     """By rule and workload UUID. Promised places count."""
+    policies: Mapping[Rule, str] = field(default_factory=dict)
+    """For a group: the policy that its other members have, which a newcomer must share."""
     templates: Sequence[Guest] = ()
     closed: Mapping[str, str] = field(default_factory=dict)
     """The clusters that take no claims now, each with the cause."""
@@ -109,14 +111,15 @@ class ClusterState:
         if not unsaved:
             return self
         members = {r: dict(m) for r, m in self.disregarding(unsaved.values()).members.items()}
+        policies = dict(self.policies)
         for each in unsaved.values():
             if not (each.claim and each.claim.root_uuid and each.claim.group):
                 continue
             for rule, known in members.items():
                 if replace(each.rules[0], policy=rule.policy) == rule:
                     known[each.uuid] = Member(each.claim.name, each.claim.root_uuid)
-                    check_policy(rule, each.rules[0].policy if each.claim.held else rule.policy)
-        return replace(self, members=members, unsaved=unsaved)
+                    policies |= {rule: each.rules[0].policy} if each.claim.held else {}
+        return replace(self, members=members, policies=policies, unsaved=unsaved)
 
     def disregarding(self, workloads: Iterable[Workload]) -> "ClusterState":
         """The state in which these are members of no rule. They keep what they hold."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from placement.errors import Conflict
 from placement.ledger.values import Consumer
 from placement.model.claim import Claim
 from placement.model.guest import Guest
@@ -101,12 +100,3 @@ class Workload:
         """What it holds on its node. Shared disks stay where they are."""
         held = self.allocations
         return {uuid: held[uuid] for uuid in held if SHARES not in snapshot.providers[uuid].traits}
-
-
-def check_policy(rule: Rule, of_members: str) -> None:
-    """Refuse a newcomer to a group whose members have another policy."""
-    if rule.policy != of_members:
-        raise Conflict(
-            f"The group {rule.name} has the policy {of_members}, not {rule.policy}.",
-            code="placement.group_policy_differs",
-        )

@@ -40,8 +40,9 @@ def of(tx: ReadTransaction, settings: Settings, node: Provider) -> Progress:
 def load(
     tx: ReadTransaction, settings: Settings, node: Provider, stored: StoredPlan
 ) -> ClusterState:
-    """The state with those on the node, and those that the drain has moved off it."""
-    moved = (move.consumer_uuid for move in MOVES.all(tx.connection, plan_uuid=stored.uuid))
+    """The state with those on the node, and those that have moved off it during the drain."""
+    from_here = MOVES.all(tx.connection, source_uuid=node.uuid)
+    moved = (move.consumer_uuid for move in from_here if _is_shown(move, stored))
     workloads = {each.uuid: each for each in load_node(tx, node, also=moved)}
     return ClusterState(tx.snapshot, settings, workloads=workloads)
 
@@ -57,8 +58,7 @@ def judge(
     """Sort the workloads into moved, stuck and skipped. `all_queued` gives each move a job."""
     progress = Progress()
     for each in state.workloads.values():
-        is_ours = each.is_leaving(node) or (each.move and each.move.plan_uuid == stored.uuid)
-        who, move = named(each), each.move if is_ours else None
+        who, move = named(each), each.move if _is_shown(each.move, stored) else None
         if move:
             job = jobs.get(move.migration_uuid)
             queued = bool(job or (all_queued and each.guest))
@@ -91,6 +91,14 @@ def named(workload: Workload) -> dict[str, str | int | None]:
         "vmid": guest.vmid if guest else claim.vmid if claim else None,
         "name": (guest.name if guest else None) or (claim.name if claim else None),
     }
+
+
+def _is_shown(move: Move | None, stored: StoredPlan) -> bool:
+    """Its own moves are, and so are those that owners have made meanwhile."""
+    if move is None or move.source_uuid != stored.node_uuid:
+        return False
+    is_recent = move.state == MoveState.MOVING or move.begun_at >= stored.created_at
+    return is_recent or move.plan_uuid == stored.uuid
 
 
 def _is_there(state: ClusterState, workload: Workload, node: Provider) -> bool:

@@ -116,7 +116,7 @@ class Preemption:
     order: Order
     before: Claim | None
     among: Collection[str] | None = None
-    """The only claims to consider, as when a plan is checked again under the write lock."""
+    """Victims that were chosen already, to be checked again under the write lock."""
 
     def plan(self) -> Eviction | None:
         """Whose going would let the claim succeed."""
@@ -152,21 +152,35 @@ class Preemption:
         )
         if not left:
             return None
-        rounds: list[list[Candidate]] = []
+        chosen, placed = self._choose(left) if self.among is None else self._confirm(left)
+        if not (chosen and isinstance(placed, Claim)):
+            return None
+        return Eviction([each.workload for each in chosen], placed, self._cooldown(placed), skipped)
+
+    def _confirm(self, able: Mapping[str, Candidate]) -> tuple[list[Candidate], object]:
+        """Those of the planned victims that may still go, and what their going gives."""
+        chosen = [able[uuid] for uuid in self.among or () if uuid in able]
+        return chosen, self._without(chosen)
+
+    def _choose(self, left: dict[str, Candidate]) -> tuple[list[Candidate], object]:
+        """Add victims until the claim is placed, and then spare those that are not needed."""
         chosen: list[Candidate] = []
+        last: list[Candidate] = []
         while not isinstance(result := self._without(chosen), Claim):
-            rounds.append([left.pop(each.uuid) for each in self._cure(result, left)])
-            if not rounds[-1]:
-                return None
-            chosen += rounds[-1]
-        # One who goes in a later round may have made the going of an earlier one needless.
-        earlier = chosen[: -len(rounds[-1])] if rounds else []
-        for each in sorted(earlier, key=lambda each: each.cost.worth, reverse=True):
-            rest = [other for other in chosen if other is not each]
-            if isinstance(placed := self._without(rest), Claim):
-                chosen, result = rest, placed
-        doomed = [each.workload for each in chosen]
-        return Eviction(doomed, result, self._cooldown(result), skipped) if doomed else None
+            if not (last := [left.pop(each.uuid) for each in self._cure(result, left)]):
+                return [], result
+            chosen += last
+        # The last were the fewest that free their node, unless some going has changed more than
+        # amounts there. Trying each of many takes long, so it is left to the cases in doubt.
+        in_group = {uuid for members in self.state.members.values() for uuid in members}
+        is_plain = not any(each.claim.uuid in in_group or each.workload.replicas for each in chosen)
+        needed = {c.claim.uuid for c in last if is_plain and c.claim.root_uuid == result.root_uuid}
+        for each in sorted(chosen, key=lambda each: each.cost.worth, reverse=True):
+            if each.claim.uuid not in needed:
+                rest = [other for other in chosen if other is not each]
+                if isinstance(placed := self._without(rest), Claim):
+                    chosen, result = rest, placed
+        return chosen, result
 
     def _without(self, gone: Sequence[Candidate]) -> Claim | Unplaced | Refusal:
         """The claim as it would be placed with these gone, or why it still would not."""

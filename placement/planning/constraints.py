@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from placement.config.settings import look_up
+from placement.errors import Conflict
 from placement.model import places
 from placement.model.guest import Guest
 from placement.model.state import ClusterState
@@ -103,6 +104,11 @@ def template(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 def affinity(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     """Hard groups and HA rules. A moving member bars both its nodes, or draws to its target."""
     for rule in demand.rules:
+        if (theirs := state.policies.get(rule, rule.policy)) != rule.policy:
+            raise Conflict(
+                f"The group {rule.name} has the policy {theirs}, not {rule.policy}.",
+                code="placement.group_policy_differs",
+            )
         if not (rule.hard and (others := state.others(rule, demand.workload))):
             continue
         nodes = {n for each in others for n in (each.nodes[-1:] if rule.together else each.nodes)}

@@ -15,7 +15,7 @@ from placement.model.guest import REPLICA_TYPE, Guest, arrival_consumer
 from placement.model.move import MoveState
 from placement.model.request import ClaimRequest, parse
 from placement.model.state import ClusterState, Member
-from placement.model.workload import Rule, Workload, check_policy, group_rules
+from placement.model.workload import Rule, Workload, group_rules
 from placement.scheduler.model import Provider
 from placement.store import clusters, move_rows
 from placement.store.claim_rows import CLAIMS
@@ -47,11 +47,10 @@ def load_state(
         tx.vocabulary,
         workloads={each.uuid: each for each in workloads},
         members={
-            rule: _of_group(tx, rule, own)
-            if rule.kind == "group"
-            else _of_ha_rule(tx, rule, workloads)
+            rule: _of_group(tx, rule) if rule.kind == "group" else _of_ha_rule(tx, rule, workloads)
             for rule in rules
         },
+        policies={rule: _policy(tx, rule, own) for rule in rules if rule.kind == "group"},
         templates=load_templates(tx) if any(sources) else (),
         closed=clusters.closed_to_claims(tx.connection, tx.snapshot, settings, tx.now),
     ).assuming(unsaved or {})
@@ -105,13 +104,17 @@ def load_templates(tx: ReadTransaction) -> list[Guest]:
     return GUESTS.where(tx.connection, *_IS_TEMPLATE, order_by=order)
 
 
-def _of_group(tx: ReadTransaction, rule: Rule, own: Collection[str]) -> dict[str, Member]:
-    """Read in the claim's own transaction, so that a policy cannot race."""
+def _policy(tx: ReadTransaction, rule: Rule, own: Collection[str]) -> str:
+    """That of the group's other members, if it has any."""
     theirs = claims.c.project == rule.scope, claims.c.group == rule.name
     others = select(claims.c.request).where(*theirs, claims.c.held, claims.c.uuid.not_in(own))
     sample = tx.connection.scalar(others.limit(1))
-    if sample and (group := parse(sample).group):
-        check_policy(rule, group.policy)
+    group = parse(sample).group if sample else None
+    return group.policy if group else rule.policy
+
+
+def _of_group(tx: ReadTransaction, rule: Rule) -> dict[str, Member]:
+    theirs = claims.c.project == rule.scope, claims.c.group == rule.name
     places_of = (
         select(
             claims.c.uuid, claims.c.name, claims.c.root_uuid, moves.c.target_uuid, waiters.c.promise

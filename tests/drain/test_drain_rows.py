@@ -93,13 +93,13 @@ def test_a_plan_that_others_have_outdated_is_made_again(drain_lab, monkeypatch, 
 
 
 @pytest.mark.both_databases
-@pytest.mark.parametrize("pruned", [False, True])
-def test_a_drain_under_way_in_the_released_format_goes_on(drain_lab, pruned):
+@pytest.mark.parametrize(("pruned", "migrate"), [(False, True), (True, True), (True, False)])
+def test_a_drain_under_way_in_the_released_format_goes_on(drain_lab, pruned, migrate):
     for vmid, size in ((100, 1), (101, 200)):
         drain_lab.add(vmid, size)
     drain_lab.add(102, config={"lock": "backup"})
     drain_lab.sync()
-    before = drain_lab.drain(migrate=True).ok()
+    before = drain_lab.drain(migrate=migrate).ok()
     drain_lab.cluster.guests[102].config.pop("lock")
     drain_lab.sync(after=60)
     drain_lab.api.post("/guests/lab/102/move").ok()
@@ -109,17 +109,45 @@ def test_a_drain_under_way_in_the_released_format_goes_on(drain_lab, pruned):
             "ALTER TABLE moves DROP COLUMN plan_uuid",
             "ALTER TABLE claims DROP COLUMN held",
             "UPDATE schema_version SET version_num = '0005'",
-            *(["DELETE FROM events"] if pruned else []),
+            *([f"DELETE FROM events WHERE at < {drain_lab.clock()}"] if pruned else []),
         ):
             connection.execute(text(statement))
     drain_lab.site.restart()
     now = drain_lab.progress()
     assert (now["state"], by_vmid(now["moves"], "state")) == (
         "draining",
-        {100: "queued", 102: "held"},
+        {100: "queued" if migrate else "held", 102: "held"},
     )
     assert pruned or now["stuck"] == before["stuck"][:1]
     assert by_vmid(drain_lab.api.delete(DRAIN).ok()["moves"], "state") == {
         100: "reverted",
         102: "held",
     }
+
+
+def test_an_owners_move_during_a_drain_stays_in_its_status(drain_lab):
+    drain_lab.add(100)
+    drain_lab.sync()
+    drain_lab.drain().ok()
+    for path in (f"{MOVE}/revert", MOVE, f"{MOVE}/revert"):
+        drain_lab.api.post(path).ok()
+    assert drain_lab.progress()["stuck"][0]["why"] == "Its move to pve2 was reverted."
+
+
+def test_a_group_that_has_come_to_have_two_policies_stops_only_its_own_moves(drain_lab):
+    loose = {"group": {"name": "g", "policy": "soft-affinity"}, "hold": "1s", "nodes": ["pve1"]}
+    strict = {"group": {"name": "g", "policy": "anti-affinity"}, "nodes": ["pve2"]}
+    drain_lab.add(100)
+    drain_lab.sync()
+    vmid = drain_lab.put("late", **loose).ok()["placement"]["vmid"]
+    drain_lab.sync(after=10)
+    drain_lab.put("other", **strict).ok()
+    drain_lab.add(vmid)
+    drain_lab.sync()
+    assert (drain_lab.put("late", **loose).status, drain_lab.put("other", 2, **strict).status) == (
+        200,
+        200,
+    )
+    drain = drain_lab.drain().ok()
+    assert list(by_vmid(drain["moves"], "state")) == [100]
+    assert "has the policy anti-affinity" in by_vmid(drain["stuck"], "why")[vmid]

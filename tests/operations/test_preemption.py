@@ -283,3 +283,18 @@ def test_nobody_is_evicted_for_more_claims_than_their_quota_takes(make_job_lab):
     assert (first.status, second.code) == (202, "placement.exceeded_number_of_vms")
     job_lab.finish()
     assert job_lab.guests() == {"a"}
+
+
+def test_nobody_goes_for_a_node_that_the_claim_then_does_not_use(job_lab):
+    """With its only member gone, the group no longer holds the claim to the full node."""
+    group = {"name": "app", "policy": "affinity"}
+    job_lab.run_guest("member", 16, preemptible=True, group=group)
+    job_lab.run_guest("bystander", 40, preemptible=True)
+    job_lab.cluster.add_node("pve2")
+    job_lab.sync()
+    job_lab.put("x", 60, group=group, **URGENT).ok()
+    job_lab.finish()
+    assert (job_lab.guests(), job_lab.lab.claimed("x")["placement"]["node"]) == (
+        {"bystander"},
+        "pve2",
+    )

@@ -36,7 +36,7 @@ def upgrade() -> None:
 
 
 def _store_drain(node: str, name: str) -> None:
-    """Until now a drain was its events. Where those are pruned, its jobs still tell of it."""
+    """Until now a drain was its events. Where those are pruned, its moves still tell of it."""
     story: list[Any] = []
     for event in _rows(
         "SELECT action, at, revision FROM events WHERE subject = :name AND project IS NULL AND"
@@ -49,10 +49,13 @@ def _store_drain(node: str, name: str) -> None:
     with_job = {json.loads(job.data)["move"] for job in jobs}
     # A drain began its moves in the transaction of its event, so at the very same time.
     times = {event.at for event in plannings}
+    [(oldest,)] = _rows("SELECT min(at) FROM events")
     moves = [
         move
         for move in _rows("SELECT * FROM moves WHERE source_uuid = :node", node=node)
-        if move.begun_at in times or move.migration_uuid in with_job
+        if move.begun_at in times
+        or move.migration_uuid in with_job
+        or (move.state == "moving" and (oldest is None or move.begun_at < oldest))
     ]
     if not (plannings or (moves and _is_cordoned(node))):
         return
