@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from placement.claims import addresses
-from placement.claims.orders import Decision, Order, fits
 from placement.config.settings import look_up
 from placement.errors import Conflict, Invalid, listing
 from placement.ledger import consumers
@@ -11,10 +10,12 @@ from placement.ledger.transactions import ReadTransaction
 from placement.model import usage
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
+from placement.model.order import Order
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.planning.demand import Demand, Mode
-from placement.planning.place import Unplaced, place
+from placement.planning.place import Unplaced, fits, place
+from placement.planning.plan import Decision
 from placement.store import move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS

@@ -1,6 +1,6 @@
 """Making a claim, repeating it, changing it, and giving it up.
 
-`decide` only reads, so a dry run or a "what if" needs no write lock. `apply` writes its decision.
+`decide` only reads, so a dry run or a "what if" needs no write lock. `save` writes its decision.
 """
 
 import secrets
@@ -8,18 +8,19 @@ from dataclasses import replace
 from uuid import uuid4
 
 from placement.claims import addresses, adoption, moves, quotas, selection
-from placement.claims.orders import CannotChange, Decision, Order, fits
 from placement.config.settings import Settings, look_up
 from placement.ledger import allocations, capacity
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.claim import MARKER_PREFIX, NEW, Claim, State
+from placement.model.order import CannotChange, Order
 from placement.model.request import ClaimRequest, to_keep
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.planning import templates
 from placement.planning.demand import Demand, Mode
-from placement.planning.place import Unplaced, place
+from placement.planning.place import Unplaced, fits, place
+from placement.planning.plan import Decision
 from placement.scheduler.explain import explain_choice
 from placement.store import claim_rows, guest_rows, identifiers
 from placement.store.claim_rows import CLAIMS
@@ -42,7 +43,7 @@ def decide(
     return decision
 
 
-def apply(tx: Transaction, decision: Decision, who: str) -> Claim:
+def save(tx: Transaction, decision: Decision, who: str) -> Claim:
     """Write a decision that was made in this transaction."""
     claim, before = decision.claim, decision.before
     if claim is before:

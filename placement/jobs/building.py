@@ -4,7 +4,6 @@ from dataclasses import replace
 from ipaddress import ip_interface
 
 from placement.claims import service
-from placement.claims.orders import CannotChange, Order
 from placement.config.settings import Settings, look_up
 from placement.errors import Invalid
 from placement.jobs import build_steps, consent, engine
@@ -15,6 +14,7 @@ from placement.model import places
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
 from placement.model.guest_spec import GuestSpec
+from placement.model.order import CannotChange, Order
 from placement.model.state import ClusterState
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Restriction
@@ -65,11 +65,6 @@ def is_due(tx: ReadTransaction, state: ClusterState, claim: Claim, order: Order)
     return True
 
 
-def creating(claim: Claim) -> Claim:
-    """The claim once its build has begun."""
-    return claim.becoming(State.CREATING, deadline=None)
-
-
 def begin(tx: Transaction, claim: Claim, order: Order) -> Claim:
     """Start a build that `is_due`."""
     spec, why = order.request.create, f"From {order.request.source}."
@@ -83,7 +78,7 @@ def begin(tx: Transaction, claim: Claim, order: Order) -> Claim:
         "storages": sorted(storages),
     }
     engine.start(tx, BUILD, data, **engine.about(claim, order.user, why), secrets=spec.secrets)
-    return claim_rows.transition(tx, claim, creating(claim), order.user, why)
+    return claim_rows.transition(tx, claim, claim.creating(), order.user, why)
 
 
 def abandon(tx: Transaction, claim: Claim, who: str) -> Claim:

@@ -151,6 +151,10 @@ class Claim:
         held = self.held if state == State.DESTROYING else holds
         return replace(self, state=state, held=held, **changes)
 
+    def creating(self) -> "Claim":
+        """The claim once its build has begun."""
+        return self.becoming(State.CREATING, deadline=None)
+
     def failed(self, code: str, why: str) -> "Claim":
         """What is left of it once all that it held has been given up."""
         kept = ("uuid", "project", "name", "user", "request", "marker", "group", "created_at")

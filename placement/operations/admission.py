@@ -1,25 +1,24 @@
 """A PUT of a claim: placed at once, queued, or given others' room."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
 
-from placement.claims import addresses, service
-from placement.claims.apply import StalePlan, plan_then_apply
-from placement.claims.orders import CannotChange, Decision, Order
+from placement.claims import addresses
 from placement.config.settings import Quota, Settings
 from placement.errors import Forbidden, Refusal
 from placement.jobs import building
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.claim import Claim, State
-from placement.model.move import Move
+from placement.model.order import CannotChange, Order
 from placement.model.request import to_keep
 from placement.model.state import ClusterStale, ClusterState
 from placement.model.workload import Workload
-from placement.operations import preemption, waiters
-from placement.operations.preemption import SCARCITY, Eviction, Preemption
+from placement.operations import waiters
+from placement.operations.apply import StalePlan, apply, plan_then_apply
+from placement.operations.preemption import SCARCITY, Preemption
 from placement.operations.reservations import consume
 from placement.operations.reservations.consume import NotStarted
 from placement.planning.place import NoCapacity, Unplaced
+from placement.planning.plan import Decision, Placement, Plan
 from placement.store import clusters
 from placement.store.claim_rows import CLAIMS
 from placement.store.move_rows import MOVES
@@ -28,27 +27,6 @@ from placement.store.state import load_state, load_workload
 BEHIND = "It is behind others in the queue."
 _BUSY = (State.QUEUED, State.CREATING, State.DESTROYING)
 _NO_QUOTA = Quota()
-
-
-@dataclass(frozen=True)
-class Admission:
-    """What is to become of an order. `apply` writes it."""
-
-    order: Order
-    decision: Decision
-    builds: bool = False
-    eviction: Eviction | None = None
-    move: Move | None = None
-    """The claim's latest, for the reply."""
-
-    @property
-    def claim(self) -> Claim:
-        """As it will be."""
-        return building.creating(self.decision.claim) if self.builds else self.decision.claim
-
-    @property
-    def victims(self) -> Sequence[Claim]:
-        return self.eviction.victims if self.eviction else ()
 
 
 def check_priority(settings: Settings, order: Order) -> None:
@@ -61,23 +39,31 @@ def check_priority(settings: Settings, order: Order) -> None:
         )
 
 
-def put(ledger: Ledger, settings: Settings, order: Order, *, dry_run: bool = False) -> Admission:
+def put(ledger: Ledger, settings: Settings, order: Order, *, dry_run: bool = False) -> Plan:
     """Decide on an order and write that. Victims are chosen outside the write lock."""
     if dry_run:
         with ledger.read() as reading:
             return decide(reading, settings, order)
     if not (order.request.preempt or _expires_on_need(settings)):
         with ledger.write() as tx:
-            return apply(tx, settings, decide(tx, settings, order))
+            return admit(tx, settings, order)
 
-    def confirm(tx: Transaction, planned: Admission) -> Admission:
+    def confirm(tx: Transaction, planned: Plan) -> Plan:
         try:
-            admission = decide(tx, settings, order, [each.uuid for each in planned.victims])
+            return admit(tx, settings, order, [each.claim.uuid for each in planned.evictions])
         except SCARCITY as refusal:
             raise StalePlan from refusal
-        return apply(tx, settings, admission)
 
     return plan_then_apply(ledger, lambda reading: decide(reading, settings, order), confirm)
+
+
+def admit(
+    tx: Transaction, settings: Settings, order: Order, among: Collection[str] | None = None
+) -> Plan:
+    """Decide and write in one transaction."""
+    plan = decide(tx, settings, order, among)
+    apply(tx, settings, plan, order.user)
+    return plan
 
 
 def decide(
@@ -86,7 +72,7 @@ def decide(
     order: Order,
     among: Collection[str] | None = None,
     unsaved: Mapping[str, Workload] | None = None,
-) -> Admission:
+) -> Plan:
     """Work out what becomes of an order, or raise its refusal.
 
     `among` limits the victims. `unsaved` is for the dry run of a batch.
@@ -101,7 +87,7 @@ def decide(
         if before.state == State.DESTROYING or to_keep(order.sent) != before.request:
             raise CannotChange(f"The claim {before.name} is {before.state}. Wait for that to end.")
         move = MOVES.one(tx.connection, consumer_uuid=before.uuid)
-        return Admission(order, Decision(before, before), move=move)
+        return Plan(placements=[Placement(order, Decision(before, before), move=move)])
     if request.create:
         building.check_addresses(settings, request.create)
     if before and before.root_uuid:
@@ -111,37 +97,24 @@ def decide(
         state = load_state(tx, settings, [workload], request, order.project, unsaved=unsaved)
         if isinstance(granted := _grant(tx, state, order, before), Unplaced):
             raise granted.refusal()
-        return replace(granted, move=workload.move)
+        return granted
     order = building.confined(tx, settings, order)
     state = load_state(tx, settings, request=request, project=order.project, unsaved=unsaved)
     return _arrive(Preemption(tx, state, order, before, among))
 
 
-def apply(tx: Transaction, settings: Settings, admission: Admission) -> Admission:
-    """Write what was decided in this transaction."""
-    order, before = admission.order, admission.decision.before
-    claim = service.apply(tx, admission.decision, order.user)
-    if claim.state == State.QUEUED and not (before and before.state == State.QUEUED):
-        waiters.enqueue(tx, order, claim)
-    if admission.eviction:
-        preemption.carry_out(tx, settings, order, claim, admission.eviction)
-    if admission.builds:
-        building.begin(tx, claim, order)
-    return admission
-
-
-def grant_or_evict(ask: Preemption) -> Admission | Unplaced:
+def grant_or_evict(ask: Preemption) -> Plan | Unplaced:
     """Place the claim, if need be at the cost of others."""
     try:
         granted = _grant(ask.tx, ask.state, ask.order, ask.before)
     except SCARCITY:
-        if evicting := _evicting(ask):
+        if evicting := ask.plan():
             return evicting
         raise
-    return (_evicting(ask) or granted) if isinstance(granted, Unplaced) else granted
+    return (ask.plan() or granted) if isinstance(granted, Unplaced) else granted
 
 
-def _arrive(ask: Preemption) -> Admission:
+def _arrive(ask: Preemption) -> Plan:
     tx, order, request, settings = ask.tx, ask.order, ask.order.request, ask.state.settings
     # A client that asked for none of these could not use a reply without a place.
     can_wait = bool(request.wait or request.preempt or request.create)
@@ -165,23 +138,20 @@ def _arrive(ask: Preemption) -> Admission:
                 refusal.detail += ask.advice()
             raise
         why = refusal.detail
-    return Admission(order, waiters.queued(tx, order, ask.before, why))
+    return Plan(placements=[Placement(order, waiters.queued(tx, order, ask.before, why))])
 
 
 def _grant(
     tx: ReadTransaction, state: ClusterState, order: Order, before: Claim | None
-) -> Admission | Unplaced:
+) -> Plan | Unplaced:
     decision = consume.decide(tx, state, order, before)
     if isinstance(decision, Unplaced):
         return decision
-    return Admission(order, decision, building.is_due(tx, state, decision.claim, order))
-
-
-def _evicting(ask: Preemption) -> Admission | None:
-    if (eviction := ask.plan()) is None:
-        return None
-    decision = waiters.queued(ask.tx, ask.order, ask.before, eviction.message)
-    return Admission(ask.order, decision, eviction=eviction)
+    builds = building.is_due(tx, state, decision.claim, order)
+    workload = state.workloads.get(decision.claim.uuid)
+    return Plan(
+        placements=[Placement(order, decision, builds, move=workload.move if workload else None)]
+    )
 
 
 def _is_anyone_queued(tx: ReadTransaction, state: ClusterState) -> bool:

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
-from placement.claims.orders import Order
 from placement.config.settings import Settings
 from placement.errors import Invalid, Refusal
 from placement.ledger import capacity, consumers
@@ -12,10 +12,11 @@ from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.ledger.values import Consumer, Write
 from placement.model import usage
 from placement.model.claim import State
+from placement.model.order import Order
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations import admission, waiters
-from placement.operations.admission import Admission
+from placement.planning.plan import Plan
 from placement.scheduler.query import SearchTooLarge
 from placement.store.state import load_workload
 
@@ -25,20 +26,17 @@ SECONDS = 10
 
 def put(
     ledger: Ledger, settings: Settings, orders: Sequence[Order], *, dry_run: bool
-) -> list[Admission]:
+) -> list[Plan]:
     """Admit the orders one after another, each on what the earlier ones leave."""
     if dry_run:
         with ledger.read() as reading:
             return _each(orders, _DryRun(reading, settings).admit)
     with ledger.write() as tx:
-        return _each(
-            orders,
-            lambda order: admission.apply(tx, settings, admission.decide(tx, settings, order)),
-        )
+        return _each(orders, partial(admission.admit, tx, settings))
 
 
-def _each(orders: Sequence[Order], admit: Callable[[Order], Admission]) -> list[Admission]:
-    admitted: list[Admission] = []
+def _each(orders: Sequence[Order], admit: Callable[[Order], Plan]) -> list[Plan]:
+    admitted: list[Plan] = []
     began = time.monotonic()
     for order in orders:
         if admitted and time.monotonic() - began > SECONDS:
@@ -57,20 +55,24 @@ def _each(orders: Sequence[Order], admit: Callable[[Order], Admission]) -> list[
 
 
 class _DryRun:
-    """Keeps in memory what `admission.apply` would write."""
+    """Keeps in memory what `apply` would write."""
 
     def __init__(self, tx: ReadTransaction, settings: Settings) -> None:
         self._tx, self._settings = tx, settings
         self._unsaved: dict[str, Workload] = {}
 
-    def admit(self, order: Order) -> Admission:
-        admitted = admission.decide(self._tx, self._settings, order, unsaved=self._unsaved)
+    def admit(self, order: Order) -> Plan:
+        plan = admission.decide(self._tx, self._settings, order, unsaved=self._unsaved)
+        [admitted] = plan.placements
         claim, decision, writes = admitted.claim, admitted.decision, admitted.decision.writes
-        if eviction := admitted.eviction:
-            for each, victim in zip(eviction.evicted, eviction.victims, strict=True):
-                self._unsaved[each.uuid] = replace(each, claim=victim.becoming(State.DESTROYING))
-            claim = replace(claim, **waiters.promise_of(eviction.placed))
-            coming = usage.total(each.allocations for each in eviction.evicted)
+        for victim in (each.claim for each in plan.evictions):
+            going = self._unsaved.get(victim.uuid) or load_workload(self._tx, victim.uuid, victim)
+            self._unsaved[victim.uuid] = replace(going, claim=victim.becoming(State.DESTROYING))
+        if admitted.promised:
+            claim = replace(claim, **waiters.promise_of(admitted.promised))
+            coming = usage.total(
+                self._unsaved[each.claim.uuid].allocations for each in plan.evictions
+            )
             writes = [
                 claim.write(waiters.room_to_hold(self._tx.snapshot, claim.reserved, {}, coming))
             ]
@@ -79,7 +81,7 @@ class _DryRun:
             workload = stored or Workload(claim.uuid, claim=claim)
             workload = replace(workload, guest=decision.adopted or workload.guest)
             self._unsaved[claim.uuid] = self._written(workload, writes) if writes else workload
-        return admitted
+        return plan
 
     def _written(self, workload: Workload, writes: Sequence[Write]) -> Workload:
         """Count the writes in the snapshot. Gives the workload as it would then be."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from uuid import uuid4
 
 from placement.claims import cordons, moves
-from placement.claims.apply import apply, plan_then_apply
 from placement.config.section import setting
 from placement.config.settings import Settings
 from placement.errors import listing
@@ -15,6 +14,7 @@ from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.move import CannotMove
 from placement.operations import drain_progress
+from placement.operations.apply import apply, plan_then_apply
 from placement.operations.drain_progress import Progress, has_started, named
 from placement.planning.evacuate import evacuate
 from placement.planning.plan import Plan
@@ -41,7 +41,7 @@ def preview(
     """The node and its drain as `begin` would leave them."""
     node, plan = _plan(tx, settings, typed, request)
     stored = _stored(tx, node, plan)
-    state = drain_progress.load(tx.seeing(plan.basis.snapshot), settings, node, stored)
+    state = drain_progress.load(tx.seeing(tx.snapshot.updated([node])), settings, node, stored)
     workloads = dict(state.workloads)
     for each in plan.moves:
         move = moves.prepared(tx, settings, each, stored.uuid)
@@ -62,7 +62,8 @@ def begin(
         events.record(tx, who, "drain_planned", node.name, why)
         stored = _stored(tx, node, plan)
         PLANS.save(tx.connection, stored)
-        apply(tx, plan, load_state(tx, settings, load_node(tx, node)), who, stored.uuid)
+        current = load_state(tx, settings, load_node(tx, node))
+        apply(tx, settings, plan, who, current=current, plan_uuid=stored.uuid)
         for each in plan.unplaced:
             events.record(
                 tx, who, "drain_stuck", each.workload.subject, each.why, each.workload.project

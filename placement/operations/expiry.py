@@ -5,11 +5,11 @@ from dataclasses import replace
 from sqlalchemy import ColumnElement, Connection, case, exists, func, select
 
 from placement.claims import service
-from placement.claims.orders import CannotChange
 from placement.config.settings import Settings
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.claim import FOREVER, Claim, State
 from placement.model.move import MoveState
+from placement.model.order import CannotChange
 from placement.operations import removal
 from placement.store import claim_rows, gaps, pausing
 from placement.store.claim_rows import CLAIMS

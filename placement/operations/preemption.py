@@ -8,21 +8,22 @@ from sqlalchemy import select
 
 from placement.claims import quotas
 from placement.claims.addresses import NoAddress
-from placement.claims.orders import Decision, Order
 from placement.claims.quotas import QuotaExceeded, TooManyGuests
 from placement.claims.selection import NoVmid
 from placement.config.settings import Settings, look_up
 from placement.errors import Refusal, listing
 from placement.jobs import consent
-from placement.ledger.transactions import ReadTransaction, Transaction
+from placement.ledger.transactions import ReadTransaction
 from placement.ledger.values import Write
 from placement.model.claim import Claim, State
+from placement.model.order import Order
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations import expiry, removal, waiters
 from placement.operations.reservations import consume
 from placement.planning import victims
 from placement.planning.place import NoCapacity, Unplaced
+from placement.planning.plan import Decision, Eviction, Placement, Plan
 from placement.planning.victims import Victim
 from placement.store import gaps, identifiers, pausing
 from placement.store.claim_rows import CLAIMS
@@ -31,26 +32,6 @@ from placement.store.state import load_workloads
 
 SCARCITY = (NoCapacity, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
 """The refusals that others' leaving can cure."""
-
-
-@dataclass(frozen=True)
-class Eviction:
-    evicted: Sequence[Workload]
-    placed: Claim
-    """The requester, as it will stand."""
-    cooldown: float
-    """For how long the VMID may yet have to cool."""
-    skipped: Gaps
-
-    @property
-    def victims(self) -> list[Claim]:
-        return [each.claim for each in self.evicted if each.claim]
-
-    @property
-    def message(self) -> str:
-        # Each side reads this, and neither may learn the names of another project's claims.
-        guests = listing(f"{victim.cluster}/{victim.vmid}" for victim in self.victims)
-        return f"Its room on {self.placed.node} is held, while these are evicted: {guests}."
 
 
 @dataclass(frozen=True)
@@ -108,6 +89,14 @@ def candidates(
 
 
 @dataclass(frozen=True)
+class _Choice:
+    victims: Sequence[Claim]
+    placed: Claim
+    """The requester, as it will stand."""
+    skipped: Gaps
+
+
+@dataclass(frozen=True)
 class Preemption:
     """The search for victims for one order. It only reads."""
 
@@ -118,12 +107,34 @@ class Preemption:
     among: Collection[str] | None = None
     """Victims that were chosen already, to be checked again under the write lock."""
 
-    def plan(self) -> Eviction | None:
-        """Whose going would let the claim succeed."""
-        eviction = self._search(allowed_only=True)
-        if eviction and self.order.project in self.state.settings.quotas:
-            self._check_quota(eviction)
-        return eviction
+    def plan(self) -> Plan | None:
+        """Queue the claim with a promised place, and evict those whose going frees it."""
+        choice = self._search(allowed_only=True)
+        if choice is None:
+            return None
+        if self.order.project in self.state.settings.quotas:
+            self._check_quota(choice)
+        # Each side reads this, and neither may learn the names of another project's claims.
+        guests = listing(f"{victim.cluster}/{victim.vmid}" for victim in choice.victims)
+        why = f"Its room on {choice.placed.node} is held, while these are evicted: {guests}."
+        queued = waiters.queued(self.tx, self.order, self.before, why)
+        cooldown = self._cooldown(choice.placed)
+        return Plan(
+            placements=[Placement(self.order, queued, promised=choice.placed, cooldown=cooldown)],
+            evictions=[
+                self._eviction(each, queued.claim, choice.skipped) for each in choice.victims
+            ],
+        )
+
+    def _eviction(self, victim: Claim, claim: Claim, skipped: Gaps) -> Eviction:
+        request = self.order.request
+        whom = claim.name if claim.project == victim.project else f"the project {claim.project}"
+        yields = victim.yields_above is not None and victim.yields_above < request.priority
+        too_old = expiry.is_too_old(victim, self.tx.now, skipped)
+        idle = not (too_old or (yields and request.preempt))
+        return Eviction(
+            victim, f"Evicted for {whom} (priority {request.priority}).", claim.uuid, idle
+        )
 
     def advice(self) -> str:
         """For a refusal: what stood in the way of an eviction that would have cured it."""
@@ -137,7 +148,7 @@ class Preemption:
                 return f" Evicting others would make room, but {obstacle}"
         return " Expired guests could make room: send wait, to have them destroyed for this claim."
 
-    def _search(self, *, allowed_only: bool) -> Eviction | None:
+    def _search(self, *, allowed_only: bool) -> _Choice | None:
         tx, settings, request = self.tx, self.state.settings, self.order.request
         below = request.priority if request.preempt else None
         skipped = gaps.read(tx.connection, settings, tx.now)
@@ -155,7 +166,7 @@ class Preemption:
         chosen, placed = self._choose(left) if self.among is None else self._confirm(left)
         if not (chosen and isinstance(placed, Claim)):
             return None
-        return Eviction([each.workload for each in chosen], placed, self._cooldown(placed), skipped)
+        return _Choice([each.claim for each in chosen], placed, skipped)
 
     def _confirm(self, able: Mapping[str, Candidate]) -> tuple[list[Candidate], object]:
         """Those of the planned victims that may still go, and what their going gives."""
@@ -227,29 +238,13 @@ class Preemption:
         freed = identifiers.released_at(self.tx.connection, vmid)
         return 0 if freed is None else max(0, freed + cluster.vmid_cooldown - self.tx.now)
 
-    def _check_quota(self, eviction: Eviction) -> None:
+    def _check_quota(self, choice: _Choice) -> None:
         """The project's other promises hold only part of their room, but will count in full."""
-        placed = eviction.placed
-        assumed = [Write(victim.uuid, {}) for victim in eviction.victims]
+        placed = choice.placed
+        assumed = [Write(victim.uuid, {}) for victim in choice.victims]
         for claim, theirs in waiters.promised(self.tx.connection, placed.project):
             assumed += [claim.write(claim.reserved), *(Write(uuid, {}) for uuid in theirs)]
         for unsaved in (each.claim for each in self.state.unsaved.values() if each.claim):
             if unsaved.state in (State.QUEUED, State.DESTROYING):
                 assumed.append(unsaved.write({} if unsaved.held else unsaved.reserved))
         quotas.check(self.tx, self.state, placed.project, [placed.write(placed.reserved)], assumed)
-
-
-def carry_out(
-    tx: Transaction, settings: Settings, order: Order, claim: Claim, eviction: Eviction
-) -> None:
-    """Begin the destroys, and hold their room for the queued claim."""
-    for victim in eviction.victims:
-        whom = claim.name if claim.project == victim.project else f"the project {claim.project}"
-        why = f"Evicted for {whom} (priority {order.request.priority})."
-        yields = victim.yields_above is not None and victim.yields_above < order.request.priority
-        too_old = expiry.is_too_old(victim, tx.now, eviction.skipped)
-        idle = not (too_old or (yields and order.request.preempt))
-        removal.begin(tx, settings, victim, order.user, why, room_for=claim.uuid, if_stopped=idle)
-    waiters.promise(tx, claim, eviction.placed, eviction.victims)
-    if eviction.cooldown:
-        waiters.cool_down(tx, claim.uuid, eviction.cooldown)

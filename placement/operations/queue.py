@@ -10,10 +10,11 @@ from placement.model import places
 from placement.model.claim import Claim, State
 from placement.model.state import ClusterStale
 from placement.operations import admission, waiters
-from placement.operations.admission import Admission
+from placement.operations.apply import apply
 from placement.operations.preemption import Preemption
 from placement.operations.waiters import WAITERS, Waiter
 from placement.planning.place import Unplaced
+from placement.planning.plan import Plan
 from placement.scheduler.frames import build_frames
 from placement.scheduler.query import Restriction, SearchTooLarge
 from placement.scheduler.search import roots_that_fit
@@ -73,14 +74,16 @@ def _try(
         turn = _turn(reading, settings, uuid, awaited, None)
     if turn is None or isinstance(turn, frozenset):
         return turn
-    victims = [each.uuid for each in turn.victims] if isinstance(turn, Admission) else []
+    victims = [each.claim.uuid for each in turn.evictions] if isinstance(turn, Plan) else []
     with ledger.write() as tx:
         turn = _turn(tx, settings, uuid, awaited, victims)
         if turn is None or isinstance(turn, frozenset):
             return turn
         waiter, claim = _waiting(tx, uuid)
-        if isinstance(turn, Admission):
-            claim = admission.apply(tx, settings, turn).claim
+        if isinstance(turn, Plan):
+            [placement] = turn.placements
+            apply(tx, settings, turn, placement.order.user)
+            claim = placement.claim
         elif claim:
             why = f"It waited in vain. {turn.detail}"
             claim = claim_rows.transition(tx, claim, claim.failed(turn.code, why), "queue", why)
@@ -95,8 +98,8 @@ def _turn(
     uuid: str,
     awaited: frozenset[str],
     among: Collection[str] | None,
-) -> Admission | Refusal | frozenset[str] | None:
-    """Its admission, the refusal that ends its wait, the nodes it waits for, or None if gone."""
+) -> Plan | Refusal | frozenset[str] | None:
+    """Its plan, the refusal that ends its wait, the nodes it waits for, or None if gone."""
     waiter, claim = _waiting(tx, uuid)
     if waiter is None or claim is None or waiter.promise:
         return None
@@ -108,7 +111,7 @@ def _turn(
         order = building.confined(tx, settings, order)
         state = load_state(tx, settings, request=order.request, project=order.project)
         result = admission.grant_or_evict(Preemption(tx, state, order, claim, among))
-        if isinstance(result, Admission):
+        if isinstance(result, Plan):
             return result
         unplaced = result
         raise unplaced.refusal()

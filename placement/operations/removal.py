@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from placement.claims import leases, releases, service
-from placement.claims.orders import CannotChange
 from placement.config.settings import Settings
 from placement.jobs import building, consent, engine, migration, power
 from placement.jobs.consent import ALLOW_DESTROY, ForeignGuest, NotAllowed
 from placement.jobs.engine import Job, JobData, JobFailed, JobState, Kind, Run, Step, Wait
 from placement.ledger.transactions import Transaction
 from placement.model.claim import Claim, State
+from placement.model.order import CannotChange
 from placement.model.state import ClusterStale
 from placement.operations import waiters
 from placement.proxmox import Upid

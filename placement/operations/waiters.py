@@ -8,7 +8,6 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from placement.claims import service
-from placement.claims.orders import Decision, Order
 from placement.config.settings import Settings
 from placement.db.records import Records
 from placement.db.tables.lifecycle import waiters
@@ -18,9 +17,11 @@ from placement.ledger import allocations, consumers
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.claim import Claim, State
+from placement.model.order import Order
 from placement.model.state import ClusterStale
 from placement.operations.reservations import consume
 from placement.planning.place import Unplaced
+from placement.planning.plan import Decision
 from placement.scheduler.model import Allocations
 from placement.scheduler.snapshot import Snapshot
 from placement.store import claim_rows, identifiers
@@ -148,7 +149,7 @@ def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, clai
     try:
         with suppress(ClusterStale), tx.savepoint():
             order, (decision, builds) = waiter.order(claim), _hand_over(tx, settings, waiter, claim)
-            placed = service.apply(tx, decision, order.user)
+            placed = service.save(tx, decision, order.user)
             if builds:
                 building.begin(tx, placed, order)
             WAITERS.remove(tx.connection, waiter)

@@ -48,9 +48,8 @@ def evacuate(state: ClusterState, node: Provider) -> Plan:
         more, end = _in_order(repaired[1], [unit for unit in ready if unit not in repaired[0]])
         chosen = repaired[0] | more
     stuck += [each for unit in ready if unit not in chosen for each in _left_over(end, unit)]
-    return Plan(
-        state, [move for unit in ready if unit in chosen for move in chosen[unit].moves], stuck
-    )
+    moves = [move for unit in ready if unit in chosen for move in chosen[unit].moves]
+    return Plan(basis=state, moves=moves, unplaced=stuck)
 
 
 def skip_reason(state: ClusterState, workload: Workload, node: Provider) -> str | None:

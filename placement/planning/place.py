@@ -1,9 +1,12 @@
 """The best place for one workload, or why there is none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from placement.errors import Conflict
+from placement.ledger import capacity
+from placement.ledger.capacity import DoesNotFit
+from placement.ledger.values import Consumer, Write
 from placement.model import places, usage
 from placement.model.claim import Part, make_part
 from placement.model.state import ClusterState
@@ -150,3 +153,14 @@ def place(state: ClusterState, demand: Demand, limit: int | None = 1) -> Placed 
 def _kept(demand: Demand) -> Allocations:
     """What a workload that stays may use again."""
     return {} if demand.mode is Mode.ARRIVE else demand.workload.allocations
+
+
+def fits(state: ClusterState, writes: Sequence[Write], before: Consumer | None) -> bool:
+    """Whether the ledger's check would pass these writes. `before` is the consumer that exists."""
+    try:
+        capacity.check(
+            state.snapshot, writes, capacity.growth_of(writes, [before] if before else [])
+        )
+    except DoesNotFit:
+        return False
+    return True

@@ -1,8 +1,14 @@
-"""What a planner returns for several workloads. `claims.apply` carries it out."""
+"""What planners return. `operations.apply` carries it out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from placement.ledger.values import Write
+from placement.model.claim import Claim
+from placement.model.guest import Guest
+from placement.model.move import Move
+from placement.model.order import Order
 from placement.model.state import ClusterState
 from placement.model.usage import Relocation
 from placement.model.workload import Workload
@@ -32,9 +38,56 @@ class Stuck:
 
 
 @dataclass(frozen=True)
+class Decision:
+    """All that an order is to change. `service.save` writes it."""
+
+    claim: Claim
+    """As it will be."""
+    before: Claim | None
+    writes: Sequence[Write] = ()
+    why: str = ""
+    """For its event. Empty if it needs none."""
+    adopted: Guest | None = None
+    """The guest that it takes over, as that will be."""
+    explanation: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What becomes of an order: its claim is placed, changed or queued."""
+
+    order: Order
+    decision: Decision
+    builds: bool = False
+    promised: Claim | None = None
+    """The claim as it will stand, once the plan's evictions are done."""
+    cooldown: float = 0
+    """For how long the promised VMID may yet have to cool."""
+    move: Move | None = None
+    """The claim's latest, for the reply."""
+
+    @property
+    def claim(self) -> Claim:
+        """As it will be."""
+        return self.decision.claim.creating() if self.builds else self.decision.claim
+
+
+@dataclass(frozen=True)
+class Eviction:
+    claim: Claim
+    why: str
+    room_for: str = ""
+    """The UUID of the claim that needs its resources."""
+    if_stopped: bool = False
+    """It consented only because its guest is stopped."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    basis: ClusterState
-    """The state that it was made for."""
+    basis: ClusterState | None = None
+    """The state that it was made for, if that was outside the transaction that applies it."""
+    placements: Sequence[Placement] = ()
+    evictions: Sequence[Eviction] = ()
     moves: Sequence[PlannedMove] = ()
     unplaced: Sequence[Stuck] = ()
 

@@ -17,15 +17,15 @@ from placement.api.native.scope import (
     project_of,
 )
 from placement.api.routing import Call, Reply, about, native
-from placement.claims.orders import Order
 from placement.config.section import schema_of
 from placement.errors import Forbidden, Invalid
 from placement.forms import Choice, Count, Flag, Form, KeepDuration, Lifetime, Text
 from placement.model.claim import State
 from placement.model.move import MoveState
+from placement.model.order import Order
 from placement.model.request import ClaimRequest
 from placement.operations import admission, batches, expiry, removal
-from placement.operations.admission import Admission
+from placement.planning.plan import Plan
 from placement.store import claim_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.move_rows import MOVES
@@ -106,9 +106,10 @@ def put_claim(call: Call, name: str) -> Reply:
     202 while it is queued, for `wait` or until its victims are gone.
     """
     order, dry_run = _order(call, name, call.body, call.sent), call.query.get("dry_run", False)
-    outcome = admission.put(call.ledger, call.settings, order, dry_run=dry_run)
-    location = None if outcome.decision.before else f"/claims/{quote(name, safe='')}"
-    return Reply(_view(call, outcome), status=_status([outcome]), location=location)
+    plan = admission.put(call.ledger, call.settings, order, dry_run=dry_run)
+    is_new = plan.placements[0].decision.before is None
+    location = f"/claims/{quote(name, safe='')}" if is_new else None
+    return Reply(_view(call, plan), status=_status([plan]), location=location)
 
 
 @native(
@@ -132,9 +133,9 @@ def put_claims(call: Call) -> Reply:
     if "" in names or len(set(names)) < len(names):
         raise Invalid("Each claim of a batch needs a name of its own.")
     orders = [_order(call, *each) for each in zip(names, requests, sent, strict=True)]
-    outcomes = batches.put(call.ledger, settings, orders, dry_run=call.query.get("dry_run", False))
-    body = {"claims": [_view(call, outcome) for outcome in outcomes]}
-    return Reply(body, status=_status(outcomes))
+    plans = batches.put(call.ledger, settings, orders, dry_run=call.query.get("dry_run", False))
+    body = {"claims": [_view(call, plan) for plan in plans]}
+    return Reply(body, status=_status(plans))
 
 
 @native("GET", "/claims/<name>", Role.READER, query=Scope, reply=ClaimView, errors={404: NO_CLAIM})
@@ -213,13 +214,15 @@ def _order(call: Call, name: str, request: ClaimRequest, sent: Mapping[str, Any]
     return order
 
 
-def _status(outcomes: list[Admission]) -> int:
-    if any(outcome.claim.state == State.QUEUED for outcome in outcomes):
+def _status(plans: list[Plan]) -> int:
+    placements = [each for plan in plans for each in plan.placements]
+    if any(each.claim.state == State.QUEUED for each in placements):
         return 202
-    return 200 if all(outcome.decision.before for outcome in outcomes) else 201
+    return 200 if all(each.decision.before for each in placements) else 201
 
 
-def _view(call: Call, outcome: Admission) -> dict[str, Any]:
-    victims = [victim_view(each, call.caller.only_project) for each in outcome.victims]
-    more = {"explanation": outcome.decision.explanation, "victims": victims}
-    return view(outcome.claim, outcome.move, dry_run=call.query.get("dry_run"), **more)
+def _view(call: Call, plan: Plan) -> dict[str, Any]:
+    [placement] = plan.placements
+    victims = [victim_view(each.claim, call.caller.only_project) for each in plan.evictions]
+    more = {"explanation": placement.decision.explanation, "victims": victims}
+    return view(placement.claim, placement.move, dry_run=call.query.get("dry_run"), **more)

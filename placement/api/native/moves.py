@@ -13,6 +13,8 @@ from placement.config.section import schema_of
 from placement.jobs import migration
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.move import Move, MoveRequest
+from placement.operations.apply import apply
+from placement.planning.plan import Plan
 from placement.store import claim_rows, guest_rows
 from placement.tokens import Role
 
@@ -102,7 +104,7 @@ def _begin(call: Call, tx: ReadTransaction, consumer: str) -> Move:
     if isinstance(planned, Move):
         return planned
     if isinstance(tx, Transaction):
-        return moves.begin(tx, call.settings, planned, call.caller.name)
+        return apply(tx, call.settings, Plan(moves=[planned]), call.caller.name)[0]
     return moves.prepared(tx, call.settings, planned)
 
 

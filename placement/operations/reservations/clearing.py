@@ -11,12 +11,14 @@ from placement.jobs import engine
 from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.model import usage
 from placement.model.claim import Claim
-from placement.operations import preemption, removal
+from placement.operations import preemption
+from placement.operations.apply import apply
 from placement.operations.reservations import occupancy, pacing, record
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import Reservation
 from placement.operations.reservations.request import NOW
 from placement.planning import victims
+from placement.planning.plan import Eviction, Plan
 from placement.planning.timetable import Key, peak
 from placement.scheduler.names import DISABLED
 from placement.store import gaps, move_rows, pausing
@@ -27,7 +29,7 @@ WHO = "reservations"
 
 
 @dataclass(frozen=True)
-class _Eviction:
+class _Clearance:
     """What is to go from one node."""
 
     node: str
@@ -73,7 +75,7 @@ def _coming(tx: ReadTransaction, settings: Settings) -> list[Reservation]:
 
 def _plan_eviction(
     tx: ReadTransaction, settings: Settings, skipped: Gaps, seen: Occupancy, node: str
-) -> _Eviction | None:
+) -> _Clearance | None:
     """Choose what is to go from the node, if anything."""
     until, waiting = tx.now + seen.notice(node), _deferred_starts(seen, node, skipped)
     due = [
@@ -91,7 +93,7 @@ def _plan_eviction(
     chosen, shielded = _victims(tx, settings, skipped, seen, shortfall)
     movers = [uuid for uuid in shielded if _is_left_moving(tx, uuid)]
     frees = {claim.uuid: seen.yielding[claim.uuid] for claim in chosen}
-    return _Eviction(node, why, shortfall, chosen, frees, movers) if chosen or movers else None
+    return _Clearance(node, why, shortfall, chosen, frees, movers) if chosen or movers else None
 
 
 def _is_left_moving(tx: ReadTransaction, uuid: str) -> bool:
@@ -100,7 +102,7 @@ def _is_left_moving(tx: ReadTransaction, uuid: str) -> bool:
     return bool(moving) and not engine.active(tx.connection, consumer_uuid=uuid)
 
 
-def _evict(ledger: Ledger, settings: Settings, eviction: _Eviction) -> None:
+def _evict(ledger: Ledger, settings: Settings, eviction: _Clearance) -> None:
     """Carry out an eviction for as long as it is still right. The next round plans the rest."""
     lack = eviction.shortfall
     for claims in pacing.batches(eviction.victims):
@@ -108,8 +110,8 @@ def _evict(ledger: Ledger, settings: Settings, eviction: _Eviction) -> None:
             seen = _if_still_lacking(tx, settings, eviction.node, lack)
             if not (seen and _are_still_victims(tx, settings, seen, eviction, claims)):
                 return
+            apply(tx, settings, Plan(evictions=[Eviction(c, eviction.why) for c in claims]), WHO)
             for claim in claims:
-                removal.begin(tx, settings, claim, WHO, eviction.why)
                 lack = lack - eviction.frees[claim.uuid]
     for uuids in pacing.batches(eviction.movers):
         with pacing.short_write(ledger) as tx:
@@ -135,7 +137,7 @@ def _are_still_victims(
     tx: ReadTransaction,
     settings: Settings,
     seen: Occupancy,
-    eviction: _Eviction,
+    eviction: _Clearance,
     claims: Sequence[Claim],
 ) -> bool:
     """Say whether the claims are unchanged, may still be evicted, and would free as much."""

@@ -5,18 +5,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from placement.claims import service
-from placement.claims.orders import CannotChange, Decision, Order
 from placement.config.settings import Settings
 from placement.errors import Conflict, Invalid, did_you_mean
 from placement.jobs import consent
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.claim import Claim
+from placement.model.order import CannotChange, Order
 from placement.model.state import ClusterState
 from placement.operations.reservations import occupancy
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import RESERVATIONS, Phase, Reservation
 from placement.planning.place import Unplaced
+from placement.planning.plan import Decision
 from placement.planning.timetable import Key
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import SET_ASIDE

@@ -1,17 +1,11 @@
-"""One PUT of a claim, and what is decided about it."""
+"""One PUT of a claim."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from placement.errors import Conflict, Invalid
-from placement.ledger import capacity
-from placement.ledger.capacity import DoesNotFit
-from placement.ledger.values import Consumer, Write
-from placement.model.claim import Claim
-from placement.model.guest import Guest
 from placement.model.request import ClaimRequest
-from placement.model.state import ClusterState
 from placement.scheduler.query import Restriction
 
 
@@ -42,29 +36,3 @@ class Order:
 
 class CannotChange(Conflict):
     code = "placement.claim_cannot_change"
-
-
-@dataclass(frozen=True)
-class Decision:
-    """All that an order is to change. `service.apply` writes it."""
-
-    claim: Claim
-    """As it will be."""
-    before: Claim | None
-    writes: Sequence[Write] = ()
-    why: str = ""
-    """For its event. Empty if it needs none."""
-    adopted: Guest | None = None
-    """The guest that it takes over, as that will be."""
-    explanation: Mapping[str, Any] | None = None
-
-
-def fits(state: ClusterState, writes: Sequence[Write], before: Consumer | None) -> bool:
-    """Whether the ledger's check would pass these writes. `before` is the consumer that exists."""
-    try:
-        capacity.check(
-            state.snapshot, writes, capacity.growth_of(writes, [before] if before else [])
-        )
-    except DoesNotFit:
-        return False
-    return True
