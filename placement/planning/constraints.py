@@ -150,8 +150,8 @@ CONSTRAINTS: list[Constraint] = [
     ip_pool,
     template,
     affinity,
-    callers_limits,
     open_clusters,
+    callers_limits,
 ]
 """An explanation counts each node under the first of these that rules it out."""
 
