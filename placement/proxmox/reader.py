@@ -3,13 +3,15 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from placement.errors import Unavailable
 from placement.proxmox.errors import NodeHanging, ProxmoxError
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _PROBE_PATIENCE = 5  # In deadlines: a slow storage still gets its answer in.
 _PROBE_GRACE = 0.25  # Seconds: a node that has recovered is back within the same round.
@@ -76,18 +78,29 @@ class Reader:
         to_probe = {job.lane: job for job in jobs if job.lane in waiting}
         wait([self._probe(job, now) for job in to_probe.values()], _PROBE_GRACE)
         self._collect_probes(to_probe)
-        for outcome in self._pool.map(lambda job: self._in_pool(job, now), jobs):
+        for outcome in self._map(lambda job: self._in_pool(job, now), jobs):
             outcome.store()
 
     def each(self, work: Callable[[T], None], items: Iterable[T]) -> None:
         """Share the pool with reads that belong to no lane."""
-        list(self._pool.map(work, items))
+        self._map(work, items)
 
     def stalled(self, lane: str) -> bool:
         return lane in self._stalled
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        stopping = Unavailable("The service is stopping.")
+        try:
+            results = self._pool.map(work, items)
+        except RuntimeError:  # The pool was shut down in mid-round.
+            raise stopping from None
+        try:
+            return list(results)
+        except CancelledError:
+            raise stopping from None
 
     def _in_pool(self, job: Job, now: float) -> _Outcome:
         if job.lane in self._stalled:

@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from placement.errors import Unavailable
 from placement.proxmox import TO_READ
 from placement.simulator import Cluster, Simulator
 from tests.proxmox.conftest import DEBIAN, both_versions, calls
@@ -291,3 +292,10 @@ def test_what_stops_a_migration_is_named(cluster, survey):
         "ide2 is the local ISO local:iso/debian.iso",
         "the PCI mapping gpu cannot move while the guest runs",
     ]
+
+
+def test_a_round_that_a_shutdown_overtakes_ends_without_a_traceback(sim, surveyor_of):
+    surveyor = surveyor_of(sim)
+    surveyor.close()
+    with pytest.raises(Unavailable, match="stopping"):
+        surveyor.survey()
