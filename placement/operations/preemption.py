@@ -24,7 +24,7 @@ from placement.operations.reservations import consume
 from placement.planning import victims
 from placement.planning.place import NoCapacity, Unplaced
 from placement.planning.plan import Decision, Eviction, Placement, Plan
-from placement.planning.victims import Victim
+from placement.planning.victims import EvictionCost
 from placement.store import gaps, identifiers, pausing
 from placement.store.claim_rows import CLAIMS
 from placement.store.gaps import Gaps
@@ -38,7 +38,7 @@ SCARCITY = (NoCapacity, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
 class Candidate:
     claim: Claim
     workload: Workload
-    cost: Victim
+    cost: EvictionCost
 
 
 def candidates(
@@ -75,7 +75,7 @@ def candidates(
         each.uuid: Candidate(
             claim,
             each,
-            Victim(
+            EvictionCost(
                 each.uuid,
                 each.allocations,
                 each.uuid in expired,
@@ -212,7 +212,9 @@ class Preemption:
             return refusal
         return decision.claim if isinstance(decision, Decision) else decision
 
-    def _cure(self, refusal: Unplaced | Refusal, left: Mapping[str, Candidate]) -> list[Victim]:
+    def _cure(
+        self, refusal: Unplaced | Refusal, left: Mapping[str, Candidate]
+    ) -> list[EvictionCost]:
         """Who must go as well."""
         if isinstance(refusal, Unplaced):
             costs = [each.cost for each in left.values()]

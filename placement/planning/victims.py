@@ -24,7 +24,9 @@ Shortfall = Mapping[tuple[str, str], int]
 
 
 @dataclass(frozen=True)
-class Victim:
+class EvictionCost:
+    """What evicting one workload would free, and how much it is worth keeping."""
+
     uuid: str
     holds: Allocations
     expired: bool
@@ -45,8 +47,8 @@ class Victim:
 
 
 def choose(
-    snapshot: Snapshot, query: Query, preference: Preference, candidates: Sequence[Victim]
-) -> list[Victim]:
+    snapshot: Snapshot, query: Query, preference: Preference, candidates: Sequence[EvictionCost]
+) -> list[EvictionCost]:
     """The victims for the place that costs least; none if no eviction would be enough.
 
     Of two sets, the cheaper is the one with, in this order: the lower highest priority, fewer
@@ -54,7 +56,7 @@ def choose(
     """
     lifted = usage.without(snapshot, usage.total(each.holds for each in candidates))
     found = search(lifted, query, preference, limit=MOST_PLACES)
-    by_provider: dict[str, list[Victim]] = {}
+    by_provider: dict[str, list[EvictionCost]] = {}
     for each in candidates:
         victim = replace(each, holds=usage.across_spaces(snapshot, each.holds))
         for provider in victim.holds:
@@ -67,7 +69,7 @@ def choose(
         )
         for index in range(len(found))
     )
-    best: list[Victim] = []
+    best: list[EvictionCost] = []
     for shortfall in map(dict, filter(None, shortfalls)):
         useful = {v.uuid: v for key in shortfall for v in by_provider[key[0]] if v.frees(*key)}
         chosen = cheapest(shortfall, sorted(useful.values(), key=lambda each: each.worth), best)
@@ -76,17 +78,19 @@ def choose(
     return [by_uuid[each.uuid] for each in best]
 
 
-def cheapest(shortfall: Shortfall, by_worth: list[Victim], rival: list[Victim]) -> list[Victim]:
+def cheapest(
+    shortfall: Shortfall, by_worth: list[EvictionCost], rival: list[EvictionCost]
+) -> list[EvictionCost]:
     """The victims that make up the shortfall at least cost, unless `rival` is clearly cheaper."""
     # No more worthy a tier is touched than has to be.
-    pool: list[Victim] = []
+    pool: list[EvictionCost] = []
     for victim in by_worth:
         if pool and victim.tier != pool[-1].tier and _covers(shortfall, pool):
             break
         pool.append(victim)
     # Put back as many as fit, the most worthy first.
     spare = {key: sum(v.frees(*key) for v in pool) - lack for key, lack in shortfall.items()}
-    chosen: list[Victim] = []
+    chosen: list[EvictionCost] = []
     for victim in reversed(pool):
         left = {key: amount - victim.frees(*key) for key, amount in spare.items()}
         if min(left.values()) >= 0:
@@ -105,7 +109,7 @@ def cheapest(shortfall: Shortfall, by_worth: list[Victim], rival: list[Victim]) 
     return chosen
 
 
-def _fewest(shortfall: Shortfall, pool: Sequence[Victim]) -> int:
+def _fewest(shortfall: Shortfall, pool: Sequence[EvictionCost]) -> int:
     """How many victims it takes at the very least."""
     return 1 + max(
         bisect_left(list(accumulate(sorted((v.frees(*key) for v in pool), reverse=True))), lack)
@@ -113,10 +117,10 @@ def _fewest(shortfall: Shortfall, pool: Sequence[Victim]) -> int:
     )
 
 
-def _covers(shortfall: Shortfall, victims: Sequence[Victim]) -> bool:
+def _covers(shortfall: Shortfall, victims: Sequence[EvictionCost]) -> bool:
     return all(sum(v.frees(*key) for v in victims) >= lack for key, lack in shortfall.items())
 
 
-def _cost(by_worth: list[Victim]) -> tuple[object, ...]:
+def _cost(by_worth: list[EvictionCost]) -> tuple[object, ...]:
     alive = sum(not victim.expired for victim in by_worth)
     return by_worth[-1].tier, alive, len(by_worth), [victim.worth for victim in by_worth[::-1]]

@@ -166,7 +166,8 @@ def _nodes(
                 cluster=cluster,
                 uuid=root.uuid,
                 pools=sorted(pool_names[trait] for trait in root.traits & pool_names.keys()),
-                disabled_because=_hindrance(root) or (places.UNSEEN if cluster in closed else None),
+                disabled_because=_why_disabled(root)
+                or (places.UNSEEN if cluster in closed else None),
                 cordoned=names.CORDONED in root.traits,
                 set_aside=names.SET_ASIDE in root.traits,
                 guests=guest_counts.get((cluster, name), 0),
@@ -176,7 +177,7 @@ def _nodes(
     return nodes
 
 
-def _hindrance(root: Provider) -> str | None:
+def _why_disabled(root: Provider) -> str | None:
     if names.DISABLED not in root.traits:
         return None
     return str(root.labels.get(names.DISABLED_BECAUSE, f"marked {names.DISABLED}"))

@@ -51,7 +51,7 @@ def closed(inventory: Inventory) -> Inventory:
     return replace(inventory, reserved=inventory.total)
 
 
-class Blueprints:
+class DesiredProviders:
     def __init__(
         self, settings: ClusterSettings, view: ClusterView, known: Mapping[str, Provider]
     ) -> None:
@@ -75,7 +75,7 @@ class Blueprints:
     def _tree(self, node: Node) -> Iterator[DesiredProvider]:
         capacity, root = self._settings.capacity_of(node.name), self._new("node", node.name)
         root.labels[places.NODE] = node.name
-        root.disabled_because = _hindrance(node, capacity)
+        root.disabled_because = _why_disabled(node, capacity)
         self._add_hardware(root, node, capacity)
         self._add_memberships(root, node)
         self._add_ostemplates(root, node)
@@ -249,7 +249,7 @@ def _offer(
     return Inventory(total, held_back, allocation_ratio=ratio or 1.0)
 
 
-def _hindrance(node: Node, capacity: Capacity) -> str | None:
+def _why_disabled(node: Node, capacity: Capacity) -> str | None:
     if not node.online:
         return "offline"
     if node.maintenance:

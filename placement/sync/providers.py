@@ -21,7 +21,7 @@ from placement.scheduler.names import (
     custom_name,
 )
 from placement.scheduler.snapshot import Snapshot
-from placement.sync.desired_providers import Blueprints, DesiredProvider, closed
+from placement.sync.desired_providers import DesiredProvider, DesiredProviders, closed
 
 UNCOUNTED = "still being imported"
 BATCH = 20
@@ -29,11 +29,11 @@ BATCH = 20
 
 def sync(
     ledger: Ledger, settings: ClusterSettings, view: ClusterView, *, guests_counted: bool
-) -> Blueprints:
+) -> DesiredProviders:
     """Returns what it wrote. A new node looks empty, so it is disabled until `guests_counted`."""
     state, owner = ledger.current(), places.sync_owner(settings.name)
     known = state.snapshot.providers
-    plan = Blueprints(settings, view, known)
+    plan = DesiredProviders(settings, view, known)
     pools = {custom_name("POOL", name) for name in settings.pools}
     if pools - state.vocabulary.names[Kind.TRAIT].keys():
         with ledger.write() as tx:

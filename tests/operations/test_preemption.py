@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as some
 
-from placement.planning.victims import Victim, choose
+from placement.planning.victims import EvictionCost, choose
 from placement.scheduler.model import Inventory, Provider
 from placement.scheduler.query import Group, Preference, Query
 from placement.scheduler.snapshot import Snapshot
@@ -213,7 +213,7 @@ guests = some.tuples(
 @given(some.lists(guests, min_size=1, max_size=8), some.integers(1, 14), some.integers(1, 14))
 def test_no_set_of_victims_is_lower_in_priority_or_as_low_and_smaller(running, cpus, memory):
     able = [
-        Victim(str(n), {node: {"VCPU": c, "MEMORY_MB": m}}, rank < 0, rank, (n, 0))
+        EvictionCost(str(n), {node: {"VCPU": c, "MEMORY_MB": m}}, rank < 0, rank, (n, 0))
         for n, (node, c, m, rank) in enumerate(running)
     ]
     asked = {"VCPU": cpus, "MEMORY_MB": memory}

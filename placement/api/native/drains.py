@@ -36,7 +36,7 @@ class CordonView(Schema):
     disabled_because = about("Such as `cordoned` or `offline`.", fields.String(allow_none=True))
 
 
-class ResidentView(Schema):
+class WorkloadView(Schema):
     guest = about(
         "`cluster/vmid`. Without a guest, the claim's name or the consumer's UUID.", fields.String()
     )
@@ -44,7 +44,7 @@ class ResidentView(Schema):
     name = about("The guest's, or else the claim's.", fields.String(allow_none=True))
 
 
-class DrainMoveView(ResidentView):
+class DrainMoveView(WorkloadView):
     target = fields.String()
     state = about(
         "`held` (for you to migrate), `queued` (for the service), `migrating`, `confirmed`, "
@@ -61,7 +61,7 @@ class DrainMoveView(ResidentView):
     )
 
 
-class LeftView(ResidentView):
+class LeftView(WorkloadView):
     why = fields.String()
 
 
