@@ -68,4 +68,6 @@ def test_a_dry_run_answers_as_the_batch_then_does(make_booking_lab, limit):
                 lab.api.delete(f"/claims/{claim['name']}").ok()
             lab.finish()
             lab.sync()
+            for number in range(rng.choice([0, 3, 3])):
+                lab.put(f"filler{number}", 30, preemptible=True)
     assert min(seen[201], seen[202], seen[409], seen["evictions"]) > 0, seen
