@@ -51,7 +51,7 @@ def with_address(
             f"pool {name}. Leave out ip_pool."
         )
     if number is None:
-        spans = _outside_dhcp(pool, _check_known(tx, settings, claim))
+        spans = _outside_dhcp(pool, _check_known(tx, settings, pool, pool_name))
         taken = claim_rows.identifiers_among(state.unsaved.values())
         number = identifiers.next_free(tx, space, spans, 0, pool.unusable, taken) if spans else None
         if number is None:
@@ -108,7 +108,9 @@ def check_still_ours(tx: ReadTransaction, state: ClusterState, claim: Claim) -> 
             f"The claim {claim.name} has lapsed, and {identifiers.described(others[0])} has taken "
             f"its address {claim.ip}. Delete the claim and claim again."
         )
-    if claim.ip and is_leased(_check_known(tx, state.settings, claim), claim):
+    if claim.ip and is_leased(
+        _check_known(tx, state.settings, pool_of(state.settings, claim), claim.asked.ip_pool), claim
+    ):
         raise NoAddress(
             f"The claim {claim.name} has lapsed, and its address {claim.ip} is now in a DHCP "
             "range. Delete the claim and claim again."
@@ -121,12 +123,15 @@ def is_leased(served: Iterable[Cluster], claim: Claim) -> bool:
     return any(first <= number <= last for first, last in _dhcp_ranges(served, space))
 
 
-def _check_known(tx: ReadTransaction, settings: Settings, claim: Claim) -> list[Cluster]:
-    """Returns the clusters that the claim's pool serves."""
+def _check_known(
+    tx: ReadTransaction, settings: Settings, pool: IpPool | None, name: str | None
+) -> list[Cluster]:
+    """Refuse unless sync has read every cluster that the pool serves. Returns those."""
     known = clusters.known(tx.connection, settings) if settings.clusters else {}
-    if cause := why_unknown(known, settings, claim):
-        raise ClusterStale(f"The IP pool {claim.asked.ip_pool} gives no address yet. {cause}")
-    return served_by_pool(known, settings, claim)
+    served = [known[each] for each in settings.cluster if pool is None or pool.serves(each)]
+    if cause := next(filter(None, (each.why_unread() for each in served)), None):
+        raise ClusterStale(f"The IP pool {name} gives no address yet. {cause}")
+    return served
 
 
 def served_by_pool(known: Mapping[str, Cluster], settings: Settings, claim: Claim) -> list[Cluster]:

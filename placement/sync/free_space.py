@@ -95,7 +95,7 @@ def _built(
             continue
         if seen and (
             seen.disks_since > found[uuid].in_round
-            or context.provider_map.nodes_of({uuid: {}}) & waiting
+            or (waiting and context.provider_map.nodes_of({uuid: {}}) & waiting)
         ):
             continue
         yield uuid, min(amounts[DISK_GB], sum(each.get(uuid, {}).get(DISK_GB, 0) for each in held))
