@@ -60,7 +60,7 @@ def audit_books(rig: Rig) -> None:
 
 
 def _unprejudiced(rig: Rig) -> Ledger:
-    """Books that remember nothing, and so read every row."""
+    """A ledger that remembers nothing, and so reads every row."""
     return Ledger(rig.ledger.database)
 
 

@@ -7,8 +7,8 @@ transaction was committed.
 import itertools
 import os
 import signal
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from flask import has_request_context, request
@@ -17,7 +17,7 @@ from sqlalchemy import Column, MetaData, Table, Text, insert, select
 from placement.cli.main import main
 from placement.db.tables.service import leader
 from placement.leader import Term
-from placement.ledger import allocations
+from placement.ledger import capacity
 from placement.ledger.replica import Replica
 from placement.ledger.transactions import Ledger, Transaction
 from placement.scheduler.model import Provider
@@ -68,7 +68,7 @@ def _freeze_on_request() -> None:
 
 
 def _skip_capacity_check() -> None:
-    allocations._check_room = lambda *_: None
+    capacity._check_room = lambda *_: None
 
 
 def _skip_fence() -> None:
@@ -79,13 +79,19 @@ def _skip_catching_up() -> None:
     Replica.current = lambda replica: replica.state
 
 
+class _Dropped(Exception):
+    pass
+
+
 def _drop_some_commits() -> None:
     write, requests = Ledger.write, itertools.count(1)
 
-    def forgetful(ledger: Ledger, *, dry_run: bool = False) -> AbstractContextManager[Transaction]:
-        return write(
-            ledger, dry_run=dry_run or (has_request_context() and next(requests) % 10 == 0)
-        )
+    @contextmanager
+    def forgetful(ledger: Ledger) -> Iterator[Transaction]:
+        with suppress(_Dropped), write(ledger) as tx:
+            yield tx
+            if has_request_context() and next(requests) % 10 == 0:
+                raise _Dropped
 
     Ledger.write = forgetful
 
