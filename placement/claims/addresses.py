@@ -81,7 +81,7 @@ def prune(tx: Transaction, settings: Settings) -> None:
 
 
 def pool_of(settings: Settings, claim: Claim) -> IpPool | None:
-    """None if it has none, or that has left the config."""
+    """The claim's IP pool. None if it has none, or that has left the config."""
     asked = (claim.asked.ip_pool or "").lower()
     return next((pool for name, pool in settings.ip_pools.items() if name.lower() == asked), None)
 

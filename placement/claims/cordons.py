@@ -15,7 +15,7 @@ BECAUSE = "cordoned"
 
 
 def disable(tx: Transaction, node: Provider, because: str) -> Provider:
-    """Until sync next judges the node. One that is disabled already keeps its reason."""
+    """Disable a node until sync next judges it. One that is disabled keeps its reason."""
     if DISABLED in node.traits:
         return node
     return providers.set_traits(tx, _disabling(node, because), node.traits | {DISABLED})
@@ -37,7 +37,10 @@ def cordon(tx: Transaction, node: Provider, who: str, why: str | None) -> Provid
 
 
 def lift(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider:
-    """A node that is disabled for another reason too, or by its operator, stays so."""
+    """Lift a node's cordon.
+
+    A node that is disabled for another reason too, or by its operator, stays so.
+    """
     if CORDONED not in node.traits:
         return node
     lifted = {CORDONED}

@@ -33,7 +33,10 @@ def lapse(tx: Transaction, claim: Claim, who: str, why: str) -> None:
 
 
 def lapse_unmanaged(ledger: Ledger) -> None:
-    """On providers that sync does not manage, the clock alone ends a hold."""
+    """Lapse the overdue holds outside synced clusters.
+
+    On providers that sync does not manage, the clock alone ends a hold.
+    """
     with ledger.database.read() as connection:
         pending = overdue(connection, None, ledger.clock())
     while pending:

@@ -42,7 +42,7 @@ def unlinked(guest: Guest) -> Guest:
 
 
 def without_link(guest: Guest) -> Guest:
-    """No consumer resumes its link, and no project has a title to it."""
+    """The guest with no link to resume, and no project that has a title to it."""
     return guest.tracked(link=None, linked_project=None)
 
 
@@ -106,7 +106,10 @@ def _nodes_of(tx: Transaction, held: Allocations, cluster: str) -> set[str]:
 
 
 def _check_made_before(consumer: Consumer, guest: Guest) -> None:
-    """An orchestrator claims and then builds, so a guest that came first is somebody else's."""
+    """Refuse a link to a guest that is older than the consumer.
+
+    An orchestrator claims and then builds, so a guest that came first is somebody else's.
+    """
     if guest.missing_since is not None:
         raise CannotLink(f"Sync does not see the guest {guest.label} now. Try again once it does.")
     if consumer.revision >= guest.tracking.appeared:
@@ -118,7 +121,10 @@ def _check_made_before(consumer: Consumer, guest: Guest) -> None:
 
 
 def _check_pays_for(consumer: Consumer, guest: Guest, nodes: set[str]) -> None:
-    """So a link takes no charge off a node that the linking project does not bear itself."""
+    """Refuse a link unless the consumer holds the guest's memory, on its node.
+
+    So a link takes no charge off a node that the linking project does not bear itself.
+    """
     if guest.charge is None or nodes != {guest.node}:
         raise CannotLink(
             f"The guest {guest.label} is not yet built on the node that the consumer "

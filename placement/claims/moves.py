@@ -98,7 +98,7 @@ def begin(
 
 
 def check_not_missing(tx: ReadTransaction, consumer_uuid: str) -> None:
-    """For a confirmation on a caller's word: a guest that sync sees nowhere has not arrived."""
+    """Refuse to confirm, on a caller's word, the move of a guest that sync sees nowhere."""
     guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
     if (
         guest
@@ -162,7 +162,7 @@ def fail(tx: Transaction, consumer_uuid: str, who: str, why: str) -> None:
 
 
 def forget(tx: Transaction, consumer_uuid: str) -> None:
-    """For a consumer that is about to go: leave no trace of its move."""
+    """Remove every trace of the move of a consumer that is about to go."""
     if move := MOVES.one(tx.connection, consumer_uuid=consumer_uuid):
         guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid)
         allocations.write(tx, [_migration(move), *_replica_writes(guest)], force=True)

@@ -92,7 +92,10 @@ def _excesses(project: str, quota: Quota, before: Usage, after: Usage) -> Iterat
 
 
 def _released_guests(tx: ReadTransaction, project: str) -> list[str]:
-    """Sync's consumer for a guest has the guest's label as its user."""
+    """List the guests that count for the project without a claim.
+
+    Sync's consumer for a guest has the guest's label as its user.
+    """
     theirs = table.c.project == project, table.c.owner.startswith(places.sync_owner(""))
     return list(tx.connection.scalars(select(table.c.user).where(*theirs)))
 

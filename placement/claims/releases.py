@@ -47,7 +47,10 @@ def held(connection: Connection) -> set[identifiers.Identifier]:
 
 
 def resolve(ledger: Ledger, cluster: str, since: int, listed: Collection[int]) -> None:
-    """After a healthy round, which began at the revision `since` and `listed` these guests."""
+    """End the releases that sync has now looked into.
+
+    After a healthy round, which began at the revision `since` and `listed` these guests.
+    """
     older = RELEASES.c.cluster == cluster, RELEASES.c.revision <= since
     while True:
         with ledger.database.read() as connection:

@@ -197,7 +197,10 @@ def _refit(
 def _with_lifetime(
     tx: ReadTransaction, claim: Claim, old: ClaimRequest | None, request: ClaimRequest
 ) -> Claim:
-    """Its age counts from when it got its room, or from when it first asked for a `max_age`."""
+    """Set when the claim expires, and whether it is preemptible.
+
+    Its age counts from when it got its room, or from when it first asked for a `max_age`.
+    """
     aging = old and old.max_age and claim.expires_at and claim.expires_at - old.max_age
     expires_at = (aging or tx.now) + request.max_age if request.max_age else None
     rank = request.priority if request.preemptible else None

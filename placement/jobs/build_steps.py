@@ -60,7 +60,10 @@ def _clone(run: Run, claim: Claim, spec: GuestSpec) -> Upid:
 
 
 def _unprotect(run: Run) -> None:
-    """A clone inherits its template's protection, which would keep even its undo from working."""
+    """Take the protection off a new clone.
+
+    A clone inherits its template's protection, which would keep even its undo from working.
+    """
     if run.job.data.get("inherits_protection"):
         guest, changes = _built(run), {"protection": False}
         run.send(lambda: run.actions.update_config(guest.ref, changes, digest=guest.config.digest))
@@ -106,7 +109,10 @@ def _plan(run: Run) -> tuple[Claim, GuestSpec]:
 
 
 def _if_ours(step: Callable[[Run], Upid | None], run: Run) -> Upid | None:
-    """Neither a foreign guest nor a guest that was there before this build is ours to undo."""
+    """Limit an undo to the guest that this build made.
+
+    Neither a foreign guest nor a guest that was there before this build is ours to undo.
+    """
     if not run.job.data.get("begun"):
         return None
     try:

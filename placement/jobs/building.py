@@ -114,7 +114,10 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
 
 
 def _record_guest(tx: Transaction, claim: Claim, job: Job) -> None:
-    """Without waiting for sync, which then corrects the guest's record, or misses the guest."""
+    """Record the guest that a build has made.
+
+    Without waiting for sync, which then corrects the guest's record, or misses the guest.
+    """
     if GUESTS.one(tx.connection, cluster=job.cluster, vmid=claim.vmid) is None:
         guest = Guest(
             cluster=job.cluster,
@@ -130,7 +133,10 @@ def _record_guest(tx: Transaction, claim: Claim, job: Job) -> None:
 
 
 def _leave_to_sync(tx: Transaction, job: Job) -> None:
-    """Sync binds the claim if its guest exists. Otherwise it lapses, once jobs are resumed."""
+    """Put a claim whose build was in a backup back to held.
+
+    Sync binds the claim if its guest exists. Otherwise it lapses, once jobs are resumed.
+    """
     why = "Its build was under way in the backup. If its guest exists, check that it is complete."
     for claim in CLAIMS.all(tx.connection, uuid=job.consumer_uuid):
         held = claim.becoming(State.HELD, deadline=tx.now, message=why)

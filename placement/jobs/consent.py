@@ -65,7 +65,7 @@ def own_guest(run: Run) -> Proven | None:
 
 
 def destructive_call(run: Run, guest: GuestRef, setting: str, act: Callable[[], Upid]) -> Upid:
-    """Every stop, shutdown and destroy goes through here.
+    """Send a stop, shutdown or destroy, with consent and proof. Every one goes through here.
 
     Proxmox cannot be fenced, and none of these calls takes a digest. So a window is left, from
     the reading of the config until Proxmox acts. It holds one read of our own database, no write.

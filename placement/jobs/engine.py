@@ -166,7 +166,7 @@ def about(claim: Claim, who: str, why: str) -> dict[str, Any]:
 
 
 def active(connection: Connection, **equal: Any) -> list[Job]:
-    """Oldest first."""
+    """List the active jobs, oldest first."""
     conditions = [jobs.c[key] == value for key, value in equal.items()]
     return JOBS.where(connection, jobs.c.state.in_(ACTIVE), *conditions, order_by=[jobs.c.id])
 
@@ -216,7 +216,10 @@ class Run:
             raise errors.BadCredentials(str(error)) from None
 
     def locate(self, vmid: int) -> GuestRow | None:
-        """None is proof that the VMID is free in the very cluster that sync last saw."""
+        """Find a guest in the cluster.
+
+        None is proof that the VMID is free in the very cluster that sync last saw.
+        """
         actions = self.actions
         if row := actions.locate(vmid):
             return row
@@ -238,7 +241,7 @@ class Run:
 
     @contextmanager
     def saving(self, **changes: Any) -> Iterator[Transaction]:
-        """`data` is added to the notes."""
+        """Save changes to the job in the enclosed transaction. `data` is added to its notes."""
         with self.term.ledger.write() as tx:
             # Read anew: a request may have cancelled it, or changed its notes.
             job = self._stored(tx)

@@ -53,7 +53,10 @@ def has_started(job: Job) -> bool:
 
 
 def check_may_end(tx: ReadTransaction, consumer_uuid: str, *, as_arrived: bool) -> None:
-    """Ending a move against its job would free the very room that the guest is in, or bound for."""
+    """Refuse to end a move that the service is carrying out.
+
+    Ending a move against its job would free the very room that the guest is in, or bound for.
+    """
     for job in engine.active(tx.connection, consumer_uuid=consumer_uuid, kind=MIGRATE.name):
         if _its_move(tx, job) and (as_arrived or has_started(job)):
             raise CannotMove(
@@ -63,7 +66,7 @@ def check_may_end(tx: ReadTransaction, consumer_uuid: str, *, as_arrived: bool) 
 
 
 def hold_arrival(tx: Transaction, consumer_uuid: str) -> None:
-    """Before a move is forgotten: a guest that has set out keeps its room on the target."""
+    """Keep the target of a guest that has set out, before its move is forgotten."""
     move = move_rows.under_way(tx.connection, consumer_uuid)
     guest = GUESTS.one(tx.connection, consumer_uuid=consumer_uuid) if move else None
     if move is None or guest is None or guest.missing_since is not None:
@@ -114,7 +117,7 @@ def _send(run: Run, row: GuestRow, running: bool) -> Upid:
 
 
 def _spec(run: Run, reading: ReadTransaction) -> MigrationSpec:
-    """Raises unless the migration is still allowed and wanted."""
+    """Say how to migrate. Raises unless that is still allowed and wanted."""
     job = run.job
     if not run.cluster.allow_migrate:
         raise JobFailed(consent.is_off(job.cluster, ALLOW_MIGRATE))
@@ -133,7 +136,7 @@ def _spec(run: Run, reading: ReadTransaction) -> MigrationSpec:
 
 
 def _await_ha(run: Run) -> None:
-    """Once HA has been asked, and while nothing shows of it: it has failed, or is yet to begin."""
+    """Wait or fail if HA has been asked and nothing shows of it."""
     job = run.job
     if job.sent_at is None or "task" not in job.data:
         return
@@ -158,7 +161,10 @@ def _arrive(run: Run) -> None:
 
 
 def _look(run: Run) -> None:
-    """After a failure. A task can fail with the guest on its target, and a lost call can land."""
+    """Find out where the guest is after a failure.
+
+    After a failure. A task can fail with the guest on its target, and a lost call can land.
+    """
     with run.term.ledger.read() as reading:
         if _its_move(reading, run.job) is None:
             return

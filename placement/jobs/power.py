@@ -22,7 +22,10 @@ def start(run: Run) -> Upid | None:
 
 
 def halt(run: Run, setting: str, *, gently: bool, check: Check | None = None) -> Upid | None:
-    """A gentle halt pulls the plug too, once the grace is over."""
+    """Shut the guest down, or stop it.
+
+    A gentle halt pulls the plug too, once the grace is over.
+    """
     guest = consent.own_guest(run)
     if guest is None:
         # As an undo, this may come right after a create that went unanswered.

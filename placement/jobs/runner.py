@@ -219,7 +219,7 @@ def _go_on(run: Run, kind: Kind, steps: Iterable[str], ending: JobState, **chang
 
 
 def _told(job: Job, error: Exception) -> str:
-    """Proxmox may quote a parameter back."""
+    """The error's text without the job's secrets, which Proxmox may quote back."""
     text = str(error)
     for secret in job.secrets.values():
         text = text.replace(secret, "***")

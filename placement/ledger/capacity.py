@@ -19,7 +19,7 @@ class DoesNotFit(Conflict):
 
 
 def growth_of(writes: Sequence[Write], before: Iterable[Consumer]) -> Growth:
-    """`before` are the consumers of these writes, as they are."""
+    """Work out how these writes change usage. `before` are their consumers, as they are."""
     growth: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for sign, holders in ((1, writes), (-1, before)):
         for holder in holders:
@@ -41,7 +41,7 @@ def grown(provider: Provider, changes: Mapping[str, int]) -> Provider:
 
 
 def check(snapshot: Snapshot, writes: Sequence[Write], growth: Growth) -> None:
-    """A write may keep or shrink a provider's excess, but never make or worsen one."""
+    """Refuse writes that would make or worsen an excess. They may keep or shrink one."""
     known = snapshot.providers
     for each in writes:
         for uuid, resources in each.allocations.items():

@@ -56,7 +56,10 @@ def on_providers(connection: Connection, uuids: Collection[str]) -> dict[str, Co
 def usage_by_type(
     connection: Connection, project: str, user: str | None = None, *, but_owned: str | None = None
 ) -> dict[str | None, Usage]:
-    """`but_owned` leaves out the consumers of that type that have an owner."""
+    """Sum a project's usage by consumer type.
+
+    `but_owned` leaves out the consumers of that type that have an owner.
+    """
     whose = [consumers.c.project == project, *([consumers.c.user == user] if user else [])]
     kind, name = consumers.c.type, allocations.c.resource_class
     if but_owned:

@@ -46,7 +46,10 @@ class InventoryInUse(Conflict):
 
 
 def get(snapshot: Snapshot, uuid: str, generation: int | None = None) -> Provider:
-    """With `generation`, also make sure that the provider has not changed since."""
+    """Look a provider up.
+
+    With `generation`, also make sure that the provider has not changed since.
+    """
     provider = snapshot.providers.get(uuid)
     if provider is None:
         raise NoSuchProvider(uuid)
@@ -58,7 +61,10 @@ def get(snapshot: Snapshot, uuid: str, generation: int | None = None) -> Provide
 def create(
     tx: Transaction, uuid: str, name: str, parent_uuid: str | None = None, **more: Any
 ) -> Provider:
-    """`more` is any other fields of `Provider`; their names must be in the vocabulary."""
+    """Create a provider.
+
+    `more` is any other fields of `Provider`; their names must be in the vocabulary.
+    """
     root_uuid = _parent(tx, uuid, parent_uuid).root_uuid if parent_uuid else uuid
     if uuid in tx.snapshot.providers:
         raise Duplicate(f"Conflicting resource provider uuid: {uuid} is taken.")

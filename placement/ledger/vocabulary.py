@@ -43,7 +43,10 @@ class Vocabulary:
                 raise Invalid(f"There is no {kind} {name[:255]}.{self._hint(kind, name)}")
 
     def check_terms(self, key: str, terms: Terms, code: str | None = None) -> None:
-        """`code` is for a contradiction."""
+        """Refuse trait terms that are unknown or contradict each other.
+
+        `code` is for a contradiction.
+        """
         if both := terms.contradiction:
             raise Invalid(f"{key} both requires and forbids {listing(both)}.", code=code)
         self.check(Kind.TRAIT, terms.names)

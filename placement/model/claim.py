@@ -191,7 +191,7 @@ def make_part(snapshot: Snapshot, provider: str, resources: Resources) -> Part:
 
 
 def disks_of(parts: Mapping[str, Part]) -> list[Part]:
-    """In the order of the request."""
+    """The parts for a claim's `disks`, in the order of the request."""
     keys = (key for key in parts if key.startswith(DISK_KEY))
     return [parts[key] for key in sorted(keys, key=lambda key: int(key.removeprefix(DISK_KEY)))]
 

@@ -33,7 +33,10 @@ def _abandoned(tx: ReadTransaction) -> list[Move]:
 
 
 def _never_left(tx: ReadTransaction, move: Move) -> bool:
-    """Only a healthy round, begun after the deadline, can tell."""
+    """Whether the guest is known to have stayed on its source.
+
+    Only a healthy round, begun after the deadline, can tell.
+    """
     source = tx.snapshot.providers.get(move.source_uuid)
     name = source.labels.get(places.CLUSTER, "") if source else ""
     cluster = CLUSTERS.one(tx.connection, name=name)

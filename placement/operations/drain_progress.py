@@ -94,7 +94,7 @@ def named(workload: Workload) -> dict[str, str | int | None]:
 
 
 def _is_shown(move: Move | None, stored: StoredPlan) -> bool:
-    """Its own moves are, and so are those that owners have made meanwhile."""
+    """Whether the drain lists the move: its own, and those that owners made meanwhile."""
     if move is None or move.source_uuid != stored.node_uuid:
         return False
     is_recent = move.state == MoveState.MOVING or move.begun_at >= stored.created_at

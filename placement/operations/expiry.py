@@ -66,7 +66,7 @@ def has_no_guest(claim: Claim) -> bool:
 
 
 def is_at_rest(now: float) -> ColumnElement[bool]:
-    """Neither being built, moved or destroyed, nor lately found impossible to destroy."""
+    """Match claims that are not being built, moved or destroyed, nor were lately spared."""
     moving = exists().where(
         MOVES.c.consumer_uuid == CLAIMS.c.uuid, MOVES.c.state == MoveState.MOVING
     )

@@ -23,7 +23,10 @@ class ClusterInUse(Conflict):
 
 
 def forget(tx: Transaction, settings: Settings, typed: str, who: str) -> None:
-    """Only what sync made goes. Whatever a client made there is that client's to delete first."""
+    """Take a cluster out of the ledger.
+
+    Only what sync made goes. Whatever a client made there is that client's to delete first.
+    """
     cluster = _named(tx, settings, typed)
     name, owner = cluster.name, places.sync_owner(cluster.name)
     if name in settings.cluster:
@@ -56,7 +59,10 @@ def forget(tx: Transaction, settings: Settings, typed: str, who: str) -> None:
 
 
 def _named(tx: Transaction, settings: Settings, typed: str) -> Cluster:
-    """After a rename, two names may differ only in case."""
+    """Find the cluster that a typed name means.
+
+    After a rename, two names may differ only in case.
+    """
     known = clusters.known(tx.connection, settings)
     alike = (cluster for name, cluster in known.items() if name.lower() == typed.lower())
     if cluster := known.get(typed) or next(alike, None):

@@ -24,7 +24,10 @@ from placement.store.state import load_state
 
 
 def serve(ledger: Ledger, settings: Settings) -> None:
-    """Each waiter that lacks room keeps those behind it off the nodes that it could use."""
+    """Give each waiting claim its turn.
+
+    Each waiter that lacks room keeps those behind it off the nodes that it could use.
+    """
     with ledger.read() as reading:
         queue = waiters.in_order(reading.connection)
         if not queue:
@@ -49,7 +52,7 @@ def serve(ledger: Ledger, settings: Settings) -> None:
 
 
 def _needs(claim: Claim) -> str:
-    """Claims that are alike in this are refused alike."""
+    """A key that is equal for claims that would be refused alike."""
     asked = claim.asked
     rank = asked.priority if asked.preempt else None
     rights = (rank, asked.reservation, asked.preemptible, not asked.create)
@@ -99,7 +102,7 @@ def _turn(
     awaited: frozenset[str],
     among: Collection[str] | None,
 ) -> Plan | Refusal | frozenset[str] | None:
-    """Its plan, the refusal that ends its wait, the nodes it waits for, or None if gone."""
+    """Judge a waiter: its plan, its refusal, the nodes it waits for, or None if it is gone."""
     waiter, claim = _waiting(tx, uuid)
     if waiter is None or claim is None or waiter.promise:
         return None

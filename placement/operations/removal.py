@@ -79,7 +79,10 @@ def begin(
 
 
 def _insist(tx: Transaction, claim: Claim, destroy: bool) -> None:
-    """Once its owner has asked too, neither a requester nor a restart of the guest calls it off."""
+    """Make a destroy final if the claim's owner asks for it.
+
+    Once its owner has asked too, neither a requester nor a restart of the guest calls it off.
+    """
     for job in engine.active(tx.connection, consumer_uuid=claim.uuid) if destroy else ():
         data: JobData = {**job.data, "for": "", "if_stopped": False}
         engine.JOBS.save(tx.connection, replace(job, data=data))

@@ -120,7 +120,10 @@ def cool_down(tx: Transaction, claim_uuid: str, seconds: float) -> None:
 
 
 def victim_gone(tx: Transaction, settings: Settings, victim: Claim) -> None:
-    """In the transaction that frees the victim's room, so that it is never free for others."""
+    """Pass a victim's resources to the claim that evicted it.
+
+    In the transaction that frees the victim's room, so that it is never free for others.
+    """
     for waiter, claim in _waiting_for(tx, victim):
         waiter = replace(waiter, victims=[uuid for uuid in waiter.victims if uuid != victim.uuid])
         if waiter.promise and waiter.promise["vmid"] == victim.vmid:
@@ -217,7 +220,10 @@ def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
 
 
 def withdraw_promise(tx: Transaction, waiter: Waiter, claim: Claim, why: str) -> None:
-    """`why` is told to the victims, whose projects may differ, so it names no claim."""
+    """Release a promised place, and call off its evictions.
+
+    `why` is told to the victims, whose projects may differ, so it names no claim.
+    """
     if waiter.promise is None:
         return
     for victim in waiter.victims:

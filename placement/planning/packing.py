@@ -50,7 +50,10 @@ class Packing:
         return max(0, self._steps)
 
     def _sums_allow(self, item: Item) -> bool:
-        """No shuffling helps if too little is free on all nodes together."""
+        """Whether enough is free on all nodes together.
+
+        No shuffling helps if too little is free on all nodes together.
+        """
         free: Counter[str] = Counter()
         for (_, name), amount in self._free.items():
             free[name] += max(0, amount)

@@ -117,7 +117,7 @@ class Placed:
         }
 
     def relocation(self, source: Provider) -> Relocation:
-        """For a move."""
+        """Which provider takes over from which, in a move."""
         relocation: dict[str, dict[str, str]] = {}
         for slot, new in self._served():
             old = origin_of(slot.group) or source.uuid
@@ -129,7 +129,7 @@ class Placed:
         return (replace(self, index=index) for index in range(len(self.found)))
 
     def withdrawn(self) -> Unplaced:
-        """For a place that the ledger's check then refuses."""
+        """This search as a failure, for a place that the ledger's check then refuses."""
         return Unplaced(self.state, self.demand, self.query, self.preference)
 
     def _served(self) -> Iterator[tuple[Slot, str]]:

@@ -90,7 +90,10 @@ def _unknown(state: ClusterState, template: str) -> Invalid:
 
 
 def _buildable(sources: list[Source], create: GuestSpec | None) -> list[Source]:
-    """A VM template and a container template may share a name."""
+    """Keep the sources of the type that is to be built.
+
+    A VM template and a container template may share a name.
+    """
     return [source for source in sources if create is None or source.kind == create.type]
 
 
@@ -100,7 +103,10 @@ def _ostemplates(provider: Provider) -> Collection[str]:
 
 
 def _reach(snapshot: Snapshot, template: Guest) -> frozenset[str]:
-    """Proxmox clones to another node only if that node shares every storage of the template."""
+    """Find the nodes to which the template can be cloned.
+
+    Proxmox clones to another node only if that node shares every storage of the template.
+    """
     nodes = places.nodes_of(snapshot, template.cluster)
     needed = template.facts.storages
 
@@ -114,7 +120,10 @@ def _reach(snapshot: Snapshot, template: Guest) -> frozenset[str]:
 
 
 def _storages(snapshot: Snapshot, source: Source) -> Iterator[str]:
-    """Proxmox clones onto a local storage only on the template's own node."""
+    """Find the storages on which a guest can be made from the source.
+
+    Proxmox clones onto a local storage only on the template's own node.
+    """
     for provider in snapshot.providers.values():
         if _CONTENT[source.kind] not in provider.labels.get(places.CONTENT, ()):
             continue

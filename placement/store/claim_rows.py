@@ -30,7 +30,7 @@ def require(connection: Connection, project: str, name: str) -> Claim:
 def page(
     connection: Connection, limit: int, after: str | None, prefix: str | None, **equal: Any
 ) -> list[Claim]:
-    """In the order of project and name. `after` is `project/name`."""
+    """List claims, by project and name. `after` is `project/name`."""
     state = equal.pop("state", None)
     conditions: list[ColumnElement[bool]] = [claims.c[key] == v for key, v in equal.items()]
     if state:  # As replies show it: a move under way hides the claim's own state.

@@ -40,7 +40,7 @@ def record(
 def newest(
     connection: Connection, limit: int, before: str | None = None, **equal: str
 ) -> list[Event]:
-    """`before` is an event's `id`."""
+    """List events, newest first. `before` is an event's `id`."""
     order = (events.c.revision, events.c.position)
     query = select(events).filter_by(**equal).order_by(*(each.desc() for each in order))
     if before:

@@ -52,7 +52,7 @@ class Gaps:
         return any(gap.start < moment <= gap.end for gap in self.spans)
 
     def cover(self, moment: ColumnElement[float]) -> ColumnElement[bool]:
-        """`in`, as SQL."""
+        """Whether the moment lies in a gap, as SQL."""
         return or_(false(), *((moment > gap.start) & (moment <= gap.end) for gap in self.spans))
 
     def before(self, now: float, seconds: float) -> float:
@@ -93,7 +93,10 @@ def record(tx: Transaction, settings: Settings) -> None:
 
 
 def _count_stops_anew(tx: Transaction) -> None:
-    """A stopped guest may have run in the gap. One that fell due in it waits for an admin."""
+    """Restart the count of each stopped guest that is not yet due.
+
+    A stopped guest may have run in the gap. One that fell due in it waits for an admin.
+    """
     due = GUESTS.c.stopped_since + CLAIMS.c.stopped_limit
     has_time_left = exists().where(CLAIMS.c.uuid == GUESTS.c.consumer_uuid, due > tx.now)
     for guest in GUESTS.where(tx.connection, has_time_left):

@@ -55,7 +55,7 @@ def require(connection: Connection, cluster: str, vmid: int) -> Guest:
 
 
 def page(connection: Connection, limit: int, after: tuple[str, int], **equal: Any) -> list[Guest]:
-    """In the order of cluster and VMID."""
+    """List guests, by cluster and VMID."""
     order = (guests.c.cluster, guests.c.vmid)
     matching = [guests.c[key] == value for key, value in equal.items()]
     return GUESTS.where(connection, tuple_(*order) > after, *matching, order_by=order, limit=limit)

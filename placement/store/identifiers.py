@@ -77,7 +77,7 @@ def cluster_holder(cluster: str, what: str) -> str:
 
 
 def cluster_of(holder: str) -> str | None:
-    """None for a claim. A guest's holders begin with `cluster/vmid`."""
+    """The holder's cluster; None for a claim. A guest's holders begin with `cluster/vmid`."""
     cluster, *rest = re.split("[/:]", holder, maxsplit=1)
     return cluster if rest else None
 
@@ -108,7 +108,7 @@ def holders(connection: Connection, identifier: Identifier) -> list[str]:
 
 
 def released_at(connection: Connection, identifier: Identifier) -> float | None:
-    """None if it is held, or never was."""
+    """When it was freed. None if it is held, or never was."""
     return next((row.released_at for row in _HOLDERS.rows(connection, _key(identifier))), None)
 
 

@@ -101,7 +101,10 @@ def read(
     cluster: str | None = None,
     pool: str | None = None,
 ) -> Overview:
-    """With a filter, pools and storages are those of the nodes that pass it."""
+    """Read the nodes, pools and storages.
+
+    With a filter, pools and storages are those of the nodes that pass it.
+    """
     known = sorted(reading.snapshot.providers.values(), key=lambda provider: provider.name)
     pending = _pending(reading.connection)
     usages = {provider.uuid: _usages(reading.snapshot, provider, pending) for provider in known}

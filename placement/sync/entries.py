@@ -36,7 +36,10 @@ class Entries:
         return self.moves.get(claim.uuid if claim else guest.consumer_uuid if guest else "")
 
     def written_since(self, vmid: int, revision: int) -> bool:
-        """A move's every step writes its guest or its consumer, so it shows here too."""
+        """Whether anything about this VMID was written after the revision.
+
+        A move's every step writes its guest or its consumer, so it shows here too.
+        """
         claim, guest = self.claims.get(vmid), self.guests.get(vmid)
         consumer = self.consumers.get(claim.uuid if claim else guest.consumer_uuid if guest else "")
         return any(each and each.revision > revision for each in (claim, guest, consumer))

@@ -36,7 +36,10 @@ def has_drifted(before: int, now: int) -> bool:
 def record(
     ledger: Ledger, context: SyncContext, entries: Entries, found: Mapping[str, Measurement]
 ) -> None:
-    """`found` is by provider. A round in which little has changed writes nothing."""
+    """Write the measured free space.
+
+    `found` is by provider. A round in which little has changed writes nothing.
+    """
     built = {
         guest.vmid: dict(_built(context, entries, guest, found))
         for guest in entries.guests.values()

@@ -140,11 +140,14 @@ class GuestSync:
         return move if seen.ref.node == move.target or settled else None
 
     def _is_newly_missing(self, guest: Guest) -> bool:
-        """Also after the clock was set back."""
+        """Whether it is not yet noted as missing, or was so under a clock since set back."""
         return guest.missing_since is None or guest.missing_since > self._context.now
 
     def _has_vanished(self, guest: Guest, claim: Claim | None) -> bool:
-        """A backup's guest gets no grace, since it may have gone long ago."""
+        """Whether a missing guest's grace is over.
+
+        A backup's guest gets no grace, since it may have gone long ago.
+        """
         since, is_restored = (
             guest.missing_since,
             self._context.restored or (claim and claim.restored),
@@ -153,7 +156,7 @@ class GuestSync:
         return since is not None and (not grace or self._context.now - since >= grace)
 
     def _release_orphans(self, entries: Entries) -> None:
-        """Sync's consumers whose guest was forgotten by other hands, as when it was destroyed."""
+        """Release sync's consumers whose guest was forgotten elsewhere, as by a destroy."""
         owner = places.sync_owner(self._cluster)
         labels = {f"{self._cluster}/{vmid}" for vmid in (*entries.guests, *self._view.guests)}
         orphans = [
@@ -213,7 +216,10 @@ def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim
 
 
 def _note_missing(tx: Transaction, guest: Guest, now: float) -> Guest:
-    """Its room is kept for the grace, but a project that released it stops paying at once."""
+    """Note that a guest is missing.
+
+    Its room is kept for the grace, but a project that released it stops paying at once.
+    """
     missing = guest_rows.save(tx, replace(guest.tracked(released_by=None), missing_since=now))
     if guest.tracking.released_by and (own := consumers.get(tx.connection, guest.own_consumer)):
         allocations.write(tx, [missing.own_write(own.allocations)], force=True)

@@ -20,7 +20,7 @@ from placement.sync.settling import settling
 def judge(
     context: SyncContext, entries: Entries, guest: Guest, before: Guest | None
 ) -> Verdict | None:
-    """None if the guest has no such consumer."""
+    """Charge the guest to its linked consumer. None if it has none."""
     called = guest.tracking.link
     tagged = [] if guest.template else tagged_consumers(guest.facts.tags)
     named = [called, *tagged] if called else tagged

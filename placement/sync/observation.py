@@ -69,7 +69,7 @@ def real_config(seen: proxmox.Guest) -> GuestConfig | None:
 
 
 def observed(context: SyncContext, seen: proxmox.Guest, before: Guest | None) -> Guest:
-    """Whatever could not be read stays as it was."""
+    """Make a guest's row from a view. Whatever could not be read stays as it was."""
     config, ref, cluster = real_config(seen), seen.ref, context.settings.name
     facts = replace(before.facts if before else GuestFacts(), **_known_facts(context, seen))
     if facts.replicated_to or facts.replicas:
@@ -162,7 +162,10 @@ def _compute(context: SyncContext, node: str, config: GuestConfig) -> Iterator[A
 
 
 def _replicas(provider_map: ProviderMap, seen: proxmox.Guest, facts: GuestFacts) -> Allocations:
-    """Each target of a job holds a whole copy of the local volumes, on the same storage id."""
+    """Work out what the guest's replicas take.
+
+    Each target of a job holds a whole copy of the local volumes, on the same storage id.
+    """
     last, targets = facts.replicas, set(facts.replicated_to)
     targets.discard(seen.ref.node)
     if not (targets and real_config(seen)):

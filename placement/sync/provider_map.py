@@ -39,7 +39,10 @@ class ProviderMap:
         return self.roots, self._disks, self._cells, self._node_of, self._closed
 
     def disk(self, node: str, storage: str) -> str | None:
-        """A storage that became shared, or a node's main one, leaves a closed provider behind."""
+        """Find the provider for a storage on a node.
+
+        A storage that became shared, or a node's main one, leaves a closed provider behind.
+        """
         found = filter(None, (self._disks.get((node, storage)), self._disks.get((None, storage))))
         return min(found, key=self._closed.__contains__, default=None)
 
@@ -52,7 +55,10 @@ class ProviderMap:
     def counterpart(
         self, node: str, storage: str | None, cell: int | None, actual: Allocations | None
     ) -> str | None:
-        """On `node`. A disk whose storage is not there is where the guest's `actual` disks are."""
+        """Find the provider that stands for a claim's part on `node`.
+
+        A disk whose storage is not there is where the guest's `actual` disks are.
+        """
         if cell is not None:
             return self.cell(node, cell)
         if storage is None:

@@ -30,7 +30,10 @@ BATCH = 20
 def sync(
     ledger: Ledger, settings: ClusterSettings, view: ClusterView, *, guests_counted: bool
 ) -> DesiredProviders:
-    """Returns what it wrote. A new node looks empty, so it is disabled until `guests_counted`."""
+    """Write the providers that the view calls for.
+
+    Returns what it wrote. A new node looks empty, so it is disabled until `guests_counted`.
+    """
     state, owner = ledger.current(), places.sync_owner(settings.name)
     known = state.snapshot.providers
     plan = DesiredProviders(settings, view, known)
@@ -74,7 +77,10 @@ def _avoid_taken_names(
 
 
 def _retired(provider: Provider) -> DesiredProvider:
-    """For what Proxmox no longer has: it keeps its charges, and its labels say what it was."""
+    """Describe a provider that Proxmox no longer has.
+
+    It keeps its charges, and its labels say what it was.
+    """
     labels = {k: v for k, v in provider.labels.items() if k not in (ADDED, DISABLED_BECAUSE)}
     return DesiredProvider(
         provider.uuid,
@@ -87,7 +93,10 @@ def _retired(provider: Provider) -> DesiredProvider:
 
 
 def _removable(snapshot: Snapshot, uuid: str) -> bool:
-    """For a retired provider. What an operator added keeps it, except the cordon of its drain."""
+    """Whether a retired provider can be deleted.
+
+    What an operator added keeps it, except the cordon of its drain.
+    """
     provider = snapshot.providers.get(uuid)
     if provider is None or provider.used or provider.inventories or provider.aggregates:
         return False
@@ -108,7 +117,10 @@ def _write(tx: Transaction, desired: DesiredProvider, owner: str) -> None:
 
 
 def _backing(desired: DesiredProvider, before: Provider) -> Backing | None:
-    """A new storage's has nothing built. `free_space` keeps the figures from then on."""
+    """Work out a provider's backing.
+
+    A new storage's has nothing built. `free_space` keeps the figures from then on.
+    """
     same = desired.labels.get(places.STORAGE) == before.labels.get(places.STORAGE)
     kept = before.backing if same and DISK_GB in desired.inventories else None
     if desired.measurement is None:

@@ -20,7 +20,10 @@ from placement.sync.guests import BATCH, WHO
 
 
 def check(ledger: Ledger, settings: Settings, cluster: str, view: ClusterView) -> None:
-    """For a healthy view, once its guests and its coverage are written."""
+    """Check the restored claims of a cluster.
+
+    For a healthy view, once its guests and its coverage are written.
+    """
     with ledger.database.read() as connection:
         waiting = CLAIMS.all(connection, cluster=cluster, restored=True)
     # Where there is room for only some, the newest are the ones to lose it.

@@ -72,7 +72,10 @@ def _on_one_space(one: Storage, other: Storage, pools: Pools) -> bool:
 
 
 def _on_the_same_osds(one: Storage, other: Storage, pools: Pools) -> bool:
-    """Each pool reports all the free space, divided by its own number of copies."""
+    """Whether two Ceph storages share their disks.
+
+    Each pool reports all the free space, divided by its own number of copies.
+    """
     here, there = _pool(one, pools), _pool(other, pools)
     if here and there and here.rule == there.rule:
         return True

@@ -176,7 +176,7 @@ def extend(
 
 
 def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
-    """Its claims fare as at its end."""
+    """Cancel a reservation. Its claims fare as at its end."""
     phase = reservation.phase(tx.now)
     if phase not in OPEN and reservation.announced != record.ENDED_IN_GAP:
         return reservation
@@ -211,7 +211,10 @@ def _period(request: BookingRequest, now: float, before: Reservation | None) -> 
 
 
 def _check_quota(quota: Quota, project: str, request: BookingRequest) -> None:
-    """A project could never draw more than its quota, so the rest would be kept idle."""
+    """Refuse a booking that is larger than the project's quota.
+
+    A project could never draw more than its quota, so the rest would be kept idle.
+    """
     limits = [("claims", request.count, quota.claims)] + [
         (name, amount * request.count, quota.resources.get(name))
         for name, amount in request.resources.items()

@@ -142,7 +142,10 @@ def _within_spare(
     before: Claim | None,
     stay: Callable[[Occupancy, str], float],
 ) -> Decision | Unplaced:
-    """`stay` is for how long the claim may yet be on a node once it is told to go."""
+    """Decide within what no reservation needs.
+
+    `stay` is for how long the claim may yet be on a node once it is told to go.
+    """
     seen = Occupancy(tx, state.settings, supposed=state)
     timetable, known = seen.timetable(evicting=False), tx.snapshot.providers
     stays = {node: stay(seen, node) for node in seen.nodes}
