@@ -88,8 +88,7 @@ def pool_of(settings: Settings, claim: Claim) -> IpPool | None:
 
 def why_unknown(known: Mapping[str, Cluster], settings: Settings, claim: Claim) -> str | None:
     """Why an address of the claim's pool may be in use where sync has not looked."""
-    causes = (each.why_unread() for each in served_by_pool(known, settings, claim))
-    return next(filter(None, causes), None)
+    return _why_unread(served_by_pool(known, settings, claim))
 
 
 def other_users(connection: Connection, claim: Claim, gone: Sequence[Workload] = ()) -> list[str]:
@@ -128,15 +127,22 @@ def _check_known(
 ) -> list[Cluster]:
     """Refuse unless sync has read every cluster that the pool serves. Returns those."""
     known = clusters.known(tx.connection, settings) if settings.clusters else {}
-    served = [known[each] for each in settings.cluster if pool is None or pool.serves(each)]
-    if cause := next(filter(None, (each.why_unread() for each in served)), None):
+    served = _served(known, settings, pool)
+    if cause := _why_unread(served):
         raise ClusterStale(f"The IP pool {name} gives no address yet. {cause}")
     return served
 
 
 def served_by_pool(known: Mapping[str, Cluster], settings: Settings, claim: Claim) -> list[Cluster]:
-    pool = pool_of(settings, claim)
+    return _served(known, settings, pool_of(settings, claim))
+
+
+def _served(known: Mapping[str, Cluster], settings: Settings, pool: IpPool | None) -> list[Cluster]:
     return [known[name] for name in settings.cluster if pool is None or pool.serves(name)]
+
+
+def _why_unread(served: Iterable[Cluster]) -> str | None:
+    return next(filter(None, (each.why_unread() for each in served)), None)
 
 
 def _outside_dhcp(pool: IpPool, served: list[Cluster]) -> Spans:
