@@ -54,6 +54,8 @@ def plan(
     state.check_open(source.labels.get(places.CLUSTER))
     if found := blockers(state, workload, source):
         raise CannotMove(found[0].text())
+    for storage in request.storages_named:
+        places.storages_named(tx.snapshot, storage)
     placed = place(state, Demand.to_move(workload, request))
     if isinstance(placed, Unplaced):
         cause = placed.stale_cause()

@@ -23,6 +23,7 @@ class Exit(IntEnum):
     NOT_FOUND = 7
     CONFLICT = 8
     TIMED_OUT = 9
+    UNFINISHED = 10
     INTERRUPTED = 130
     CLOSED_PIPE = 141
 

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from placement.client import Client, Cordon, Drain, Move
 
 _reason_option = click.option("--reason", metavar="TEXT", help="For the events.")
+_storage_option = click.option(
+    "--storage",
+    metavar="ID",
+    help="For local disks, or pairs as in a:b,c:d. [default: the same id]",
+)
 
 
 @click.group(cls=NamesItsCommands)
@@ -30,7 +35,7 @@ def move() -> None:
 @click.argument("name")
 @remote
 @click.option("--target", metavar="NODE", help="[default: chosen]")
-@click.option("--storage", metavar="ID", help="For its local disks. [default: the same id]")
+@_storage_option
 @strategy_option
 @dry_run_option
 @project_option
@@ -86,6 +91,7 @@ def uncordon(client: "Client", node: str, reason: str | None) -> Report:
 @remote
 @click.option("--migrate", is_flag=True, help="Have the service migrate, not only plan.")
 @click.option("--all-or-nothing", is_flag=True, help="Only if every guest can move.")
+@_storage_option
 @_reason_option
 @dry_run_option
 @click.option("--status", is_flag=True, help="Only show how far its drain has come.")
@@ -103,21 +109,34 @@ def drain(
     """Cordon a node, and find a place for each of its guests.
 
     It prints the commands that migrate them, or with --migrate has the service do it.
+    The exit status is 0 only once nothing runs there; for a dry run, if all could move.
     """
     if status or stop:
         if (status and stop) or any(request.values()):
             raise click.UsageError("--status and --stop each go alone.")
-        return _drain_report(client.stop_drain(node) if stop else client.get_drain(node), None)
+        found = client.stop_drain(node) if stop else client.get_drain(node)
+        return _drain_report(found, None if stop else _unless_empty(found))
     found = client.drain(node, **request)
-    watching = request["migrate"] and not (detach or found.dry_run)
-    if watching:
+    if request["migrate"] and not (detach or found.dry_run):
         found = _follow(client, node, found, timeout)
-    why = None
+    return _drain_report(found, _unless_empty(found))
+
+
+def _unless_empty(found: "Drain") -> Failure | None:
+    """Fail while anything may run there: after status 0, a script may well reboot the node."""
     if found.stuck:
-        why = f"{len(found.stuck)} of the guests of {found.node} cannot leave."
-    elif watching and found.state != "drained":  # After status 0, a script may well reboot it.
-        why = f"{found.node} is not empty: its drain was called off, or changed, meanwhile."
-    return _drain_report(found, Failure(why, Exit.CONFLICT) if why else None)
+        why = f"{len(found.stuck)} of the guests of {found.node} cannot leave, or did not start."
+        return Failure(why, Exit.CONFLICT)
+    if found.dry_run:
+        return None
+    if found.state == "draining":
+        return Failure(f"{found.node} is not empty yet.", Exit.UNFINISHED)
+    if found.state != "drained":
+        why = f"{found.node} may not be empty: it has no drain, or that was called off."
+        return Failure(why, Exit.CONFLICT)
+    if found.stale:
+        return Failure(f"{found.node} may not be empty. {found.stale}", Exit.SERVICE_DOWN)
+    return None
 
 
 def _guest(name: str) -> tuple[str, int] | None:

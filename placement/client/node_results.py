@@ -105,6 +105,8 @@ class Drain(Cordon):
     moves: tuple[DrainMove, ...]
     stuck: tuple[LeftBehind, ...]
     skipped: tuple[LeftBehind, ...]
+    stale: str | None = None
+    """Why sync does not know what runs there now."""
     dry_run: bool = False
 
 

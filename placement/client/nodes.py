@@ -30,11 +30,12 @@ class NodeCalls(Connection):
         *,
         migrate: bool = False,
         all_or_nothing: bool = False,
+        storage: str | None = None,
         reason: str | None = None,
         dry_run: bool = False,
     ) -> Drain:
         """Cordon a node and hold a target for each guest. With `migrate`, have them migrated."""
-        body = given(migrate=migrate, all_or_nothing=all_or_nothing, reason=reason)
+        body = given(migrate=migrate, all_or_nothing=all_or_nothing, storage=storage, reason=reason)
         path, query = ("nodes", self._node(node), "drain"), {"dry_run": dry_run}
         return self._call("POST", *path, query=query, body=body).one(Drain)
 

@@ -65,9 +65,9 @@ JobData = TypedDict(
         # Of every kind.
         "vmid": int,
         "undo_failed": bool,
+        "was_running": bool,
         # Of a build or a destroy.
         "type": Literal["qemu", "lxc"] | None,
-        "was_running": bool,
         # Of a build, whose source is a template.
         "source": str,
         "storages": list[str],
@@ -84,6 +84,7 @@ JobData = TypedDict(
         "target": str,
         "task": str,
         "found_on": str,
+        "arrived_stopped": bool,
         "cause": str | None,
     },
     total=False,

@@ -1,6 +1,7 @@
 """The job that carries out a move. Where the guest is decides how it ends, not what a task says."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from placement.claims import moves
 from placement.jobs import consent, engine
@@ -12,18 +13,23 @@ from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
 from placement.model.claim import State
 from placement.model.guest import Guest
-from placement.model.move import CannotMove, Move
+from placement.model.move import CannotMove, Move, MoveState
+from placement.model.state import ClusterState
 from placement.model.workload import Workload
+from placement.planning.blockers import misfit
 from placement.proxmox import GuestRow, ProxmoxError, Upid, parse_upid
+from placement.proxmox.tasks import cause_in
 from placement.scheduler.names import DISABLED, DISABLED_BECAUSE
-from placement.store import events, move_rows
+from placement.store import events, guest_rows, move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
+from placement.store.move_rows import MOVES
 from placement.store.state import load_workload
 
-HA_PATIENCE = 180.0
+HA_TIMEOUT = 180.0
 """Seconds for the HA manager to take up a request. It looks every ten."""
 _TASKS = ("qmigrate", "vzmigrate")
+_STARTS = ("qmstart", "vzstart")
 _HA_AT_WORK = ("migrate", "relocate")
 
 
@@ -55,7 +61,7 @@ def has_started(job: Job) -> bool:
 def check_may_end(tx: ReadTransaction, consumer_uuid: str, *, as_arrived: bool) -> None:
     """Refuse to end a move that the service is carrying out.
 
-    Ending a move against its job would free the very room that the guest is in, or bound for.
+    That would free the very resources that the guest is using, or is bound for.
     """
     for job in engine.active(tx.connection, consumer_uuid=consumer_uuid, kind=MIGRATE.name):
         if _its_move(tx, job) and (as_arrived or has_started(job)):
@@ -98,9 +104,23 @@ def _migrate(run: Run) -> Upid | None:
         raise Wait(f"The guest {row.ref.vmid} is locked ({row.lock}).")
     run.await_earlier_write()
     running = bool(run.actions.status(row.ref).running)
+    _check_still_works(run, running)
+    run.remember(was_running=running)
     task = run.send(lambda: _send(run, row, running))
     run.remember(task=str(task))
     return task
+
+
+def _check_still_works(run: Run, running: bool) -> None:
+    """Judge the move again: Proxmox shuts a container down before it refuses, or crashes a VM."""
+    with run.term.ledger.read() as reading:
+        workload, snapshot = load_workload(reading, run.job.consumer_uuid), reading.snapshot
+    if workload.guest and workload.moving:
+        if running and workload.guest.facts.running is False:
+            raise Wait("It has been started since sync last saw it.")
+        target = snapshot.providers[workload.moving.target_uuid]
+        if why := misfit(ClusterState(snapshot, run.settings), workload, target):
+            raise JobFailed(why)
 
 
 def _send(run: Run, row: GuestRow, running: bool) -> Upid:
@@ -147,39 +167,59 @@ def _await_ha(run: Run) -> None:
         if ended.upid.type in _TASKS and ended.error:
             run.remember(task=str(ended.upid))
             raise JobFailed(str(ended.error))
-    if run.now - job.sent_at < HA_PATIENCE:
+    if run.now - job.sent_at < HA_TIMEOUT:
         raise Wait("The HA manager has been asked.")
     raise JobFailed("The HA manager was asked, but did not move it. Its log may say why.")
 
 
 def _arrive(run: Run) -> None:
-    node = _at_rest(run).ref.node
+    row = _at_rest(run)
+    node = row.ref.node
     if node == run.job.data["source"]:
         raise JobFailed(f"The task has ended, but the guest is still on {node}.")
     if node != run.job.data["target"]:
         raise JobFailed(f"The guest went to {node} instead.")
+    if _is_down(run, row):
+        asked_at = run.job.waiting_since or run.now
+        # HA starts a container in a task of its own, some seconds later.
+        if row.ha_managed and not _failed_start(run) and run.now - asked_at < HA_TIMEOUT:
+            raise Wait("The HA manager has yet to start it.")
+        raise JobFailed(f"It has arrived on {node}, but does not run there.")
+
+
+def _is_down(run: Run, row: GuestRow) -> bool:
+    """Say whether a guest that left running is stopped now."""
+    return bool(run.job.data.get("was_running")) and not run.actions.status(row.ref).running
+
+
+def _failed_start(run: Run) -> Upid | None:
+    data = run.job.data
+    since = parse_upid(data["task"]).started_at if "task" in data else int(run.job.created_at)
+    ended = run.actions.ended_tasks(data["target"], data["vmid"], since)
+    return next((each.upid for each in ended if each.upid.type in _STARTS and each.error), None)
 
 
 def _look(run: Run) -> None:
-    """Find out where the guest is after a failure.
+    """Find out where the guest is after a failure, and why that was.
 
-    After a failure. A task can fail with the guest on its target, and a lost call can land.
+    A task can fail with the guest on its target, and a lost call can land.
     """
-    with run.term.ledger.read() as reading:
-        if _its_move(reading, run.job) is None:
-            return
     data = run.job.data
+    with run.term.ledger.read() as reading:
+        move = MOVES.one(reading.connection, migration_uuid=data["move"])
+    if move is None or move.state not in (MoveState.MOVING, MoveState.CONFIRMED):
+        return
     if run.job.sent_at is None and "task" not in data:
         return
     with suppress(JobFailed):
-        if _at_rest(run).ref.node == data["source"] and "task" not in data:
+        row = _at_rest(run)
+        if row.ref.node == data["source"] and "task" not in data:
             run.await_earlier_write()
-    if "task" in data:
-        with suppress(ProxmoxError):
-            # The task's own verdict is often just "migration aborted".
-            log = run.actions.task_log(parse_upid(data["task"]))
-            causes = (line.partition("ERROR: ")[2] for line in log if not line.startswith("TASK"))
-            run.remember(cause=next(filter(None, causes), None))
+        run.remember(arrived_stopped=row.ref.node == data["target"] and _is_down(run, row))
+    with suppress(ProxmoxError):
+        own = parse_upid(data["task"]) if "task" in data else None
+        if task := (run.job.data.get("arrived_stopped") and _failed_start(run)) or own:
+            run.remember(cause=cause_in(run.actions.task_log(task)))
 
 
 def _at_rest(run: Run) -> GuestRow:
@@ -209,6 +249,11 @@ def _its_move(reading: ReadTransaction, job: Job) -> Move | None:
 
 
 def _end_move(tx: Transaction, job: Job) -> None:
+    if job.data.get("arrived_stopped"):
+        for guest in GUESTS.all(tx.connection, consumer_uuid=job.consumer_uuid):
+            why = job.data.get("cause") or "its tasks name no cause"
+            facts = replace(guest.facts, running=False, start_failure=why)
+            guest_rows.save(tx, replace(guest, facts=facts))
     if _its_move(tx, job) is None:
         return  # Sync saw it arrive first, or it was called off.
     if job.data.get("found_on") == job.data["target"]:

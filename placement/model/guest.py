@@ -1,8 +1,9 @@
 """A guest that sync has seen, and the consumers that carry its usage."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 from uuid import NAMESPACE_URL, uuid5
 
 from placement.ledger.values import Write
@@ -17,7 +18,7 @@ MOVE_TYPE = "MIGRATION"
 
 
 class HaRule(TypedDict):
-    """A strict rule of Proxmox's HA, as one of its guests sees it."""
+    """A rule of Proxmox's HA, as one of its guests sees it."""
 
     name: str
     kind: str
@@ -25,6 +26,12 @@ class HaRule(TypedDict):
     nodes: list[str]
     vmids: list[int]
     """The rule's other guests."""
+    priorities: NotRequired[dict[str, int]]
+    """Of its nodes; the higher wins. 0 is left out."""
+    loose: NotRequired[bool]
+    """It is not strict: other nodes come last, but are allowed."""
+    avoid: NotRequired[bool]
+    """Its nodes are those to keep off."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -42,8 +49,32 @@ class GuestFacts:
     """Those of claims, in its description."""
     blockers: tuple[str, ...] | None = None
     """What in its config keeps it from migrating, in words."""
+    ties: tuple[str, ...] = ()
+    """What keeps it from starting elsewhere if its node dies, in words."""
+    restart_nodes: tuple[str, ...] | None = None
+    """Those with a copy of its local disks. None if it needs none."""
+    start_failure: str | None = None
+    """Why its last start failed, in Proxmox's words. None if it did not."""
+    cpu_models: tuple[str, ...] | None = None
+    """A VM's present one, and then a pending one. A container has none."""
+    cpu_flags: tuple[str, ...] = ()
+    """What it needs of a CPU beyond its model."""
+    threads: int = 0
+    """How many a node must have to start it."""
+    started_on: str | None = None
+    """The node whose CPU a running VM found when it started."""
+    last_restart: str | None = None
+    """The latest task that `started_on` takes into account."""
     bridges: tuple[str, ...] = ()
+    mappings: tuple[str, ...] = ()
+    """Its mapped devices and directories, as `pci/ID`, `usb/ID` or `dir/ID`."""
+    files: tuple[str, ...] = ()
+    """Its snippets and ISOs on local storages."""
     storages: tuple[str, ...] | None = None
+    shared_storages: tuple[str, ...] = ()
+    """Those that any node must reach to run it. Its snapshots and files count too."""
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """By local storage, how its volumes migrate: `live`, `raw`, `qcow2` or with `snapshots`."""
     other_vmids: tuple[int, ...] = ()
     """Those that its volumes are named for."""
     addresses: tuple[str, ...] | None = None
@@ -53,6 +84,7 @@ class GuestFacts:
     leased: tuple[str, ...] = ()
     """Its addresses by the IPAM."""
     ha_managed: bool = False
+    ha_failback: bool = True
     ha_rules: tuple[HaRule, ...] = ()
     replicated_to: tuple[str, ...] = ()
     """The target nodes of its replication jobs."""
@@ -140,7 +172,7 @@ class Guest:
         return Write(self.own_consumer, held, project or SYNC_PROJECT, self.label, INSTANCE, owner)
 
     def replica_write(self, covered: Allocations) -> Write:
-        """A write of what its replicas take, beyond the room that a move to one of them holds."""
+        """A write of what its replicas take, beyond the space that a move to one of them holds."""
         rest, owner = usage.beyond(self.facts.replicas, covered), places.sync_owner(self.cluster)
         return Write(self.replica_consumer, rest, SYNC_PROJECT, self.label, REPLICA_TYPE, owner)
 

@@ -9,6 +9,11 @@ from placement.forms import Choice, Text
 from placement.model.usage import Relocation
 from placement.scheduler.strategies import STRATEGIES
 
+STORAGE_HELP = (
+    "For local disks: one id for all, or pairs as in `local-lvm:fast,tank:slow`. "
+    "By default each keeps its storage id."
+)
+
 
 class MoveState(StrEnum):
     MOVING = "moving"
@@ -44,7 +49,19 @@ class CannotMove(Conflict):
 @dataclass(frozen=True, kw_only=True)
 class MoveRequest:
     target: str | None = setting(Text(), None, about="A node. Chosen if left out.")
-    storage: str | None = setting(
-        Text(), None, about="For its local disks. By default each keeps its storage id."
-    )
+    storage: str | None = setting(Text(), None, about=STORAGE_HELP)
     strategy: str | None = setting(Choice(STRATEGIES), None, about="How to choose the target.")
+
+    def storage_for(self, own: str | None) -> str | None:
+        """Name the storage that is to take the disks of this one."""
+        targets = {old.lower(): new for old, new in self._pairs}
+        return targets.get((own or "").lower()) or targets.get("") or own
+
+    @property
+    def storages_named(self) -> list[str]:
+        return [name for pair in self._pairs for name in pair if name]
+
+    @property
+    def _pairs(self) -> list[tuple[str, str]]:
+        pairs = (each.rpartition(":") for each in (self.storage or "").split(","))
+        return [(old.strip(), new.strip()) for old, _, new in pairs]

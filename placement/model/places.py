@@ -1,6 +1,6 @@
 """What providers stand for in Proxmox, by the labels that sync puts on them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from placement.errors import Invalid, did_you_mean
 from placement.scheduler.model import Provider
@@ -14,16 +14,29 @@ STORAGE = "storage"
 """On a provider with DISK_GB: the storage's id."""
 CONTENT = "content"
 """Beside STORAGE: what it takes, of `images` and `rootdir`."""
+CONTENT_FOR = {"qemu": "images", "lxc": "rootdir"}
+STORAGE_TYPE = "storage_type"
+"""Beside STORAGE: such as `lvmthin`."""
 THICK = "thick"
 """Beside STORAGE: the kinds of guest whose disks take their full size there at once."""
 CELL = "cell"
 """On a NUMA cell: its number on the host."""
 SHARED_STORAGES = "shared_storages"
 """On a node: the ids of the shared storages that it reaches, whatever they hold."""
+LOCAL_STORAGES = "local_storages"
+"""On a node: the ids of its own storages, whatever they hold."""
+CPU = "cpu"
+"""On a node: the fields of a `cpus.Cpu`."""
+MAPPINGS = "mappings"
+"""On a node: the mappings that have an entry for it, as in `GuestFacts.mappings`."""
+FILES = "files"
+"""On a node: those of the guests' `files` that it has."""
 OSTEMPLATES = "ostemplates"
 """On a node: the volume ids of the container templates that it can read."""
 ADDED = "added_by_sync"
 """The traits, aggregates and classes that are the service's to remove, not an operator's."""
+OFFLINE, IN_MAINTENANCE = "offline", "in maintenance"
+"""Why a node is disabled that Proxmox's HA passes over too."""
 RETIRED = "no longer synced"
 """Why a provider is disabled that has left its cluster, or its `nodes`, and cannot go yet."""
 UNSEEN = "not seen for too long"
@@ -54,8 +67,19 @@ def of_cluster(snapshot: Snapshot, cluster: str) -> frozenset[str]:
 
 
 def nodes_of(snapshot: Snapshot, cluster: str) -> list[Provider]:
-    """Retired ones too."""
-    return list(filter(is_node, map(snapshot.providers.__getitem__, of_cluster(snapshot, cluster))))
+    """List a cluster's nodes by name, retired ones too."""
+    index = snapshot.index
+    uuids = index.uuid_objects[index.owned_by([sync_owner(cluster)]) & index.nodes]
+    return list(map(snapshot.providers.__getitem__, uuids))
+
+
+def nodes_by_name(snapshot: Snapshot, cluster: str) -> dict[str, Provider]:
+    return {node_name(node): node for node in nodes_of(snapshot, cluster)}
+
+
+def roots_named(snapshot: Snapshot, cluster: str, names: Collection[str]) -> frozenset[str]:
+    """Find the UUIDs of the cluster's nodes with exactly these names."""
+    return frozenset(node.uuid for node in nodes_of(snapshot, cluster) if node_name(node) in names)
 
 
 def nodes_named(snapshot: Snapshot, names: Iterable[str]) -> frozenset[str]:

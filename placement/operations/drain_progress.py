@@ -13,10 +13,10 @@ from placement.model import places
 from placement.model.move import Move, MoveState
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
+from placement.planning.blockers import misfit
 from placement.planning.evacuate import skip_reason, stuck_reason
 from placement.scheduler.model import Provider
-from placement.scheduler.snapshot import Snapshot
-from placement.store import plan_rows
+from placement.store import clusters, plan_rows
 from placement.store.move_rows import MOVES
 from placement.store.plan_rows import StoredPlan
 from placement.store.state import load_node
@@ -28,6 +28,7 @@ class Progress:
     moves: list[dict[str, Any]] = field(default_factory=list)
     stuck: list[dict[str, Any]] = field(default_factory=list)
     skipped: list[dict[str, Any]] = field(default_factory=list)
+    stale: str | None = None
 
 
 def of(tx: ReadTransaction, settings: Settings, node: Provider) -> Progress:
@@ -44,7 +45,8 @@ def load(
     from_here = MOVES.all(tx.connection, source_uuid=node.uuid)
     moved = (move.consumer_uuid for move in from_here if _is_shown(move, stored))
     workloads = {each.uuid: each for each in load_node(tx, node, also=moved)}
-    return ClusterState(tx.snapshot, settings, workloads=workloads)
+    closed = clusters.closed_to_claims(tx.connection, tx.snapshot, settings, tx.now)
+    return ClusterState(tx.snapshot, settings, workloads=workloads, closed=closed)
 
 
 def judge(
@@ -56,13 +58,15 @@ def judge(
     all_queued: bool = False,
 ) -> Progress:
     """Sort the workloads into moved, stuck and skipped. `all_queued` gives each move a job."""
-    progress = Progress()
+    progress = Progress(stale=state.closed.get(node.labels.get(places.CLUSTER, "")))
     for each in state.workloads.values():
         who, move = named(each), each.move if _is_shown(each.move, stored) else None
         if move:
             job = jobs.get(move.migration_uuid)
             queued = bool(job or (all_queued and each.guest))
-            progress.moves.append(who | _move(state.snapshot, each, move, job, queued=queued))
+            progress.moves.append(who | _move(state, each, move, job, queued=queued))
+            if why := _why_down(each, move, stored):
+                progress.stuck.append(who | {"why": why})
         if each.is_leaving(node) or not _is_there(state, each, node):
             continue
         if why := skip_reason(state, each, node):
@@ -70,7 +74,8 @@ def judge(
         else:
             why = stuck_reason(state, each, node) or stored.stuck.get(each.uuid) or _why_left(move)
             progress.stuck.append(who | {"why": why})
-    if any(each.is_leaving(node) for each in state.workloads.values()):
+    is_busy = any(each["state"] in ("queued", "migrating") for each in progress.moves)
+    if is_busy or any(each.is_leaving(node) for each in state.workloads.values()):
         progress.state = "draining"
     elif not progress.stuck:
         progress.state = "drained"
@@ -82,6 +87,14 @@ def judge(
 def has_started(workload: Workload, job: Job | None) -> bool:
     """Whether it has set out: by the service's hand, or, as far as sync has seen, by anyone's."""
     return migration.was_seen(workload.guest) or bool(job and migration.has_started(job))
+
+
+def why_misfit(state: ClusterState, workload: Workload) -> str | None:
+    """Say why a held move would no longer work, as when its guest was started meanwhile."""
+    move = workload.moving
+    if move is None or migration.was_seen(workload.guest):
+        return None
+    return misfit(state, workload, state.snapshot.providers[move.target_uuid])
 
 
 def named(workload: Workload) -> dict[str, str | int | None]:
@@ -101,6 +114,15 @@ def _is_shown(move: Move | None, stored: StoredPlan) -> bool:
     return is_recent or move.plan_uuid == stored.uuid
 
 
+def _why_down(workload: Workload, move: Move, stored: StoredPlan) -> str | None:
+    """Tell of a guest that arrived and did not start. Draining again takes note of it."""
+    failure = workload.guest.facts.start_failure if workload.guest else None
+    is_news = failure and failure != stored.stuck.get(plan_rows.known_failure(workload.uuid))
+    if is_news and move.state == MoveState.CONFIRMED:
+        return f"It has arrived on {move.target}, but did not start there: {failure}"
+    return None
+
+
 def _is_there(state: ClusterState, workload: Workload, node: Provider) -> bool:
     guest, name = workload.guest, places.node_name(node)
     seen = guest is not None and name in (guest.node, guest.facts.migrating_to)
@@ -108,7 +130,7 @@ def _is_there(state: ClusterState, workload: Workload, node: Provider) -> bool:
 
 
 def _move(
-    snapshot: Snapshot, workload: Workload, move: Move, job: Job | None, *, queued: bool
+    state: ClusterState, workload: Workload, move: Move, job: Job | None, *, queued: bool
 ) -> dict[str, Any]:
     shown = {
         "target": move.target,
@@ -117,14 +139,18 @@ def _move(
         "hold_until": None if queued else move.deadline,
         "command": None,
     }
+    if move.state == MoveState.CONFIRMED and job:  # It has yet to see the guest run.
+        return shown | {"state": "migrating", "message": job.message}
     if move.state != MoveState.MOVING:
         return shown
     if workload.guest is None:
         return shown | {"state": "held", "message": "Move it, and then confirm the claim's move."}
-    spec = MigrationSpec.of(snapshot, workload.guest, move)
-    state = "migrating" if has_started(workload, job) else "queued" if queued else "held"
+    if not queued and (why := why_misfit(state, workload)):
+        return shown | {"state": "held", "message": f"Do not migrate it, but drain again. {why}"}
+    spec = MigrationSpec.of(state.snapshot, workload.guest, move)
+    stage = "migrating" if has_started(workload, job) else "queued" if queued else "held"
     news = (job.error or job.message) if job else None
-    return shown | {"state": state, "message": news or spec.caution, "command": spec.command}
+    return shown | {"state": stage, "message": news or spec.caution, "command": spec.command}
 
 
 def _why_left(move: Move | None) -> str:

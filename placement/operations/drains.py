@@ -1,5 +1,6 @@
 """Planning, beginning and stopping a drain."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
@@ -12,7 +13,7 @@ from placement.jobs import consent, engine, migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
-from placement.model.move import CannotMove
+from placement.model.move import STORAGE_HELP, CannotMove, MoveRequest
 from placement.operations import drain_progress
 from placement.operations.apply import apply, plan_then_apply
 from placement.operations.drain_progress import Progress, has_started, named
@@ -32,6 +33,7 @@ class DrainRequest:
     all_or_nothing: bool = setting(
         Flag(), False, about="Change nothing, not even the cordon, unless every guest can move."
     )
+    storage: str | None = setting(Text(), None, about=STORAGE_HELP)
     reason: str | None = setting(Text(1000), None, about="For the events.")
 
 
@@ -40,7 +42,7 @@ def preview(
 ) -> tuple[Provider, Progress]:
     """The node and its drain as `begin` would leave them."""
     node, plan = _plan(tx, settings, typed, request)
-    stored = _stored(tx, node, plan)
+    stored = _stored(tx, settings, node, plan)
     state = drain_progress.load(tx.seeing(tx.snapshot.updated([node])), settings, node, stored)
     workloads = dict(state.workloads)
     for each in plan.moves:
@@ -60,7 +62,7 @@ def begin(
         why = request.reason or f"{places.node_name(node)} is being drained."
         node = cordons.cordon(tx, node, who, why)
         events.record(tx, who, "drain_planned", node.name, why)
-        stored = _stored(tx, node, plan)
+        stored = _stored(tx, settings, node, plan)
         PLANS.save(tx.connection, stored)
         current = load_state(tx, settings, load_node(tx, node))
         apply(tx, settings, plan, who, current=current, plan_uuid=stored.uuid)
@@ -72,6 +74,12 @@ def begin(
             _migrate(tx, node, who, why)
         return node, drain_progress.of(tx, settings, node)
 
+    with ledger.read() as reading:
+        has_misfits = any(_misfits(reading, settings, typed))
+    if has_misfits:
+        with ledger.write() as tx:
+            for uuid, why in list(_misfits(tx, settings, typed)):
+                moves.fail(tx, uuid, who, why)
     return plan_then_apply(ledger, lambda tx: _plan(tx, settings, typed, request), carry_out)
 
 
@@ -110,7 +118,10 @@ def _plan(
         raise NotAllowed(consent.is_off(cluster or f"of {name}", ALLOW_MIGRATE))
     state = load_state(tx.seeing(tx.snapshot.updated([node])), settings, load_node(tx, node))
     state.check_open(cluster)
-    plan = evacuate(state, node)
+    move = MoveRequest(storage=request.storage)
+    for storage in move.storages_named:
+        places.storages_named(tx.snapshot, storage)  # A slip must not just leave all stuck.
+    plan = evacuate(state, node, move)
     if (stuck := plan.unplaced) and request.all_or_nothing:
         names = listing(each.workload.label for each in stuck)
         raise CannotMove(
@@ -121,12 +132,27 @@ def _plan(
     return node, plan
 
 
-def _stored(tx: ReadTransaction, node: Provider, plan: Plan) -> StoredPlan:
+def _misfits(tx: ReadTransaction, settings: Settings, typed: str) -> Iterator[tuple[str, str]]:
+    """Find the drain's held moves that would no longer work, to plan them anew."""
+    node = places.one_node(tx.snapshot, typed)
+    if stored := plan_rows.drain_of(tx.connection, node.uuid):
+        state, jobs = drain_progress.load(tx, settings, node, stored), migration.by_move(tx)
+        for each in state.workloads.values():
+            move = each.moving
+            is_held = move and move.plan_uuid == stored.uuid and move.migration_uuid not in jobs
+            if is_held and (why := drain_progress.why_misfit(state, each)):
+                yield each.uuid, why
+
+
+def _stored(tx: ReadTransaction, settings: Settings, node: Provider, plan: Plan) -> StoredPlan:
     """The drain's row with this planning. A repeat goes on with the same drain."""
     stored = plan_rows.drain_of(tx.connection, node.uuid) or StoredPlan(
         uuid=str(uuid4()), kind=plan_rows.DRAIN, node_uuid=node.uuid, created_at=tx.now
     )
     stuck = {each.workload.uuid: each.why for each in plan.unplaced}
+    for each in drain_progress.load(tx, settings, node, stored).workloads.values():
+        if each.guest and each.guest.facts.start_failure:
+            stuck[plan_rows.known_failure(each.uuid)] = each.guest.facts.start_failure
     return replace(stored, stopped=False, stuck=stuck)
 
 

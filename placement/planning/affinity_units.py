@@ -1,12 +1,14 @@
 """Workloads that leave a node, in units that must go to one node together, or not at all."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from placement.model import usage
+from placement.model.move import MoveRequest
 from placement.model.state import ClusterState
 from placement.model.workload import TOGETHER, Rule, Workload
 from placement.planning.demand import Demand
+from placement.planning.disk_copies import why_ids_stay
 from placement.planning.packing import Option
 from placement.planning.place import Placed, Unplaced, place
 from placement.planning.plan import PlannedMove, after
@@ -26,6 +28,16 @@ class Destination(Option):
 class AffinityUnit:
     members: Sequence[Workload]
     source: Provider
+    request: MoveRequest
+
+    @property
+    def demands(self) -> list[Demand]:
+        """Those whose disks must keep their storage ids are planned without another."""
+        same_ids = replace(self.request, storage=None)
+        return [
+            Demand.to_move(each, same_ids if why_ids_stay(each.guest) else self.request)
+            for each in self.members
+        ]
 
     def size(self, snapshot: Snapshot) -> tuple[int, ...]:
         held = usage.by_class(usage.total(each.local(snapshot) for each in self.members))
@@ -36,7 +48,7 @@ class AffinityUnit:
 
     def destinations(self, state: ClusterState, limit: int) -> Iterator[Destination]:
         """The ways for all of them to go, best first."""
-        first, *others = map(Demand.to_move, self.members)
+        first, *others = self.demands
         # Or each would be held back by the others, which are still on the source.
         state = state.disregarding(self.members) if others else state
         leading = place(state, first, None if others else limit)
@@ -54,7 +66,9 @@ class AffinityUnit:
                 yield Destination(node, needs, tuple(moves))
 
 
-def affinity_units(workloads: Iterable[Workload], source: Provider) -> list[AffinityUnit]:
+def affinity_units(
+    workloads: Iterable[Workload], source: Provider, request: MoveRequest
+) -> list[AffinityUnit]:
     """Each workload once, with all those that it must stay with."""
     sets: list[tuple[set[Rule], list[Workload]]] = []
     for workload in workloads:
@@ -64,4 +78,4 @@ def affinity_units(workloads: Iterable[Workload], source: Provider) -> list[Affi
             sets.remove(joined)
             rules, members = rules | joined[0], joined[1] + members
         sets.append((rules, members))
-    return [AffinityUnit(members, source) for _, members in sets]
+    return [AffinityUnit(members, source, request) for _, members in sets]

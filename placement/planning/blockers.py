@@ -7,6 +7,8 @@ from placement.model import places
 from placement.model.claim import State
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
+from placement.planning import compatibility, ha
+from placement.planning.demand import Demand, Mode
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED_BECAUSE
 
@@ -16,6 +18,8 @@ class Blocker:
     why: str
     until: str | None = None
     """Completes "Try again once ...", if waiting helps."""
+    by_failback: bool = False
+    """HA would bring it back, unless the node is in maintenance."""
 
     def text(self, verb: str = "Try") -> str:
         return f"{self.why} {verb} again once {self.until}." if self.until else self.why
@@ -23,7 +27,12 @@ class Blocker:
 
 def blockers(state: ClusterState, workload: Workload, node: Provider) -> list[Blocker]:
     """All that keeps it from leaving this node now, the most pressing first."""
-    return [*_busy(workload, node), *_of_guest(workload, node), *_empty(state, workload)]
+    return [
+        *_busy(workload, node),
+        *_of_guest(workload, node),
+        *of_config(state, workload),
+        *_empty(state, workload),
+    ]
 
 
 def _busy(workload: Workload, node: Provider) -> Iterator[Blocker]:
@@ -40,16 +49,40 @@ def _of_guest(workload: Workload, node: Provider) -> Iterator[Blocker]:
         return
     if guest.node != name or (claim and claim.node != name):
         yield Blocker("It is not yet on the node that it is charged to.", "it has settled")
-    if node.labels.get(DISABLED_BECAUSE) == "offline":
+    if node.labels.get(DISABLED_BECAUSE) == places.OFFLINE:
         yield Blocker(f"{name} is offline, and Proxmox migrates only from a node that is up.")
     if target := guest.facts.migrating_to:
         yield Blocker(f"Proxmox is already migrating it to {target}.")
     if lock := guest.facts.lock:
         yield Blocker(f"It is locked ({lock}).", "the lock is gone")
-    if guest.charge is None:
+
+
+def of_config(state: ClusterState, workload: Workload) -> Iterator[Blocker]:
+    """Find what keeps a guest on its node for as long as its config and its HA rules stay."""
+    if (guest := workload.guest) is None:
+        return
+    if guest.charge is None or guest.facts.cpu_models is None:
         yield Blocker("Sync has not read its config yet.")
     if ties := guest.facts.blockers:
         yield Blocker(f"{workload.subject} cannot migrate: {'; '.join(ties)}.")
+    if rule := ha.rule_that_returns(state, guest):
+        yield Blocker(
+            f"HA would bring it back, since the rule {rule} prefers {guest.node}. Have HA move it "
+            f"with `{ha.maintenance_command(guest.node)}`, or turn its failback off.",
+            by_failback=True,
+        )
+
+
+def misfit(state: ClusterState, workload: Workload, target: Provider) -> str | None:
+    """Say why a move that was planned earlier would no longer work."""
+    if blocker := next(of_config(state, workload), None):
+        return blocker.why
+    demand = Demand(workload, Mode.MOVE)
+    for constraint in compatibility.CONSTRAINTS:
+        for each in constraint(state, demand):
+            if target.uuid not in each.uuids:
+                return f"Its target {places.node_name(target)} is now {each.reason}."
+    return None
 
 
 def _empty(state: ClusterState, workload: Workload) -> Iterator[Blocker]:

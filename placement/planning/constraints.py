@@ -5,16 +5,14 @@ bookings and their explanations all take them from here.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from placement.config.settings import look_up
 from placement.errors import Conflict
 from placement.model import places
-from placement.model.guest import Guest
 from placement.model.state import ClusterState
-from placement.planning import templates
+from placement.planning import compatibility, ha, templates
 from placement.planning.demand import Demand, Mode, ProviderRestriction
-from placement.scheduler.names import custom_name
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 
@@ -28,48 +26,20 @@ def named_target(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 
 
 def another_node_of_its_cluster(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    if demand.mode is Mode.MOVE and (source := state.node_of(demand.workload)):
+    if demand.leaves and (source := state.node_of(demand.workload)):
         yield Restriction("source", "where it is now", frozenset([source.uuid]), keep=False)
         same = places.select(state.snapshot, lambda provider: provider.owner == source.owner)
         yield Restriction("cluster", "in another cluster", same)
 
 
 def shared_storages(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    if demand.mode is not Mode.MOVE:
+    if not demand.leaves:
         return
     snapshot, workload, index = state.snapshot, demand.workload, state.snapshot.index
     for uuid in sorted(workload.allocations.keys() - workload.local(snapshot).keys()):
         reaching = index.uuid_objects[index.roots_with(index.link_provider == index.row[uuid])]
         reason = f"unable to reach {snapshot.providers[uuid].name}"
         yield Restriction("storage", reason, frozenset(reaching))
-
-
-def bridges(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    index = state.snapshot.index
-    for bridge in demand.migrant.facts.bridges if demand.migrant else ():
-        # A bridge that no node shows is hidden from the token, or missing where it runs now too.
-        if (having := index.with_any_trait([custom_name("BRIDGE", bridge)])).any():
-            uuids = frozenset(index.uuid_objects[having])
-            yield Restriction("bridge", f"without the bridge {bridge}", uuids)
-
-
-def replication(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    guest = demand.migrant
-    if (
-        guest
-        and guest.facts.replicated_to
-        and guest.kind == "qemu"
-        and guest.facts.running is not False
-    ):
-        reason = "without a replica of it, which a running VM with replication needs"
-        yield Restriction("replication", reason, _roots(state, guest, guest.facts.replicated_to))
-
-
-def ha_nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    if guest := demand.migrant:
-        for rule in (each for each in guest.facts.ha_rules if each["kind"] == "nodes"):
-            reason = f"outside the HA rule {rule['name']}"
-            yield Restriction("ha_rule", reason, _roots(state, guest, rule["nodes"]))
 
 
 def named_cluster(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
@@ -118,8 +88,8 @@ def affinity(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
             reason = f"{'away from' if rule.together else 'holding'} {whom}, against {rule}"
             if rule.together and len(nodes) > 1:  # HA wants it beside every one of them.
                 nodes = set()
-        elif rule.together and moving and demand.mode is not Mode.MOVE:
-            # Either of the mover's two nodes may turn out to be the wrong one.
+        elif rule.together and moving and not demand.leaves:
+            # Either of its two nodes may turn out to be the wrong one.
             reason = f"closed while {moving[0]} is moving, to the {rule.policy} group {rule.name}"
             nodes = set()
         else:
@@ -142,9 +112,7 @@ CONSTRAINTS: list[Constraint] = [
     named_target,
     another_node_of_its_cluster,
     shared_storages,
-    bridges,
-    replication,
-    ha_nodes,
+    *compatibility.CONSTRAINTS,
     named_cluster,
     named_nodes,
     ip_pool,
@@ -175,7 +143,12 @@ def penalties(state: ClusterState, demand: Demand) -> Counter[str]:
     for rule in (each for each in demand.rules if not each.hard):
         for node in (n for each in state.others(rule, demand.workload) for n in each.nodes):
             found[node] += -1 if rule.together else 1
-    if demand.migrant:  # Going to a replica copies only the changes, and needs no new space.
+    if guest := demand.migrant:
+        nodes = places.nodes_by_name(state.snapshot, guest.cluster) if guest.facts.ha_rules else {}
+        for preferred in ha.node_rules(guest):
+            best = ha.favoured(preferred, nodes, [guest.node])
+            found.subtract(nodes[name].uuid for name in best if name in nodes)
+        # Going to a replica copies only the changes, and needs no new space.
         known = state.snapshot.providers
         found.subtract({known[uuid].root_uuid for uuid in demand.workload.replicas})
     return found
@@ -187,8 +160,3 @@ def unseen(snapshot: Snapshot, cluster: str) -> Restriction:
     return Restriction(
         "stale", reason, places.of_cluster(snapshot, cluster), keep=False, passing=True
     )
-
-
-def _roots(state: ClusterState, guest: Guest, nodes: Collection[str]) -> frozenset[str]:
-    ours = places.nodes_of(state.snapshot, guest.cluster)
-    return frozenset(node.uuid for node in ours if places.node_name(node) in nodes)

@@ -19,6 +19,8 @@ class Mode(Enum):
     RESIZE = auto()
     """It stays, and its constraints are not judged again: HA may have moved it past them."""
     MOVE = auto()
+    RESTART = auto()
+    """Its node has died, and it is to start on another."""
 
 
 @dataclass(frozen=True)
@@ -51,21 +53,30 @@ class Demand:
     def arrives(self) -> bool:
         """Whether it comes to a node, as a lapsed claim does to its own."""
         claim = self.workload.claim
-        return self.mode in (Mode.ARRIVE, Mode.MOVE) or bool(
-            claim and claim.root_uuid and not claim.held
-        )
+        has_lapsed = bool(claim and claim.root_uuid and not claim.held)
+        return self.mode is Mode.ARRIVE or self.leaves or has_lapsed
+
+    @property
+    def leaves(self) -> bool:
+        return self.mode in (Mode.MOVE, Mode.RESTART)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is a VM that migrates as it runs."""
+        guest = self.workload.guest if self.mode is Mode.MOVE else None
+        return guest is not None and guest.kind == "qemu" and guest.facts.running is not False
 
     @property
     def rules(self) -> tuple[Rule, ...]:
         """HA's rules bear only on a move."""
-        if self.mode is Mode.MOVE:
+        if self.leaves:
             return self.workload.rules
         return group_rules(self.workload.project or "", self.request)
 
     @property
     def migrant(self) -> Guest | None:
         """Its guest, if that is to move."""
-        return self.workload.guest if self.mode is Mode.MOVE else None
+        return self.workload.guest if self.leaves else None
 
     def limited(self, *more: Restriction) -> "Demand":
         return replace(self, limits=(*self.limits, *more))

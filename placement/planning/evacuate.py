@@ -9,12 +9,12 @@ from itertools import islice
 
 from placement.errors import Refusal, listing
 from placement.model import places
+from placement.model.move import MoveRequest
 from placement.model.state import ClusterState
 from placement.model.workload import APART, TOGETHER, Workload
 from placement.planning import constraints
 from placement.planning.affinity_units import AffinityUnit, Destination, affinity_units
 from placement.planning.blockers import blockers
-from placement.planning.demand import Demand
 from placement.planning.packing import Item, Packing
 from placement.planning.place import Unplaced, place
 from placement.planning.plan import Plan, Stuck, after
@@ -28,7 +28,7 @@ REPAIR_OPTIONS = 100
 Chosen = dict[AffinityUnit, Destination]
 
 
-def evacuate(state: ClusterState, node: Provider) -> Plan:
+def evacuate(state: ClusterState, node: Provider, request: MoveRequest | None = None) -> Plan:
     """Plan a move for each of the state's workloads that should leave the node and has none."""
     leaving = [
         each
@@ -37,7 +37,7 @@ def evacuate(state: ClusterState, node: Provider) -> Plan:
     ]
     stuck: list[Stuck] = []
     ready = []
-    for unit in affinity_units(leaving, node):
+    for unit in affinity_units(leaving, node, request or MoveRequest()):
         if blocked := _blocked(state, unit):
             stuck += blocked
         else:
@@ -87,13 +87,14 @@ def stuck_reason(state: ClusterState, workload: Workload, node: Provider) -> str
 def _blocked(state: ClusterState, unit: AffinityUnit) -> list[Stuck]:
     """The whole unit with reasons, if any of it cannot leave."""
     reasons = {}
-    for each in unit.members:
+    for demand in unit.demands:
+        each = demand.workload
         try:
             if why := stuck_reason(state, each, unit.source):
                 reasons[each.uuid] = why
             elif each.claim:  # Its request may name a node or a trait that is gone.
-                query_for(state, Demand.to_move(each))
-                preference_for(state, Demand.to_move(each))
+                query_for(state, demand)
+                preference_for(state, demand)
         except Refusal as refusal:
             reasons[each.uuid] = refusal.detail
     if not reasons:
@@ -115,7 +116,7 @@ def _in_order(state: ClusterState, units: Sequence[AffinityUnit]) -> tuple[Chose
 def _repaired(
     state: ClusterState, units: Sequence[AffinityUnit], chosen: Chosen
 ) -> tuple[Chosen, ClusterState] | None:
-    """As `_in_order`, with room made for stranded units. None if that gains nothing."""
+    """As `_in_order`, with others displaced for stranded units. None if that gains nothing."""
 
     def item(unit: AffinityUnit) -> Item:
         ways = list(islice(unit.destinations(state, REPAIR_OPTIONS), REPAIR_OPTIONS))
@@ -139,9 +140,8 @@ def _repaired(
     repaired: Chosen = {}
     for unit in units:
         way, rest = packing.chosen.get(items[unit]), state.disregarding(unit.members)
-        demands = map(Demand.to_move, unit.members)
         if isinstance(way, Destination) and all(
-            constraints.allow(rest, d, way.node) for d in demands
+            constraints.allow(rest, d, way.node) for d in unit.demands
         ):
             repaired[unit], state = way, after(state, way.moves)
     return (repaired, state) if len(repaired) > len(chosen) else None
@@ -150,7 +150,7 @@ def _repaired(
 def _left_over(state: ClusterState, unit: AffinityUnit) -> list[Stuck]:
     """The reasons of a unit that found no place, given the others' moves."""
     first, *others = unit.members
-    if not others and isinstance(found := place(state, Demand.to_move(first)), Unplaced):
+    if not others and isinstance(found := place(state, unit.demands[0]), Unplaced):
         lead = f"No node can take it from {places.node_name(unit.source)}."
         return [Stuck(first, found.refusal(lead).detail)]
     names = listing(each.label for each in unit.members)

@@ -1,7 +1,7 @@
 """A demand, as a query for the scheduler."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from placement.config.scheduling import overridden
@@ -12,9 +12,10 @@ from placement.model.claim import CELL_KEY, DISK_KEY, Part
 from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning import constraints
+from placement.planning import constraints, disk_copies
 from placement.planning.demand import Demand, Mode, ProviderRestriction
-from placement.scheduler.names import CELL_CLASSES, DISK_GB, SHARES
+from placement.scheduler.model import Provider
+from placement.scheduler.names import CELL_CLASSES, DISK_GB
 from placement.scheduler.query import Clauses, Group, Preference, Query, Restriction
 from placement.scheduler.snapshot import Snapshot
 from placement.scheduler.trait_terms import ANY_OF, Terms, read_terms
@@ -116,10 +117,10 @@ def _held_groups(state: ClusterState, demand: Demand) -> list[Group]:
             groups[0] = Group("", rest)
         elif rest:  # A device's stand-in must meet the claim's terms that the device met.
             met = tuple(clause for clause in required if clause & provider.traits)
-            groups.append(Group(f"_{uuid}", rest, met, forbidden))
+            same_cell = _on_same_cell(snapshot, provider, rest) if demand.migrant else ()
+            groups.append(Group(f"_{uuid}", rest, met, forbidden, only=same_cell))
         if DISK_GB in held:
-            storage = demand.move.storage or provider.labels.get(places.STORAGE)
-            only = _on_storage(snapshot, storage) or _on_local_storage(snapshot)
+            only = tuple((DISK_GB, r) for r in disk_copies.restrictions(snapshot, demand, provider))
             groups.append(Group(f"{_MOVED_DISK}{uuid}", {DISK_GB: held[DISK_GB]}, only=only))
     return groups
 
@@ -152,8 +153,7 @@ def _in_place(
         return here, [_pinned(group, claim.parts) for group in groups]
     if guest is None:
         raise ValueError("It has no place to stay in.")
-    nodes = places.nodes_of(state.snapshot, guest.cluster)
-    root = frozenset(node.uuid for node in nodes if places.node_name(node) == guest.node)
+    root = places.roots_named(state.snapshot, guest.cluster, [guest.node])
     if in_use := frozenset(uuid for uuid, held in (guest.charge or {}).items() if DISK_GB in held):
         own_disks = ((DISK_GB, Restriction("in_place", "without the guest's storages", in_use)),)
         groups = [replace(group, only=group.only or own_disks) for group in groups]
@@ -169,9 +169,13 @@ def _pinned(group: Group, parts: Mapping[str, Part]) -> Group:
     return replace(group, only=(*group.only, *pins))
 
 
-def _on_local_storage(snapshot: Snapshot) -> Limits:
-    shared = places.select(snapshot, lambda provider: SHARES in provider.traits)
-    return ((DISK_GB, Restriction("storage", "without local storage", shared, keep=False)),)
+def _on_same_cell(snapshot: Snapshot, provider: Provider, classes: Iterable[str]) -> Limits:
+    """Keep a VM to the cell that its config names by number."""
+    if (cell := provider.labels.get(places.CELL)) is None:
+        return ()
+    uuids = places.select(snapshot, lambda other: other.labels.get(places.CELL) == cell)
+    only = Restriction("numa", f"without the NUMA cell {cell}", uuids)
+    return tuple((name, only) for name in classes)
 
 
 def _on_storage(snapshot: Snapshot, name: str | None) -> Limits:

@@ -16,8 +16,6 @@ from placement.scheduler.names import SHARES
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 
-_CONTENT = {"qemu": "images", "lxc": "rootdir"}
-
 
 @dataclass(frozen=True)
 class Source:
@@ -125,7 +123,7 @@ def _storages(snapshot: Snapshot, source: Source) -> Iterator[str]:
     Proxmox clones onto a local storage only on the template's own node.
     """
     for provider in snapshot.providers.values():
-        if _CONTENT[source.kind] not in provider.labels.get(places.CONTENT, ()):
+        if places.CONTENT_FOR[source.kind] not in provider.labels.get(places.CONTENT, ()):
             continue
         root = snapshot.providers[provider.root_uuid]
         if source.guest is None or (

@@ -8,7 +8,8 @@ from placement.proxmox.reader import Fact, Job, Reader
 
 T = TypeVar("T")
 
-Get = Callable[[str], object]
+Get = Callable[..., object]
+"""Reads a path. A query may follow it, in place of the fact's own."""
 
 # What was read together ages together; renewing it in portions keeps the rounds even.
 _RENEWALS_PER_FETCH = 32
@@ -84,4 +85,7 @@ class Facts:
                 yield f"Cannot read {name}. {error}"
 
     def _by_deadline(self, read: Callable[[Get], T], params: Params | None) -> Callable[[float], T]:
-        return lambda deadline: read(lambda path: self._connection.read_by(deadline, path, params))
+        def by(deadline: float) -> T:
+            return read(lambda path, query=params: self._connection.read_by(deadline, path, query))
+
+        return by

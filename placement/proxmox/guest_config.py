@@ -27,6 +27,10 @@ _DISK_KINDS: dict[str, DiskKind] = {
     "unused": "unused",
 }
 _OWNER = re.compile(r"[:/](?:vm|base|subvol|basevol)-([0-9]{3,9})-")
+_ON_EVERY_HOST = frozenset(
+    f"/dev/{name}"
+    for name in ("net/tun", "fuse", "null", "zero", "random", "urandom", "kmsg", "loop-control")
+)
 _NUMBERED = re.compile(r"([a-z]+)([0-9]{1,3})|(rootfs|vmstate)")
 
 
@@ -71,6 +75,14 @@ class NumaPin:
 
 
 @dataclass(frozen=True, slots=True)
+class GuestSnapshot:
+    name: str
+    taken_at: int
+    disks: tuple[Disk, ...] | None = None
+    """None until its config has been read."""
+
+
+@dataclass(frozen=True, slots=True)
 class GuestConfig:
     """Where changes are pending, each amount is the larger and each list holds both."""
 
@@ -94,14 +106,35 @@ class GuestConfig:
     digest: str | None
     """For an update, take it from `Actions.config`: a survey may not have it."""
     host_ties: tuple[str, ...]
-    """What binds the guest to this host and so stops any migration, in words."""
+    """What the guest uses of this very host, in words."""
+    migration_ties: tuple[str, ...]
+    """What else stops any migration, though it could start elsewhere."""
     networks: tuple[tuple[str, str], ...]
     """Each `netN` and `ipconfigN` as written, for changing one part of it."""
     has_agent: bool
     cpu_model: str | None
     """A VM's, such as `host` or `custom-NAME`, if its config names one."""
+    next_cpu_model: str | None
+    """As it will be after the next start."""
+    cpu_flags: frozenset[str]
+    """Those that it adds to its model, by QEMU's names."""
+    threads: int
+    """How many a host must have to start this VM."""
+    encryption: str | None
+    """`amd-sev` or `intel-tdx`."""
+    has_vnc_clipboard: bool
+    machine: str | None
+    snippets: frozenset[str]
+    """The volume ids of its hook script and its own cloud-init files."""
     mappings: frozenset[str]
     """The mapped devices and directories that it uses, as `pci/ID`, `usb/ID`, `dir/ID`, `hwrng`."""
+    snapshots: tuple[GuestSnapshot, ...] | None = None
+    """None unless a survey has listed them."""
+
+    @property
+    def files(self) -> frozenset[str]:
+        """The snippets and ISOs without which it does not start."""
+        return self.snippets | {d.volume for d in self.disks if d.kind == "cdrom" and d.storage}
 
     @property
     def placeholder(self) -> bool:
@@ -140,6 +173,11 @@ def parse_config(kind: GuestKind, data: object) -> GuestConfig:
     networks = [device for device in devices if device.family in ("net", "ipconfig")]
     memory = values.properties(config.get("memory", 512), "memory", "current")
     agent = values.properties(config.get("agent", ""), "agent", "enabled")
+    cpu = values.properties(config.get("cpu", ""), "cpu", "cputype")
+    cpu_flags = values.words(cpu.get("flags"), "flags")
+    display = values.properties(config.get("vga", ""), "vga", "type")
+    own_files = values.properties(config.get("cicustom", ""), "cicustom").values()
+    hook = values.optional_text(config.get("hookscript"), "hookscript")
     return GuestConfig(
         name=values.optional_text(config.get("name" if kind == "qemu" else "hostname"), "name"),
         cpus=_cpus(kind, config),
@@ -165,9 +203,17 @@ def parse_config(kind: GuestKind, data: object) -> GuestConfig:
         template=values.flag(config.get("template")),
         digest=values.optional_text(config.get("digest"), "digest"),
         host_ties=tuple(filter(None, map(_host_tie, devices))),
+        migration_ties=("ivshmem is memory shared with the host",) if "ivshmem" in config else (),
         networks=tuple((device.key, str(config[device.key])) for device in networks),
         has_agent=values.flag(agent.get("enabled")),
-        cpu_model=values.properties(config.get("cpu", ""), "cpu", "cputype").get("cputype"),
+        cpu_model=cpu.get("cputype"),
+        next_cpu_model=cpu.get("cputype"),
+        cpu_flags=frozenset(flag[1:] for flag in cpu_flags if flag.startswith("+")),
+        threads=_threads(config) if kind == "qemu" else 0,
+        encryption=next((key for key in ("amd-sev", "intel-tdx") if key in config), None),
+        has_vnc_clipboard=display.get("clipboard") == "vnc",
+        machine=values.properties(config.get("machine", ""), "machine", "type").get("type"),
+        snippets=frozenset(filter(None, (*own_files, hook))),
         mappings=frozenset(filter(None, map(_mapping, devices))),
     )
 
@@ -199,6 +245,12 @@ def _cpus(kind: GuestKind, config: Mapping[str, object]) -> float | None:
     if kind == "qemu":
         return amount("vcpus") or (amount("sockets") or 1.0) * (amount("cores") or 1.0)
     return amount("cores") or amount("cpulimit") or None
+
+
+def _threads(config: Mapping[str, object]) -> int:
+    sockets, cores = (values.integer(config.get(key) or 1, key) for key in ("sockets", "cores"))
+    pinned_to = values.id_ranges(values.text(config.get("affinity", ""), "affinity"), "affinity")
+    return max(sockets * cores, min(pinned_to, default=0) + 1)
 
 
 def _disk(device: _Device) -> Disk:
@@ -257,8 +309,11 @@ def _host_tie(device: _Device) -> str | None:
         if source.startswith("/") and not values.flag(device.options.get("shared")):
             return f"{key} is the host path {source}"
     portable = "mapping" in device.options or source in ("socket", "spice")
-    if device.family in ("hostpci", "usb", "serial", "parallel", "dev") and not portable:
+    if device.family in ("hostpci", "usb", "serial", "parallel") and not portable:
         return f"{key} is the host device {source}"
+    if device.family == "dev" and source not in _ON_EVERY_HOST:
+        # Proxmox would move it, and it would fail to start where the device is missing.
+        return f"{key} is the host device {source}, which no other node is known to have"
     return None
 
 
@@ -279,4 +334,8 @@ def _larger(now: GuestConfig, then: GuestConfig) -> GuestConfig:
         pci_mappings=tuple((Counter(now.pci_mappings) | Counter(then.pci_mappings)).elements()),
         numa_pins=max(now.numa_pins, then.numa_pins, key=pinned),
         host_ties=tuple(dict.fromkeys(now.host_ties + then.host_ties)),
+        next_cpu_model=then.cpu_model,
+        cpu_flags=now.cpu_flags | then.cpu_flags,
+        threads=max(now.threads, then.threads),
+        snippets=now.snippets | then.snippets,
     )

@@ -11,7 +11,7 @@ from placement.proxmox.errors import ProxmoxError, Unsupported
 
 @dataclass(frozen=True, slots=True)
 class HaRule:
-    """Keep `vmids` on `nodes`, together, or apart. Disabled rules are left out."""
+    """Keep `vmids` on `nodes`, together, or apart. Rules that HA does not apply are left out."""
 
     name: str
     kind: Literal["nodes", "together", "apart"]
@@ -20,6 +20,8 @@ class HaRule:
     """Each node's priority; the higher wins."""
     strict: bool
     """A must, not a preference. Together and apart always are."""
+    avoid: bool = False
+    """`nodes` are those to keep off."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +36,14 @@ class HaConfig:
     vmids: frozenset[int]
     """All that a resource or a rule names."""
     rules: tuple[HaRule, ...]
+    without_failback: frozenset[int]
 
 
 def read_ha_config(read: Callable[[str], object]) -> HaConfig:
     """Asks for both forms: a cluster keeps its groups until its last node is upgraded."""
     resources = values.records(read("/cluster/ha/resources"), "the HA resources")
     rules: tuple[HaRule, ...] = ()
+    staying = {_vmid(r.get("sid")) for r in resources if not values.flag(r.get("failback", 1))}
     try:
         if resources:
             rules = parse_ha_rules(read("/cluster/ha/rules"))
@@ -47,24 +51,30 @@ def read_ha_config(read: Callable[[str], object]) -> HaConfig:
         pass
     try:
         if any(resource.get("group") for resource in resources):
-            rules += parse_ha_groups(read("/cluster/ha/groups"), resources)
+            groups = values.records(read("/cluster/ha/groups"), "the HA groups")
+            rules += parse_ha_groups(groups, resources)
+            lenient = [
+                group.get("group") for group in groups if values.flag(group.get("nofailback"))
+            ]
+            staying |= {_vmid(r.get("sid")) for r in resources if r.get("group") in lenient}
     except ProxmoxError as error:
         if "migrated to rules" not in error.detail:
             raise
     vmids = frozenset(_vmid(each.get("sid")) for each in resources)
     vmids = vmids.union(*(rule.vmids for rule in rules))
-    return HaConfig(vmids, tuple(sorted(rules, key=lambda rule: rule.name)))
+    return HaConfig(vmids, tuple(sorted(rules, key=lambda rule: rule.name)), frozenset(staying))
 
 
 def parse_ha_rules(data: object) -> tuple[HaRule, ...]:
     rules = []
     for row in values.records(data, "the HA rules"):
-        if values.flag(row.get("disable")):
+        if values.flag(row.get("disable")) or row.get("errors"):
             continue
         name = values.text(row.get("rule"), "a rule's name")
         vmids = frozenset(map(_vmid, values.words(row.get("resources"), "resources")))
         if row.get("type") == "node-affinity":
-            rules.append(HaRule(name, "nodes", vmids, _nodes(row), values.flag(row.get("strict"))))
+            strict, avoid = values.flag(row.get("strict")), row.get("affinity") == "negative"
+            rules.append(HaRule(name, "nodes", vmids, _nodes(row), strict, avoid))
         elif row.get("type") == "resource-affinity":
             together = row.get("affinity") == "positive"
             rules.append(HaRule(name, "together" if together else "apart", vmids, _nodes({}), True))

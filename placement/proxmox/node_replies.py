@@ -1,11 +1,17 @@
 """What a node says of itself."""
 
+import re
 from dataclasses import dataclass
 
 from placement.proxmox import values
 from placement.proxmox.errors import BadReply
 from placement.proxmox.resources import Storage
 from placement.units import MIB
+
+_VENDORS = (
+    ("AuthenticAMD", "svm", "AMD|EPYC|Ryzen|Opteron"),
+    ("GenuineIntel", "vmx", "Intel|Xeon|Atom|Celeron|Pentium"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +20,9 @@ class NodeStatus:
     memory_mb: int
     load: tuple[float, float, float]
     cpu_flags: frozenset[str]
+    cpu_model: str
+    cpu_vendor: str
+    """Empty if neither Proxmox nor the CPU's name and flags tell."""
 
 
 def parse_node_status(data: object) -> NodeStatus:
@@ -23,12 +32,24 @@ def parse_node_status(data: object) -> NodeStatus:
     load = [values.number(each, "load") for each in values.items(status.get("loadavg"), "load")]
     if len(load) != 3:
         raise BadReply(f"there should be 3 load averages, not {len(load)}")
+    flags = frozenset(values.words(cpu.get("flags"), "flags"))
+    model = values.text(cpu.get("model") or "", "model")
     return NodeStatus(
         cpus=values.integer(cpu.get("cpus"), "cpus"),
         memory_mb=values.integer(memory.get("total"), "memory") // MIB,
         load=(load[0], load[1], load[2]),
-        cpu_flags=frozenset(values.words(cpu.get("flags"), "flags")),
+        cpu_flags=flags,
+        cpu_model=model,
+        cpu_vendor=values.optional_text(cpu.get("vendor"), "vendor") or _vendor(model, flags),
     )
+
+
+def _vendor(model: str, flags: frozenset[str]) -> str:
+    """Infer what Proxmox 8 leaves out."""
+    for vendor, flag, names in _VENDORS:
+        if flag in flags or re.search(rf"\b({names})\b", model, re.IGNORECASE):
+            return vendor
+    return ""
 
 
 def parse_bridges(data: object) -> frozenset[str]:

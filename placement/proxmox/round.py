@@ -9,13 +9,15 @@ from placement.proxmox import addresses, ha, node_replies, tasks
 from placement.proxmox.config_cache import ConfigCache
 from placement.proxmox.errors import GuestMissing
 from placement.proxmox.facts import Facts, at
+from placement.proxmox.file_survey import FileSurvey
 from placement.proxmox.guest_addresses import GuestAddresses
-from placement.proxmox.guest_config import parse_pending
+from placement.proxmox.guest_config import GuestConfig
 from placement.proxmox.listing import Listing
 from placement.proxmox.network_survey import NetworkSurvey
-from placement.proxmox.paths import guest_path, node_path, task_path
+from placement.proxmox.paths import node_path, task_path
 from placement.proxmox.reader import Fact
 from placement.proxmox.resources import (
+    GuestRef,
     GuestRow,
     NodeRow,
     PciMapping,
@@ -23,10 +25,13 @@ from placement.proxmox.resources import (
     parse_version,
 )
 from placement.proxmox.roll_call import RollCall
+from placement.proxmox.snapshots import read_guest
 from placement.proxmox.storage_survey import StorageSurvey
+from placement.proxmox.task_history import TaskHistory
 from placement.proxmox.view import ClusterView, Guest, Node, NodeNetwork, Replica
 
 _TO_ASK_AGENTS = ("VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted", "VM.Monitor")
+_LOG_LINES = 10_000
 
 
 class Round:
@@ -36,11 +41,12 @@ class Round:
         facts: Facts,
         configs: ConfigCache,
         reports: GuestAddresses,
+        history: TaskHistory,
         only: frozenset[str] | None,
         now: float,
     ) -> None:
         self._listing, self._facts, self._configs, self._reports = listing, facts, configs, reports
-        self._only, self._now = only, now
+        self._history, self._only, self._now = history, only, now
         self._may_ask_agents = listing.permissions.anywhere(*_TO_ASK_AGENTS)
         self._rows = sorted(listing.resources.guests, key=lambda row: row.ref.vmid)
         named = {name.lower() for name in only or ()}
@@ -73,13 +79,19 @@ class Round:
         self._network.want_details()
         logs = self._want_migration_logs(() if recent.error else recent.value or ())
         self._configs.notice(recent.value or ())
+        self._history.follow(None if recent.error else recent.value, self._now)
+        self._start_logs = self._want_start_logs()
         self._queue_configs()
         facts.fetch()
 
         self._configs.note_disks(self._now)
         configs = {row.ref: self._configs[row.ref.vmid].fact.value for row in self._rows}
         self._disks.want_figures(configs, self._configs.round, self._configs.published_round)
+        known = list(filter(None, configs.values()))
+        synced = [row.name for row in self._in_scope]
+        self._files = FileSurvey(listing, facts, self._nodes, synced, known)
         facts.fetch()
+        self._cloned_on = _cloned_on(configs)
         unasked = self._reports.ask(
             filter(self._can_report, self._rows), self._now, patient=patient
         )
@@ -112,6 +124,8 @@ class Round:
             guests=MappingProxyType(guests),
             pci_mappings=MappingProxyType({each.name: each for each in mappings.value or ()}),
             ha_rules=managed.rules if managed else None,
+            without_failback=managed.without_failback if managed else frozenset(),
+            watched_since=self._history.watched_since,
             ceph=self._disks.ceph(),
             networks=MappingProxyType(self._networks(unasked)),
             sdn=self._network.sdn(vmids),
@@ -143,10 +157,24 @@ class Round:
             if move.type in ("qmigrate", "vzmigrate") and move.vmid
         }
 
+    def _want_start_logs(self) -> dict[int, Fact[tuple[str, ...]]]:
+        containers = (row for row in self._rows if row.ref.kind == "lxc")
+        return {
+            row.ref.vmid: self._facts.want(
+                f"the log of the failed {task}",
+                at(f"{task_path(task)}/log", tasks.parse_task_log),
+                {"limit": _LOG_LINES},
+                lane=task.node,
+                reachable=not self._nodes.trouble(task.node),
+            )
+            for row in containers
+            if (task := self._history.failed_start(row, self._now))
+        }
+
     def _queue_configs(self) -> None:
         for entry in self._configs.take_due(self._rows, set(self._nodes.answering()), self._now):
             ref = entry.row.ref
-            read = at(f"{guest_path(ref)}/pending", partial(parse_pending, ref.kind))
+            read = partial(read_guest, ref=ref, last=entry.fact.value)
             self._facts.queue(entry.fact, ref.node, read)
 
     def _can_report(self, row: GuestRow) -> bool:
@@ -172,6 +200,7 @@ class Round:
         entry = self._configs[vmid]
         config, error = entry.fact.value, entry.fact.error
         trouble = None if self._configs.fresh(entry) else self._nodes.trouble(node)
+        log = self._start_logs.get(vmid)
         return Guest(
             row=row,
             config=config,
@@ -182,6 +211,9 @@ class Round:
             replicas=None if replicas is None else tuple(replicas.get(vmid, ())),
             reported=self._reports.of(vmid),
             leased=self._network.leased_to(vmid),
+            cloned_on=frozenset(self._cloned_on.get((node, vmid), ())),
+            last_restart=self._history.last_restart(vmid),
+            start_failure=(tasks.cause_in(log.value or ()) or "its task failed") if log else None,
         )
 
     def _node(
@@ -195,6 +227,7 @@ class Round:
         status = self._nodes.status[name].value
         sizes = status if status and not (trouble and row.cpus) else row
         devices = {each.name: each.devices[name] for each in mappings or () if name in each.devices}
+        mapped = None if mappings is None else self._files.mappings_of(name)
         return Node(
             name=name,
             online=name in self._nodes.online,
@@ -204,6 +237,10 @@ class Round:
             memory_mb=sizes.memory_mb,
             load=status.load if status and not trouble else None,
             cpu_flags=status.cpu_flags if status else None,
+            cpu_model=status.cpu_model if status else None,
+            cpu_vendor=status.cpu_vendor if status else None,
+            mappings=None if mapped is None else mapped | {f"pci/{each}" for each in devices},
+            files=self._files.files_of(name),
             bridges=bridges,
             pci_devices=None if mappings is None else MappingProxyType(devices),
             storages=MappingProxyType(self._disks.storages_of(name)),
@@ -245,3 +282,13 @@ class Round:
                 # Other kinds never have a size in a config, and count through the storage's use.
                 if disk.size_bytes is None and disk.kind == "disk":
                     yield f"The size of {disk.volume} of guest {vmid} is not known"
+
+
+def _cloned_on(configs: Mapping[GuestRef, GuestConfig | None]) -> dict[tuple[str, int], set[str]]:
+    """Find, by node and template, the storages on which it has linked clones."""
+    found: dict[tuple[str, int], set[str]] = defaultdict(set)
+    for ref, config in configs.items():
+        for disk in config.disks if config else ():
+            if disk.linked_clone and disk.storage and disk.named_for:
+                found[ref.node, disk.named_for[0]].add(disk.storage)
+    return found

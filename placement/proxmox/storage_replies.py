@@ -22,6 +22,8 @@ class Definition:
     dataset: str = ""
     """The ZFS dataset or Ceph pool whose use it reports."""
     sparse: bool = False
+    volume_chains: bool = False
+    """Its snapshots are volumes of their own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +74,8 @@ def _definition(row: Mapping[str, object]) -> Definition:
         pool = field("data-pool", "pool") or "rbd"
         return Definition(server, pool, pool)
     device = (field("vgname", "export", "share", "path"), field("thinpool"))
-    return Definition(server, "/".join(filter(None, device)))
+    chains = values.flag(row.get("snapshot-as-volume-chain"))
+    return Definition(server, "/".join(filter(None, device)), volume_chains=chains)
 
 
 def parse_volumes(data: object) -> dict[str, Volume]:

@@ -11,6 +11,7 @@ from placement.proxmox.guest_addresses import GuestAddresses
 from placement.proxmox.listing import Lister, problem
 from placement.proxmox.reader import Reader
 from placement.proxmox.round import Round
+from placement.proxmox.task_history import TaskHistory
 from placement.proxmox.view import ClusterView
 
 
@@ -40,6 +41,7 @@ class Surveyor:
         self._reader = Reader(parallel, deadline)
         self._facts = Facts(connection, self._reader, max_age)
         self._configs = ConfigCache(rotation, max_age)
+        self._history = TaskHistory()
         self._reports = GuestAddresses(connection, self._reader, deadline, rotation, max_age)
 
     def survey(self, *, expected: Iterable[int] = (), patient: bool = False) -> ClusterView:
@@ -52,7 +54,9 @@ class Surveyor:
         now = self._clock()
         try:
             listing = self._lister.list(expected)
-            round_ = Round(listing, self._facts, self._configs, self._reports, self._only, now)
+            round_ = Round(
+                listing, self._facts, self._configs, self._reports, self._history, self._only, now
+            )
             return round_.run(patient=patient)
         except ProxmoxError as error:
             return ClusterView(now, (problem(error),))

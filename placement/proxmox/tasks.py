@@ -1,7 +1,9 @@
 """Task ids, states and logs."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from placement.proxmox import values
 from placement.proxmox.errors import BadReply, ProxmoxError, classify
@@ -12,6 +14,10 @@ _UPID = re.compile(
     r":([^:\s/]+):([^:\s/]*):([^:\s/]+):"
 )
 _MIGRATION_START = re.compile(r"starting migration of (?:VM|CT) \d+ to node '([^']+)'")
+_TIME = re.compile(r"^[0-9-]{10} [0-9:]{8} ")
+_ERROR = re.compile(r"(?:TASK )?ERROR: (?:migration aborted \(duration [0-9:]+\): )?(.*)")
+_NOT_OUTPUT = re.compile(r"#|\w+ing |start |shutdown |found |volume |conntrack |use ")
+_MOST_CAUSES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +46,8 @@ class TaskStatus:
     upid: Upid
     exit_status: str | None
     """None while the task runs."""
+    ended_at: int | None = None
+    """Only in a list."""
 
     @property
     def running(self) -> bool:
@@ -81,6 +89,7 @@ def parse_task_list(data: object) -> tuple[TaskStatus, ...]:
         TaskStatus(
             parse_upid(row.get("upid")),
             values.text(row.get("status", ""), "status") if row.get("endtime") else None,
+            values.positive(row.get("endtime"), "endtime"),
         )
         for row in values.records(data, "the tasks")
     )
@@ -96,3 +105,18 @@ def parse_migration_target(data: object) -> str | None:
     """From a migration's log, the only place that names where the guest is going."""
     found = _MIGRATION_START.search("\n".join(parse_task_log(data)))
     return found[1] if found else None
+
+
+def cause_in(log: Sequence[str]) -> str | None:
+    """Find why a task failed. A migration's own verdict is only `migration aborted`."""
+    lines = [_TIME.sub("", line).strip() for line in log]
+    if refused := [line for line in lines if re.match("can't migrate local (disk|volume)", line)]:
+        return "; ".join(refused[:_MOST_CAUSES])
+    for number, line in enumerate(lines):
+        if error := _ERROR.match(line):
+            # Where a command has failed, its own output comes just before.
+            said = takewhile(lambda each: not _NOT_OUTPUT.match(each), reversed(lines[:number]))
+            is_vague = re.search(r"exit code [0-9]+$|^startup for container", error[1])
+            output = list(filter(None, said))[:_MOST_CAUSES] if is_vague else []
+            return "; ".join([*reversed(output), error[1]])
+    return None

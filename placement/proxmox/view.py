@@ -1,6 +1,6 @@
 """What one survey saw."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -37,9 +37,15 @@ class Node:
     load: tuple[float, float, float] | None
     """Over 1, 5 and 15 minutes; only from a node that answered."""
     cpu_flags: frozenset[str] | None
+    cpu_model: str | None
+    cpu_vendor: str | None
     bridges: frozenset[str] | None
     pci_devices: Mapping[str, int] | None
     """How many devices each mapping has here."""
+    mappings: frozenset[str] | None
+    """Those of any kind that have an entry here, as in `GuestConfig.mappings`."""
+    files: frozenset[str] | None
+    """The snippets and ISOs on its local storages that some guest names."""
     storages: Mapping[str, Storage]
 
     @property
@@ -77,7 +83,7 @@ class Replica:
 
 @dataclass(frozen=True, slots=True)
 class Guest:
-    """Charge `config`, unless it is None or a `placeholder`; the row's sizes are only a hint."""
+    """Count `config`, unless it is None or a `placeholder`; the row's sizes are only a hint."""
 
     row: GuestRow
     config: GuestConfig | None
@@ -85,7 +91,7 @@ class Guest:
     config_error: str | None
     """Why the config is missing or may be outdated."""
     volumes: tuple[Disk, ...]
-    """The volumes to charge it for, with a size from the storage where the config has none."""
+    """The volumes that count as its own, with a size from the storage where the config has none."""
     disks_since: int
     """A storage's figures include these volumes if its `measured_in` is no less than this."""
     migrating_to: str | None
@@ -94,6 +100,12 @@ class Guest:
     """The addresses that the container, or the VM's agent, last gave."""
     leased: frozenset[Address] | None
     """Its entries in the SDN's IPAM."""
+    cloned_on: frozenset[str]
+    """The storages of its node on which linked clones rest on its volumes."""
+    last_restart: str | None
+    """Differs from before once the VM was stopped or started, other than by a live migration."""
+    start_failure: str | None
+    """Why the container's last start failed, in Proxmox's words, while that task is listed."""
 
     @property
     def ref(self) -> GuestRef:
@@ -129,7 +141,11 @@ class ClusterView:
     """By VMID, on every node."""
     pci_mappings: Mapping[str, PciMapping] = field(default_factory=_empty)
     ha_rules: tuple[HaRule, ...] | None = None
-    """None if they could never be read, as with the next two."""
+    """None if they could never be read, as with `ceph` and `sdn`."""
+    without_failback: frozenset[int] = frozenset()
+    """The HA guests that may stay on any node that their rule allows."""
+    watched_since: float = 0.0
+    """Since when every guest's `last_restart` has been kept."""
     ceph: Ceph | None = None
     sdn: Sdn | None = None
     networks: Mapping[str, NodeNetwork] = field(default_factory=_empty)
@@ -141,21 +157,3 @@ class ClusterView:
     def healthy(self) -> bool:
         """Whether the view is whole enough to release anything."""
         return not self.problems
-
-    def ties(self, guest: Guest) -> Iterator[str]:
-        """What in a guest's config stops any migration, and so does not pass by waiting."""
-        if guest.config is None:
-            return
-        node = self.nodes.get(guest.ref.node)
-        yield from guest.config.host_ties
-        for disk in guest.config.disks:
-            storage = node.storages.get(disk.storage or "") if node else None
-            if storage and not storage.shared:
-                if disk.kind == "cdrom":
-                    yield f"{disk.key} is the local ISO {disk.volume}"
-                elif disk.linked_clone:
-                    yield f"{disk.key} is a linked clone on the local storage {storage.name}"
-        for name in dict.fromkeys(guest.config.pci_mappings):
-            mapping = self.pci_mappings.get(name)
-            if guest.row.running and not (mapping and mapping.live_migration):
-                yield f"the PCI mapping {name} cannot move while the guest runs"

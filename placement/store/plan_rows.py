@@ -20,8 +20,13 @@ class StoredPlan:
     node_uuid: str
     stopped: bool = False
     stuck: Mapping[str, str] = field(default_factory=dict)
-    """By consumer UUID: why its latest planning found no move."""
+    """By consumer UUID: why its latest planning found no move. See also `known_failure`."""
     created_at: float
+
+
+def known_failure(consumer_uuid: str) -> str:
+    """Make the key in `stuck` for a failed start that the latest planning already knew of."""
+    return f"start of {consumer_uuid}"
 
 
 PLANS = Records(plans, StoredPlan)

@@ -140,7 +140,7 @@ def _of_ha_rule(
         for vmid in (guest.vmid, *named["vmids"])
     }
     there = GUESTS.c.cluster == rule.scope, GUESTS.c.missing_since.is_(None)
-    roots = {places.node_name(n): n.uuid for n in places.nodes_of(tx.snapshot, rule.scope)}
+    roots = {name: n.uuid for name, n in places.nodes_by_name(tx.snapshot, rule.scope).items()}
     members = {}
     for guest in GUESTS.where(tx.connection, *there, GUESTS.c.vmid.in_(vmids)):
         move = move_rows.under_way(tx.connection, guest.consumer_uuid)

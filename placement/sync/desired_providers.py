@@ -8,6 +8,7 @@ from uuid import NAMESPACE_URL, uuid5
 
 from placement.config.cluster import DEFAULT_CAPACITY, Capacity, ClusterSettings
 from placement.model import places
+from placement.model.cpus import Cpu
 from placement.proxmox import ClusterView, Node, Storage
 from placement.proxmox.resources import GUEST_CONTENT
 from placement.scheduler import names
@@ -122,6 +123,16 @@ class DesiredProviders:
             "CUSTOM_PCI_": node.pci_devices,
         }
         root.unknown = [prefix for prefix, value in read.items() if value is None]
+        flags = " ".join(sorted(node.cpu_flags or ()))
+        cpu = Cpu(node.cpu_vendor or "", node.cpu_model or "", flags)
+        seen = {
+            places.CPU: None if node.cpu_flags is None else cpu._asdict(),
+            places.MAPPINGS: None if node.mappings is None else sorted(node.mappings),
+            places.FILES: None if node.files is None else sorted(node.files),
+        }
+        for label, value in seen.items():
+            if kept := self._labels(root).get(label) if value is None else value:
+                root.labels[label] = kept
 
     def _add_memberships(self, root: DesiredProvider, node: Node) -> None:
         root.traits.add(custom_name("CLUSTER", self._cluster))
@@ -131,6 +142,8 @@ class DesiredProviders:
                 root.aggregates.add(stable_uuid("pool", trait))
         reached = [each for each in node.storages.values() if each.shared and self._usable(each)]
         root.labels[places.SHARED_STORAGES] = sorted(storage.name for storage in reached)
+        own = (each for each in node.storages.values() if not each.shared and self._usable(each))
+        root.labels[places.LOCAL_STORAGES] = sorted(storage.name for storage in own)
         for storage in reached:
             if storage.content & GUEST_CONTENT:
                 root.aggregates.add(stable_uuid("reach", self._cluster, storage.name))
@@ -201,6 +214,7 @@ class DesiredProviders:
         provider.traits.add(custom_name("STORAGE", storage.name))
         provider.labels[places.STORAGE] = storage.name
         provider.labels[places.CONTENT] = sorted(storage.content & GUEST_CONTENT)
+        provider.labels[places.STORAGE_TYPE] = storage.type
         provider.labels[places.THICK] = _thick_for(storage)
         if storage.measured_in:
             space = f"{self._cluster}/{'' if storage.shared else storage.node}/{share.first}"
@@ -251,9 +265,9 @@ def _offer(
 
 def _why_disabled(node: Node, capacity: Capacity) -> str | None:
     if not node.online:
-        return "offline"
+        return places.OFFLINE
     if node.maintenance:
-        return "in maintenance"
+        return places.IN_MAINTENANCE
     if not node.responsive:
         return "not answering"
     limits = zip(node.load or (), capacity.max_load or (), strict=False)

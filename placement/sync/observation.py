@@ -1,17 +1,14 @@
 """One guest of a view, as a row of the ledger: what it is, and what it takes."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from placement import proxmox
 from placement.config.cluster import ClusterSettings
 from placement.model import usage
-from placement.model.claim import MARKER_PREFIX
 from placement.model.guest import Guest, GuestFacts, HaRule, Tracking, own_consumer
 from placement.proxmox import ClusterView, Disk, GuestConfig
 from placement.scheduler.model import Allocations
@@ -23,6 +20,7 @@ from placement.scheduler.names import (
     VCPU,
     custom_name,
 )
+from placement.sync import guest_facts
 from placement.sync.provider_map import ProviderMap
 from placement.units import GIB, MIB
 
@@ -30,7 +28,6 @@ MOST = 2**31 - 1
 """Of one class. Proxmox stores any size that is typed, and the sums must fit the database."""
 _TINY_KINDS, _TINY_BYTES = ("cloudinit", "efi", "tpm"), 16 * MIB
 """These must not round a guest's disks up by a whole GiB."""
-_MARKER = re.compile(rf"{MARKER_PREFIX}[0-9a-f]{{32}}")
 
 
 @dataclass(frozen=True)
@@ -41,27 +38,17 @@ class SyncContext:
     view: ClusterView
     provider_map: ProviderMap
     restored: bool
-    """The ledger is a backup's, so a guest that is new to them may be old."""
+    """The ledger is a backup's, so a guest that is new to it may be old."""
+    seen_until: float
+    """When the last healthy round before this one began."""
 
     @property
     def now(self) -> float:
         return self.view.started_at
 
     @cached_property
-    def strict_rules(self) -> dict[int, list[HaRule]]:
-        by_vmid: dict[int, list[HaRule]] = {}
-        for rule in self.view.ha_rules or ():
-            for vmid in rule.vmids if rule.strict else ():
-                others = [] if rule.kind == "nodes" else sorted(rule.vmids - {vmid})
-                by_vmid.setdefault(vmid, []).append(
-                    {
-                        "name": rule.name,
-                        "kind": rule.kind,
-                        "nodes": sorted(rule.nodes),
-                        "vmids": others,
-                    }
-                )
-        return by_vmid
+    def ha_rules(self) -> dict[int, list[HaRule]]:
+        return guest_facts.ha_rules_by_vmid(self.view)
 
 
 def real_config(seen: proxmox.Guest) -> GuestConfig | None:
@@ -71,7 +58,13 @@ def real_config(seen: proxmox.Guest) -> GuestConfig | None:
 def observed(context: SyncContext, seen: proxmox.Guest, before: Guest | None) -> Guest:
     """Make a guest's row from a view. Whatever could not be read stays as it was."""
     config, ref, cluster = real_config(seen), seen.ref, context.settings.name
-    facts = replace(before.facts if before else GuestFacts(), **_known_facts(context, seen))
+    facts = guest_facts.updated(
+        before.facts if before else GuestFacts(),
+        context.view,
+        seen,
+        context.ha_rules.get(ref.vmid, ()),
+        context.seen_until,
+    )
     if facts.replicated_to or facts.replicas:
         facts = replace(facts, replicas=_replicas(context.provider_map, seen, facts))
     template = config.template if config else before.template if before else seen.template
@@ -90,7 +83,7 @@ def observed(context: SyncContext, seen: proxmox.Guest, before: Guest | None) ->
         node=ref.node,
         template=template,
         consumer_uuid=before.consumer_uuid if before else own_consumer(cluster, ref.vmid),
-        charge=_charge(context, seen, before.charge if before else None, idle),
+        charge=_usage(context, seen, before.charge if before else None, idle),
         facts=facts,
         tracking=before.tracking if before else Tracking(),
         stopped_since=stopped_since,
@@ -98,38 +91,7 @@ def observed(context: SyncContext, seen: proxmox.Guest, before: Guest | None) ->
     )
 
 
-def _known_facts(context: SyncContext, seen: proxmox.Guest) -> dict[str, Any]:
-    row = seen.row
-    facts: dict[str, Any] = {
-        "lock": row.lock,
-        "ha_managed": row.ha_managed,
-        "migrating_to": seen.migrating_to,
-        "tags": tuple(row.tags),
-    }
-    if row.running is not None:
-        facts["running"] = row.running
-    for key, addresses in (("reported", seen.reported), ("leased", seen.leased)):
-        if addresses is not None:
-            facts[key] = tuple(sorted(map(str, addresses)))
-    if seen.replicas is not None:
-        facts["replicated_to"] = tuple(each.node for each in seen.replicas)
-    if context.view.ha_rules is not None:
-        facts["ha_rules"] = tuple(context.strict_rules.get(row.ref.vmid, ()))
-    if config := real_config(seen):
-        named_for = {vmid for disk in config.disks for vmid in disk.named_for}
-        facts |= {
-            "protected": config.protected,
-            "addresses": tuple(sorted({str(address.ip) for address in config.addresses})),
-            "bridges": tuple(sorted(config.bridges)),
-            "storages": tuple(sorted({disk.storage for disk in config.disks if disk.storage})),
-            "blockers": tuple(context.view.ties(seen)),
-            "other_vmids": tuple(sorted(named_for - {row.ref.vmid})),
-            "markers": tuple(_MARKER.findall(config.description)),
-        }
-    return facts
-
-
-def _charge(
+def _usage(
     context: SyncContext, seen: proxmox.Guest, last: Allocations | None, idle: bool
 ) -> Allocations | None:
     provider_map, node, row = context.provider_map, seen.ref.node, seen.row

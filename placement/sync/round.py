@@ -55,7 +55,9 @@ class Rounds:
         )
         if view.healthy or (view.guests and before.healthy_at is not None):
             provider_map = ProviderMap(ledger.current().snapshot, settings.name, view.nodes)
-            context = SyncContext(settings, view, provider_map, before.restored)
+            context = SyncContext(
+                settings, view, provider_map, before.restored, before.healthy_at or 0
+            )
             with in_use.updating(ledger, settings.name, view):
                 entries = GuestSync(ledger, context, baseline, self._unchanged).run()
             warnings += [flag for g in entries.guests.values() if (flag := g.tracking.flag)]

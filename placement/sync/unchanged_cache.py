@@ -17,13 +17,14 @@ class UnchangedCache:
     def begin_round(self, context: SyncContext) -> None:
         view = context.view
         shared = {
-            (name, storage.name, storage.shared)
+            (name, storage.name, storage.shared, storage.type, storage.content, storage.definition)
             for name, node in view.nodes.items()
             for storage in node.storages.values()
         }
         # An index is the same object for as long as nothing but usage changes.
         providers = context.provider_map.snapshot.index, context.provider_map.places()
-        surroundings = context.settings, view.ha_rules, view.pci_mappings, shared, providers
+        ha = view.ha_rules, view.without_failback, view.networks.keys(), view.watched_since
+        surroundings = context.settings, ha, view.pci_mappings, shared, providers
         self._before = self._now if surroundings == self._surroundings else {}
         self._surroundings, self._now = surroundings, {}
 
@@ -59,4 +60,7 @@ def _grounds(entries: Entries, seen: proxmox.Guest) -> object:
         seen.replicas,
         seen.reported,
         seen.leased,
+        seen.cloned_on,
+        seen.last_restart,
+        seen.start_failure,
     )

@@ -73,6 +73,7 @@ def test_a_container_shows_its_addresses_and_what_ties_it_to_the_host():
             "mp0": "/srv/a=b,mp=/a",
             "mp1": "volume=/mnt/nfs,mp=/b,shared=1",
             "dev0": "/dev/dri/card0",
+            "dev1": "/dev/net/tun",
             "description": "marker\n",
             "lxc": [["lxc.cap.drop", ""]],
         },
@@ -81,7 +82,7 @@ def test_a_container_shows_its_addresses_and_what_ties_it_to_the_host():
     assert (config.name, config.description) == ("1234", "marker")
     assert config.bridges == {"vmbr0", "vnet1"}
     assert config.host_ties == (
-        "dev0 is the host device /dev/dri/card0",
+        "dev0 is the host device /dev/dri/card0, which no other node is known to have",
         "mp0 is the host path /srv/a=b",
     )
 

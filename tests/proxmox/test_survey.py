@@ -4,6 +4,7 @@ import pytest
 
 from placement.errors import Unavailable
 from placement.proxmox import TO_READ
+from placement.proxmox.mobility import Mobility
 from placement.simulator import Cluster, Simulator
 from tests.proxmox.conftest import DEBIAN, both_versions, calls
 
@@ -287,8 +288,9 @@ def test_what_stops_a_migration_is_named(cluster, survey):
     iso = cluster.add_file("local:iso/debian.iso")
     cluster.configure_guest(100, hostpci0="mapping=gpu", ide2=f"{iso},media=cdrom")
     view = survey()
-    assert list(view.ties(view.guests[101])) == []
-    assert list(view.ties(view.guests[100])) == [
+    free, tied = (Mobility(view, view.guests[n], view.guests[n].config) for n in (101, 100))
+    assert list(free.blockers()) == []
+    assert list(tied.blockers()) == [
         "ide2 is the local ISO local:iso/debian.iso",
         "the PCI mapping gpu cannot move while the guest runs",
     ]

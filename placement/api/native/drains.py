@@ -56,7 +56,8 @@ class DrainMoveView(WorkloadView):
     )
     hold_until = about(MOVE_DEADLINE, Time(allow_none=True))
     command = about(
-        "To run on the drained node. Null once the move has ended, and without a guest.",
+        "To run on the drained node. Null once the move has ended or would no longer work, and "
+        "without a guest.",
         fields.String(allow_none=True),
     )
 
@@ -68,11 +69,18 @@ class LeftView(WorkloadView):
 class DrainView(CordonView):
     state = about(
         "`idle` (no drain was begun), `draining`, `drained`, `stuck` (no move is under way, and "
-        "guests are left) or `stopped`.",
+        "`stuck` lists guests) or `stopped`.",
         fields.String(),
     )
     moves = fields.List(fields.Nested(DrainMoveView))
-    stuck = about("What should leave, but has no move.", fields.List(fields.Nested(LeftView)))
+    stuck = about(
+        "What should leave but has no move, and what has arrived but did not start.",
+        fields.List(fields.Nested(LeftView)),
+    )
+    stale = about(
+        "Why sync does not know what runs there now. Null while it does.",
+        fields.String(allow_none=True),
+    )
     skipped = about("What need not leave, such as templates.", fields.List(fields.Nested(LeftView)))
     dry_run = about("Present on a dry run.", fields.Boolean())
 
