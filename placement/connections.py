@@ -8,7 +8,10 @@ from placement.proxmox import Connection, Endpoint
 
 
 def endpoint_of(cluster: ClusterSettings) -> Endpoint:
-    """Reads `token_file` anew, and raises `SetupError` if that is gone or no longer a token."""
+    """Build the endpoint of a cluster.
+
+    Reads `token_file` anew, and raises `SetupError` if that is gone or no longer a token.
+    """
     try:
         return Endpoint(
             urls=cluster.urls,

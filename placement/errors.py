@@ -50,14 +50,14 @@ class SetupError(Exception):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, naming the likeliest meaning; or nothing."""
+    """Return a sentence, with a leading space, naming the likeliest meaning; or nothing."""
     spellings = {name.lower(): name for name in known}
     close = get_close_matches(word[:100].lower(), spellings, n=1)
     return f" Did you mean {spellings[close[0]]}?" if close else ""
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:
-    """Names for a message: sorted, and cut short when there are many."""
+    """Join names for a message: sorted, and cut short when there are many."""
     ordered = sorted(map(str, names))
     rest = f" and {len(ordered) - most} more" if len(ordered) > most else ""
     return ", ".join(ordered[:most]) + rest if ordered else "none"

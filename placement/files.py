@@ -44,7 +44,10 @@ def private_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Without this a power cut could undo the rename, after we have reported success."""
+    """Flush the folder to disk.
+
+    Without this a power cut could undo the rename, after we have reported success.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

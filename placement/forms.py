@@ -188,7 +188,7 @@ class Amounts(fields.Dict):
 
 
 def problems(messages: Any, path: str = "") -> Iterator[str]:
-    """Marshmallow's nested messages as sentences, each led by where it applies."""
+    """Return marshmallow's nested messages as sentences, each led by where it applies."""
     if isinstance(messages, Mapping):
         # Marshmallow wraps the errors of a mapping's entry in "key" and "value".
         wrapper = bool(path) and set(messages) <= {"key", "value"}

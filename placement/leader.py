@@ -50,7 +50,10 @@ class Term:
         return term
 
     def renew(self) -> None:
-        """Also the way to make sure of leading, right before an act that cannot be fenced."""
+        """Take or renew the lease.
+
+        Also the way to make sure of leading, right before an act that cannot be fenced.
+        """
         with self.ledger.write() as tx:
             tx.connection.execute(update(leader).values(expires_at=tx.now + LEASE))
 

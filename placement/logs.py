@@ -9,7 +9,10 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def printable(text: str) -> str:
-    """Users' text must not forge a log line or steer a terminal."""
+    """Escape control characters.
+
+    Users' text must not forge a log line or steer a terminal.
+    """
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 

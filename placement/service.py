@@ -41,7 +41,7 @@ class Service:
 
     @classmethod
     def for_serving(cls, config: Config) -> "Service":
-        """Also sees to it that there is an admin token."""
+        """Build the service for serving, and make sure that there is an admin token."""
         admin_token = os.environ.get(ADMIN_TOKEN_VARIABLE, "").strip()
         exposed = not is_loopback(config.settings.bind)
         if exposed and 0 < len(admin_token) < SHORTEST_EXPOSED_TOKEN:
@@ -64,13 +64,16 @@ class Service:
         return tokens.identify(self.ledger.database, secret)
 
     def digests_of(self, name: str) -> list[tuple[Caller, str]]:
-        """The live tokens with this name. A stored one may share it with the environment's."""
+        """Return the digests of the live tokens with this name.
+
+        A stored one may share it with the environment's.
+        """
         given = [(_ADMIN, self._admin_digest)] if self._admin_digest and name == _ADMIN.name else []
         with self.ledger.database.read() as connection:
             return given + tokens.digests_of(connection, name)
 
     def tasks(self) -> list[PeriodicTask]:
-        """What the leader does in the background."""
+        """List what the leader does in the background."""
         return [
             *self.syncer.tasks(),
             PeriodicTask("leases", 1.0, lambda term: leases.lapse_unmanaged(term.ledger)),

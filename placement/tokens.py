@@ -55,7 +55,10 @@ def new_secret() -> str:
 
 
 def identify(database: Database, secret: str) -> Caller | None:
-    """Asks the database every time, so that a revocation reaches all workers at once."""
+    """Return the caller that a token stands for.
+
+    Asks the database every time, so that a revocation reaches all workers at once.
+    """
     for name, role, project in database.fetch(_BY_DIGEST, {"digest": digest(secret)}):
         return Caller(name, Role[role.upper()], project)
     return None

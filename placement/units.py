@@ -33,7 +33,7 @@ _SECONDS = {
 
 
 def parse_size(text: str, unit: int) -> int:
-    """`8G` or `512MiB` as a count of `unit` bytes, rounded up. A bare number is that count.
+    """Parse `8G` or `512MiB` as a count of `unit` bytes, rounded up. A bare number is that count.
 
     Prefixes are powers of 1024 however they are spelled, as in Proxmox.
     """
@@ -46,7 +46,7 @@ def parse_size(text: str, unit: int) -> int:
 
 
 def parse_duration(text: str, *, needs_unit: bool = False) -> float:
-    """`90m`, `1h 30m` or `2 days` in seconds. A bare number is seconds, or else refused."""
+    """Parse `90m`, `1h 30m` or `2 days` in seconds. A bare number is seconds, or else refused."""
     spelled = text.strip().lower()
     if re.fullmatch(_NUMBER, spelled):
         if needs_unit:
@@ -63,7 +63,7 @@ def parse_duration(text: str, *, needs_unit: bool = False) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units: `1h30m`, `45s`."""
+    """Format a duration in the two largest units: `1h30m`, `45s`."""
     left, parts = round(seconds), []
     for unit in "dhms":
         count, left = divmod(left, int(_SECONDS[unit]))

@@ -32,7 +32,7 @@ def authorize(request: Request, service: Service, least: Role | None, page: bool
 
 
 def identify(request: Request, service: Service) -> Caller:
-    """The caller of a route that needs no token. A bad token counts as none."""
+    """Return the caller of a route that needs no token. A bad token counts as none."""
     secret = _secret(request)
     return (service.identify(secret) if secret else None) or ANONYMOUS
 

@@ -37,7 +37,10 @@ class MethodNotAllowed(Refusal):
 def dispatch(
     request: Request, service: Service, routes: Sequence[Route], variables: dict[str, Any]
 ) -> Response:
-    """`routes` are all those of the request's path: none if the path is unknown."""
+    """Answer a request with the route that matches it.
+
+    `routes` are all those of the request's path: none if the path is unknown.
+    """
     started = time.perf_counter()
     marked = request_id.set(f"req-{uuid.uuid4()}")
     version, outcome, code = None, "", None

@@ -56,7 +56,10 @@ _claims = Counter(
 def record(
     request: Request, routes: Sequence[Route], status: int, code: str | None, seconds: float
 ) -> None:
-    """Labels come from the route table and the code of a refusal, never from the client."""
+    """Record a request in the metrics.
+
+    Labels come from the route table and the code of a refusal, never from the client.
+    """
     method = request.method if any(request.method == each.method for each in routes) else OTHER
     path = routes[0].path if routes else OTHER
     count, timing = _series(method, path, status)
@@ -77,7 +80,10 @@ def recorded() -> Iterable[Metric]:
 
 
 def share_between_workers(_arbiter: object) -> None:
-    """Gunicorn's `on_starting`, which runs once, before any worker is forked."""
+    """Set up metrics that all workers share.
+
+    Gunicorn's `on_starting`, which runs once, before any worker is forked.
+    """
     folder = os.environ[FOLDER_VARIABLE] = tempfile.mkdtemp(prefix="pve-placement-metrics-")
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)  # Keeps systemd-tmpfiles out of it.
     # The library looked for the variable when it was imported.
@@ -85,7 +91,7 @@ def share_between_workers(_arbiter: object) -> None:
 
 
 def stop_sharing(_arbiter: object) -> None:
-    """Gunicorn's `on_exit`."""
+    """Clean up the shared metrics. This is gunicorn's `on_exit`."""
     shutil.rmtree(os.environ[FOLDER_VARIABLE], ignore_errors=True)
 
 

@@ -55,7 +55,10 @@ def template(route: Route) -> str:
 
 
 def resource(route: Route) -> str:
-    """Routes are grouped by the module that declares them."""
+    """Return the name of the route's group.
+
+    Routes are grouped by the module that declares them.
+    """
     module = route.handler.__module__.rpartition(".")[2]
     return "dashboard" if route.page else module.replace("_", "-")
 

@@ -83,7 +83,10 @@ def load_body(sent: Any, route: Route, version: int) -> Any:
 
 
 def _check_depth(sent: Any) -> None:
-    """The parser takes more levels than Python can print."""
+    """Refuse a body that is nested too deeply.
+
+    The parser takes more levels than Python can print.
+    """
     level = [sent]
     for _ in range(MAX_DEPTH + 1):
         holders = [each for each in level if isinstance(each, dict | list)]
@@ -101,7 +104,7 @@ def _without_body(route: Route) -> str:
 
 
 def _later_variants(route: Route) -> list[Route]:
-    """The routes that take this one's place in later versions."""
+    """Return the routes that take this one's place in later versions."""
     same = (each for each in ROUTES if (each.path, each.method) == (route.path, route.method))
     return [each for each in same if each.since > route.until]
 
@@ -128,7 +131,7 @@ def _load_query(
 
 
 def _suffixed(key: str, parameters: Mapping[str, fields.Field[Any]]) -> fields.Field[Any]:
-    """The field for a key such as `resources1`: one declared as `resources{suffix}`."""
+    """Return the field for a key such as `resources1`: one declared as `resources{suffix}`."""
     for name, field in parameters.items():
         stem, pattern = name.removesuffix("{suffix}"), field.metadata.get("suffix")
         if pattern and key.startswith(stem) and pattern.fullmatch(key, len(stem)):

@@ -46,7 +46,10 @@ def respond(request: Request, route: Route, version: int, reply: Reply, now: flo
 
 
 def refuse(request: Request, refusal: Refusal, version: int | None, *, native: bool) -> Response:
-    """`version` is None if the refusal is of the version header itself."""
+    """Build the response for a refusal.
+
+    `version` is None if the refusal is of the version header itself.
+    """
     title = HTTPStatus(refusal.status).phrase
     # osc-placement shows only the last line of a detail.
     detail = " ".join(refusal.detail.splitlines()).encode(errors="replace").decode()

@@ -78,7 +78,10 @@ class Server(BaseApplication):  # type: ignore[misc]
 
 
 def _check_can_listen(bind: str) -> None:
-    """Gunicorn would retry for five seconds, and then not say what to do."""
+    """Fail at once if the address cannot be bound.
+
+    Gunicorn would retry for five seconds, and then not say what to do.
+    """
     host, _, port = bind.rpartition(":")
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     try:

@@ -24,7 +24,10 @@ class NotAcceptable(Refusal):
 
 
 def requested_version(header: str) -> int | None:
-    """None if the header, which may list several services, does not name ours."""
+    """Parse the microversion that a request asks for.
+
+    None if the header, which may list several services, does not name ours.
+    """
     for entry in reversed(header.split(",")):
         service, _, version = entry.strip().lower().partition(" ")
         if service == "placement":
@@ -61,7 +64,7 @@ def since(version: int, field: Field) -> Field:
 
 
 def until(version: int, field: Field) -> Field:
-    """`version` is the last that has the field."""
+    """Limit a field to `version` and those before it."""
     field.metadata = {**field.metadata, "until": version}
     return field
 
@@ -72,7 +75,7 @@ def exists_in(version: int, field: fields.Field[Any]) -> bool:
 
 
 def as_of(version: int, field: Field) -> Field:
-    """A copy that holds only what the version has, at any depth, and knows its version."""
+    """Return a copy that holds only what the version has, at any depth, and knows its version."""
     copied = copy.copy(field)
     copied.metadata = {**field.metadata, "version": version}
     if isinstance(copied, fields.Nested):

@@ -56,7 +56,10 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         return keep
 
     def _sends_another_soon(self, conn: Any) -> bool:
-        """Waiting here spares the next request a round through the accepting thread."""
+        """Wait briefly, and return whether the client sends another request.
+
+        Waiting here spares the next request a round through the accepting thread.
+        """
         if self.nr_conns >= self.cfg.threads or conn.parser.unreader.buf.getvalue():
             return False
         return bool(self.alive) and _is_readable(conn.sock, _LINGER_SECONDS)
@@ -75,7 +78,10 @@ class Worker(ThreadWorker):  # type: ignore[misc]
             del self._busy_since[conn]
 
     def notify(self) -> None:
-        """Called on every turn of the accepting loop, and at least once a second."""
+        """Tell the arbiter that the worker is alive.
+
+        Called on every turn of the accepting loop, and at least once a second.
+        """
         super().notify()
         now = time.monotonic()
         for conn, since in self._busy_since.copy().items():

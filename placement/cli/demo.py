@@ -78,7 +78,9 @@ def _serve(bind: str | None, folder: str, simulator: "subprocess.Popen[bytes]") 
 
 
 def _program() -> str:
-    """How to call this command from another terminal, where no virtual environment is active."""
+    """Return how to call this command from another terminal, where no virtual environment is
+    active.
+    """
     path = os.path.abspath(sys.argv[0])
     return shlex.join([sys.executable, "-m", "placement"] if path.endswith(".py") else [path])
 

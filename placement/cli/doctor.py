@@ -56,7 +56,10 @@ def has_failed(findings: Iterable["Finding"]) -> bool:
 
 
 def described(findings: Iterable["Finding"]) -> Iterator[str]:
-    """Commands are never wrapped, so that they can be copied."""
+    """Format a finding for the terminal.
+
+    Commands are never wrapped, so that they can be copied.
+    """
     width = max(shutil.get_terminal_size().columns, 40)
     for each in findings:
         yield from textwrap.wrap(

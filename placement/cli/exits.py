@@ -49,7 +49,7 @@ _BY_STATUS = {
 
 
 def exit_for(code: str | None, status: int = 500) -> Exit:
-    """For a refusal, by its code or else its HTTP status."""
+    """Return the exit status for a refusal, by its code or else its HTTP status."""
     return _BY_CODE.get(code or "") or _BY_STATUS.get(status, Exit.FAILED)
 
 

@@ -149,7 +149,7 @@ def _settings(table: dict[str, Any]) -> "ClusterSettings":
 
 
 def _examined(table: dict[str, Any], can_ask: bool, token_id: str) -> "Examination":
-    """Until the checks pass, with what the person answers meanwhile put into `table`."""
+    """Repeat the checks until they pass, putting the person's answers into `table`."""
     from placement.doctor.checks import Examination
 
     while True:
@@ -187,7 +187,10 @@ def _ask_for_trust(command: str) -> dict[str, Any]:
 
 
 def _own_name(examination: "Examination") -> str:
-    """A node that is in no cluster lends its own name."""
+    """Return the cluster's name.
+
+    A node that is in no cluster lends its own name.
+    """
     view = examination.view
     assert view is not None
     return view.cluster_name or next(iter(view.nodes))

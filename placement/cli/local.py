@@ -48,7 +48,7 @@ def load_config(path: Path | None, **overrides: Any) -> "Config":
 
 
 def database_of(path: Path | None, url: str | None) -> "Database":
-    """Naming it creates nothing."""
+    """Return the configured database, without creating it."""
     from placement.db.database import Database
 
     return Database(load_config(path, database=url).settings.database_url)
@@ -56,7 +56,10 @@ def database_of(path: Path | None, url: str | None) -> "Database":
 
 @contextmanager
 def existing_ledger(database: "Database") -> Iterator["Ledger"]:
-    """Neither sets a database up nor upgrades one, which an older service may be running on."""
+    """Open the ledger of an existing database.
+
+    Neither sets a database up nor upgrades one, which an older service may be running on.
+    """
     from placement.db import schema
     from placement.ledger.transactions import Ledger
     from placement.upkeep import backups

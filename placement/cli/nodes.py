@@ -113,7 +113,10 @@ def guests(client: "Client", templates: bool, **filters: Any) -> Report:
 
 
 def _upper_case(term: str) -> str:
-    """Claims take traits in any case. The Placement routes do not."""
+    """Put trait names in upper case.
+
+    Claims take traits in any case. The Placement routes do not.
+    """
     return term.strip().upper().replace("IN:", "in:")
 
 

@@ -48,7 +48,7 @@ class Report:
 
 
 def reporting(command: Callable[..., Report]) -> Callable[..., None]:
-    """Gives a command `--format`, and prints the report that it returns."""
+    """Give a command `--format`, and print the report that it returns."""
 
     @click.option(
         "--format",
@@ -78,19 +78,19 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
 
 
 def facts(**values: object) -> Table:
-    """One to a line, without those that are not there."""
+    """Format facts one to a line, without those that are not there."""
     given = {key: value for key, value in values.items() if value is not None and value != ""}
     return Table(None, [(key.replace("_", " "), value) for key, value in given.items()])
 
 
 def note(sentence: str) -> None:
-    """For whoever is watching. It stays out of what scripts read."""
+    """Print a note for whoever is watching. It stays out of what scripts read."""
     click.echo(printable(sentence), err=True)
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Gives a function that shows how far the work is. Without a terminal, one line a change."""
+    """Yield a function that shows how far the work is. Without a terminal, one line a change."""
     from rich.console import Console
     from rich.status import Status
     from rich.text import Text
@@ -116,7 +116,7 @@ def progress() -> Iterator[Callable[[str], None]]:
 
 
 def amount(resource_class: str, count: int) -> str:
-    """`8G` for 8192 MEMORY_MB. Classes that are not sizes stay counts."""
+    """Format an amount: `8G` for 8192 MEMORY_MB. Classes that are not sizes stay counts."""
     units = {"_MB": "MGTP", "_GB": "GTP"}.get(resource_class[-3:])
     if not units or not count:
         return str(count)
@@ -127,7 +127,10 @@ def amount(resource_class: str, count: int) -> str:
 
 
 def bar(used: float, capacity: float) -> str:
-    """Empty only if nothing is used, and full only if nothing is free."""
+    """Draw a usage bar.
+
+    Empty only if nothing is used, and full only if nothing is free.
+    """
     full, empty = "█░" if "utf" in (sys.stdout.encoding or "").lower() else "#."
     if used <= 0 or used >= capacity:
         return (full if used > 0 else empty) * _BAR_WIDTH

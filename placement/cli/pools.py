@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def pool_terms(pools: Iterable[str]) -> list[str]:
-    """What to require for a node in any of these pools."""
+    """Return what to require for a node in any of these pools."""
     traits = [custom_name("POOL", name) for name in pools]
     return [f"in:{','.join(traits)}"] if len(traits) > 1 else traits
 

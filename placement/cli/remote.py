@@ -44,7 +44,7 @@ _connection_options = options(
 
 
 def remote(command: Callable[..., Report]) -> Callable[..., None]:
-    """Calls the command with a `Client` first, and prints its report."""
+    """Call the command with a `Client` first, and print its report."""
 
     @wraps(command)
     def run(
@@ -77,7 +77,7 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
 
 
 def _token(url: str, token_file: str | None) -> tuple[str, str] | tuple[None, None]:
-    """The token, and where it came from."""
+    """Return the token, and where it came from."""
     if token_file is not None:  # An unset variable there must not fall back on the admin's token.
         return read_text(token_file, "token"), "stdin" if token_file == "-" else token_file
     for variable in ("PLACEMENT_TOKEN", "PLACEMENT_ADMIN_TOKEN"):

@@ -87,7 +87,7 @@ claim_options = options(
 
 
 def request_from(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A request's fields. An option that nothing here takes is the field of its own name."""
+    """Build a request's fields. An option that nothing here takes is the field of its own name."""
     left = {key: value for key, value in given.items() if _is_given(value)}
     fields = {
         "resources": _resources(left),

@@ -103,5 +103,8 @@ def revoke(name: str, config: Path | None, database: str | None) -> Report:
 
 
 def _moment(text: object) -> datetime | None:
-    """A table shows this in local time."""
+    """Convert a timestamp for output.
+
+    A table shows this in local time.
+    """
     return datetime.fromisoformat(str(text)) if text else None

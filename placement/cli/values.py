@@ -33,7 +33,7 @@ class Value(click.ParamType[Any]):
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    """Several options as one decorator, shown in this order."""
+    """Combine several options as one decorator, shown in this order."""
 
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -44,7 +44,10 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def read_text(path: str, what: str) -> str:
-    """A file's text without its last line break. `-` is stdin, or a hidden prompt at a terminal."""
+    """Read a file's text without its last line break.
+
+    `-` is stdin, or a hidden prompt at a terminal.
+    """
     if path == "-" and sys.stdin.isatty():
         return str(click.prompt(what.capitalize(), hide_input=True, err=True))
     try:

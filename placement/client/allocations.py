@@ -33,7 +33,7 @@ class AllocationCalls(Connection):
         explain: bool = False,
         **parameters: Any,
     ) -> Candidates:
-        """The ways to serve a request, best first. Nothing is held.
+        """List the ways to serve a request, best first. Nothing is held.
 
         `parameters` are further query parameters: a mapping is sent as `A:1,B:2`, a list repeated.
         """
@@ -47,7 +47,7 @@ class AllocationCalls(Connection):
         return reply.one(Candidates, items=items)
 
     def get_consumer(self, uuid: str | UUID) -> Consumer:
-        """What a consumer holds now; nothing, if it does not exist."""
+        """Return what a consumer holds now; nothing, if it does not exist."""
         reply = self._call("GET", "allocations", uuid)
         return reply.one(Consumer, uuid=str(uuid), allocations=_amounts(reply["allocations"]))
 
@@ -161,7 +161,9 @@ class AllocationCalls(Connection):
                     raise
 
     def _went_through(self, giver: Consumer, target: str, before: Consumer | None) -> bool:
-        """The source is gone, and the target's one write since gave it what the source held."""
+        """Return whether the source is gone, and the target's one write since gave it what the
+        source held.
+        """
         if not giver.allocations or self.get_consumer(giver.uuid).allocations:
             return False
         generation, held = _state(self.get_consumer(target))

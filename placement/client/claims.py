@@ -75,7 +75,10 @@ class ClaimCalls(Connection):
         group: str | None = None,
         prefix: str | None = None,
     ) -> list[Claim]:
-        """Every claim that matches, by name. An admin may give `project="*"` for all projects."""
+        """List every claim that matches, by name.
+
+        An admin may give `project="*"` for all projects.
+        """
         query = self._scoped(project=project, state=state, cluster=cluster, node=node)
         query |= given(vmid=vmid, group=group, prefix=prefix)
         return self._every(Claim, "claims", query)
@@ -83,7 +86,7 @@ class ClaimCalls(Connection):
     def extend_claim(
         self, name: str, *, by: Duration | None = None, keep: Duration | bool | None = None
     ) -> Claim:
-        """Each call adds `by` to its hold and expiry. `keep` puts expiry off; False ends that."""
+        """Add `by` to a claim's hold and expiry. `keep` puts expiry off; False ends that."""
         body = given(by=by, keep=keep)
         reply = self._call("POST", "claims", name, "extend", query=self._scoped(), body=body)
         return reply.one(Claim)
@@ -104,7 +107,7 @@ class ClaimCalls(Connection):
         timeout: float | None = None,
         on_poll: Callable[[Claim], object] | None = None,
     ) -> Claim | None:
-        """Until the claim is in `state`; with none, until the service is done with it.
+        """Wait until the claim is in `state`; with none, until the service is done with it.
 
         Returns None once it is gone, and a claim that has failed or lapsed as it is.
         """

@@ -53,7 +53,9 @@ class Connection:
         timeout: float = 30.0,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        """`project` lets an admin work on another project's claims. `timeout` is in seconds, for
+        """Set up a client of the service.
+
+        `project` lets an admin work on another project's claims. `timeout` is in seconds, for
         connecting and for each wait for data. `ca_file` replaces the usual trusted authorities.
         """
         self._url, self._project, self._timeout = _checked_url(url), project, timeout
@@ -91,7 +93,10 @@ class Connection:
         body: Mapping[str, Any] | None = None,
         version: str = VERSION,
     ) -> Reply:
-        """Each item of `path` is one segment. In `query`, None is left out."""
+        """Send a request, and return its reply.
+
+        Each item of `path` is one segment. In `query`, None is left out.
+        """
         headers = {"OpenStack-API-Version": f"placement {version}", "Accept": "application/json"}
         if self._token:
             headers["X-Auth-Token"] = self._token
@@ -118,7 +123,7 @@ class Connection:
         return _reply(response)
 
     def _every(self, kind: type[AnyResult], key: str, query: dict[str, Any]) -> list[AnyResult]:
-        """From all the pages of `/key`."""
+        """Collect the items from all the pages of `/key`."""
         found: list[AnyResult] = []
         while True:
             page = self._call("GET", key, query=query)
@@ -128,7 +133,7 @@ class Connection:
             query["after"] = page["next"]
 
     def _scoped(self, **query: Any) -> dict[str, Any]:
-        """A query in the client's project, unless it names another."""
+        """Return a query in the client's project, unless it names another."""
         return {"project": self._project} | given(**query)
 
     def _session(self) -> requests.Session:

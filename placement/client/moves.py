@@ -20,12 +20,12 @@ class MoveCalls(Connection):
         return self._call("POST", "claims", name, "move", query=query, body=body).one(Claim)
 
     def confirm_claim_move(self, name: str) -> Claim:
-        """The guest has arrived: release the source."""
+        """Release the source, once the guest has arrived."""
         reply = self._call("POST", "claims", name, "move", "confirm", query=self._scoped())
         return reply.one(Claim)
 
     def revert_claim_move(self, name: str) -> Claim:
-        """The guest stayed: release the target."""
+        """Release the target, if the guest stayed."""
         reply = self._call("POST", "claims", name, "move", "revert", query=self._scoped())
         return reply.one(Claim)
 
@@ -39,7 +39,7 @@ class MoveCalls(Connection):
         strategy: str | None = None,
         dry_run: bool = False,
     ) -> Move:
-        """As `begin_claim_move`, for any guest that sync knows. For admins."""
+        """Begin a move, as `begin_claim_move`, for any guest that sync knows. For admins."""
         body, query = given(target=target, storage=storage, strategy=strategy), {"dry_run": dry_run}
         return self._call("POST", "guests", cluster, vmid, "move", query=query, body=body).one(Move)
 

@@ -10,7 +10,7 @@ from placement.client.waiting import wait_for
 
 class NodeCalls(Connection):
     def nodes(self, *, cluster: str | None = None, pool: str | None = None) -> Nodes:
-        """The nodes, with their pools and storages, and how full each is."""
+        """List the nodes, with their pools and storages, and how full each is."""
         reply = self._call("GET", "nodes", query={"cluster": cluster, "pool": pool})
         return reply.one(Nodes, items=reply.many(Node, "nodes"))
 
@@ -20,7 +20,7 @@ class NodeCalls(Connection):
         return self._call("PUT", "nodes", self._node(node), "cordon", body=body).one(Cordon)
 
     def uncordon(self, node: str, *, reason: str | None = None) -> Cordon:
-        """Also stops its drain."""
+        """Lift a node's cordon, and stop its drain."""
         query = {"reason": reason}
         return self._call("DELETE", "nodes", self._node(node), "cordon", query=query).one(Cordon)
 
@@ -49,7 +49,7 @@ class NodeCalls(Connection):
         timeout: float | None = None,
         on_poll: Callable[[Drain], object] | None = None,
     ) -> Drain:
-        """Until the service has no guest left to migrate. Only `drained` means success."""
+        """Wait until the service has no guest left to migrate. Only `drained` means success."""
 
         def unfinished(drain: Drain) -> str | None:
             if not any(move.state in ("queued", "migrating") for move in drain.moves):
@@ -90,7 +90,10 @@ class NodeCalls(Connection):
         return self._call(method, "nodes", self._node(node), what)
 
     def _node(self, name: str) -> str:
-        """A path cannot hold the slash of `lab/pve1`, so such a node goes by its UUID."""
+        """Return the node's segment of a path.
+
+        A path cannot hold the slash of `lab/pve1`, so such a node goes by its UUID.
+        """
         if "/" not in name:
             return name
         for node in self.nodes():

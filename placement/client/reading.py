@@ -34,7 +34,10 @@ class Listing(Result, Generic[AnyResult]):
 
 
 def read(kind: type[AnyResult], raw: Mapping[str, Any], **derived: Any) -> AnyResult:
-    """`derived` gives the fields that the reply does not have under their own name."""
+    """Build a result from a reply.
+
+    `derived` gives the fields that the reply does not have under their own name.
+    """
     given = {**raw, **derived}
     known: type = kind  # Widened, since mypy does not see that a generic class is hashable.
     values = {key: _value(hint, given[key]) for key, hint in _hints(known) if key in given}

@@ -16,7 +16,7 @@ class ReportCalls(Connection):
         before: str | None = None,
         limit: int = 100,
     ) -> list[Event]:
-        """What was done, by whom and why, newest first. `before` is an event's `id`."""
+        """List what was done, by whom and why, newest first. `before` is an event's `id`."""
         query = self._scoped(project=project, subject=subject, action=action, before=before)
         found: list[Event] = []
         while True:
@@ -38,7 +38,7 @@ class ReportCalls(Connection):
         before: int | None = None,
         limit: int = 100,
     ) -> Jobs:
-        """The work on Proxmox, newest first; at most 1,000. `before` is a job's `id`."""
+        """List the work on Proxmox, newest first; at most 1,000. `before` is a job's `id`."""
         query = self._scoped(project=project, state=state, kind=kind, cluster=cluster)
         query |= given(subject=subject, before=before, limit=limit)
         reply = self._call("GET", "jobs", query=query)
@@ -58,10 +58,12 @@ class ReportCalls(Connection):
         type: str | None = None,
         template: bool | None = None,
     ) -> list[Guest]:
-        """Every guest and template that sync has seen and that matches, by cluster and VMID."""
+        """List every guest and template that sync has seen and that matches, by cluster
+        and VMID.
+        """
         query = given(cluster=cluster, node=node, vmid=vmid, name=name)
         return self._every(Guest, "guests", query | given(type=type, template=template))
 
     def health(self) -> Health:
-        """How well the service sees each cluster, and its problems. Causes need a token."""
+        """Report how well the service sees each cluster, and its problems. Causes need a token."""
         return self._call("GET", "healthz").one(Health)

@@ -44,5 +44,8 @@ class ReservationCalls(Connection):
         return self._call("POST", *path, query=self._scoped(), body=body).one(Reservation)
 
     def cancel_reservation(self, name: str) -> None:
-        """Its claims fare as at its end. It also succeeds if there is none."""
+        """Cancel a reservation.
+
+        Its claims fare as at its end. It also succeeds if there is none.
+        """
         self._call("DELETE", "reservations", name, query=self._scoped())

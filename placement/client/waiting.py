@@ -19,7 +19,7 @@ def wait_for(
     timeout: float | None,
     longest_outage: float,
 ) -> Seen:
-    """Looks until `unfinished`, which words the state of the work, has nothing to say."""
+    """Poll until `unfinished`, which words the state of the work, has nothing to say."""
     began = answered = time.monotonic()
     state: str | None = "out of reach"
     pause = _FIRST_PAUSE

@@ -29,7 +29,10 @@ class TokenParts(NamedTuple):
 
 
 def split_token(token: str) -> TokenParts | None:
-    """None unless it is `user@realm!name=secret`, and fit for an HTTP header."""
+    """Split an API token into its parts.
+
+    None unless it is `user@realm!name=secret`, and fit for an HTTP header.
+    """
     parts = _TOKEN.fullmatch(token) if token.isascii() and token.isprintable() else None
     return TokenParts(*parts.groups()) if parts else None
 
@@ -168,7 +171,7 @@ class ClusterSettings(Capacity):
         return self.stale_after or max(120.0, 3 * self.sync_interval)
 
     def api_token(self) -> str | None:
-        """Reads `token_file` anew. Raises OSError, or ValueError if it is not a token."""
+        """Read `token_file` anew. Raises OSError, or ValueError if it is not a token."""
         text = self.token
         if self.token_file:
             try:
@@ -187,7 +190,7 @@ class ClusterSettings(Capacity):
         return self.nodes is None or node.lower() in map(str.lower, self.nodes)
 
     def misnamed_nodes(self, synced: Collection[str]) -> Iterator[str]:
-        """A warning for each node in `pools` or `node` that is not among these."""
+        """Return a warning for each node in `pools` or `node` that is not among these."""
         named = {f"pools.{pool}": members for pool, members in self.pools.items()}
         known = {name.lower() for name in synced}
         for key, names in (named | {"node": tuple(self.node)}).items():

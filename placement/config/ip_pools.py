@@ -27,7 +27,10 @@ class IpPool:
             raise ValueError("range must be [lowest, highest].")
 
     def serves(self, cluster: str | None) -> bool:
-        """`cluster` is None for a node that sync does not manage."""
+        """Return whether the pool serves this node.
+
+        `cluster` is None for a node that sync does not manage.
+        """
         return not self.clusters or (cluster or "").lower() in map(str.lower, self.clusters)
 
     @cached_property

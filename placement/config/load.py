@@ -28,7 +28,10 @@ def parse_settings(values: Mapping[str, Any], source: str = "The settings") -> S
 
 
 def _placing_advised(problem: str) -> str:
-    """In TOML, a line that is added at the end of the file belongs to its last table."""
+    """Add advice on where a misplaced setting belongs.
+
+    In TOML, a line that is added at the end of the file belongs to its last table.
+    """
     path, unknown, _ = problem.partition(f": {UNKNOWN_KEY}")
     table, _, key = path.rpartition(".")
     if unknown and table and key.lower() in schema_of(Settings)().load_fields:
@@ -48,7 +51,10 @@ class Config:
 
     @property
     def settings(self) -> Settings:
-        """Follows edits of the file. A bad edit is logged, and the last good settings stay."""
+        """Return the current settings.
+
+        Follows edits of the file. A bad edit is logged, and the last good settings stay.
+        """
         if self._file_version() != self._version:
             with self._rereading:
                 self._reread()

@@ -31,7 +31,7 @@ def _some_weight(weights: Mapping[str, float]) -> None:
 
 
 def overridden(preference: Preference, given: Mapping[str, Any]) -> Preference:
-    """The preference, with whichever of its options a request gives."""
+    """Return the preference, with whichever of its options a request gives."""
     options = ("strategy", "weights", "keep_room_for", "randomize", "seed")
     changes = {name: given[name] for name in options if given.get(name) is not None}
     return replace(preference, **changes) if changes else preference

@@ -22,7 +22,10 @@ def setting(
     secret: bool = False,
     about: str = "",
 ) -> Any:
-    """Without a default, the setting is required. `key` is its name in the file, if another."""
+    """Declare a setting.
+
+    Without a default, the setting is required. `key` is its name in the file, if another.
+    """
     reader.required, reader.data_key = default is dataclasses.MISSING, key
     if about:
         reader.metadata = {**reader.metadata, "description": about}
@@ -32,7 +35,10 @@ def setting(
 
 @cache
 def schema_of(section: type) -> type[Schema]:
-    """A schema that loads the section. A `ValueError` from its `__post_init__` is a bad value."""
+    """Build a schema that loads the section.
+
+    A `ValueError` from its `__post_init__` is a bad value.
+    """
 
     class Builder(Form):
         @post_load

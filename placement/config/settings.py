@@ -94,7 +94,7 @@ class Settings:
 
 
 def look_up(what: str, typed: str, known: Mapping[str, Value]) -> tuple[str, Value]:
-    """The name as the operator spelled it, and its value, for a name typed in any case."""
+    """Return the name as the operator spelled it, and its value, for a name typed in any case."""
     for name in (typed, *known):
         if name in known and name.lower() == typed.lower():
             return name, known[name]

@@ -53,11 +53,11 @@ class Backend(ABC):
         """Do what must precede the first transaction on a new database."""
 
     def exists(self) -> bool:
-        """False if connecting would create it."""
+        """Return whether the database exists: False if connecting would create it."""
         return True
 
     def damage(self, connection: Connection) -> list[str]:
-        """What the database's own check of its files finds, where it has one."""
+        """Return what the database's own check of its files finds, where it has one."""
         return []
 
     def allow_idling(self, connection: Connection) -> None:  # noqa: B027

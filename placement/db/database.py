@@ -48,13 +48,13 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """Several queries that all see one committed state."""
+        """Open a transaction for several queries that all see one committed state."""
         with self._transaction(self.backend.begin_read) as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """A durable transaction. The writers of one process queue here."""
+        """Open a durable transaction. The writers of one process queue here."""
         deadline = time.monotonic() + WRITER_PATIENCE
         if not self._writer.acquire(timeout=WRITER_PATIENCE):
             raise DatabaseBusy
@@ -82,7 +82,7 @@ class Database:
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
-        """In no transaction. Unlike `read`, it works before there are tables."""
+        """Open a connection in no transaction. Unlike `read`, it works before there are tables."""
         try:
             with self.backend.engine.connect() as connection:
                 yield connection
@@ -92,7 +92,10 @@ class Database:
 
 
 def _reconnect_or_raise(connection: Connection, error: exc.DBAPIError) -> None:
-    """A pooled connection dies with a server restart. Its first statement is safe to repeat."""
+    """Reconnect if the connection was lost, or else raise the error.
+
+    A pooled connection dies with a server restart. Its first statement is safe to repeat.
+    """
     if not error.connection_invalidated:
         raise error
     connection.rollback()

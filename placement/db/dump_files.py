@@ -47,7 +47,10 @@ def save(dump: Dump, path: Path) -> Counter[str]:
 
 
 def _may_replace(path: Path) -> bool:
-    """Only an earlier backup or an empty file, so that a slip cannot cost the config or ledger."""
+    """Return whether a backup may overwrite this file.
+
+    Only an earlier backup or an empty file, so that a slip cannot cost the config or ledger.
+    """
     try:
         with path.open("rb") as file:
             return path.stat().st_size == 0 or _is_dump(file)

@@ -102,7 +102,10 @@ def _mismatch(*tables: str) -> SetupError:
 
 
 def stored_tables(connection: Connection) -> dict[str, Table]:
-    """Our tables, parents first. Other programs' may share the database, and are left alone."""
+    """List our tables, parents first.
+
+    Other programs' may share the database, and are left alone.
+    """
     found = MetaData()
     found.reflect(connection, only=lambda name, _: name in metadata.tables)
     return {str(table.name): table for table in found.sorted_tables}

@@ -43,7 +43,10 @@ class WatchedConnection(psycopg.Connection[Any]):
         return super().wait(self._watched(gen), *arguments, **options)
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """The driver resumes this ten times a second, also while nothing has arrived."""
+        """Wrap the driver's wait for the server.
+
+        The driver resumes this ten times a second, also while nothing has arrived.
+        """
         heard_at = time.monotonic()
         try:
             awaited = next(steps)

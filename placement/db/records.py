@@ -33,7 +33,7 @@ class Records(Generic[Item]):
         return next(iter(self.all(connection, **equal)), None)
 
     def all(self, connection: Connection, **equal: Any) -> list[Item]:
-        """Those with these values, none of which may be None."""
+        """Return the records with these values, none of which may be None."""
         return self._items(_matching(self.table, tuple(equal)).rows(connection, equal))
 
     def where(

@@ -36,7 +36,7 @@ def changing_schema(database: Database) -> Iterator[Connection]:
 
 @contextmanager
 def explained_failures(database: Database) -> Iterator[None]:
-    """For commands, which answer a broken database with a sentence. Closes it afterwards."""
+    """Turn a broken database's errors into a sentence, for commands. Close it afterwards."""
     try:
         yield
     except Unavailable as error:
@@ -55,7 +55,10 @@ def stored_version(connection: Connection) -> str | None:
 
 
 def find_version(database: Database) -> str | None:
-    """The database's format, or None if it holds no ledger. Asking creates no SQLite file."""
+    """Return the database's format, or None if it holds no ledger.
+
+    Asking creates no SQLite file.
+    """
     if not database.backend.exists():
         return None
     with explained_failures(database), database.connection() as connection:
@@ -63,7 +66,7 @@ def find_version(database: Database) -> str | None:
 
 
 def known_versions() -> list[str]:
-    """Newest first."""
+    """List the database formats, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 
 

@@ -70,7 +70,10 @@ def _is_our_empty_file(path: Path) -> bool:
 
 
 def _lock(descriptor: int, patience: float) -> None:
-    """`flock` has no time limit, and its holder may be frozen, so a thread does the waiting."""
+    """Lock the file, within a time limit.
+
+    `flock` has no time limit, and its holder may be frozen, so a thread does the waiting.
+    """
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -82,7 +85,10 @@ def _lock(descriptor: int, patience: float) -> None:
 
 
 def _wait_for_lock(duplicate: int) -> None:
-    """The lock lasts while the original is open, so one that comes too late is dropped at once."""
+    """Wait for the file's lock.
+
+    The lock lasts while the original is open, so one that comes too late is dropped at once.
+    """
     try:
         fcntl.flock(duplicate, fcntl.LOCK_EX)
     finally:

@@ -30,12 +30,12 @@ class Statement:
         self._readers = [(i, r) for i, each in enumerate(columns) if (r := _reader(each.type))]
 
     def rows(self, connection: Connection, values: Values | None = None) -> list[Any]:
-        """Named tuples."""
+        """Run the query, and return its rows as named tuples."""
         found = self._send(connection, values or {}, lambda cursor: cursor.fetchall())
         return [self._row._make(self._read(row) if self._readers else row) for row in found]
 
     def run(self, connection: Connection, values: Values | None = None) -> int:
-        """How many rows it changed."""
+        """Run the statement, and return how many rows it changed."""
         return int(self._send(connection, values or {}, lambda cursor: cursor.rowcount))
 
     def _read(self, row: Sequence[Any]) -> list[Any]:
@@ -62,7 +62,7 @@ class Statement:
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
-    """Whole rows, several to a statement."""
+    """Insert whole rows, several to a statement."""
     for start in range(0, len(rows), _ROWS_IN_ONE_INSERT):
         some = rows[start : start + _ROWS_IN_ONE_INSERT]
         values = {
@@ -103,7 +103,7 @@ def _reader(column_type: object) -> Callable[[Any], Any] | None:
 
 
 def _translated(connection: Connection, sql: str, error: Exception) -> exc.StatementError:
-    """The exception that `execute` would have raised, with the same effect on the pool."""
+    """Return the exception that `execute` would have raised, with the same effect on the pool."""
     dialect = connection.dialect
     lost = dialect.is_disconnect(error, connection.connection, None)  # type: ignore[arg-type]
     if lost:

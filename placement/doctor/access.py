@@ -32,7 +32,10 @@ def rejected(level: Level, url: str, endpoint: Endpoint) -> Finding:
 def privileges(
     actions: Actions, endpoint: Endpoint, settings: ClusterSettings, view: ClusterView
 ) -> Iterator[Finding]:
-    """One finding for each purpose. The last that fails has the commands that mend them all."""
+    """Report one finding for each purpose.
+
+    The last that fails has the commands that mend them all.
+    """
     purposes = list(_purposes(settings, view))
     held = actions.permissions(need for purpose in purposes for need in purpose.needed)
     lacks = []

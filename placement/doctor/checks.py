@@ -55,7 +55,7 @@ def copy_ca_command(url: str) -> str:
 
 
 def _urls(endpoint: Endpoint) -> Generator[Finding, None, list[str]]:
-    """Returns those that work. One is enough for the service, which fails over."""
+    """Check the URLs, and return those that work. One is enough: the service fails over."""
     versions: dict[str, str] = {}
     failures: dict[str, errors.ProxmoxError] = {}
     for url in endpoint.urls:

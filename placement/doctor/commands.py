@@ -56,7 +56,7 @@ def granting(
 
 
 def _gaps(held: Permissions, needed: Iterable[Privilege]) -> Iterator[str]:
-    """The paths that lack a privilege, and those above them that do not pass it down."""
+    """Return the paths that lack a privilege, and those above them that do not pass it down."""
     for need in needed:
         gaps = held.gaps(need)
         yield from gaps
@@ -71,7 +71,7 @@ def _gaps(held: Permissions, needed: Iterable[Privilege]) -> Iterator[str]:
 def _remedy(
     held: Permissions, path: str, entries: Sequence[AclEntry], ours: Sequence[_Holder]
 ) -> tuple[Sequence[_Holder], bool]:
-    """Whose NoAccess to delete on a path that lacks a privilege, and whether to grant there.
+    """Decide whose NoAccess to delete on a path that lacks a privilege, and whether to grant there.
 
     A path that merely inherits the lack, from above or from a pool, needs neither.
     """
@@ -90,7 +90,7 @@ def _remedy(
 
 
 def _parent(held: Permissions, path: str) -> str:
-    """The nearest path above whose privileges are known. The root is its own."""
+    """Return the nearest path above whose privileges are known. The root is its own."""
     while path := path.rpartition("/")[0]:
         if path in held.by_path:
             return path

@@ -50,10 +50,7 @@ class Packing:
         return max(0, self._steps)
 
     def _sums_allow(self, item: Item) -> bool:
-        """Whether enough is free on all nodes together.
-
-        No shuffling helps if too little is free on all nodes together.
-        """
+        """Whether enough is free on all nodes together. If not, no shuffling helps."""
         free: Counter[str] = Counter()
         for (_, name), amount in self._free.items():
             free[name] += max(0, amount)

@@ -30,7 +30,7 @@ class Actions:
         self._read = connection.read
 
     def locate(self, vmid: int) -> GuestRow | None:
-        """Where the guest is. None is proof that the VMID is free; doubt raises."""
+        """Find where the guest is. None is proof that the VMID is free; doubt raises."""
         if row := self._listed(vmid):
             return row
         if not parse_membership(self._read("/cluster/status")).quorate:
@@ -54,12 +54,15 @@ class Actions:
         return parse_both(guest.kind, current, upcoming)
 
     def status(self, guest: GuestRef) -> GuestRow:
-        """Live from the guest's node, unlike the row that `locate` gives."""
+        """Read the status live from the guest's node, unlike the row that `locate` gives."""
         reply = self._read(f"{guest_path(guest)}/status/current")
         return parse_guest_row(reply, guest.node, guest.kind)
 
     def create_container(self, node: str, vmid: int, ostemplate: str, options: Params) -> Upid:
-        """`options` are Proxmox's own, except those that replace an existing guest."""
+        """Create a container.
+
+        `options` are Proxmox's own, except those that replace an existing guest.
+        """
         for name in ("force", "restore", "vmid", "node", "ostemplate"):
             if name in options:
                 raise errors.BadRequest(f"{name} is not allowed among a new container's options")
@@ -78,7 +81,10 @@ class Actions:
         full: bool | None = None,
         pool: str | None = None,
     ) -> Upid:
-        """Naming a `storage` makes a full clone. Another `target` needs shared storage."""
+        """Clone a guest.
+
+        Naming a `storage` makes a full clone. Another `target` needs shared storage.
+        """
         form: Params = {
             "newid": vmid,
             "name" if source.kind == "qemu" else "hostname": name,
@@ -91,7 +97,10 @@ class Actions:
         return self._start_task("POST", f"{guest_path(source)}/clone", form)
 
     def update_config(self, guest: GuestRef, changes: Params, *, digest: str | None) -> None:
-        """Done on return. Raises ConfigChanged if `digest` is stale. `sshkeys` is plain text."""
+        """Change a guest's config.
+
+        Done on return. Raises ConfigChanged if `digest` is stale. `sshkeys` is plain text.
+        """
         form = {**changes, "digest": digest}
         if form.get("sshkeys"):
             form["sshkeys"] = quote(str(form["sshkeys"]), safe="")
@@ -118,7 +127,7 @@ class Actions:
         return self._start_task("POST", f"{guest_path(guest)}/status/stop", {})
 
     def destroy(self, guest: GuestRef, *, purge: bool = False) -> Upid:
-        """Of a stopped guest. `purge` also takes it out of HA, replication and backup jobs."""
+        """Destroy a stopped guest. `purge` also takes it out of HA, replication and backup jobs."""
         return self._start_task("DELETE", guest_path(guest), {"purge": purge or None})
 
     def migrate(
@@ -131,7 +140,9 @@ class Actions:
         local_disks: bool = False,
         target_storage: str | None = None,
     ) -> Upid:
-        """A running VM needs `online`, a running container `restart`; each ignores the other.
+        """Migrate a guest.
+
+        A running VM needs `online`, a running container `restart`; each ignores the other.
 
         For an HA guest the task `only_asks_ha`, and Proxmox drops the storage options.
         """
@@ -150,13 +161,16 @@ class Actions:
         return tasks.parse_task_log(self._read(f"{task_path(task)}/log", {"limit": _MANY}))
 
     def active_tasks(self, node: str, vmid: int | None = None) -> tuple[Upid, ...]:
-        """A clone is listed under the node and VMID of its source."""
+        """List the running tasks.
+
+        A clone is listed under the node and VMID of its source.
+        """
         query: Params = {"source": "active", "vmid": vmid, "limit": _MANY}
         listed = tasks.parse_task_list(self._read(f"{node_path(node)}/tasks", query))
         return tuple(task.upid for task in listed if task.running)
 
     def ended_tasks(self, node: str, vmid: int, since: int) -> tuple[TaskStatus, ...]:
-        """Those that began at `since` or later, by Proxmox's clock. Newest first."""
+        """List the ended tasks that began at `since` or later, by Proxmox's clock. Newest first."""
         query: Params = {"vmid": vmid, "since": since}
         return tasks.parse_task_list(self._read(f"{node_path(node)}/tasks", query))
 
@@ -164,15 +178,15 @@ class Actions:
         return parse_version(self._read("/version"))
 
     def cluster_name(self) -> str | None:
-        """None for a standalone node."""
+        """Return the cluster's name, or None for a standalone node."""
         return parse_membership(self._read("/cluster/status")).cluster_name
 
     def permissions(self, needed: Iterable[Privilege] = ()) -> Permissions:
-        """What we hold, on the paths of `needed` as well as those that any survey checks."""
+        """Read our privileges, on the paths of `needed` and on those that any survey checks."""
         return read_permissions(self._read, needed)
 
     def next_id_range(self) -> range:
-        """The VMIDs that Proxmox hands out itself, lowest free first."""
+        """Return the VMIDs that Proxmox hands out itself, lowest free first."""
         return parse_next_id_range(self._read("/cluster/options"))
 
     def _listed(self, vmid: int) -> GuestRow | None:

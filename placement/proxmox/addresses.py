@@ -22,7 +22,7 @@ class Subnets:
 
 
 def parse_node_addresses(data: object) -> frozenset[Address]:
-    """A node's own, and its gateways'."""
+    """Parse a node's own addresses, and its gateways'."""
     keys = ("address", "cidr", "gateway", "address6", "cidr6", "gateway6")
     return parse(row.get(key) for row in values.records(data, "the network") for key in keys)
 
@@ -51,7 +51,7 @@ def _range(data: object) -> tuple[Address, Address]:
 
 
 def read_ipam(read: Callable[[str], object]) -> Mapping[int | None, frozenset[Address]]:
-    """The entries of the built-in IPAM, by VMID. Those of no guest are under None."""
+    """Read the entries of the built-in IPAM, by VMID. Those of no guest are under None."""
     try:
         rows = values.records(read("/cluster/sdn/ipams/pve/status"), "the IPAM")
     except Unsupported:
@@ -63,7 +63,7 @@ def read_ipam(read: Callable[[str], object]) -> Mapping[int | None, frozenset[Ad
 
 
 def parse_interfaces(data: object) -> frozenset[Address] | None:
-    """What a container or a VM's agent reports. None from a container that has stopped."""
+    """Parse what a container or a VM's agent reports. None from a container that has stopped."""
     listed = data.get("result") if isinstance(data, dict) else data
     if listed is None:
         return None
@@ -76,7 +76,7 @@ def parse_interfaces(data: object) -> frozenset[Address] | None:
 
 
 def parse(given: Iterable[object]) -> frozenset[Address]:
-    """Those among these values that are addresses on a network, with or without a prefix."""
+    """Return those among these values that are addresses on a network, with or without a prefix."""
     found: set[Address] = set()
     for text in given:
         with suppress(ValueError):

@@ -38,7 +38,10 @@ class Connection:
         return self._request("GET", path, params or {}, 0, deadline, blame_node=True)
 
     def write(self, method: str, path: str, params: Params) -> object:
-        """Sent at most once: another attempt follows only a connection that never opened."""
+        """Send a write.
+
+        Sent at most once: another attempt follows only a connection that never opened.
+        """
         for name in params:
             if name.strip().lower().replace("_", "-") in _NEVER_SENT:
                 raise errors.BadRequest(f"{name} is never sent", f"{method} {path}")

@@ -33,6 +33,6 @@ class Endpoint:
 
     @property
     def user_id(self) -> str:
-        """With its realm. For a token, the user that owns it."""
+        """The user, with its realm. For a token, the user that owns it."""
         user = token.user if (token := self.token_parts) else self.user or ""
         return user if "@" in user else f"{user}@{self.realm}"

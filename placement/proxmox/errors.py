@@ -136,7 +136,7 @@ _BY_WORDING: dict[str, type[ProxmoxError]] = {
 
 
 def classify(message: str, status: int = 500) -> type[ProxmoxError]:
-    """The error that an HTTP failure, or the exit status of a task, stands for."""
+    """Return the error that an HTTP failure, or the exit status of a task, stands for."""
     if status in _BY_STATUS:
         return _BY_STATUS[status]
     matches = (error for wording, error in _BY_WORDING.items() if re.search(wording, message))

@@ -16,7 +16,7 @@ _RENEWALS_PER_FETCH = 32
 
 
 def at(path: str, parse: Callable[[object], T]) -> Callable[[Get], T]:
-    """A read of one path."""
+    """Return a read of one path."""
     return lambda get: parse(get(path))
 
 
@@ -50,7 +50,10 @@ class Facts:
         stamp: object = None,
         reachable: bool = True,
     ) -> Fact[T]:
-        """Without a `lane` it has its own. What is not `reachable` is only recalled."""
+        """Ask for a fact to be read in this round.
+
+        Without a `lane` it has its own. What is not `reachable` is only recalled.
+        """
         fact = self._facts.setdefault(name, Fact())
         self._wanted.add(name)
         if reachable:
@@ -63,7 +66,7 @@ class Facts:
         return fact
 
     def recall(self, name: str) -> Any:
-        """The last answer, if there was one."""
+        """Return the last answer, if there was one."""
         return self._facts[name].value if name in self._facts else None
 
     def queue(self, fact: Fact[T], lane: str, read: Callable[[Get], T]) -> None:

@@ -40,7 +40,7 @@ class GuestAddresses:
         self._reports: dict[int, _Report] = {}
 
     def of(self, vmid: int) -> frozenset[Address] | None:
-        """Its last answer, which still stands while it is stopped or silent."""
+        """Return a guest's last answer, which still stands while it is stopped or silent."""
         return self._reports[vmid].addresses if vmid in self._reports else None
 
     def keep_only(self, vmids: Collection[int]) -> None:

@@ -53,7 +53,10 @@ class Lister:
         return Listing(resources, membership, tuple(problems), permissions)
 
     def _from_a_quorate_node(self) -> tuple[Resources, Membership | None]:
-        """A node that is cut off still answers, with old data, while the others are well."""
+        """Read the list from a node that has quorum.
+
+        A node that is cut off still answers, with old data, while the others are well.
+        """
         tried: set[str] = set()
         while True:
             resources = parse_resources(self._read("/cluster/resources"))

@@ -59,7 +59,7 @@ _MOST_CONFIRMED = 10
 
 
 def to_clone(template: GuestConfig, version: str | None) -> tuple[Privilege, ...]:
-    """What cloning this template needs beyond `TO_CREATE`, on that version of Proxmox."""
+    """Return what cloning this template needs beyond `TO_CREATE`, on that version of Proxmox."""
     mappings = sorted(template.mappings)
     # The check of CPU models came with an update during 9.1, which the version does not show.
     release = [int(number) for number in re.findall("[0-9]+", version or "")[:2]]
@@ -97,7 +97,7 @@ class Permissions:
         return any(name in held for held in self.by_path.values() for name in names)
 
     def missing(self, needed: Iterable[Privilege]) -> tuple[Privilege, ...]:
-        """Each needed privilege that is absent, at its own path or else at the paths below."""
+        """List each needed privilege that is absent, at its own path or else at the paths below."""
         lacking: list[Privilege] = []
         for need in needed:
             gaps = self.gaps(need)
@@ -105,7 +105,7 @@ class Permissions:
         return tuple(dict.fromkeys(lacking))
 
     def gaps(self, need: Privilege) -> list[str]:
-        """Every path at which the need is not met: its own, and in a tree those below."""
+        """List every path at which the need is not met: its own, and in a tree those below."""
         depth = _TREES.get(need.path, 0)
         below = (p for p in self.by_path if p.startswith(f"{need.path}/") and p.count("/") <= depth)
         return [

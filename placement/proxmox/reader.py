@@ -28,7 +28,7 @@ class Fact(Generic[T]):
     """What the asker knew when the answer was read; another stamp makes the answer outdated."""
 
     def older_than(self, max_age: float, now: float) -> bool:
-        """Also after the clock was set back."""
+        """Return whether it is older than this, or the clock was set back."""
         return self.read_at is None or not 0 <= now - self.read_at < max_age
 
 
@@ -69,7 +69,10 @@ class Reader:
         self._probes: dict[str, Future[_Outcome]] = {}
 
     def begin_round(self) -> None:
-        """Late answers count only now: a node must not come back halfway through a round."""
+        """Begin a round, and collect late answers.
+
+        Late answers count only now: a node must not come back halfway through a round.
+        """
         self._collect_probes(list(self._probes))
 
     def run(self, jobs: Sequence[Job], now: float) -> None:

@@ -111,7 +111,10 @@ class PciMapping:
 
 
 def parse_resources(data: object) -> Resources:
-    """A row that cannot be read fails the whole list, since leaving it out would look deleted."""
+    """Parse the cluster's resource list.
+
+    A row that cannot be read fails the whole list, since leaving it out would look deleted.
+    """
     rows = values.records(data, "the resources")
     return Resources(
         nodes=tuple(_node_row(row) for row in rows if row.get("type") == "node"),
@@ -126,7 +129,7 @@ def parse_resources(data: object) -> Resources:
 
 
 def parse_guest_row(data: object, node: str, kind: GuestKind) -> GuestRow:
-    """A row of the cluster's or a node's list, or a guest's current status."""
+    """Parse a row of the cluster's or a node's list, or a guest's current status."""
     row = values.record(data, "a guest")
     lock = values.optional_text(row.get("lock"), "lock")
     # What is published for a guest that is still being built are defaults, not its sizes.
@@ -199,7 +202,7 @@ def parse_version(data: object) -> str:
 
 
 def parse_next_id_range(data: object) -> range:
-    """From the datacenter's options: the VMIDs that Proxmox offers to whoever asks for one."""
+    """Parse, from the datacenter's options, the range of VMIDs that Proxmox offers."""
     option = values.record(data, "the options").get("next-id") or {}
     bounds = option if isinstance(option, dict) else values.properties(option, "next-id")
     return range(

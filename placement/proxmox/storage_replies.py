@@ -79,7 +79,7 @@ def _definition(row: Mapping[str, object]) -> Definition:
 
 
 def parse_volumes(data: object) -> dict[str, Volume]:
-    """A storage's content, by volume id."""
+    """Parse a storage's content, by volume id."""
     return {
         values.text(row.get("volid"), "volid"): Volume(
             values.positive(row.get("size") or row.get("approximate-size"), "size"),
@@ -90,7 +90,7 @@ def parse_volumes(data: object) -> dict[str, Volume]:
 
 
 def read_ceph(read: Callable[[str], object], node_path: str) -> Ceph | None:
-    """The cluster's own Ceph, as one node sees it. None from a node that has none."""
+    """Read the cluster's own Ceph, as one node sees it. None from a node that has none."""
     try:
         tree, pools = read(f"{node_path}/ceph/osd"), read(f"{node_path}/ceph/pool")
     except ProxmoxError as error:
@@ -101,7 +101,7 @@ def read_ceph(read: Callable[[str], object], node_path: str) -> Ceph | None:
 
 
 def parse_osds(data: object) -> dict[str, int]:
-    """How many OSDs each host has. One that is under two CRUSH roots counts once."""
+    """Count how many OSDs each host has. One that is under two CRUSH roots counts once."""
     hosts: dict[object, str] = {}
     branches = [(values.record(values.record(data, "the OSDs").get("root"), "root"), "")]
     for branch, host in branches:  # The list grows as it is walked.
@@ -127,12 +127,12 @@ def parse_ceph_pools(data: object) -> dict[str, CephPool]:
 
 
 def parse_replication_jobs(data: object) -> frozenset[ReplicationJob]:
-    """Disabled ones too, since their copies stay."""
+    """Parse the replication jobs: disabled ones too, since their copies stay."""
     return frozenset(map(_job, values.records(data, "the replication jobs")))
 
 
 def parse_uncopied(data: object) -> frozenset[ReplicationJob]:
-    """From a node's replication status: the jobs that have yet to make their first copy."""
+    """Find, in a node's replication status, the jobs that have yet to make their first copy."""
     rows = values.records(data, "the replication status")
     return frozenset(_job(row) for row in rows if not row.get("last_sync"))
 

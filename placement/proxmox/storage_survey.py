@@ -84,7 +84,9 @@ class StorageSurvey:
         return {name: self._storage(row) for name, row in self._rows[node].items()}
 
     def volumes_of(self, guest: GuestRef) -> tuple[Disk, ...]:
-        """The volumes that count as this guest's: each once, and sized where that is possible."""
+        """Return the volumes that count as this guest's: each once, and sized where that is
+        possible.
+        """
         config = self._configs[guest]
         found: dict[str, Disk] = {}
         for disk in config.disks if config else ():
@@ -99,14 +101,14 @@ class StorageSurvey:
         return tuple(found.values())
 
     def listed_vmids(self) -> dict[str, frozenset[int] | None]:
-        """The VMIDs that volumes are named for, by where those lie."""
+        """Return the VMIDs that volumes are named for, by where those lie."""
         return {
             _named("volumes", place): None if fact.value is None else _vmids(fact.value)
             for place, fact in self._volumes.items()
         }
 
     def uncopied(self) -> frozenset[ReplicationJob]:
-        """The jobs that have not run yet, or whose node answers but will not say."""
+        """Return the jobs that have not run yet, or whose node answers but will not say."""
         failing = {
             node for node, fact in self._uncopied.items() if fact.error and fact.value is None
         }
@@ -115,7 +117,10 @@ class StorageSurvey:
         return doubtful.union(*(fact.value or () for fact in self._uncopied.values()))
 
     def ceph(self) -> Ceph | None:
-        """The latest word of a node that has Ceph. Empty if all that were asked have none."""
+        """Return the latest word of a node that has Ceph.
+
+        Empty if all that were asked have none.
+        """
         having = [fact for fact in self._ceph if fact.value]
         if having:
             return max(having, key=lambda fact: fact.read_at or 0).value
@@ -204,7 +209,10 @@ class StorageSurvey:
         )
 
     def _storage(self, row: Storage) -> Storage:
-        """The row says `available` for minutes after a storage or its node has died."""
+        """Build a storage's view from its row.
+
+        The row says `available` for minutes after a storage or its node has died.
+        """
         holds_disks = bool(row.content & GUEST_CONTENT)
         listed = (self._live if holds_disks else self._files)[row.node]
         live = (listed.value or {}).get(row.name)

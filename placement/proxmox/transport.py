@@ -101,7 +101,7 @@ class Transport:
         self._ticket_until = -math.inf
 
     def send(self, method: str, path: str, params: Mapping[str, object], timeout: float) -> object:
-        """The reply's `data`. Raises Failure."""
+        """Send a request, and return the reply's `data`. Raises Failure."""
         if self._endpoint.token:
             return self._call(method, path, params, timeout)
         if time.monotonic() < self._ticket_until:
@@ -176,7 +176,9 @@ def _network_failure(error: OSError) -> Failure:
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
-    """The error and those it wraps; not `__context__`, which can hold a caller's earlier error."""
+    """List the error and those it wraps; not `__context__`, which can hold a caller's earlier
+    error.
+    """
     yield error
     wrapped = (error.__cause__, *error.args)
     inner = next((cause for cause in wrapped if isinstance(cause, BaseException)), None)

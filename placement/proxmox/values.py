@@ -33,7 +33,10 @@ def records(value: object, what: str) -> list[Mapping[str, object]]:
 
 
 def text(value: object, what: str) -> str:
-    """Perl sends a name or tag that is all digits as a number."""
+    """Return the value as text.
+
+    Perl sends a name or tag that is all digits as a number.
+    """
     if not isinstance(value, str | int | float):
         raise _bad(what, "text", value)
     return str(value)
@@ -57,7 +60,10 @@ def integer(value: object, what: str) -> int:
 
 
 def positive(value: object, what: str) -> int | None:
-    """None where Proxmox gives nothing or 0, which both mean that it does not know."""
+    """Parse a positive number.
+
+    None where Proxmox gives nothing or 0, which both mean that it does not know.
+    """
     return integer(value or 0, what) or None
 
 
@@ -70,12 +76,12 @@ def words(value: object, what: str) -> tuple[str, ...]:
 
 
 def properties(value: object, what: str, first: str = "") -> dict[str, str]:
-    """`a,b=1` as `{first: "a", "b": "1"}`."""
+    """Parse `a,b=1` as `{first: "a", "b": "1"}`."""
     return parse_properties(text(value, what), first)
 
 
 def size(value: str, what: str) -> int:
-    """Bytes of `32G`, `1.5T` or a bare number."""
+    """Parse `32G`, `1.5T` or a bare number into bytes."""
     parts = _SIZE.fullmatch(value)
     if not parts:
         raise _bad(what, "a size", value)
@@ -83,7 +89,7 @@ def size(value: str, what: str) -> int:
 
 
 def id_ranges(value: str, what: str) -> frozenset[int]:
-    """The members of `0-3;8`."""
+    """Return the members of `0-3;8`."""
     ids: set[int] = set()
     for part in words(value, what):
         ends = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part)

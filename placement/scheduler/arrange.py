@@ -133,7 +133,7 @@ class _Walk:
             raise SearchTooLarge
 
     def _position(self) -> Hashable:
-        """The choices so far, with like providers and like slots made interchangeable."""
+        """Return the choices so far, with like providers and like slots made interchangeable."""
         self.kinds = self.kinds or self._sort_into_kinds()
         load = defaultdict(list)
         for row, role in zip(self.chosen, self.arranger.roles, strict=False):

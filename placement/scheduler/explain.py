@@ -82,7 +82,7 @@ def explain(snapshot: Snapshot, query: Query) -> Explanation:
 
 
 def removals(snapshot: Snapshot, query: Query) -> Iterator[tuple[Rule, Mask]]:
-    """Each rule, with the nodes that it is the first to remove. All others fit."""
+    """List each rule, with the nodes that it is the first to remove. All others fit."""
     index = snapshot.index
     options = [np.ones(len(index.link_root), np.bool_) for _ in query.slots]
     alive = index.nodes.copy()
@@ -98,7 +98,7 @@ def removals(snapshot: Snapshot, query: Query) -> Iterator[tuple[Rule, Mask]]:
 
 
 def reasons(snapshot: Snapshot, rule: Rule, removed: Mask) -> list[str]:
-    """One for each node. A disabled node gives its own."""
+    """Give a reason for each node. A disabled node gives its own."""
     if rule.name != "disabled":
         return [rule.reason] * int(removed.sum())
     nodes = map(snapshot.at, removed.nonzero()[0])
@@ -106,7 +106,7 @@ def reasons(snapshot: Snapshot, rule: Rule, removed: Mask) -> list[str]:
 
 
 def explain_choice(found: Candidates, preference: Preference) -> dict[str, Any]:
-    """What was ruled out, and how each of the rest came by its score."""
+    """Explain what was ruled out, and how each of the rest came by its score."""
     ruled_out = explain(found.snapshot, found.query).as_dict()
     return ruled_out | {"strategy": preference.strategy, "scores": found.score_parts()}
 
@@ -121,7 +121,7 @@ def could_ever_fit(snapshot: Snapshot, query: Query) -> bool:
 def _nearest_miss(
     snapshot: Snapshot, query: Query, options: list[Mask], short: Mask
 ) -> Miss | None:
-    """The node whose worst shortfall, as a share of what was asked, is the smallest."""
+    """Find the node whose worst shortfall, as a share of what was asked, is the smallest."""
     if not short.any():
         return None
     index = snapshot.index

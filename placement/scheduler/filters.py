@@ -22,7 +22,7 @@ class Rule(NamedTuple):
 
 
 def options(snapshot: Snapshot, query: Query) -> list[Mask]:
-    """For each slot, the links that pass every rule."""
+    """Return, for each slot, the links that pass every rule."""
     masks = [np.ones(len(snapshot.index.link_root), np.bool_) for _ in query.slots]
     for rule in rules(snapshot, query, masks):
         for slot in rule.slots:
@@ -31,7 +31,8 @@ def options(snapshot: Snapshot, query: Query) -> list[Mask]:
 
 
 def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[Rule]:
-    """In the order that explains best: what a node is, then its state, then its room.
+    """Yield the rules in the order that explains best: what a node is, then its state, then its
+    room.
 
     The caller narrows `so_far` as it goes, and the last rules build on that.
     """
@@ -64,7 +65,7 @@ def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[
 
 
 def matching_providers(snapshot: Snapshot, group: Group) -> list[Provider]:
-    """The providers that could serve this group by themselves."""
+    """Return the providers that could serve this group by themselves."""
     index = snapshot.index
     [links] = options(snapshot, Query((group,)))
     return [snapshot.at(row) for row in np.unique(index.link_provider[links])]
@@ -113,7 +114,7 @@ def _group_rules(index: ProviderIndex, group: Group) -> Iterator[tuple[str, str,
 def _counting_rules(
     snapshot: Snapshot, query: Query, so_far: Sequence[Mask]
 ) -> Iterator[tuple[str, str, Mask]]:
-    """Sums that rule out a whole tree at once, where `arrange` would have to try and fail."""
+    """Yield sums that rule out a whole tree at once, where `arrange` would have to try and fail."""
     index = snapshot.index
     for name in sorted(query.contested):
         askers = [so_far[i] for i, slot in enumerate(query.slots) if name in slot.resources]

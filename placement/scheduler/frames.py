@@ -54,7 +54,7 @@ class Frames:
 
 
 def located_slots(query: Query) -> dict[str, int]:
-    """For each class that is scored where it lands, the one slot that asks for it."""
+    """Return, for each class that is scored where it lands, the one slot that asks for it."""
     return {
         name: index
         for index, slot in enumerate(query.slots)
@@ -92,7 +92,9 @@ def _branch(frames: Frames, slot: int) -> Frames:
 
 
 def _could_bring(index: ProviderIndex, frames: Frames, query: Query, has_trait: Mask) -> Mask:
-    """Frames where a provider of the unsuffixed group has the trait, or an open one could."""
+    """Find the frames where a provider of the unsuffixed group has the trait, or an
+    open one could.
+    """
     possible = np.zeros(len(frames.roots), np.bool_)
     for slot in query.loose_slots:
         if slot in frames.fixed:

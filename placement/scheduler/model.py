@@ -68,12 +68,12 @@ class Provider:
     """Renderings of this very value. A changed provider is a new object, so none goes stale."""
 
     def free(self, resource_class: str) -> int:
-        """By its inventory alone; negative when overfull. `Snapshot.room` is what it can give."""
+        """Return what the inventory leaves; negative when overfull. See also `Snapshot.free`."""
         inventory = self.inventories.get(resource_class)
         return (inventory.capacity if inventory else 0) - self.used.get(resource_class, 0)
 
     def shape(self) -> tuple[object, ...]:
-        """All that a `ProviderIndex` is built from: what an allocation leaves alone."""
+        """Return all that a `ProviderIndex` is built from: what an allocation leaves alone."""
         return (
             self.name,
             self.parent_uuid,

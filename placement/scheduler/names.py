@@ -23,5 +23,7 @@ DISABLED_BECAUSE = "disabled_because"
 
 
 def custom_name(kind: str, name: str) -> str:
-    """The trait or class for a Proxmox name: `STORAGE`, `local-lvm` is CUSTOM_STORAGE_LOCAL_LVM."""
+    """Return the trait or class for a Proxmox name: `STORAGE`, `local-lvm` is
+    CUSTOM_STORAGE_LOCAL_LVM.
+    """
     return f"CUSTOM_{kind}_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"

@@ -38,7 +38,7 @@ class InventoryArrays:
         return self.min_unit.max(initial=1), self.max_unit.min(initial=np.inf)
 
     def allows(self, amount: int) -> Mask | None:
-        """Where the unit limits allow this amount; None for everywhere."""
+        """Return where the unit limits allow this amount; None for everywhere."""
         least, most = self._unrestricted
         if least <= amount <= most:
             return None
@@ -91,7 +91,7 @@ class ProviderIndex:
         return self._mask(self.by_owner[owner] for owner in owners if owner in self.by_owner)
 
     def roots_with(self, links: Mask) -> Mask:
-        """The roots that have at least one of these links."""
+        """Return the roots that have at least one of these links."""
         return self._mask([self.link_root[links]])
 
     def sum_by_root(self, by_link: Vector | Mask) -> Vector:
@@ -120,7 +120,7 @@ class ProviderIndex:
         return frozenset(self.parent)
 
     def lineage(self, row: int) -> set[int]:
-        """This row and all its ancestors."""
+        """Return this row and all its ancestors."""
         line = {row}
         while (above := self.parent[row]) is not None:
             line.add(row := above)

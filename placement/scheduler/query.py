@@ -82,7 +82,7 @@ class Query:
 
     @cached_property
     def slots(self) -> tuple[Slot, ...]:
-        """The unsuffixed group's come first."""
+        """The slots of all groups. The unsuffixed group's come first."""
         slots = []
         for group in sorted(self.groups, key=lambda group: bool(group.suffix)):
             if group.suffix:

@@ -15,7 +15,9 @@ def best_first(
     preference: Preference,
     most: int | None = None,
 ) -> Rows:
-    """Positions of the best `most` entries, which must come in the order of their roots' names."""
+    """Return the positions of the best `most` entries, which must come in the order of their roots'
+    names.
+    """
     shuffle = preference.randomize
     handicap = _handicaps(index, roots, preference)
     if shuffle.kind == "false":
@@ -45,7 +47,7 @@ def _handicaps(index: ProviderIndex, roots: Rows, preference: Preference) -> Vec
 
 
 def _lowest(keys: Vector, most: int | None) -> Rows:
-    """A stable argsort that does not sort what it will drop."""
+    """Argsort stably, without sorting what will be dropped."""
     if most is None or most >= len(keys):
         return keys.argsort(kind="stable")
     contenders: Rows = (keys <= np.partition(keys, most - 1)[most - 1]).nonzero()[0]

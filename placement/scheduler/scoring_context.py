@@ -30,18 +30,20 @@ class ScoringContext:
         """For the classes that land on one known provider, that provider in each frame."""
 
     def fullness(self, resource_class: str) -> Vector:
-        """The fraction of capacity in use after placing; 0 where there is no such capacity."""
+        """Return the fraction of capacity in use after placing; 0 where there is no
+        such capacity.
+        """
         capacity = self.index.inventory(resource_class).capacity
         used = self._by_frame(resource_class, self.snapshot.used(resource_class))
         used += self.asked.get(resource_class, 0)
         return used / np.maximum(self._by_frame(resource_class, capacity), 1)
 
     def free(self, resource_class: str) -> Vector:
-        """What is free before placing."""
+        """Return what is free before placing."""
         return self._by_frame(resource_class, self.snapshot.free(resource_class).clip(min=0))
 
     def by_tree(self, by_provider: Vector) -> Vector:
-        """For each root, the sum over all that it can draw on."""
+        """Return, for each root, the sum over all that it can draw on."""
         return self.index.sum_by_root(by_provider[self.index.link_provider])
 
     def _by_frame(self, resource_class: str, by_provider: Vector) -> Vector:

@@ -48,14 +48,14 @@ class Candidates:
         return self.snapshot.index.uuids[int(self.roots[index])]
 
     def providers(self, index: int) -> list[str]:
-        """The UUID that serves each of the query's slots."""
+        """Return the UUID that serves each of the query's slots."""
         return [self.snapshot.index.uuids[row] for row in self.choices[index].tolist()]
 
     def allocations(self, index: int) -> dict[str, dict[str, int]]:
         return allocate(self.query, self.providers(index))
 
     def score_parts(self) -> list[dict[str, Any]]:
-        """For each candidate: its node, its score, and the figures behind that."""
+        """Return, for each candidate: its node, its score, and the figures behind that."""
         parts = {n: part[self.frames].round(6).tolist() for n, part in self.rating.parts.items()}
         return [
             {
@@ -68,7 +68,7 @@ class Candidates:
 
 
 def allocate(query: Query, providers: Iterable[str]) -> dict[str, dict[str, int]]:
-    """What each provider gives, if these serve the query's slots."""
+    """Return what each provider gives, if these serve the query's slots."""
     allocations: dict[str, dict[str, int]] = {}
     for slot, provider in zip(query.slots, providers, strict=True):
         for name, amount in slot.resources.items():
@@ -171,7 +171,10 @@ class _Filler:
                 yield frame, arrangement
 
     def root_by_root(self, frames: Iterable[int]) -> Iterator[Found]:
-        """The roots take turns, so that wherever the stream is cut, each had its share."""
+        """Interleave the roots' candidates.
+
+        The roots take turns, so that wherever the stream is cut, each had its share.
+        """
         by_root: dict[int, list[int]] = {}
         for frame in frames:
             by_root.setdefault(self._frames.roots[frame], []).append(frame)
@@ -183,7 +186,10 @@ class _Filler:
                 turns.append(stream)
 
     def in_best_frames(self, found: list[Found], scores: Vector) -> Iterator[Found]:
-        """A candidate that several roots reach scores as the best of them, whoever came first."""
+        """Put each candidate in its best frame.
+
+        A candidate that several roots reach scores as the best of them, whoever came first.
+        """
         for frame, arrangement in found:
             several = self._shared_only.get(arrangement)
             yield max(several, key=scores.__getitem__) if several else frame, arrangement

@@ -46,14 +46,14 @@ class Snapshot:
         return self._used[resource_class]
 
     def unallocated(self, resource_class: str) -> Vector:
-        """What capacity leaves, whether or not it is really free."""
+        """Return what capacity leaves, whether or not it is really free."""
         used = self.used(resource_class)
         if resource_class == DISK_GB:
             used = self.spaces.allocated(used)
         return self.index.inventory(resource_class).capacity - used
 
     def free(self, resource_class: str) -> Vector:
-        """What each provider can still give."""
+        """Return what each provider can still give."""
         if resource_class != DISK_GB or not self.spaces:
             return self.unallocated(resource_class)
         if self._free_disk is None:
@@ -62,19 +62,21 @@ class Snapshot:
         return self._free_disk
 
     def free_on(self, uuid: str, resource_class: str) -> int:
-        """`free`, for one provider."""
+        """Return `free`, for one provider."""
         provider = self._providers[uuid]
         if resource_class != DISK_GB or provider.backing is None:
             return provider.free(resource_class)
         return int(self.free(DISK_GB)[self.index.row[uuid]])
 
     def disk_room(self, uuid: str) -> tuple[int, int]:
-        """For a provider with a backing: what is unallocated, and what is really free."""
+        """Return what is unallocated, and what is really free, on a provider with a backing."""
         row, used = self.index.row[uuid], self.used(DISK_GB)
         return int(self.unallocated(DISK_GB)[row]), int(self.spaces.really_free(used)[row])
 
     def siblings(self, uuid: str, resource_class: str) -> Mapping[str, float]:
-        """What one unit from this provider costs each provider on its space, itself included."""
+        """Return what one unit from this provider costs each provider on its space, itself
+        included.
+        """
         provider = self._providers.get(uuid)
         if resource_class != DISK_GB or provider is None or provider.backing is None:
             return {uuid: 1.0}
@@ -82,14 +84,14 @@ class Snapshot:
         return {self.index.uuids[row]: cost for row, cost in costs.items()} or {uuid: 1.0}
 
     def first_on_space(self, uuid: str, resource_class: str) -> str:
-        """The provider that stands for this one's space, where that must count once."""
+        """Return the provider that stands for this one's space, where that must count once."""
         siblings = self.siblings(uuid, resource_class)
         if len(siblings) == 1:
             return uuid
         return max(siblings, key=lambda each: self._providers[each].inventories[DISK_GB].capacity)
 
     def updated(self, changed: Collection[Provider], removed: Collection[str] = ()) -> "Snapshot":
-        """The snapshot after these removals, then these changes."""
+        """Return the snapshot after these removals, then these changes."""
         if not changed and not removed:
             return self
         successor = Snapshot()
@@ -109,7 +111,7 @@ class Snapshot:
         return successor
 
     def emptied(self) -> "Snapshot":
-        """For searches only: the same providers with nothing allocated, and no disk written."""
+        """Return the same providers with nothing allocated and no disk written, for searches."""
         empty = _Empty()
         empty._providers, empty._index = self._providers, self.index
         empty._spaces = Spaces(())

@@ -17,7 +17,10 @@ _NOISE = 1e-6
 
 class Spaces:
     def __init__(self, providers: Sequence[Provider]) -> None:
-        """`providers` are in the order of the index's rows."""
+        """Group the providers by space.
+
+        `providers` are in the order of the index's rows.
+        """
         backed = {row: each.backing for row, each in enumerate(providers) if each.backing}
         members: dict[str, list[int]] = defaultdict(list)
         for row, backing in backed.items():
@@ -38,7 +41,7 @@ class Spaces:
         return bool(len(self._rows))
 
     def allocated(self, used: Vector) -> Vector:
-        """By row, what is allocated on its whole space, in its own units."""
+        """Return, by row, what is allocated on its whole space, in its own units."""
         if not self.siblings:
             return used
         allocated = used.copy()
@@ -46,7 +49,7 @@ class Spaces:
         return allocated
 
     def really_free(self, used: Vector) -> Vector:
-        """By row; infinite where nothing is measured."""
+        """Return what is really free, by row; infinite where nothing is measured."""
         free = np.full(len(used), np.inf)
         free[self._rows] = self._free - self._summed(used[self._rows] - self._built)
         return free

@@ -23,7 +23,7 @@ def spread(context: ScoringContext) -> Rating:
 
 
 def weighted(context: ScoringContext) -> Rating:
-    """As `spread`, but each class counts by its weight, whether it is asked for or not."""
+    """Score as `spread`, but each class counts by its weight, whether it is asked for or not."""
     weights = context.preference.weights or dict.fromkeys(context.asked, 1.0)
     fullness, parts = _mean_fullness(context, weights)
     return Rating(1 - fullness, parts)
@@ -52,7 +52,7 @@ def topsis(context: ScoringContext) -> Rating:
 
 
 def keep_room(context: ScoringContext) -> Rating:
-    """Cost the fewest places for the large shape, then fit tightest."""
+    """Prefer the node that loses the fewest places for the large shape, then the tightest."""
     shape, asked = context.preference.keep_room_for, context.asked
     free = {name: context.free(name) for name in shape}
     before = _places(free, shape)
@@ -88,7 +88,9 @@ def _places(free: Mapping[str, Vector], shape: Mapping[str, int]) -> Vector:
 
 
 def _places_in_cells(context: ScoringContext) -> tuple[Vector, Vector] | None:
-    """Places within single NUMA cells, before and after; unbounded on a node without cells."""
+    """Count places within single NUMA cells, before and after; unbounded on a node
+    without cells.
+    """
     large = context.preference.keep_room_for
     shape = {cell: large[name] for name, cell in CELL_CLASSES.items() if name in large}
     capacities = [context.index.inventory(name).capacity for name in shape]

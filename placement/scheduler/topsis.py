@@ -39,7 +39,8 @@ def topsis_scores(
 
 
 def _criteria(used: Vector, total: Vector, asked: float | Vector) -> list[tuple[float, Vector]]:
-    """The loads' root mean square and their peak: each as it is now, and its rise per choice.
+    """Return the loads' root mean square and their peak: each as it is now, and its rise per
+    choice.
 
     Only one node changes in each choice, so no sum need be redone. The rise is kept apart because
     in a large cluster it would drown in the rounding of the whole.

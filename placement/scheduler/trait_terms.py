@@ -23,7 +23,7 @@ class Terms(NamedTuple):
 
 
 def read_terms(terms: Iterable[str]) -> Terms:
-    """Raises `ValueError` with a sentence."""
+    """Parse trait terms. Raises `ValueError` with a sentence."""
     clauses, forbidden = [], set[str]()
     for term in terms:
         names = [name.strip() for name in term.removeprefix(ANY_OF).split(",")]

@@ -36,7 +36,10 @@ def faults(ledger: Ledger) -> list[str]:
 
 
 def excesses(ledger: Ledger) -> list[str]:
-    """No faults: sync records what is there, and an operator may shrink an inventory."""
+    """List the providers that are over capacity.
+
+    No faults: sync records what is there, and an operator may shrink an inventory.
+    """
     return [
         f"{provider.name} is over its capacity by {-provider.free(name):,} {name}."
         for provider in ledger.current().snapshot.providers.values()

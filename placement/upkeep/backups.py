@@ -20,7 +20,7 @@ RESTORED = "The database was restored from a backup."
 
 
 def stored_format(database: Database) -> str:
-    """The format of a database that must exist already, and that this release can read."""
+    """Return the format of a database that must exist already, and that this release can read."""
     version = schema.find_version(database)
     if version is None:
         raise SetupError(

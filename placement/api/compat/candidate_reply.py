@@ -83,7 +83,10 @@ def render(found: Candidates, version: int, more: Mapping[str, Any]) -> bytes:
 
 
 def _requests(found: Candidates, version: int) -> list[bytes]:
-    """Candidates whose slots share providers in the same way differ only in their UUIDs."""
+    """Render the allocation requests.
+
+    Candidates whose slots share providers in the same way differ only in their UUIDs.
+    """
     choices, uuids = found.choices, found.snapshot.index.uuid_bytes
     if (choices == choices[:, :1]).all():
         pieces = _template(found.query, (0,) * choices.shape[1], version)[0].split(b"%b")
@@ -100,7 +103,10 @@ def _requests(found: Candidates, version: int) -> list[bytes]:
 
 
 def _template(query: Query, pattern: tuple[int, ...], version: int) -> tuple[bytes, list[int]]:
-    """`pattern` gives for each slot the first slot with the same provider."""
+    """Build the template of an allocation request.
+
+    `pattern` gives for each slot the first slot with the same provider.
+    """
     providers = [f"<{first}>" for first in pattern]
     given = allocate(query, providers)
     served: dict[str, list[str]] = {}
@@ -157,5 +163,5 @@ def _summary(
 
 @cache
 def _keys(version: int, schema: type[Schema]) -> tuple[tuple[str, str], ...]:
-    """The keys that the schema has in this version, each with its field's name."""
+    """Return the keys that the schema has in this version, each with its field's name."""
     return tuple((key, str(each.name)) for key, each in parameters_as_of(version, schema).items())

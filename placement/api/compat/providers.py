@@ -161,7 +161,10 @@ def delete_provider(call: Call, uuid: str) -> Reply:
 
 
 def _depth(provider: Provider, known: Mapping[str, Provider]) -> int:
-    """Parents are listed first, so that a client can copy a listing in order."""
+    """Return the provider's depth in its tree.
+
+    Parents are listed first, so that a client can copy a listing in order.
+    """
     depth = 0
     while provider.parent_uuid:
         provider, depth = known[provider.parent_uuid], depth + 1

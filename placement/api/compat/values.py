@@ -24,7 +24,10 @@ def canonical_uuid(text: str) -> str | None:
 
 
 def path_uuid(text: str) -> str:
-    """Text that is no UUID stays as it is, and so matches nothing."""
+    """Normalize a UUID from a path.
+
+    Text that is no UUID stays as it is, and so matches nothing.
+    """
     return canonical_uuid(text) or text
 
 
@@ -82,7 +85,7 @@ def text(longest: int = 255, **options: Any) -> fields.String:
 
 
 def symbol(**options: Any) -> fields.String:
-    """The name of a resource class or consumer type."""
+    """Return a field for the name of a resource class or consumer type."""
     pattern = Regexp(r"^[A-Z0-9_]{1,255}$(?!\n)", error="Use only A-Z, 0-9 and _.")
     return fields.String(validate=pattern, **options)
 

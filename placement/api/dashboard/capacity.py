@@ -115,7 +115,10 @@ def storage_page(call: Call) -> Reply:
 
 
 def _listed(call: Call, rows: Iterable[Node] | Iterable[Storage]) -> list[Any]:
-    """Those that match the search, in the order asked for. By name, pve2 comes before pve10."""
+    """Return those that match the search, in the order asked for.
+
+    By name, pve2 comes before pve10.
+    """
     words, order = call.query.get("q", "").lower().split(), call.query.get("sort", "name")
 
     def matches(row: Node | Storage) -> bool:

@@ -68,7 +68,7 @@ def page(
 
 
 def own(call: Call) -> dict[str, str]:
-    """The filter for all that belongs to a project."""
+    """Return the filter for all that belongs to a project."""
     project = call.caller.only_project
     return {} if project is None else {"project": project}
 
@@ -79,7 +79,10 @@ def home() -> str:
 
 def render(call: Call, template: str, status: int = 200, **context: Any) -> Reply:
     def link(**changes: object) -> str:
-        """To this page, with some parameters changed. Any change starts again at page 1."""
+        """Return a link to this page, with some parameters changed.
+
+        Any change starts again at page 1.
+        """
         query = call.query | {"page": None} | changes
         return "?" + urlencode({key: value for key, value in query.items() if value})
 

@@ -33,7 +33,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """At round times, in UTC."""
+        """Return the axis's ticks, at round times, in UTC."""
         least = (self.end - self.start) / _MOST_TICKS
         step = int(next((each for each in _STEPS if each >= least), least // _DAY * _DAY))
         moments = range((int(self.start) // step + 1) * step, int(self.end), step)

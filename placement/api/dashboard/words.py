@@ -24,7 +24,7 @@ def amount(count: int, resource_class: str) -> str:
 
 
 def shape(resources: Resources) -> str:
-    """`2 vCPU, 4 GiB memory, 20 GiB disk`."""
+    """Format resources, as in `2 vCPU, 4 GiB memory, 20 GiB disk`."""
     ordered = [
         name for name in (*_TITLES, *sorted(resources.keys() - _TITLES)) if name in resources
     ]
@@ -33,7 +33,10 @@ def shape(resources: Resources) -> str:
 
 
 def segments(usage: Usage) -> list[tuple[str, float, float]]:
-    """A bar's parts, with start and width in percent. Whatever is beyond capacity is excess."""
+    """Return a bar's parts, with start and width in percent.
+
+    Whatever is beyond capacity is excess.
+    """
     whole = max(usage.used + usage.free, 1)
     within = usage.used - usage.excess
     guests = min(usage.used - usage.pending, within)

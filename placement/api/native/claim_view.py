@@ -125,7 +125,10 @@ def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str
 
 
 def victim_view(victim: Claim, only_project: str | None) -> dict[str, Any]:
-    """Any token can read whose guest is where, but not what another project calls its claims."""
+    """Describe a victim to the caller.
+
+    Any token can read whose guest is where, but not what another project calls its claims.
+    """
     name = victim.name if only_project in (None, victim.project) else None
     return {"project": victim.project, "name": name, "node": victim.node, "vmid": victim.vmid}
 

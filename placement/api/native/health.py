@@ -70,7 +70,7 @@ def show_health(call: Call) -> Reply:
 def _problems(
     reading: ReadTransaction, settings: Settings, known: Mapping[str, Cluster], caller: Caller
 ) -> Iterator[tuple[str, str]]:
-    """Each problem's code and message."""
+    """Return each problem's code and message."""
     if claims := deferral.waiting(reading, settings):
         why = (
             "Destroys fell due during an outage or a jump of the clock, and wait for `jobs resume`"

@@ -46,13 +46,16 @@ def project_of(call: Call) -> str:
 
 
 def project_filter(call: Call) -> dict[str, str]:
-    """For listings, where an admin may ask for every project with `*`."""
+    """Return the project filter for listings, where an admin may ask for every project with `*`."""
     everything = call.query.get("project") == EVERY_PROJECT and call.caller.role is Role.ADMIN
     return {} if everything else {"project": project_of(call)}
 
 
 def place_filter(call: Call, records: Records[Any]) -> dict[str, str]:
-    """`cluster` and `node` as the records spell them. A typo must not look like an empty node."""
+    """Return `cluster` and `node` as the records spell them.
+
+    A typo must not look like an empty node.
+    """
     equal: dict[str, str] = {
         key: call.query[key] for key in ("cluster", "node") if key in call.query
     }
