@@ -35,7 +35,7 @@ def measure(*arguments):
 def main(sizes):
     with Postgres(durable=True) as server, tempfile.TemporaryDirectory() as folder:
         for size in sizes:
-            url, file = server.new_database(), Path(folder, "books.backup")
+            url, file = server.new_database(), Path(folder, "ledger.backup")
             measure("tokens", "create", "admin", "--role", "admin", "--database", url)
             with psycopg.connect(url) as connection:
                 connection.execute(EVENTS, [size])

@@ -52,13 +52,13 @@ def simulate(preference: Preference, seed: int) -> Result:
     for leaver, wanted in _stream(seed):
         if leaver is not None and running:
             node, held = running.pop(int(leaver * len(running)))
-            snapshot = _charged(snapshot, node, held, -1)
+            snapshot = _with_usage(snapshot, node, held, -1)
         ranking = replace(preference, seed=seed * 100_000 + admitted)
         found = search(snapshot, Query((Group("", wanted),)), ranking, limit=1)
         if not found:
             break
         running.append((found.root_uuid(0), wanted))
-        snapshot, admitted = _charged(snapshot, *running[-1], 1), admitted + 1
+        snapshot, admitted = _with_usage(snapshot, *running[-1], 1), admitted + 1
         if measured is None and snapshot.used("MEMORY_MB").sum() >= threshold:
             measured = snapshot
     measured = measured or snapshot
@@ -82,7 +82,7 @@ def _node(name: str, size: tuple[int, int, int]) -> Provider:
     return Provider(name, name, name, inventories=inventory)
 
 
-def _charged(snapshot: Snapshot, node: str, resources: Resources, sign: int) -> Snapshot:
+def _with_usage(snapshot: Snapshot, node: str, resources: Resources, sign: int) -> Snapshot:
     provider = snapshot.providers[node]
     used = {name: provider.used.get(name, 0) + sign * resources[name] for name in CLASSES}
     return snapshot.updated([replace(provider, used=used)])

@@ -8,7 +8,7 @@ from placement.units import format_time
 
 HOUR = 3600
 SET_ASIDE = ("pve0", "pve1", "pve2", "pve3")
-PATIENCE = 120
+TIMEOUT = 120
 """Seconds after which it stops waiting for the moves."""
 GUEST = {"VCPU": 2, "MEMORY_MB": 16384, "DISK_GB": 20}
 
@@ -22,7 +22,7 @@ def measure(target: Target, reservations: int) -> dict[str, float]:
     failed, cordoned = 0, time.monotonic()
     # They move in the order of their starts.
     while not times or _is_displaced(target.call("GET", f"/reservations/{displaced[-1]}")):
-        if time.monotonic() - cordoned > PATIENCE:
+        if time.monotonic() - cordoned > TIMEOUT:
             break
         # A new connection each time, so that the leader's worker gets its share.
         client, path = target.again(), f"/claims/other{len(times)}"

@@ -13,7 +13,7 @@ QUIET_ROUNDS = 5
 
 def measure(folder: Path, nodes: int, guests: int, latency: float) -> dict[str, float]:
     with simulated.cluster(nodes, guests, latency) as cluster:
-        url = f"sqlite:///{folder}/books.db"
+        url = f"sqlite:///{folder}/ledger.db"
         with closing(Site(folder, url, {"cluster": [cluster]}, Clock())) as site:
             return _rounds(site, guests)
 

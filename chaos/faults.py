@@ -167,7 +167,7 @@ def _outlast(rig: Rig, hook: Hook) -> None:
             lambda: rig.cluster_health(rig.servers[0]).get("state") in ("failing", "stale"),
         )
         rig.wait_for_writes(WRITES_WITHOUT_PROXMOX)
-        inspection.audit_books(rig)
+        inspection.audit_ledger(rig)
 
 
 def _expect(rig: Rig, api: Api, method: str, path: str, wanted: int) -> None:

@@ -33,8 +33,8 @@ def inspect(rig: Rig, clients: Sequence[Client]) -> None:
             wait_for("providers at rest", partial(_compare_snapshot, rig, server, worker))
     at_once(lambda client: wait_for("answers to reads", client.verify), clients)
     _find_strays(rig, clients)
-    _compare_charges(rig, clients)
-    audit_books(rig)
+    _compare_allocations(rig, clients)
+    audit_ledger(rig)
     for kind, detail in rig.objections():
         rig.journal.report(Broken[kind], detail)
     rig.journal.report(Broken.CRASH, *_CRASH.findall(rig.log()))
@@ -48,15 +48,15 @@ def write_once(rig: Rig) -> None:
     wait_for("a write to be acknowledged", written)
 
 
-def audit_books(rig: Rig) -> None:
+def audit_ledger(rig: Rig) -> None:
     ledger = _unprejudiced(rig)
-    rig.journal.report(Broken.BOOKS, *audit.faults(ledger))
+    rig.journal.report(Broken.LEDGER, *audit.faults(ledger))
     rig.journal.report(Broken.OVERFILLED, *audit.excesses(ledger))
     with ledger.read() as reading:
         held = consumers.everyone(reading.connection)
         known = guest_rows.GUESTS.all(reading.connection)
     for vmid in GUESTS.keys() - {guest.vmid for guest in known if guest.consumer_uuid in held}:
-        rig.journal.report(Broken.BOOKS, f"The guest {vmid} exists, but is not charged.")
+        rig.journal.report(Broken.LEDGER, f"The guest {vmid} exists, but is not allocated.")
 
 
 def _unprejudiced(rig: Rig) -> Ledger:
@@ -75,7 +75,7 @@ def _find_strays(rig: Rig, clients: Sequence[Client]) -> None:
     rig.journal.report(Broken.LOST, *(f"{name} should not exist, but does." for name in strays))
 
 
-def _compare_charges(rig: Rig, clients: Sequence[Client]) -> None:
+def _compare_allocations(rig: Rig, clients: Sequence[Client]) -> None:
     """A claim must hold in the ledger what it shows, on both nodes while it moves."""
     with rig.ledger.database.read() as connection:
         held = consumers.everyone(connection)
@@ -84,13 +84,15 @@ def _compare_charges(rig: Rig, clients: Sequence[Client]) -> None:
         [state] = claim.possible
         assert state is not None
         uuid, size = state["consumer_uuid"], state["resources"]
-        charged = [held[uuid].allocations if uuid in held else None]
+        allocated = [held[uuid].allocations if uuid in held else None]
         promised = [{state["target"] or state["node"]: size}]
         if state["moving"]:
-            charged.append(sources.get(f"the move of {uuid}"))
+            allocated.append(sources.get(f"the move of {uuid}"))
             promised.append({state["node"]: size})
-        if charged != promised:
-            rig.journal.report(Broken.LOST, f"{claim.path} is charged {charged}, not {promised}.")
+        if allocated != promised:
+            rig.journal.report(
+                Broken.LOST, f"{claim.path} is allocated {allocated}, not {promised}."
+            )
 
 
 def _compare_snapshot(rig: Rig, server: Instance, worker: psutil.Process) -> bool:
@@ -125,8 +127,8 @@ def _differences(api: Api, stored: Mapping[str, Provider]) -> Iterator[str]:
 
 def _summary(provider: Provider) -> tuple[Json, frozenset[str]]:
     resources = {
-        name: {"capacity": stock.capacity, "used": provider.used.get(name, 0)}
-        for name, stock in provider.inventories.items()
+        name: {"capacity": inventory.capacity, "used": provider.used.get(name, 0)}
+        for name, inventory in provider.inventories.items()
     }
     return resources, provider.traits
 

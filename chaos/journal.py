@@ -15,7 +15,7 @@ class Broken(StrEnum):
     LOST = "An acknowledged write was lost, or a refused one kept"
     OVERFILLED = "A provider was overfilled"
     HELD_TWICE = "A VMID or address was held twice"
-    BOOKS = "The books did not add up"
+    LEDGER = "The ledger did not add up"
     SNAPSHOT = "A worker's snapshot differed from the database"
     DEPOSED = "A deposed leader wrote"
     ANSWER = "A request got a wrong answer, or none in time"

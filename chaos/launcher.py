@@ -36,9 +36,11 @@ def _witness_providers() -> None:
     put = Transaction.put
 
     def witnessed(tx: Transaction, provider: Provider) -> Provider:
-        for name, stock in provider.inventories.items():
-            if (used := provider.used.get(name, 0)) > stock.capacity:
-                _object(tx, "OVERFILLED", f"{provider.name} had {used} of {stock.capacity} {name}.")
+        for name, inventory in provider.inventories.items():
+            if (used := provider.used.get(name, 0)) > inventory.capacity:
+                _object(
+                    tx, "OVERFILLED", f"{provider.name} had {used} of {inventory.capacity} {name}."
+                )
         return put(tx, provider)
 
     Transaction.put = witnessed
@@ -68,7 +70,7 @@ def _freeze_on_request() -> None:
 
 
 def _skip_capacity_check() -> None:
-    capacity._check_room = lambda *_: None
+    capacity._check_free = lambda *_: None
 
 
 def _skip_fence() -> None:

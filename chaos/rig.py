@@ -29,7 +29,7 @@ NODES = 4
 WORKERS = 2
 GUESTS = {10001: "192.0.2.11", 10005: "192.0.2.15"}
 """Made by hand, with VMIDs and addresses from the ranges that claims draw on."""
-PATIENCE = 120
+TIMEOUT = 120
 
 Value = TypeVar("Value")
 
@@ -40,10 +40,10 @@ class Stuck(Exception):
 
 def wait_for(what: str, condition: Callable[[], Value | None]) -> Value:
     """The condition's first true value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         if time.monotonic() > deadline:
-            raise Stuck(f"Waited {PATIENCE} s in vain for {what}.")
+            raise Stuck(f"Waited {TIMEOUT} s in vain for {what}.")
         time.sleep(0.2)
     return value
 

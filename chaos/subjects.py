@@ -115,8 +115,8 @@ class Provider(Subject):
         if rng.random() < 0.4:
             return self.deletion("delete provider")
         generation = now["generation"]
-        stock = {DEVICE_CLASS: {"total": generation + 1}}
-        body = {"inventories": stock, "resource_provider_generation": generation}
+        inventories = {DEVICE_CLASS: {"total": generation + 1}}
+        body = {"inventories": inventories, "resource_provider_generation": generation}
         path = f"{self.path}/inventories"
         return Write("set inventory", "PUT", path, body, {"generation": generation + 1})
 

@@ -22,7 +22,7 @@ def overdue(connection: Connection, cluster: str | None, moment: float) -> list[
 
 
 def lapse(tx: Transaction, claim: Claim, who: str, why: str) -> None:
-    """Free the claim's room. It keeps its record, VMID and IP, unless it asked to be forgotten."""
+    """Free the claim's resources. Its record, VMID and IP stay, unless it asked to be forgotten."""
     moves.fail(tx, claim.uuid, who, why)
     if claim.asked.on_lapse == "forget":
         service.release(tx, claim, who, why)

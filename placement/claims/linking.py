@@ -123,7 +123,7 @@ def _check_made_before(consumer: Consumer, guest: Guest) -> None:
 def _check_pays_for(consumer: Consumer, guest: Guest, nodes: set[str]) -> None:
     """Refuse a link unless the consumer holds the guest's memory, on its node.
 
-    So a link takes no charge off a node that the linking project does not bear itself.
+    So a link takes no usage off a node that the linking project does not bear itself.
     """
     if guest.charge is None or nodes != {guest.node}:
         raise CannotLink(

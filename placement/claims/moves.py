@@ -1,4 +1,4 @@
-"""Moves. From begin to end a guest is charged on both nodes: its own consumer holds the target,
+"""Moves. From begin to end a guest is allocated on both nodes: its own consumer holds the target,
 and a migration consumer holds the source. Handing the source over takes nothing new, so leaving
 an overfull node always works, and so does going back.
 """
@@ -157,7 +157,7 @@ def revert(tx: Transaction, consumer_uuid: str, who: str) -> Move:
 
 
 def fail(tx: Transaction, consumer_uuid: str, who: str, why: str) -> None:
-    """End the consumer's move, if it has one, with only the source charged."""
+    """End the consumer's move, if it has one, with only the source allocated."""
     if move := move_rows.under_way(tx.connection, consumer_uuid):
         _go_back(tx, move)
         _store(tx, replace(move, state=MoveState.FAILED, message=why), who)

@@ -199,7 +199,7 @@ def _with_lifetime(
 ) -> Claim:
     """Set when the claim expires, and whether it is preemptible.
 
-    Its age counts from when it got its room, or from when it first asked for a `max_age`.
+    Its age counts from when it got its resources, or from when it first asked for a `max_age`.
     """
     aging = old and old.max_age and claim.expires_at and claim.expires_at - old.max_age
     expires_at = (aging or tx.now) + request.max_age if request.max_age else None

@@ -99,7 +99,7 @@ def show(client: "Client", name: str) -> Report:
 @click.option("--by", type=values.DURATION, help="Add this to its hold and its expiry.")
 @click.option(
     "--keep",
-    type=values.PATIENCE,
+    type=values.WAIT_DURATION,
     is_flag=False,
     flag_value="forever",
     help="Keep it from expiring, for at most this long.",

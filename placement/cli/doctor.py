@@ -56,7 +56,7 @@ def has_failed(findings: Iterable["Finding"]) -> bool:
 
 
 def described(findings: Iterable["Finding"]) -> Iterator[str]:
-    """Format a finding for the terminal.
+    """Format findings for the terminal.
 
     Commands are never wrapped, so that they can be copied.
     """

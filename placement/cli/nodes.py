@@ -113,7 +113,7 @@ def guests(client: "Client", templates: bool, **filters: Any) -> Report:
 
 
 def _upper_case(term: str) -> str:
-    """Put trait names in upper case.
+    """Put a trait term in upper case.
 
     Claims take traits in any case. The Placement routes do not.
     """

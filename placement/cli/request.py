@@ -75,7 +75,7 @@ claim_options = options(
     option("--expire-when-stopped", type=DURATION, help="Destroy it once stopped for this long."),
     option(
         "--wait",
-        type=values.PATIENCE,
+        type=values.WAIT_DURATION,
         is_flag=False,
         flag_value="forever",
         help="Queue if there is no room, for at most this long.",

@@ -95,7 +95,7 @@ def _duration(text: str) -> str:
     return text.strip()
 
 
-def _patience(text: str) -> str | bool:
+def _wait_duration(text: str) -> str | bool:
     return text.strip().lower() == "forever" or _duration(text)
 
 
@@ -117,4 +117,4 @@ PAIR = Value("key=value", _pair)
 SECONDS = Value("duration", parse_duration)
 DURATION = Value("duration", _duration)
 """Stays as it was typed, since claims echo their request."""
-PATIENCE = Value("[duration]", _patience)
+WAIT_DURATION = Value("[duration]", _wait_duration)

@@ -16,7 +16,7 @@ from placement.client.reading import read
 from placement.client.results import Allocations, Candidate, Candidates, Consumer
 
 _RACE = "placement.concurrent_update"
-_NO_ROOM = ("placement.undefined_code", "placement.set_aside")
+_NO_CAPACITY = ("placement.undefined_code", "placement.set_aside")
 _CHANGED, _VANISHED = "one of them changed since it was read", "the source holds nothing"
 _UNTYPED = "unknown"
 _LAST_VERSION_WITHOUT_TYPES = "1.37"
@@ -82,7 +82,7 @@ class AllocationCalls(Connection):
             try:
                 self._call("PUT", "allocations", consumer_uuid, body=body)
             except Conflict as conflict:
-                if conflict.code not in _NO_ROOM and not _is_provider_conflict(conflict):
+                if conflict.code not in _NO_CAPACITY and not _is_provider_conflict(conflict):
                     raise
                 last = conflict
             else:

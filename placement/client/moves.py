@@ -1,4 +1,4 @@
-"""Moves. They change the books; migrating the guest is the caller's part."""
+"""Moves. They change the ledger; migrating the guest is the caller's part."""
 
 from placement.client.connection import Connection, given
 from placement.client.results import Claim, Move
@@ -14,7 +14,7 @@ class MoveCalls(Connection):
         strategy: str | None = None,
         dry_run: bool = False,
     ) -> Claim:
-        """Hold room for a claim on another node, which `status.move.target` names."""
+        """Hold resources for a claim on another node, which `status.move.target` names."""
         body = given(target=target, storage=storage, strategy=strategy)
         query = self._scoped(dry_run=dry_run)
         return self._call("POST", "claims", name, "move", query=query, body=body).one(Claim)

@@ -79,7 +79,7 @@ class NodeCalls(Connection):
         self._on_node("DELETE", node, "set-aside")
 
     def forget_cluster(self, name: str) -> None:
-        """Take a cluster that has left the config out of the books."""
+        """Take a cluster that has left the config out of the ledger."""
         self._call("DELETE", "clusters", name)
 
     def skip_unread(self, cluster: str) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ class Removal(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class NearestMiss(Result):
-    """Of the nodes that lack only room, the one that lacks least."""
+    """Of the nodes that lack only capacity, the one that lacks least."""
 
     node: str
     resource_class: str

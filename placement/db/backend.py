@@ -9,7 +9,7 @@ from sqlalchemy import URL, Connection, create_engine, event
 from placement.db.statement import Statement
 from placement.errors import Unavailable
 
-WRITER_PATIENCE = 20
+WRITER_TIMEOUT = 20
 """Seconds that a writer waits for its turn before its request gets 503."""
 
 
@@ -45,7 +45,7 @@ class Backend(ABC):
     def prepare_connection(self, raw: Any) -> None:
         """Apply our settings to a new driver connection."""
 
-    def writer_turn(self, patience: float) -> AbstractContextManager[object]:
+    def writer_turn(self, timeout: float) -> AbstractContextManager[object]:
         """Queue behind the writers of other processes, where a row lock does not."""
         return nullcontext()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, exc, make_url, text
 
-from placement.db.backend import WRITER_PATIENCE, Backend, DatabaseBusy, DatabaseUnavailable
+from placement.db.backend import WRITER_TIMEOUT, Backend, DatabaseBusy, DatabaseUnavailable
 from placement.db.postgresql import PostgreSQL
 from placement.db.sqlite import SQLite
 from placement.db.statement import Statement, Values
@@ -55,8 +55,8 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """Open a durable transaction. The writers of one process queue here."""
-        deadline = time.monotonic() + WRITER_PATIENCE
-        if not self._writer.acquire(timeout=WRITER_PATIENCE):
+        deadline = time.monotonic() + WRITER_TIMEOUT
+        if not self._writer.acquire(timeout=WRITER_TIMEOUT):
             raise DatabaseBusy
         try:
             turn = self.backend.writer_turn(deadline - time.monotonic())

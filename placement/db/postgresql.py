@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, event, func, select, text
 
-from placement.db.backend import WRITER_PATIENCE, Backend
+from placement.db.backend import WRITER_TIMEOUT, Backend
 from placement.db.statement import Statement
 from placement.errors import SetupError
 
@@ -43,7 +43,7 @@ class PostgreSQL(Backend):
 
     def prepare_connection(self, raw: Any) -> None:
         raw.execute(
-            f"SET lock_timeout = '{WRITER_PATIENCE}s';"
+            f"SET lock_timeout = '{WRITER_TIMEOUT}s';"
             # A frozen process must not hold the revision row, and so every writer, for ever.
             "SET idle_in_transaction_session_timeout = '10s';"
             "SET client_encoding = 'UTF8';"

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, text
 
-from placement.db.backend import WRITER_PATIENCE, Backend, DatabaseBusy, DatabaseUnavailable
+from placement.db.backend import WRITER_TIMEOUT, Backend, DatabaseBusy, DatabaseUnavailable
 from placement.db.statement import Statement
 from placement.errors import SetupError
 
@@ -23,7 +23,7 @@ class SQLite(Backend):
         if url.database in (None, "", ":memory:") or url.query.get("mode") == "memory":
             raise SetupError("An in-memory database cannot be shared by workers. Name a file.")
         self.path = Path(str(url.database)).expanduser().resolve()
-        super().__init__(URL.create("sqlite", database=str(self.path)), timeout=WRITER_PATIENCE)
+        super().__init__(URL.create("sqlite", database=str(self.path)), timeout=WRITER_TIMEOUT)
 
     def prepare_connection(self, raw: Any) -> None:
         raw.execute("PRAGMA synchronous = FULL")
@@ -31,14 +31,14 @@ class SQLite(Backend):
         raw.execute("PRAGMA secure_delete = ON")  # Erased secrets must leave the file too.
 
     @contextmanager
-    def writer_turn(self, patience: float) -> Iterator[None]:
+    def writer_turn(self, timeout: float) -> Iterator[None]:
         # SQLite's own busy handler polls with growing sleeps, which starves unlucky writers.
         try:
             descriptor = os.open(f"{self.path}-turn", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise DatabaseUnavailable(f"The database cannot be written: {error}") from error
         try:
-            _lock(descriptor, patience)
+            _lock(descriptor, timeout)
             yield
         finally:
             os.close(descriptor)
@@ -53,7 +53,7 @@ class SQLite(Backend):
                 self.path.chmod(0o600)  # SQLite gives its other files the same mode.
         except OSError as error:
             raise SetupError(f"Cannot create the database {self.path}: {error.strerror}.") from None
-        with self.writer_turn(WRITER_PATIENCE), self.engine.connect() as connection:
+        with self.writer_turn(WRITER_TIMEOUT), self.engine.connect() as connection:
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
     def exists(self) -> bool:
@@ -69,7 +69,7 @@ def _is_our_empty_file(path: Path) -> bool:
     return path.is_file() and found.st_size == 0 and found.st_uid == os.geteuid()
 
 
-def _lock(descriptor: int, patience: float) -> None:
+def _lock(descriptor: int, timeout: float) -> None:
     """Lock the file, within a time limit.
 
     `flock` has no time limit, and its holder may be frozen, so a thread does the waiting.
@@ -79,7 +79,7 @@ def _lock(descriptor: int, patience: float) -> None:
     except BlockingIOError:
         waiter = threading.Thread(target=_wait_for_lock, args=[os.dup(descriptor)], daemon=True)
         waiter.start()
-        waiter.join(patience)
+        waiter.join(timeout)
         if waiter.is_alive():
             raise DatabaseBusy from None
 

@@ -98,7 +98,7 @@ def _finish(tx: Transaction, settings: Settings, job: Job) -> None:
         undone = bool(job.data.get("begun")) and not left
         if job.data.get("stranger"):  # Or it would inherit an address that it was never given.
             identifiers.hold_exactly(tx, claim.uuid)
-        elif left and job.data.get("begun"):  # What could not be undone keeps its room.
+        elif left and job.data.get("begun"):  # What could not be undone keeps its resources.
             _record_guest(tx, claim, job)
         why = f"Its build failed. {job.error}"
         service.release(tx, claim, "jobs", why, guest_is_gone=undone)

@@ -8,7 +8,7 @@ from placement.jobs.engine import JobFailed, Run
 from placement.proxmox import Upid
 
 Check = Callable[[Run], None]
-"""Called once it is clear that there is harm to do. It may raise, or cancel the job."""
+"""Called once a destructive call is known to be needed. It may raise, or cancel the job."""
 
 
 def start(run: Run) -> Upid | None:

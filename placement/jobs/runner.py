@@ -54,13 +54,13 @@ class Runner:
             active = [] if pausing.paused(connection) else engine.active(connection)
         inside = {job.id for job in active if job.sent_at is not None or job.id in self._in_hand}
         taken = Counter(
-            lane for job in active if job.id in inside for lane in self._concurrency_limits(job)
+            key for job in active if job.id in inside for key in self._concurrency_limits(job)
         )
         turns = []
         for job in active:
             if job.id not in inside and not job.cancelled:
                 concurrency_limits = self._concurrency_limits(job)
-                if any(taken[lane] >= limit for lane, limit in concurrency_limits.items()):
+                if any(taken[key] >= limit for key, limit in concurrency_limits.items()):
                     continue
                 taken.update(concurrency_limits.keys())
             if job.id not in self._in_hand:
@@ -100,8 +100,8 @@ def _advance(run: Run, kind: Kind) -> bool:
     try:
         try:
             return _work(run, kind) and _step_done(run, kind)
-        except (Wait, *PASSING) as destroy_blocker:
-            _wait(run, destroy_blocker)
+        except (Wait, *PASSING) as cause:
+            _wait(run, cause)
             return False
     except (JobFailed, ProxmoxError) as failure:
         return _step_failed(run, kind, _told(run.job, failure))
@@ -142,15 +142,15 @@ def _poll(run: Run) -> bool:
     return status.succeeded
 
 
-def _wait(run: Run, destroy_blocker: Exception) -> None:
-    job, message = run.job, _told(run.job, destroy_blocker)
+def _wait(run: Run, cause: Exception) -> None:
+    job, message = run.job, _told(run.job, cause)
     # The clock may have been set back since the wait began.
     since = run.now if job.waiting_since is None else min(job.waiting_since, run.now)
     # To give up on an undo because Proxmox is away would leave an orphan.
-    patient = job.state == JobState.UNDOING and not isinstance(destroy_blocker, Wait)
+    patient = job.state == JobState.UNDOING and not isinstance(cause, Wait)
     if _has_timed_out(run, since) and (
         not (patient or job.task)
-        or (isinstance(destroy_blocker, errors.NodeUnreachable) and _node_has_left(run))
+        or (isinstance(cause, errors.NodeUnreachable) and _node_has_left(run))
     ):
         raise JobFailed(f"Gave up waiting (job_timeout). {message}")
     if (message, since) != (job.message, job.waiting_since):

@@ -56,7 +56,7 @@ def write(
     if not force:
         capacity.check(tx.snapshot, writes, growth)
     _store(tx, writes, before)
-    _charge(tx, growth, advanced)
+    _add_usage(tx, growth, advanced)
 
 
 def delete_consumer(tx: Transaction, uuid: str, *, only_project: str | None = None) -> None:
@@ -67,7 +67,7 @@ def delete_consumer(tx: Transaction, uuid: str, *, only_project: str | None = No
     nothing = Write(uuid, {})
     _check_writer(nothing, current, only_project)
     _store(tx, [nothing], {uuid: current})
-    _charge(tx, capacity.growth_of([nothing], [current]), set())
+    _add_usage(tx, capacity.growth_of([nothing], [current]), set())
 
 
 def reshape(
@@ -134,7 +134,7 @@ def _store(tx: Transaction, writes: Sequence[Write], before: Mapping[str, Consum
     insert_rows(tx.connection, tables.allocations, held)
 
 
-def _charge(tx: Transaction, growth: Growth, advanced: set[str]) -> None:
+def _add_usage(tx: Transaction, growth: Growth, advanced: set[str]) -> None:
     for uuid, changes in growth.items():
         provider = capacity.grown(tx.snapshot.providers[uuid], changes)
         tx.put(replace(provider, generation=provider.generation + (uuid in advanced)))

@@ -52,7 +52,7 @@ def check(snapshot: Snapshot, writes: Sequence[Write], growth: Growth) -> None:
                 if more > 0 or not each.owner:
                     _check_units(provider, name, amount)
                 if more > 0:
-                    _check_room(snapshot, provider, name, growth)
+                    _check_free(snapshot, provider, name, growth)
                 if more > 0 and not each.owner and SET_ASIDE in known[provider.root_uuid].traits:
                     raise DoesNotFit(
                         f"{provider.name} is set aside for reservations.",
@@ -71,11 +71,11 @@ def _check_units(provider: Provider, name: str, amount: int) -> None:
         )
 
 
-def _check_room(snapshot: Snapshot, provider: Provider, name: str, growth: Growth) -> None:
-    more, room = growth[provider.uuid][name], snapshot.free_on(provider.uuid, name)
-    if more > room:
+def _check_free(snapshot: Snapshot, provider: Provider, name: str, growth: Growth) -> None:
+    more, free = growth[provider.uuid][name], snapshot.free_on(provider.uuid, name)
+    if more > free:
         used, capacity = provider.used.get(name, 0), provider.inventories[name].capacity
-        really = f", but only {max(0, room):,} are really free" if room < capacity - used else ""
+        really = f", but only {max(0, free):,} are really free" if free < capacity - used else ""
         raise DoesNotFit(
             f"{provider.name} has no room for {more:,} more {name}: "
             f"{used:,} of {capacity:,} are in use{really}."

@@ -15,7 +15,7 @@ def from_row(row: Record) -> Provider:
         root_uuid=row.root_uuid,
         parent_uuid=row.parent_uuid,
         generation=row.generation,
-        inventories={intern(name): Inventory(**stock) for name, stock in row.inventories.items()},
+        inventories={intern(name): Inventory(**fields) for name, fields in row.inventories.items()},
         used=row.used,
         traits=frozenset(map(intern, row.traits)),
         aggregates=frozenset(map(intern, row.aggregates)),

@@ -19,13 +19,13 @@ from placement.scheduler.snapshot import Snapshot
 
 class State(StrEnum):
     HELD = "held"
-    """Holds its room, and waits for its guest."""
+    """Holds its resources, and waits for its guest."""
     BOUND = "bound"
     """Its guest exists."""
     LAPSED = "lapsed"
-    """Holds no room, but keeps its place, VMID and IP."""
+    """Holds no resources, but keeps its place, VMID and IP."""
     QUEUED = "queued"
-    """Has no place yet: it waits for room, or for victims to go."""
+    """Has no place yet: it waits for capacity, or for victims to go."""
     CREATING = "creating"
     DESTROYING = "destroying"
     FAILED = "failed"
@@ -140,7 +140,7 @@ class Claim:
 
     @property
     def reserved(self) -> Allocations:
-        """The least that it is charged while it holds. Its guest may take more."""
+        """The least that it is allocated while it holds. Its guest may take more."""
         return total({part["provider"]: part["resources"]} for part in self.parts.values())
 
     def becoming(self, state: State, **changes: Any) -> "Claim":

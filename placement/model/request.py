@@ -164,7 +164,7 @@ class ClaimRequest:
 
     @property
     def skips_queue(self) -> bool:
-        """The room that it is after is not what earlier claims wait for."""
+        """The capacity that it is after is not what earlier claims wait for."""
         return bool(self.preempt or self.reservation)
 
     @property

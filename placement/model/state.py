@@ -53,7 +53,7 @@ class ClusterState:
     """The claims that a dry run has made or changed so far. They stand in for their rows."""
 
     def node_of(self, workload: Workload) -> Provider | None:
-        """The node that it is charged to."""
+        """The node that it is allocated on."""
         known = self.snapshot.providers
         if workload.claim:
             return known.get(workload.claim.root_uuid or "")

@@ -61,7 +61,7 @@ def relocate(allocations: Allocations, relocation: Relocation) -> Allocations:
 
 
 def covering(reserved: Allocations, actual: Allocations | None) -> Allocations:
-    """What a claim with a guest is charged: all that the guest takes, and no less than was claimed.
+    """Return a claim's allocations: all that its guest takes, and no less than was claimed.
 
     Only the shortfall of each class is added, so a disk that was built on another storage than
     the claimed one is not counted twice.
@@ -73,13 +73,13 @@ def covering(reserved: Allocations, actual: Allocations | None) -> Allocations:
         # Beyond the claim on its own storage is a larger disk, not the claimed one gone astray.
         if beyond > 0 and not (name == DISK_GB and name in reserved.get(provider, {})):
             elsewhere[name] = elsewhere.get(name, 0) + beyond
-    charged: list[Allocations] = [actual]
+    allocated: list[Allocations] = [actual]
     for provider, name, amount in entries(reserved):
         shortfall = max(0, amount - actual.get(provider, {}).get(name, 0))
         met = min(shortfall, elsewhere.get(name, 0))
         elsewhere[name] = elsewhere.get(name, 0) - met
-        charged.append({provider: {name: shortfall - met}})
-    return total(charged)
+        allocated.append({provider: {name: shortfall - met}})
+    return total(allocated)
 
 
 def without(snapshot: Snapshot, allocations: Allocations, *, excess: bool = True) -> Snapshot:

@@ -1,4 +1,4 @@
-"""Moves that nobody carried out. Each holds room on two nodes until it is ended here."""
+"""Moves that nobody carried out. Each holds resources on two nodes until it is ended here."""
 
 from placement.claims import moves
 from placement.jobs import migration

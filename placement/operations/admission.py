@@ -1,4 +1,4 @@
-"""A PUT of a claim: placed at once, queued, or given others' room."""
+"""A PUT of a claim: placed at once, queued, or given others' resources."""
 
 from collections.abc import Collection, Mapping
 

@@ -48,7 +48,7 @@ def apply(
                 each.claim,
                 who,
                 each.why,
-                room_for=each.room_for,
+                beneficiary=each.beneficiary,
                 if_stopped=each.if_stopped,
             )
         for placement in plan.placements:
@@ -66,7 +66,7 @@ def _place(tx: Transaction, placement: Placement, evictions: Sequence[Eviction],
     if claim.state == State.QUEUED and not (before and before.state == State.QUEUED):
         waiters.enqueue(tx, placement.order, claim)
     if placement.promised:
-        victims = [each.claim for each in evictions if each.room_for == claim.uuid]
+        victims = [each.claim for each in evictions if each.beneficiary == claim.uuid]
         waiters.promise(tx, claim, placement.promised, victims)
     if placement.cooldown:
         waiters.cool_down(tx, claim.uuid, placement.cooldown)

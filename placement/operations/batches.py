@@ -74,7 +74,9 @@ class _DryRun:
                 self._unsaved[each.claim.uuid].allocations for each in plan.evictions
             )
             writes = [
-                claim.write(waiters.room_to_hold(self._tx.snapshot, claim.reserved, {}, coming))
+                claim.write(
+                    waiters.resources_to_hold(self._tx.snapshot, claim.reserved, {}, coming)
+                )
             ]
         if claim is not decision.before:
             stored = load_workload(self._tx, claim.uuid, claim) if decision.before else None

@@ -1,4 +1,4 @@
-"""Making room for a claim that was refused, out of claims that have consented to go."""
+"""Freeing capacity for a claim that was refused, out of claims that have consented to go."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -241,7 +241,7 @@ class Preemption:
         return 0 if freed is None else max(0, freed + cluster.vmid_cooldown - self.tx.now)
 
     def _check_quota(self, choice: _Choice) -> None:
-        """The project's other promises hold only part of their room, but will count in full."""
+        """The project's other promises are only partly allocated, but will count in full."""
         placed = choice.placed
         assumed = [Write(victim.uuid, {}) for victim in choice.victims]
         for claim, theirs in waiters.promised(self.tx.connection, placed.project):

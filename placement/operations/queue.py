@@ -26,7 +26,7 @@ from placement.store.state import load_state
 def serve(ledger: Ledger, settings: Settings) -> None:
     """Give each waiting claim its turn.
 
-    Each waiter that lacks room keeps those behind it off the nodes that it could use.
+    Each waiter that lacks capacity keeps those behind it off the nodes that it could use.
     """
     with ledger.read() as reading:
         queue = waiters.in_order(reading.connection)

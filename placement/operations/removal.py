@@ -59,10 +59,10 @@ def begin(
     who: str,
     why: str,
     *,
-    room_for: str = "",
+    beneficiary: str = "",
     if_stopped: bool = False,
 ) -> Claim:
-    """The claim's consent is the caller's to check. It keeps its room until the guest is gone."""
+    """The caller checks the claim's consent. It keeps its resources until the guest is gone."""
     if obstacle := destroy_blocker(settings, claim):
         raise NotAllowed(obstacle)
     if claim.state not in (State.HELD, State.BOUND, State.LAPSED):
@@ -71,7 +71,7 @@ def begin(
     data: JobData = {
         "vmid": claim.vmid or 0,
         "type": guest.kind if guest else None,
-        "for": room_for,
+        "for": beneficiary,
         "if_stopped": if_stopped,
     }
     engine.start(tx, DESTROY, data, **engine.about(claim, who, why))

@@ -1,4 +1,4 @@
-"""Queued claims, and the room that is held for those whose victims are on their way out."""
+"""Queued claims, and the resources that are held for those whose victims are on their way out."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -94,7 +94,7 @@ def promise(tx: Transaction, claim: Claim, placed: Claim, victims: Sequence[Clai
         waiter, promise=promise_of(placed), victims=[victim.uuid for victim in victims]
     )
     identifiers.hold_exactly(tx, claim.uuid, claim_rows.identifiers_of(placed))
-    _hold_room(tx, waiter, claim)
+    _hold_resources(tx, waiter, claim)
 
 
 def promise_of(placed: Claim) -> dict[str, Any]:
@@ -122,14 +122,14 @@ def cool_down(tx: Transaction, claim_uuid: str, seconds: float) -> None:
 def victim_gone(tx: Transaction, settings: Settings, victim: Claim) -> None:
     """Pass a victim's resources to the claim that evicted it.
 
-    In the transaction that frees the victim's room, so that it is never free for others.
+    In the transaction that frees the victim's resources, so that they are never free for others.
     """
     for waiter, claim in _waiting_for(tx, victim):
         waiter = replace(waiter, victims=[uuid for uuid in waiter.victims if uuid != victim.uuid])
         if waiter.promise and waiter.promise["vmid"] == victim.vmid:
             cluster = settings.cluster.get(str(victim.cluster))
             waiter = replace(waiter, ready_at=tx.now + (cluster.vmid_cooldown if cluster else 0))
-        _hold_room(tx, waiter, claim)
+        _hold_resources(tx, waiter, claim)
         hand_over_if_ready(tx, settings, waiter, claim)
 
 
@@ -197,7 +197,7 @@ def _waiting_for(tx: Transaction, victim: Claim) -> list[tuple[Waiter, Claim]]:
     ]
 
 
-def room_to_hold(
+def resources_to_hold(
     snapshot: Snapshot, needed: Allocations, own: Allocations, coming: Allocations
 ) -> Allocations:
     """What a promised claim holds: what is at hand of its place, less what its victims free."""
@@ -209,13 +209,15 @@ def room_to_hold(
     return usage.total(wanted)
 
 
-def _hold_room(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
+def _hold_resources(tx: Transaction, waiter: Waiter, claim: Claim) -> None:
     held = consumers.get_many(tx.connection, [claim.uuid, *waiter.victims])
     own = held.pop(claim.uuid).allocations if claim.uuid in held else {}
     coming = usage.total(consumer.allocations for consumer in held.values())
     needed = replace(claim, **(waiter.promise or {})).reserved
     # It is within what is free, but a part of a claim need not keep to a provider's unit limits.
-    allocations.write(tx, [claim.write(room_to_hold(tx.snapshot, needed, own, coming))], force=True)
+    allocations.write(
+        tx, [claim.write(resources_to_hold(tx.snapshot, needed, own, coming))], force=True
+    )
     WAITERS.save(tx.connection, waiter)
 
 

@@ -1,4 +1,4 @@
-"""Making room in a plan for one more item, by sending others elsewhere. Pure arithmetic."""
+"""Fitting one more item into a plan, by sending others elsewhere. Pure arithmetic."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence

@@ -76,7 +76,7 @@ class Placement:
 class Eviction:
     claim: Claim
     why: str
-    room_for: str = ""
+    beneficiary: str = ""
     """The UUID of the claim that needs its resources."""
     if_stopped: bool = False
     """It consented only because its guest is stopped."""

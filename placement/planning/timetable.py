@@ -85,20 +85,20 @@ def peak(holds: Iterable[Hold], start: float, end: float) -> Counter[Key]:
 
 
 class Timetable:
-    """Room, and what is held of it over time. Immutable.
+    """Capacity, and what is held of it over time. Immutable.
 
     The holds are summed once, so a question looks only at the steps within its period.
     """
 
-    def __init__(self, room: Mapping[Key, int], holds: Iterable[Hold]) -> None:
-        self.room = room
+    def __init__(self, capacity: Mapping[Key, int], holds: Iterable[Hold]) -> None:
+        self.capacity = capacity
         """What there would be if nothing were booked."""
         self._profiles = _profiles(holds)
 
-    def with_room(self, room: Mapping[Key, int]) -> "Timetable":
-        """Return the same holds in other room."""
+    def with_capacity(self, capacity: Mapping[Key, int]) -> "Timetable":
+        """Return the same holds against another capacity."""
         other = copy.copy(self)
-        other.room = room
+        other.capacity = capacity
         return other
 
     def adding(self, hold: Hold) -> "Timetable":
@@ -123,7 +123,7 @@ class Timetable:
 
     def spare(self, start: float, end: float) -> Counter[Key]:
         """What is left throughout the period."""
-        return Counter(self.room) - self.peak(start, end)
+        return Counter(self.capacity) - self.peak(start, end)
 
     def shortfall(self, hold: Hold, since: float) -> dict[Key, int]:
         """Return what one of its holds lacks from `since` on, if all the others are served."""
@@ -132,7 +132,7 @@ class Timetable:
             key: lack
             for key, amount in hold.amounts.items()
             if (held := self._profiles.get(key, _UNUSED).peak(start, hold.end))
-            if (lack := min(amount, held - self.room.get(key, 0))) > 0
+            if (lack := min(amount, held - self.capacity.get(key, 0))) > 0
         }
 
     def fit(self, sites: Sites, guest: Resources, count: int, start: float, end: float) -> Fit:

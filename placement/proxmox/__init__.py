@@ -4,7 +4,7 @@
 
 **To see a cluster**, keep one `Surveyor(connection)` and call `survey()` each round. It does not
 raise: `view.problems` says why a view is not `healthy`, and only in a healthy view is an absent
-guest gone. In a view, None means not known, so keep what you had. Charge a guest by its `config`
+guest gone. In a view, None means not known, so keep what you had. Size a guest by its `config`
 and `volumes`, never by its row while there is a config, and not while that is a `placeholder`.
 
 **To change a guest**, use `Actions(connection)`. Nothing there waits: a write returns a `Upid`,

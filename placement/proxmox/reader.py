@@ -13,7 +13,7 @@ from placement.proxmox.errors import NodeHanging, ProxmoxError
 T = TypeVar("T")
 R = TypeVar("R")
 
-_PROBE_PATIENCE = 5  # In deadlines: a slow storage still gets its answer in.
+_PROBE_TIMEOUT = 5  # In deadlines: a slow storage still gets its answer in.
 _PROBE_GRACE = 0.25  # Seconds: a node that has recovered is back within the same round.
 
 
@@ -118,7 +118,7 @@ class Reader:
 
         def probe() -> None:
             try:
-                future.set_result(_attempt(job, now, self._deadline * _PROBE_PATIENCE))
+                future.set_result(_attempt(job, now, self._deadline * _PROBE_TIMEOUT))
             except Exception as error:
                 future.set_exception(error)
 

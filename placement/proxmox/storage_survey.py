@@ -131,13 +131,13 @@ class StorageSurvey:
 
     @cached_property
     def _bearers(self) -> dict[tuple[_Place, str], int]:
-        """Who is charged for each volume: of the guests that have it, the one it is named for."""
+        """Whose usage each volume is: of the guests that have it, the one it is named for."""
         unread = {ref.vmid for ref, config in self._configs.items() if config is None}
         bearers: dict[tuple[_Place, str], int] = {}
         for ref, config in self._configs.items():
             for disk in config.disks if config else ():
                 key = self._place(ref.node, disk.storage or ""), disk.volume
-                if key[0][0] is None and disk.owner in unread:  # It keeps its last charge.
+                if key[0][0] is None and disk.owner in unread:  # It keeps its last usage.
                     bearers[key] = disk.owner
                 elif key not in bearers or disk.owner == ref.vmid:
                     bearers[key] = ref.vmid

@@ -8,7 +8,7 @@ from placement.scheduler.query import Query, SearchTooLarge
 from placement.scheduler.snapshot import Snapshot
 
 MAX_DEAD_ENDS = 100_000
-HURRIED_DEAD_ENDS, HURRIED_DEAD_ENDS_PER_NODE = 5000, 20
+LOW_BUDGET_DEAD_ENDS, LOW_BUDGET_DEAD_ENDS_PER_NODE = 5000, 20
 
 Arrangement = tuple[int, ...]
 """A provider's row for each slot."""
@@ -26,9 +26,9 @@ class Arranger:
         self.snapshot, self.index, self.query = snapshot, snapshot.index, query
         self.dead_ends_left = MAX_DEAD_ENDS
         if query.low_budget:
-            for_nodes = HURRIED_DEAD_ENDS_PER_NODE * int(self.index.nodes.sum())
-            self.dead_ends_left = min(MAX_DEAD_ENDS, HURRIED_DEAD_ENDS + for_nodes)
-        self.room = {
+            for_nodes = LOW_BUDGET_DEAD_ENDS_PER_NODE * int(self.index.nodes.sum())
+            self.dead_ends_left = min(MAX_DEAD_ENDS, LOW_BUDGET_DEAD_ENDS + for_nodes)
+        self.free = {
             name: snapshot.free(name).clip(max=self.index.inventory(name).max_unit)
             for name in query.contested
         }
@@ -63,8 +63,8 @@ class _Walk:
         self.arranger, self.query, self.index = arranger, arranger.query, arranger.index
         self.options = options
         self.chosen: list[int] = []
-        self.room = {
-            (row, name): float(arranger.room[name][row])
+        self.free = {
+            (row, name): float(arranger.free[name][row])
             for rows, contest in zip(options, arranger.contests, strict=True)
             for name, _ in contest
             for row in rows
@@ -90,24 +90,24 @@ class _Walk:
                     yield arrangement
             if not fruitful:
                 self._mark_dead_end()
-            self.room.update(before)
+            self.free.update(before)
             self.chosen.pop()
 
     def _take(self, row: int, contest: Sequence[tuple[str, int]]) -> dict[tuple[int, str], float]:
-        """Lower the room of this row, and of those on its space. Returns what they had."""
+        """Lower what is free on this row and those sharing its space. Returns what they had."""
         before = {}
         for name, amount in contest:
             costs = self.arranger.siblings.get(row) if name == DISK_GB else None
             for other, cost in (costs or {row: 1.0}).items():
-                if (other, name) in self.room:
-                    before[other, name] = self.room[other, name]
-                    self.room[other, name] -= amount * cost
+                if (other, name) in self.free:
+                    before[other, name] = self.free[other, name]
+                    self.free[other, name] -= amount * cost
         return before
 
     def _admits(self, slot: int, row: int) -> bool:
         query, chosen = self.query, self.chosen
         for name, amount in self.arranger.contests[slot]:
-            if self.room[row, name] < amount:
+            if self.free[row, name] < amount:
                 return False
         if slot in query.isolated_slots and row in chosen[query.isolated_slots.start :]:
             return False
@@ -157,7 +157,7 @@ class _Walk:
                 place = (is_leaf, index.parent[row] if is_leaf else row)
             kind = (
                 tuple(slots),
-                tuple(min(room[row], query.totals[c]) for c, room in self.arranger.room.items()),
+                tuple(min(free[row], query.totals[c]) for c, free in self.arranger.free.items()),
                 tuple(clause.isdisjoint(traits) for clause in query.joint_traits),
                 place,
                 row if row in self.arranger.siblings else None,

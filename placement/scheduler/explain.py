@@ -42,7 +42,7 @@ class Explanation:
     removed: list[Removal]
     """Each node counts once, under the first rule that it failed."""
     nearest: Miss | None
-    """Of the nodes that lack only room, the one that lacks least."""
+    """Of the nodes that lack only capacity, the one that lacks least."""
 
     @property
     def summary(self) -> str:
@@ -66,7 +66,7 @@ class Explanation:
 
 def explain(snapshot: Snapshot, query: Query) -> Explanation:
     index = snapshot.index
-    room_aside = [np.ones(len(index.link_root), np.bool_) for _ in query.slots]
+    capacity_aside = [np.ones(len(index.link_root), np.bool_) for _ in query.slots]
     short = np.zeros(index.size, np.bool_)
     tally: Counter[tuple[str, str]] = Counter()
     for rule, removed in removals(snapshot, query):
@@ -74,10 +74,10 @@ def explain(snapshot: Snapshot, query: Query) -> Explanation:
             short |= removed
         else:
             for slot in rule.slots:
-                room_aside[slot] &= rule.passes
+                capacity_aside[slot] &= rule.passes
         tally.update((rule.name, reason) for reason in reasons(snapshot, rule, removed))
     counted = [Removal(rule, reason, count) for (rule, reason), count in tally.items()]
-    nodes, nearest = int(index.nodes.sum()), _nearest_miss(snapshot, query, room_aside, short)
+    nodes, nearest = int(index.nodes.sum()), _nearest_miss(snapshot, query, capacity_aside, short)
     return Explanation(nodes, nodes - tally.total(), counted, nearest)
 
 

@@ -58,8 +58,8 @@ def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[
             if (allowed := index.inventory(name).allows(amount)) is not None:
                 reason = f"unable to give {amount:,} {name} to one guest"
                 yield Rule("unit_limits", reason, allowed[index.link_provider], [number])
-            room = snapshot.free(name) >= amount
-            yield Rule("capacity", f"short of {name}", room[index.link_provider], [number])
+            fits = snapshot.free(name) >= amount
+            yield Rule("capacity", f"short of {name}", fits[index.link_provider], [number])
     for name, reason, roots in _counting_rules(snapshot, query, so_far):
         yield Rule(name, reason, roots[index.link_root], every)
 
@@ -118,8 +118,8 @@ def _counting_rules(
     index = snapshot.index
     for name in sorted(query.contested):
         askers = [so_far[i] for i, slot in enumerate(query.slots) if name in slot.resources]
-        room = snapshot.free(name)[index.link_provider] * np.logical_or.reduce(askers)
-        yield "capacity", f"short of {name}", index.sum_by_root(room) >= query.totals[name]
+        free = snapshot.free(name)[index.link_provider] * np.logical_or.reduce(askers)
+        yield "capacity", f"short of {name}", index.sum_by_root(free) >= query.totals[name]
     if wanted := len(query.isolated_slots):
         usable = np.logical_or.reduce([so_far[each] for each in query.isolated_slots])
         reason = f"without {wanted} separate providers"

@@ -28,7 +28,7 @@ class Inventory:
         return int(min((self.total - self.reserved) * self.allocation_ratio, MAX_CAPACITY))
 
     def allows(self, amount: int) -> bool:
-        """Whether one consumer may hold this amount, room aside."""
+        """Whether one consumer may hold this amount, whatever is free."""
         return self.min_unit <= amount <= self.max_unit and amount % self.step_size == 0
 
 

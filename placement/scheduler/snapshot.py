@@ -68,7 +68,7 @@ class Snapshot:
             return provider.free(resource_class)
         return int(self.free(DISK_GB)[self.index.row[uuid]])
 
-    def disk_room(self, uuid: str) -> tuple[int, int]:
+    def disk_free(self, uuid: str) -> tuple[int, int]:
         """Return what is unallocated, and what is really free, on a provider with a backing."""
         row, used = self.index.row[uuid], self.used(DISK_GB)
         return int(self.unallocated(DISK_GB)[row]), int(self.spaces.really_free(used)[row])

@@ -1,4 +1,4 @@
-"""The strategies. Each is one function from an outlook to scores, and one line in `STRATEGIES`."""
+"""The strategies. Each is one function of a `ScoringContext`, and one line in `STRATEGIES`."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
@@ -30,7 +30,7 @@ def weighted(context: ScoringContext) -> Rating:
 
 
 def topsis(context: ScoringContext) -> Rating:
-    """Pick as Proxmox's static scheduler would, among the nodes that have room."""
+    """Pick as Proxmox's static scheduler would, among the nodes that have capacity."""
     index, snapshot = context.index, context.snapshot
     cpus, memory = (context.by_tree(index.inventory(name).total) for name in (VCPU, MEMORY_MB))
     # As in Proxmox, every working node of the cluster takes part, even one that cannot be picked.

@@ -22,7 +22,7 @@ from placement.store import clusters
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Of one class. In a sum, one provider's room does not make up for another's excess."""
+    """Of one class. In a sum, one provider's free capacity does not offset another's excess."""
 
     capacity: int = 0
     used: int = 0
@@ -244,8 +244,8 @@ def _usages(
         used, free = provider.used.get(name, 0), provider.free(name)
         held = pending.get((provider.uuid, name), 0)
         reserved = provider.inventories[name].reserved if name in provider.inventories else 0
-        room = max(0, snapshot.free_on(provider.uuid, name))
-        usages[name] = Usage(used + free, used, held, room, max(0, -free), reserved)
+        available = max(0, snapshot.free_on(provider.uuid, name))
+        usages[name] = Usage(used + free, used, held, available, max(0, -free), reserved)
     return dict(sorted(usages.items()))
 
 

@@ -2,5 +2,5 @@
 
 `syncer` times the rounds and `round` runs one. Nodes and storages go through `desired_providers`
 and `providers`. Each guest goes through `observation` (what it is and takes), `verdicts` or `links`
-(who is charged for it) and `guests` (the writes).
+(whose usage it is) and `guests` (the writes).
 """

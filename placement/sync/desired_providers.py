@@ -48,7 +48,7 @@ def stable_uuid(kind: str, *path: object) -> str:
 
 
 def closed(inventory: Inventory) -> Inventory:
-    """Keeps what is charged to it, and takes nothing new."""
+    """Keeps what is allocated on it, and takes nothing new."""
     return replace(inventory, reserved=inventory.total)
 
 
@@ -170,7 +170,7 @@ class DesiredProviders:
             self.warnings.append(f"main_storage: {node.name} has no local guest storage {asked}")
         before = self._known.get(root.uuid)
         if not name and before and chosen not in local and DISK_GB in before.used:
-            root.labels[places.STORAGE] = chosen  # It is gone, but its disks are still charged.
+            root.labels[places.STORAGE] = chosen  # It is gone, but its disks are still allocated.
             return
         sized = [storage for storage in local.values() if storage.total_bytes]
         best = max(sized, key=_merit).name if sized else None

@@ -218,7 +218,7 @@ def _store(tx: Transaction, verdict: Verdict, before: Guest | None, claim: Claim
 def _note_missing(tx: Transaction, guest: Guest, now: float) -> Guest:
     """Note that a guest is missing.
 
-    Its room is kept for the grace, but a project that released it stops paying at once.
+    Its resources are kept for the grace, but a project that released it stops paying at once.
     """
     missing = guest_rows.save(tx, replace(guest.tracked(released_by=None), missing_since=now))
     if guest.tracking.released_by and (own := consumers.get(tx.connection, guest.own_consumer)):

@@ -1,7 +1,7 @@
 """Guests that an orchestrator's plain consumer pays for.
 
 That consumer is written only when its guest has moved unasked. What the guest takes beyond it is
-charged to sync's own.
+allocated to sync's own.
 """
 
 from dataclasses import replace
@@ -20,7 +20,7 @@ from placement.sync.settling import settling
 def judge(
     context: SyncContext, entries: Entries, guest: Guest, before: Guest | None
 ) -> Verdict | None:
-    """Charge the guest to its linked consumer. None if it has none."""
+    """Allocate the guest to its linked consumer. None if it has none."""
     called = guest.tracking.link
     tagged = [] if guest.template else tagged_consumers(guest.facts.tags)
     named = [called, *tagged] if called else tagged

@@ -10,7 +10,7 @@ from placement.scheduler.snapshot import Snapshot
 
 class ProviderMap:
     def __init__(self, snapshot: Snapshot, cluster: str, nodes: Collection[str]) -> None:
-        """`nodes` are those that are synced. On any other, only shared disks are charged."""
+        """`nodes` are those that are synced. On any other, only shared disks are counted."""
         self.snapshot = snapshot
         self.roots: dict[str, str] = {}
         self._disks: dict[tuple[str | None, str], str] = {}
@@ -35,7 +35,7 @@ class ProviderMap:
                     self._disks[place] = uuid
 
     def places(self) -> object:
-        """Equal for two charts that map everything alike."""
+        """Equal for two maps that map everything alike."""
         return self.roots, self._disks, self._cells, self._node_of, self._closed
 
     def disk(self, node: str, storage: str) -> str | None:

@@ -79,7 +79,7 @@ def _avoid_taken_names(
 def _retired(provider: Provider) -> DesiredProvider:
     """Describe a provider that Proxmox no longer has.
 
-    It keeps its charges, and its labels say what it was.
+    It keeps its allocations, and its labels say what it was.
     """
     labels = {k: v for k, v in provider.labels.items() if k not in (ADDED, DISABLED_BECAUSE)}
     return DesiredProvider(

@@ -26,7 +26,7 @@ def check(ledger: Ledger, settings: Settings, cluster: str, view: ClusterView) -
     """
     with ledger.database.read() as connection:
         waiting = CLAIMS.all(connection, cluster=cluster, restored=True)
-    # Where there is room for only some, the newest are the ones to lose it.
+    # Where there is capacity for only some, the newest are the ones to lose it.
     waiting.sort(key=lambda claim: claim.created_at, reverse=True)
     for start in range(0, len(waiting), BATCH):
         with ledger.write() as tx:
@@ -49,8 +49,8 @@ def _check_batch(
             is_proven = guest is not None and conflicts.looks_its_own(claim, guest)
             if claim.ip and not is_proven and addresses.why_unknown(known, settings, claim):
                 continue
-        if guest and (stranger := conflicts.of_restored(tx, claim, guest)):
-            conflicts.note(tx, claim, WHO, stranger)
+        if guest and (conflict := conflicts.of_restored(tx, claim, guest)):
+            conflicts.note(tx, claim, WHO, conflict)
             continue
         claim = claim_rows.save(tx, replace(claim, restored=False))
         served = addresses.served_by_pool(known, settings, claim) if claim.ip else []

@@ -139,7 +139,7 @@ def _check_not_forgotten(name: str, tx: Transaction) -> None:
 def _left_behind(
     snapshot: Snapshot, settings: ClusterSettings, before: Cluster, view: ClusterView
 ) -> list[str]:
-    """The synced nodes that the view lacks, if it is of another cluster than the last fit one.
+    """The synced nodes that the view lacks, if it is of another cluster than the last healthy one.
 
     A node that was split off keeps our token, needs no quorum, and lists only its own guests.
     """

@@ -1,7 +1,7 @@
 """Which storages draw on the same space. No field of Proxmox says so.
 
 Their definitions often show it. Where they cannot, equal free space is taken for it: to join two
-by mistake only holds room back, and only until one of them is written to.
+by mistake only holds capacity back, and only until one of them is written to.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Who is charged for a guest that was seen: its claim, a linked consumer, or sync itself."""
+"""Who holds an observed guest's allocations: its claim, a linked consumer, or sync itself."""
 
 from dataclasses import replace
 
@@ -91,7 +91,7 @@ def _claimed(
         claim = replace(claim, message=flag)
         events += [("flagged", flag)] if flag else []
 
-    # A new guest on its template's node is on its way: only the claimed place is charged.
+    # A new guest on its template's node is on its way: only the claimed place is allocated.
     actual = guest.charge if guest.node == claim.node or not claim.held else None
     known = context.provider_map.snapshot.providers
     reserved = {uuid: held for uuid, held in claim.reserved.items() if claim.held and uuid in known}

@@ -1,7 +1,7 @@
 import pytest
 
 SMALL = {"VCPU": 1}
-NO_ROOM = "placement.not_enough_resources"
+NO_CAPACITY = "placement.not_enough_resources"
 POOLS = {"prod": {"network": "192.0.2.0/24", "range": ["192.0.2.10", "192.0.2.12"]}}
 
 

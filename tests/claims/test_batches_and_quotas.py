@@ -1,6 +1,6 @@
 import pytest
 
-from tests.claims.conftest import NO_ROOM, SMALL, names, refusal, used
+from tests.claims.conftest import NO_CAPACITY, SMALL, names, refusal, used
 
 pytestmark = pytest.mark.usefixtures("nodes")
 TOO_MANY, OVER_QUOTA = "placement.exceeded_number_of_vms", "placement.quota_exceeded"
@@ -37,7 +37,7 @@ def test_the_members_of_a_batch_see_each_other_and_it_can_be_repeated(api):
 def test_one_refusal_undoes_the_batch_and_its_resizes(api):
     api.claim("w", SMALL).ok()
     answer = api.post("/claims", batch("wxyz"))
-    assert (refusal(answer), answer.error["claim"]) == (NO_ROOM, "z")
+    assert (refusal(answer), answer.error["claim"]) == (NO_CAPACITY, "z")
     assert (names(api), used(api), len(api.get("/events").json["events"])) == (["w"], {"a": 1}, 1)
 
 
@@ -61,7 +61,7 @@ def test_a_dry_run_foretells_and_changes_nothing(api, nodes):
         assert api.put(f"{path}?DRY_RUN=True", {"resources": request}).json["status"]["dry_run"]
     api.post("/claims/old/move?dry_run=1").ok()
 
-    assert refusal(api.post("/claims?dry_run=true", batch("xyz"))) == NO_ROOM
+    assert refusal(api.post("/claims?dry_run=true", batch("xyz"))) == NO_CAPACITY
     assert ledger() == before
     assert places(api.post("/claims", body)) == places(tried)
 

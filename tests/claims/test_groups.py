@@ -1,6 +1,6 @@
 import pytest
 
-from tests.claims.conftest import NO_ROOM, SMALL, placed, refusal
+from tests.claims.conftest import NO_CAPACITY, SMALL, placed, refusal
 
 pytestmark = pytest.mark.usefixtures("nodes")
 
@@ -12,13 +12,13 @@ def join(api, name, policy, size=1, **more):
 def test_affinity_stays_together_or_is_refused(api):
     assert [placed(join(api, name, "affinity", 3)) for name in "xy"] == ["a", "a"]
     answer = join(api, "z", "affinity", 3)
-    assert (refusal(answer), "affinity group web" in answer.detail) == (NO_ROOM, True)
+    assert (refusal(answer), "affinity group web" in answer.detail) == (NO_CAPACITY, True)
 
 
 def test_anti_affinity_stays_apart_or_is_refused(api):
     assert [placed(join(api, n, "anti-affinity", strategy="pack")) for n in "wxy"] == list("abc")
     answer = join(api, "z", "anti-affinity")
-    assert (refusal(answer), answer.error["can_ever_fit"]) == (NO_ROOM, True)
+    assert (refusal(answer), answer.error["can_ever_fit"]) == (NO_CAPACITY, True)
     api.delete("/claims/x").ok()
     assert placed(join(api, "z", "anti-affinity")) == "b"
 
@@ -41,7 +41,7 @@ def test_a_group_has_one_policy_and_one_project(site, api):
 def test_a_claim_joins_a_group_only_if_it_can_stay(api):
     join(api, "x", "anti-affinity").ok()
     api.claim("y", SMALL, nodes=["a"]).ok()
-    assert refusal(join(api, "y", "anti-affinity")) == NO_ROOM
+    assert refusal(join(api, "y", "anti-affinity")) == NO_CAPACITY
     assert placed(join(api, "x", "anti-affinity", 2)) == "a"
 
 
@@ -57,6 +57,6 @@ def test_nobody_joins_an_affinity_group_until_its_move_has_ended(api):
 
     answer = join(api, "y", "affinity")
 
-    assert (refusal(answer), "moving" in answer.detail) == (NO_ROOM, True)
+    assert (refusal(answer), "moving" in answer.detail) == (NO_CAPACITY, True)
     api.post("/claims/x/move/confirm").ok()
     assert placed(join(api, "y", "affinity")) == "b"

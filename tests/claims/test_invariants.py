@@ -107,7 +107,7 @@ class Story:
         assert len(set(addresses)) == len(addresses)
         apart = [n for c in self.claims.values() if c["group"] for n in nodes_of(c)]
         assert len(set(apart)) == len(apart)
-        assert self.charged() == self.expected(strays)
+        assert self.allocated() == self.expected(strays)
 
     def expected(self, strays):
         holders = [
@@ -126,7 +126,7 @@ class Story:
                 total[f"lab/{place}", "DISK_GB"] += resources["DISK_GB"]
         return total
 
-    def charged(self):
+    def allocated(self):
         """By the allocations' own rows, with which the providers' sums must agree."""
         with self.lab.site.ledger.read() as reading:
             providers, total = reading.snapshot.providers, Counter()

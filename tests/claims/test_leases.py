@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.claims.conftest import NO_ROOM, SMALL, names, placed, refusal, used
+from tests.claims.conftest import NO_CAPACITY, SMALL, names, placed, refusal, used
 
 pytestmark = pytest.mark.usefixtures("nodes")
 LEASED = {"hold": "10m", "ip_pool": "prod"}
@@ -62,7 +62,7 @@ def test_a_retake_says_why_not(site, api, nodes, cause):
 
     answer = api.claim("web", SMALL, group=group, **LEASED)
 
-    assert refusal(answer) == NO_ROOM
+    assert refusal(answer) == NO_CAPACITY
     assert cause in [each["rule"] for each in answer.error["explanation"]["removed"]]
     assert api.get("/claims/web").json["held"] is False
 

@@ -2,7 +2,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.claims.conftest import NO_ROOM, SMALL, names, placed, refusal, set_total, used
+from tests.claims.conftest import NO_CAPACITY, SMALL, names, placed, refusal, set_total, used
 
 pytestmark = pytest.mark.usefixtures("nodes")
 CANNOT = "placement.cannot_move"
@@ -55,7 +55,7 @@ def test_a_shared_disk_is_charged_once_and_must_be_in_reach(api, nodes):
         api.set_on_provider(nodes[name], "aggregates", aggregate)
     api.claim("web", WEB, storage="ceph").ok()
 
-    assert refusal(move(api, target="b")) == NO_ROOM
+    assert refusal(move(api, target="b")) == NO_CAPACITY
     for step in ("/revert", "/confirm"):
         assert target(move(api)) == "c"
         assert (used(api), used(api, "DISK_GB")) == ({"a": 4, "c": 4}, {"ceph": 10})
@@ -86,7 +86,7 @@ def test_the_target_meets_the_claims_own_constraints(api, nodes, limit):
     api.claim("web", SMALL, strategy="pack", **limit).ok()
     api.claim("db", SMALL, nodes=["b"], group=limit.get("group")).ok()
 
-    assert refusal(move(api, target="b")) == NO_ROOM
+    assert refusal(move(api, target="b")) == NO_CAPACITY
     assert target(move(api)) == "c"
 
 
@@ -104,7 +104,7 @@ def test_what_cannot_move_is_refused_and_changes_nothing(api, nodes):
     api.claim("web", WEB).ok()
     api.allocate({nodes["b"]: {"VCPU": 5}}).ok()
     assert refusal(move(api, "/confirm")) == refusal(move(api, "/revert")) == CANNOT
-    assert refusal(move(api, target="a")) == refusal(move(api, target="b")) == NO_ROOM
+    assert refusal(move(api, target="a")) == refusal(move(api, target="b")) == NO_CAPACITY
     assert (move(api, target="d").status, move(api, name="none").status) == (400, 404)
     assert used(api) == {"a": 4, "b": 5}
 

@@ -4,7 +4,7 @@ import pytest
 
 from placement.model.guest import own_consumer
 from placement.simulator import Simulator
-from tests.claims.conftest import NO_ROOM, POOLS, SMALL, names, placed, refusal, used
+from tests.claims.conftest import NO_CAPACITY, POOLS, SMALL, names, placed, refusal, used
 from tests.support.lab import cluster_settings, with_nodes
 
 NO_VMID, NO_IP = "placement.no_available_vm_id", "placement.no_available_ip"
@@ -65,12 +65,12 @@ def test_several_disks_lie_on_their_own_storages_and_add_up(lab):
         disks = [{"size": size, "storage": storage} for size, storage in storages]
         return lab.api.claim("web", WEB, storage="local-lvm", disks=disks), disks
 
-    assert refusal(claim(60, 500, 41)[0]) == NO_ROOM
+    assert refusal(claim(60, 500, 41)[0]) == NO_CAPACITY
     for sizes in ((10, 20, 30), (60, 500, 40)):
         answer, disks = claim(*sizes)
         assert (placed(answer), placed(answer, "disks")) == ("pve2", disks)
     assert used(lab.api, "DISK_GB") == {"lab/pve2": 8, "lab/pve2/fast": 100, "lab/ceph": 500}
-    assert refusal(lab.api.claim("web", WEB, storage="ceph", disks=disks)) == NO_ROOM
+    assert refusal(lab.api.claim("web", WEB, storage="ceph", disks=disks)) == NO_CAPACITY
 
 
 def test_a_cluster_is_named_or_passed_over_when_it_has_no_vmid(lab):
@@ -87,7 +87,7 @@ def test_a_cluster_is_named_or_passed_over_when_it_has_no_vmid(lab):
     assert refusal(lab.api.claim("z", SMALL, cluster="edge")) == NO_VMID
     assert names(lab.api, "cluster=edge") == names(lab.api, "vmid=200&cluster=edge") == ["x"]
     assert placed(lab.api.post("/claims/y/move"), "cluster") == "lab"
-    assert refusal(lab.api.post("/claims/x/move")) == NO_ROOM
+    assert refusal(lab.api.post("/claims/x/move")) == NO_CAPACITY
 
 
 def test_vmids_skip_guests_and_templates_even_on_nodes_that_are_not_managed(make_lab):

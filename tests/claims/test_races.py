@@ -6,7 +6,7 @@ import pytest
 
 from placement.client import Client, NoAvailableVmid
 from placement.simulator import Simulator
-from tests.claims.conftest import NO_ROOM, SMALL, placed, refusal, used
+from tests.claims.conftest import NO_CAPACITY, SMALL, placed, refusal, used
 from tests.support.api import ADMIN_TOKEN, at_once
 from tests.support.lab import cluster_settings, with_nodes
 from tests.support.server import wait_until
@@ -30,7 +30,7 @@ def test_racing_claims_on_plain_providers(serve):
     group = {"name": "quorum", "policy": "anti-affinity"}
     won, [lost] = split(at_once(lambda n: api.claim(f"db{n}", SMALL, group=group), range(4)))
     assert sorted(map(placed, won)) == list("abc")
-    assert (refusal(lost), "group quorum" in lost.detail) == (NO_ROOM, True)
+    assert (refusal(lost), "group quorum" in lost.detail) == (NO_CAPACITY, True)
 
     repeats = at_once(lambda _: api.claim("same", SMALL, randomize=True), range(10))
     assert Counter(answer.status for answer in repeats) == {201: 1, 200: 9}
@@ -42,7 +42,7 @@ def test_racing_claims_on_plain_providers(serve):
     assert (len(won), set(map(refusal, lost))) == (3, {"placement.exceeded_number_of_vms"})
 
     won, lost = split(at_once(lambda n: api.claim(f"vm{n}", {"VCPU": 4}), range(30)))
-    assert (len(won), set(map(refusal, lost))) == (9, {NO_ROOM})
+    assert (len(won), set(map(refusal, lost))) == (9, {NO_CAPACITY})
     assert used(api) == dict.fromkeys("abc", 20)
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.claims.conftest import NO_ROOM, SMALL, names, placed, refusal, used
+from tests.claims.conftest import NO_CAPACITY, SMALL, names, placed, refusal, used
 
 pytestmark = pytest.mark.usefixtures("nodes")
 
@@ -159,7 +159,7 @@ def test_a_refusal_explains_itself_and_holds_nothing(api, nodes):
     answer = api.claim("web", {"VCPU": 7}, ip_pool="prod")
 
     why = answer.error["explanation"]
-    assert (refusal(answer), answer.error["can_ever_fit"]) == (NO_ROOM, True)
+    assert (refusal(answer), answer.error["can_ever_fit"]) == (NO_CAPACITY, True)
     assert {each["rule"]: each["nodes"] for each in why["removed"]} == {
         "disabled": 1,
         "capacity": 2,

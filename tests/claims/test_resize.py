@@ -1,6 +1,6 @@
 import pytest
 
-from tests.claims.conftest import NO_ROOM, SMALL, placed, refusal, set_total, used
+from tests.claims.conftest import NO_CAPACITY, SMALL, placed, refusal, set_total, used
 
 pytestmark = pytest.mark.usefixtures("nodes")
 
@@ -18,7 +18,7 @@ def test_it_is_refused_rather_than_relocated(api, nodes):
     api.allocate({nodes["a"]: {"VCPU": 5}}).ok()
 
     for answer in (api.claim("web", {"VCPU": 4}), api.claim("web", {"VCPU": 2}, nodes=["b"])):
-        assert (refusal(answer), "stays on a" in answer.detail) == (NO_ROOM, True)
+        assert (refusal(answer), "stays on a" in answer.detail) == (NO_CAPACITY, True)
     assert (api.get("/claims/web").ok(), used(api)) == (before, {"a": 7})
 
 
@@ -30,7 +30,7 @@ def test_a_class_can_be_added_and_dropped(api, nodes):
     api.claim("web", {"MEMORY_MB": 512, "VGPU": 1}).ok()
 
     assert (used(api), used(api, "MEMORY_MB"), used(api, "VGPU")) == ({}, {"a": 512}, {"a-gpu": 1})
-    assert refusal(api.claim("web", {"MEMORY_MB": 512, "FPGA": 1})) == NO_ROOM
+    assert refusal(api.claim("web", {"MEMORY_MB": 512, "FPGA": 1})) == NO_CAPACITY
 
 
 @pytest.mark.parametrize("total", [6, 2], ids=["overfull", "smaller than the claim itself"])
@@ -39,7 +39,7 @@ def test_on_an_overfull_node_the_excess_may_stay_or_shrink(api, nodes, total):
     api.allocate({nodes["a"]: {"VCPU": 4}}).ok()
     set_total(api, nodes["a"], VCPU=total)
 
-    assert refusal(api.claim("web", {"VCPU": 5})) == NO_ROOM
+    assert refusal(api.claim("web", {"VCPU": 5})) == NO_CAPACITY
     api.claim("web", {"VCPU": 4, "MEMORY_MB": 512}).ok()
     api.claim("web", {"VCPU": 3}).ok()
     assert used(api) == {"a": 7}

@@ -24,7 +24,7 @@ class DrainLab(JobLab):
     def nodes(self):
         return {vmid: guest.node for vmid, guest in self.cluster.guests.items()}
 
-    def charged_gb(self):
+    def allocated_gb(self):
         memory = {name[4:]: used.get("MEMORY_MB") for name, used in self.usage().items()}
         return {name: amount // 1024 for name, amount in memory.items() if amount}
 

@@ -22,7 +22,7 @@ def test_uncordoning_leaves_a_move_that_its_owner_began_after_the_stop(drain_lab
     drain_lab.api.delete("/nodes/pve1/cordon").ok()
     assert drain_lab.progress()["state"] == "idle"
     assert drain_lab.api.post(f"{MOVE}/confirm").ok()["state"] == "confirmed"
-    assert drain_lab.charged_gb() == {target: 1}
+    assert drain_lab.allocated_gb() == {target: 1}
 
 
 def test_a_drain_outlives_its_events(drain_lab):
@@ -37,7 +37,7 @@ def test_a_drain_outlives_its_events(drain_lab):
     assert drain_lab.api.get("/events?action=drain_planned").ok()["events"] == []
     assert drain_lab.progress() == before
     assert by_vmid(drain_lab.api.delete(DRAIN).ok()["moves"], "state") == {100: "reverted"}
-    assert drain_lab.charged_gb() == {"pve1": 201}
+    assert drain_lab.allocated_gb() == {"pve1": 201}
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_migrations_are_bounded_and_a_stop_reverts_only_those_not_started(make_d
     drain_lab.api.delete(DRAIN).ok()
     assert states(drain_lab) == {"confirmed": 3, "migrating": 3, "reverted": 2}
     drain_lab.finish()
-    assert drain_lab.charged_gb() == drain_lab.really_gb() == {"pve1": 2, "pve2": 6}
+    assert drain_lab.allocated_gb() == drain_lab.really_gb() == {"pve1": 2, "pve2": 6}
     assert (drain_lab.progress()["state"], len(drain_lab.migrate_calls())) == ("stopped", 6)
     assert drain_lab.actions("lab/pve1") == ["cordoned", "drain_planned", "drain_stopped"]
     assert drain_lab.actions("lab/100") == ["move_begun", "migration_queued", "move_confirmed"]
@@ -54,7 +54,7 @@ def test_a_claims_guest_a_container_and_a_stopped_vm_arrive_as_they_were(make_dr
         "pve2",
         "bound",
     )
-    assert (drain_lab.lab.used("pve1"), drain_lab.charged_gb()) == ({}, {"pve2": 3})
+    assert (drain_lab.lab.used("pve1"), drain_lab.allocated_gb()) == ({}, {"pve2": 3})
 
 
 def test_an_ha_guest_is_watched_until_it_has_arrived(drain_lab):
@@ -62,7 +62,7 @@ def test_an_ha_guest_is_watched_until_it_has_arrived(drain_lab):
     drain_lab.work()
     [move] = drain_lab.progress()["moves"]
     assert (move["state"], move["message"]) == ("migrating", "The HA manager has been asked.")
-    assert drain_lab.charged_gb() == {"pve1": 1, "pve2": 1}
+    assert drain_lab.allocated_gb() == {"pve1": 1, "pve2": 1}
     drain_lab.clock.advance(11)
     drain_lab.work()
     assert (states(drain_lab), len(drain_lab.migrate_calls())) == ({"confirmed": 1}, 1)
@@ -76,11 +76,11 @@ def test_a_failed_migration_frees_its_target_and_shows_proxmoxs_message(drain_la
     progress = drain_lab.progress()
     assert (progress["state"], states(drain_lab)) == ("stuck", {"failed": 1})
     assert "no route to host" in progress["stuck"][0]["why"]
-    assert drain_lab.charged_gb() == {"pve1": 1}
+    assert drain_lab.allocated_gb() == {"pve1": 1}
     drain_lab.clock.advance(1)
     drain_lab.drain(migrate=True).ok()
     drain_lab.finish()
-    assert drain_lab.charged_gb() == drain_lab.really_gb() == {"pve2": 1}
+    assert drain_lab.allocated_gb() == drain_lab.really_gb() == {"pve2": 1}
 
 
 @pytest.mark.parametrize("arrived", [False, True])
@@ -89,10 +89,10 @@ def test_after_a_596_the_guest_migrates_once(drain_lab, arrived):
     drain_lab.sim.fail("POST", "*/migrate", 596, after=arrived)
     begun(drain_lab)
     drain_lab.work()
-    assert (len(drain_lab.migrate_calls()), drain_lab.charged_gb()) == (1, {"pve1": 1, "pve2": 1})
+    assert (len(drain_lab.migrate_calls()), drain_lab.allocated_gb()) == (1, {"pve1": 1, "pve2": 1})
     drain_lab.finish()
     assert len(drain_lab.migrate_calls()) == (1 if arrived else 2)
-    assert drain_lab.charged_gb() == drain_lab.really_gb() == {"pve2": 1}
+    assert drain_lab.allocated_gb() == drain_lab.really_gb() == {"pve2": 1}
 
 
 def test_what_changes_after_the_plan_is_minded_before_each_migration(make_drain_lab):
@@ -108,7 +108,7 @@ def test_what_changes_after_the_plan_is_minded_before_each_migration(make_drain_
     drain_lab.work()
     stuck = by_vmid(drain_lab.progress()["stuck"], "why")
     assert ("pve3 is cordoned" in stuck[101], "allow_migrate" in stuck[102]) == (True, True)
-    assert (drain_lab.writes(), drain_lab.charged_gb(), drain_lab.jobs("running")) == (
+    assert (drain_lab.writes(), drain_lab.allocated_gb(), drain_lab.jobs("running")) == (
         [],
         {"pve1": 4},
         [],
@@ -138,9 +138,11 @@ def test_killing_the_leader_at_each_step_of_a_migration(drain_lab, kind, ha, fai
         drain_lab.sync(after=1)
         drain_lab.drain(migrate=True).ok()
         crashed = crash_at(drain_lab, nth, after=after, reads=True)
-        assert drain_lab.charged_gb()[drain_lab.nodes()[100]] == 1
+        assert drain_lab.allocated_gb()[drain_lab.nodes()[100]] == 1
         drain_lab.finish()
-        assert drain_lab.charged_gb() == drain_lab.really_gb() == {"pve1" if failing else "pve2": 1}
+        assert (
+            drain_lab.allocated_gb() == drain_lab.really_gb() == {"pve1" if failing else "pve2": 1}
+        )
         assert states(drain_lab) == {"failed" if failing else "confirmed": 1}
         assert drain_lab.cluster.guests[100].running
         if not crashed:
@@ -172,9 +174,9 @@ def test_a_claims_owner_cannot_free_the_room_that_a_migration_needs(make_drain_l
     drain_lab.work()
     for ending in ("confirm", "revert"):
         assert "The service is migrating it" in owner.post(f"/claims/web/move/{ending}").detail
-    assert drain_lab.charged_gb() == {"pve1": 1, "pve2": 1}
+    assert drain_lab.allocated_gb() == {"pve1": 1, "pve2": 1}
     drain_lab.finish()
-    assert drain_lab.charged_gb() == drain_lab.really_gb() == {"pve2": 1}
+    assert drain_lab.allocated_gb() == drain_lab.really_gb() == {"pve2": 1}
     assert owner.post("/claims/web/move/confirm").status == 200
 
 
@@ -188,7 +190,7 @@ def test_a_claim_deleted_in_mid_migration_leaves_its_guest_the_room_on_both_node
     drain_lab.work()
 
     assert drain_lab.api.delete("/claims/web").status == 204
-    assert drain_lab.charged_gb() == {"pve1": 1, "pve2": 1}
+    assert drain_lab.allocated_gb() == {"pve1": 1, "pve2": 1}
     drain_lab.finish()
     drain_lab.sync()
-    assert drain_lab.charged_gb() == drain_lab.really_gb() == {"pve2": 1}
+    assert drain_lab.allocated_gb() == drain_lab.really_gb() == {"pve2": 1}

@@ -28,7 +28,7 @@ def test_twelve_guests_fit_onto_40_40_and_24_while_other_claims_keep_coming(make
     assert answers == [201] * 2 + [409] * 10
     assert drain_lab.nodes() == by_vmid(plan["moves"], "target")
     assert drain_lab.progress()["state"] == "drained"
-    assert drain_lab.charged_gb() == {"pve2": 40, "pve3": 40, "pve4": 24}
+    assert drain_lab.allocated_gb() == {"pve2": 40, "pve3": 40, "pve4": 24}
 
 
 def test_with_40_24_and_24_the_plan_names_the_one_left_over(make_drain_lab):
@@ -63,7 +63,7 @@ def test_a_plan_that_largest_first_would_strand_is_repaired(make_drain_lab):
         drain_lab.add(vmid, size)
     drain_lab.sync()
     assert drain_lab.drain().ok()["stuck"] == []
-    assert drain_lab.charged_gb() == {"pve1": 24, "pve2": 12, "pve3": 12}
+    assert drain_lab.allocated_gb() == {"pve1": 24, "pve2": 12, "pve3": 12}
 
 
 def test_repair_places_all_whenever_trying_everything_would():
@@ -166,7 +166,7 @@ def test_every_kind_of_guest_gets_its_command_or_its_reason(make_drain_lab):
     drain_lab.sync()
     states = by_vmid(drain_lab.api.delete(DRAIN).ok()["moves"], "state")
     assert Counter(states.values()) == {"confirmed": 1, "reverted": 6}
-    assert (drain_lab.charged_gb()["pve2"], drain_lab.progress()["state"]) == (1, "stopped")
+    assert (drain_lab.allocated_gb()["pve2"], drain_lab.progress()["state"]) == (1, "stopped")
 
 
 def test_a_node_that_is_offline_or_not_seen_is_not_drained(drain_lab):

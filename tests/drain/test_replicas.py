@@ -23,7 +23,7 @@ def make_replicated(make_drain_lab):
     return make
 
 
-def charged(drain_lab):
+def allocated(drain_lab):
     return [drain_lab.usage()[f"lab/pve{n}/tank"].get("DISK_GB", 0) for n in (1, 2, 3)]
 
 
@@ -41,11 +41,11 @@ def test_its_room_is_not_given_away_and_a_drain_goes_there(make_replicated, spar
     assert claim_on_pve2(drain_lab, 300).status == 201
     assert by_vmid(drain_lab.drain(migrate=True).ok()["moves"], "target") == {100: "pve2"}
     drain_lab.sync()
-    assert (charged(drain_lab), drain_lab.overfilled()) == ([700, 1000, 0], [])
+    assert (allocated(drain_lab), drain_lab.overfilled()) == ([700, 1000, 0], [])
 
     drain_lab.finish()
     for _ in range(2):
-        assert (charged(drain_lab), drain_lab.progress()["state"]) == ([700, 1000, 0], "drained")
+        assert (allocated(drain_lab), drain_lab.progress()["state"]) == ([700, 1000, 0], "drained")
         assert (drain_lab.progress()["stuck"], audit.faults(drain_lab.site.ledger)) == ([], [])
         drain_lab.sync()
     assert list(drain_lab.cluster.guests[100].replication) == ["pve1"]
@@ -55,7 +55,7 @@ def test_a_move_that_is_called_off_leaves_the_replica_its_room(make_replicated):
     drain_lab = make_replicated()
     assert drain_lab.api.post("/guests/lab/100/move").ok()["target"] == "pve2"
     drain_lab.api.post("/guests/lab/100/move/revert").ok()
-    assert charged(drain_lab) == [700, 700, 0]
+    assert allocated(drain_lab) == [700, 700, 0]
 
 
 def test_a_running_vm_goes_only_to_a_replica(make_replicated):
@@ -73,7 +73,7 @@ def test_a_migration_by_hand_is_not_charged_beside_its_replica(make_replicated):
     drain_lab.cluster.migrate_guest(100, "pve2")
     for after in (1, 100):
         drain_lab.sync(after)
-        assert charged(drain_lab) == [700, 700, 0]
+        assert allocated(drain_lab) == [700, 700, 0]
 
 
 def test_a_copy_that_is_yet_to_be_made_counts_against_the_free_space(make_replicated):
@@ -94,7 +94,7 @@ def test_a_copy_of_unknown_state_counts_as_yet_to_be_made(make_replicated):
 
 def test_a_volume_that_is_not_replicated_takes_no_room_there(make_replicated):
     drain_lab = make_replicated(config={"scsi1": "tank:100,replicate=0"})
-    assert charged(drain_lab) == [800, 700, 0]
+    assert allocated(drain_lab) == [800, 700, 0]
     [_, pve2, _] = drain_lab.api.get("/nodes").ok()["nodes"]
     assert pve2["resources"]["DISK_GB"]["pending"] == 0
 
@@ -106,12 +106,12 @@ def test_a_replica_stays_charged_while_nothing_can_be_read_and_goes_with_its_job
         drain_lab.sim.fail("GET", path, times=None) for path in ("*/replication", "*/pending")
     ]
     drain_lab.sync()
-    assert charged(drain_lab) == [700, 700, 0]
+    assert allocated(drain_lab) == [700, 700, 0]
     for fault in faults:
         fault.remove()
     drain_lab.cluster.guests[100].replication.clear()
     drain_lab.sync()
-    assert charged(drain_lab) == [700, 0, 0]
+    assert allocated(drain_lab) == [700, 0, 0]
 
 
 def test_the_replica_that_a_destroyed_guest_leaves_behind_is_not_free(make_replicated):
@@ -119,5 +119,5 @@ def test_the_replica_that_a_destroyed_guest_leaves_behind_is_not_free(make_repli
     drain_lab.cluster.remove_guest(100)
     drain_lab.sync()
     drain_lab.sync(after=400)
-    assert (charged(drain_lab), audit.faults(drain_lab.site.ledger)) == ([0, 0, 0], [])
+    assert (allocated(drain_lab), audit.faults(drain_lab.site.ledger)) == ([0, 0, 0], [])
     assert claim_on_pve2(drain_lab).code == "placement.not_enough_resources"

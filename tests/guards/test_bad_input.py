@@ -1,4 +1,4 @@
-"""No request gives a 5xx, and none leaves the books inconsistent."""
+"""No request gives a 5xx, and none leaves the ledger inconsistent."""
 
 import copy
 import json

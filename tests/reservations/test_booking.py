@@ -3,7 +3,7 @@ import pytest
 from tests.operations.support import sized
 from tests.support.api import at_once
 
-NO_ROOM, NO_FIT = "placement.not_enough_resources", "placement.reservation_does_not_fit"
+NO_CAPACITY, NO_FIT = "placement.not_enough_resources", "placement.reservation_does_not_fit"
 
 
 def test_nodes_are_set_aside_and_taken_back_while_running(make_booking_lab):
@@ -16,7 +16,7 @@ def test_nodes_are_set_aside_and_taken_back_while_running(make_booking_lab):
     assert list(candidates["provider_summaries"]) == [booking_lab.lab.uuid("pve1")]
     refused = api.allocate({aside: {"VCPU": 1}})
     assert (refused.status, refused.code) == (409, "placement.set_aside")
-    assert api.post("/claims/fills-pve1/move", {}).code == NO_ROOM
+    assert api.post("/claims/fills-pve1/move", {}).code == NO_CAPACITY
     booking_lab.book("course", 1, 8, 1, 2).ok()
     refused = api.delete(f"/nodes/{aside}/set-aside")
     assert (refused.code, "/course" in refused.detail) == ("placement.node_is_booked", True)

@@ -3,7 +3,7 @@ import pytest
 from placement.store import pausing
 from tests.operations.support import CONTAINER
 
-NO_ROOM, FIXED = "placement.not_enough_resources", "placement.claim_cannot_change"
+NO_CAPACITY, FIXED = "placement.not_enough_resources", "placement.claim_cannot_change"
 
 
 def test_the_owners_claims_draw_on_their_reservation_and_on_no_other(make_booking_lab):
@@ -18,8 +18,8 @@ def test_the_owners_claims_draw_on_their_reservation_and_on_no_other(make_bookin
     booking_lab.go_to(1)
     assert booking_lab.lab.claimed("a")["placement"]["node"] == "pve1"
     assert booking_lab.node_for("b", 8, reservation="ours", hold="1m") == "pve1"
-    assert booking_lab.put("c", 8, reservation="ours").code == NO_ROOM  # Both CPUs are drawn.
-    assert booking_lab.put("b", 17, reservation="ours", hold="1m").code == NO_ROOM
+    assert booking_lab.put("c", 8, reservation="ours").code == NO_CAPACITY  # Both CPUs are drawn.
+    assert booking_lab.put("b", 17, reservation="ours", hold="1m").code == NO_CAPACITY
     booking_lab.put("b", 16, reservation="ours", hold="1m").ok()
     assert (
         booking_lab.put("b", 16).code
@@ -32,7 +32,7 @@ def test_the_owners_claims_draw_on_their_reservation_and_on_no_other(make_bookin
     booking_lab.go_to(1, 120)
     assert booking_lab.state("b") == "lapsed"
     booking_lab.put("c", 16, reservation="ours").ok()
-    assert booking_lab.put("b", 16, reservation="ours").code == NO_ROOM
+    assert booking_lab.put("b", 16, reservation="ours").code == NO_CAPACITY
     booking_lab.api.delete("/claims/c").ok()
     assert booking_lab.put("b", 16, reservation="ours").ok()["held"]
     assert booking_lab.node_for("d", 32, reservation="theirs") == "pve1"
@@ -44,7 +44,7 @@ def test_backfill_is_evicted_in_time_for_the_start_and_no_more_of_it_than_needed
     booking_lab = make_booking_lab(2, shutdown_grace="10m")
     booking_lab.book("course", 2, 16, 2, 3).ok()
     assert booking_lab.node_for("first-choice", 64, preemptible=True, hold="1d") == "pve2"
-    assert booking_lab.put("unwilling", max_age="1m").code == NO_ROOM
+    assert booking_lab.put("unwilling", max_age="1m").code == NO_CAPACITY
     booking_lab.run_guest("dear", 32, preemptible=True, priority=9)
     booking_lab.run_guest("cheap", 32, preemptible=True)
     assert booking_lab.put("cheap", 32).code == FIXED
@@ -55,8 +55,8 @@ def test_backfill_is_evicted_in_time_for_the_start_and_no_more_of_it_than_needed
     [event] = booking_lab.api.get("/events?action=destroyed").ok()["events"]
     why = f"Evicted for a reservation of the project admin, from {booking_lab.at(2)}."
     assert (event["who"], event["why"]) == ("reservations", why)
-    assert booking_lab.put("late", preemptible=True).code == NO_ROOM
-    assert booking_lab.put("dear", 33, preemptible=True, priority=9).code == NO_ROOM
+    assert booking_lab.put("late", preemptible=True).code == NO_CAPACITY
+    assert booking_lab.put("dear", 33, preemptible=True, priority=9).code == NO_CAPACITY
     assert booking_lab.put("patient", 32, preemptible=True, wait=True).status == 202
     booking_lab.go_to(2)
     for name in "ab":
@@ -152,8 +152,8 @@ def test_preemption_takes_no_promised_room(booking_lab):
     booking_lab.run_guest("drawn", 32, reservation="course", preemptible=True)
     booking_lab.run_guest("filler", 32, preemptible=True, priority=5)
     booking_lab.sync()
-    assert booking_lab.put("ordinary", 32, **urgent).code == NO_ROOM
-    assert booking_lab.put("greedy", 64, preemptible=True, **urgent).code == NO_ROOM
+    assert booking_lab.put("ordinary", 32, **urgent).code == NO_CAPACITY
+    assert booking_lab.put("greedy", 64, preemptible=True, **urgent).code == NO_CAPACITY
     for name, right, victim in [
         ("backfill", {"preemptible": True}, "filler"),
         ("owner", {"reservation": "course"}, "drawn"),
@@ -171,7 +171,7 @@ def test_a_claim_from_before_the_node_was_set_aside_grows_only_into_unpromised_r
     booking_lab.put("old", 16).ok()
     booking_lab.api.put("/nodes/pve1/set-aside").ok()
     booking_lab.book("next-month", 1, 32, 700, 701).ok()
-    assert booking_lab.put("old", 33).code == NO_ROOM
+    assert booking_lab.put("old", 33).code == NO_CAPACITY
     booking_lab.put("old", 32).ok()
 
 

@@ -19,12 +19,12 @@ def test_a_guest_at_rest_is_judged_again_only_when_something_changes(lab, monkey
         lab.sync(after=10)
         return lab.used("pve1").get("MEMORY_MB")
 
-    def spoil_the_books():
+    def spoil_the_ledger():
         [guest] = lab.api.get("/guests").ok()["guests"]
         with lab.site.ledger.write() as tx:
             allocations.write(tx, [Write(guest["consumer_uuid"], {}, owner="a test")])
 
     assert memory_after(lambda: lab.cluster.configure_guest(100, memory=2048)) == 2048
-    assert memory_after(spoil_the_books) == 2048
+    assert memory_after(spoil_the_ledger) == 2048
     assert memory_after(lambda: lab.cluster.stop_guest(100)) == 2048
     assert memory_after(lambda: lab.configure(count_stopped_guests=False)) is None

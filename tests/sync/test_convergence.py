@@ -1,4 +1,4 @@
-"""Whatever happens in the cluster and to the claims, the books end at the simulator's truth."""
+"""Whatever happens in the cluster and to the claims, the ledger ends at the simulator's truth."""
 
 import math
 import random
@@ -56,7 +56,7 @@ class Story:
     def do_release(self):
         self.call("DELETE", f"/claims/c{self.dice.randrange(5)}")
 
-    def do_move_in_the_books(self):
+    def do_move_in_the_ledger(self):
         step = self.dice.choice(["", "", "/confirm", "/revert"])
         self.call("POST", f"/guests/lab/{self.guest()}/move{step}", None if step else {})
 

@@ -9,14 +9,14 @@ from placement.upkeep import audit
 from tests.operations.support import JobLab
 from tests.sync.conftest import SMALL, add_small, build
 
-NO_ROOM = "placement.not_enough_resources"
+NO_CAPACITY = "placement.not_enough_resources"
 
 
 def disk(size):
     return {"VCPU": 1, "DISK_GB": size}
 
 
-def room(lab, name):
+def free_space(lab, name):
     [storage] = [s for s in lab.api.get("/nodes").ok()["storages"] if s["name"] == f"lab/{name}"]
     return storage["resources"]["DISK_GB"]["free"]
 
@@ -47,7 +47,7 @@ def test_a_share_that_backups_have_filled_refuses_with_both_figures(nfs):
     nfs.cluster.storages["nas"].used_gb = 1990
     nfs.sync()
     refused = nfs.api.claim("big", disk(1500), storage="nas")
-    assert (refused.code, refused.error["can_ever_fit"]) == (NO_ROOM, True)
+    assert (refused.code, refused.error["can_ever_fit"]) == (NO_CAPACITY, True)
     assert "10 of 1,500 free: 2,000 GiB are unallocated" in refused.detail
     nearest = refused.error["explanation"]["nearest"]
     assert (nearest["free"], nearest["unallocated"]) == (10, 2000)
@@ -59,20 +59,20 @@ def test_a_share_that_backups_have_filled_refuses_with_both_figures(nfs):
 def test_holds_count_against_the_free_space_until_they_are_built(nfs):
     first = nfs.api.claim("first", SMALL | {"DISK_GB": 200}, storage="nas").ok()
     nfs.sync()
-    assert room(nfs, "nas") == 100
-    assert nfs.api.claim("second", disk(101), storage="nas").code == NO_ROOM
+    assert free_space(nfs, "nas") == 100
+    assert nfs.api.claim("second", disk(101), storage="nas").code == NO_CAPACITY
 
     vmid = build(nfs, first, storage="nas", disk_gb=200)
     nfs.cluster.guests[vmid].written = 0.25
     nfs.sync()
-    assert room(nfs, "nas") == 250
+    assert free_space(nfs, "nas") == 250
 
 
 def test_a_released_hold_is_free_at_once(nfs):
     for _ in range(3):
         nfs.api.claim("ci", disk(300), storage="nas").ok()
         nfs.api.delete("/claims/ci").ok()
-    assert room(nfs, "nas") == 300
+    assert free_space(nfs, "nas") == 300
 
 
 def test_a_disk_counts_as_built_only_once_a_later_measurement_is_in(nfs):
@@ -81,10 +81,10 @@ def test_a_disk_counts_as_built_only_once_a_later_measurement_is_in(nfs):
     fault = nfs.sim.fail("GET", "/nodes/*/storage", times=None)
     nfs.cluster.guests[build(nfs, claim, storage="nas", disk_gb=200)].written = 1
     nfs.sync()
-    assert (nfs.claimed("web")["status"]["state"], room(nfs, "nas")) == ("bound", 100)
+    assert (nfs.claimed("web")["status"]["state"], free_space(nfs, "nas")) == ("bound", 100)
     fault.remove()
     nfs.sync()
-    assert room(nfs, "nas") == 100
+    assert free_space(nfs, "nas") == 100
 
 
 def test_cached_figures_stand_in_while_the_live_ones_cannot_be_read(lab):
@@ -92,12 +92,14 @@ def test_cached_figures_stand_in_while_the_live_ones_cannot_be_read(lab):
     add_small(lab, 100, "pve1", storage="thick", disk_gb=300)
     lab.sim.fail("GET", "/nodes/*/storage", times=None)
     lab.sync()
-    assert room(lab, "pve1/thick") == 700
+    assert free_space(lab, "pve1/thick") == 700
     add_small(lab, 101, "pve1", storage="thick", disk_gb=200)
     lab.sync(after=10)
-    assert room(lab, "pve1/thick") == 300  # They may be five minutes old, and lack the new disk.
+    assert (
+        free_space(lab, "pve1/thick") == 300
+    )  # They may be five minutes old, and lack the new disk.
     lab.sync(after=300)
-    assert room(lab, "pve1/thick") == 500
+    assert free_space(lab, "pve1/thick") == 500
 
 
 def test_a_guest_on_a_full_storage_can_still_change_its_memory_and_be_adopted(nfs):
@@ -107,24 +109,24 @@ def test_a_guest_on_a_full_storage_can_still_change_its_memory_and_be_adopted(nf
     nfs.cluster.storages["nas"].used_gb = 2000
     nfs.sync()
     assert nfs.api.claim("web", SMALL | {"MEMORY_MB": 8192}, storage="nas").status == 200
-    assert nfs.api.claim("web", SMALL | {"DISK_GB": 21}, storage="nas").code == NO_ROOM
+    assert nfs.api.claim("web", SMALL | {"DISK_GB": 21}, storage="nas").code == NO_CAPACITY
     assert nfs.api.claim("old", SMALL, adopt=100).status == 201
 
 
 def test_max_disk_percent_bounds_real_use_too(nfs):
     nfs.configure(max_disk_percent=90)
     nfs.sync()
-    assert room(nfs, "nas") == 100
+    assert free_space(nfs, "nas") == 100
 
 
 def test_overcommitting_never_gives_one_disk_more_than_is_free(make_lab):
     lab = make_lab(1, disk_ratio=3)
     lab.sync()
-    assert lab.api.claim("huge", disk(1500)).code == NO_ROOM
+    assert lab.api.claim("huge", disk(1500)).code == NO_CAPACITY
     for name in ("a", "b", "c"):
         build(lab, lab.api.claim(name, SMALL | {"DISK_GB": 900}).ok(), disk_gb=900)
         lab.sync()
-    assert room(lab, "pve1") == 300
+    assert free_space(lab, "pve1") == 300
 
 
 def test_blocks_that_the_filesystem_reserves_are_not_free(nfs):
@@ -134,7 +136,7 @@ def test_blocks_that_the_filesystem_reserves_are_not_free(nfs):
 
     nfs.sim.hook("GET", "/nodes/*/storage", reserve, after=True, times=None)
     nfs.sync()
-    assert room(nfs, "nas") == 200
+    assert free_space(nfs, "nas") == 200
 
 
 def test_changing_use_moves_no_generation(nfs):
@@ -142,7 +144,7 @@ def test_changing_use_moves_no_generation(nfs):
     for used in (1750, 1600, 1999):
         nfs.cluster.storages["nas"].used_gb = used
         nfs.sync()
-        assert (room(nfs, "nas"), nfs.provider("nas").generation) == (2000 - used, before)
+        assert (free_space(nfs, "nas"), nfs.provider("nas").generation) == (2000 - used, before)
 
 
 def test_a_dead_backup_server_is_not_probed(nfs):
@@ -174,9 +176,9 @@ def test_a_destroyed_thin_disk_frees_only_what_is_then_measured(make_crowded):
     job_lab = make_crowded("lvmthin", written=0.2)
     job_lab.api.delete("/claims/older?destroy=true").ok()
     job_lab.work()
-    assert (job_lab.guests(), room(job_lab.lab, "pve1/data")) == ({"newer"}, 240)
+    assert (job_lab.guests(), free_space(job_lab.lab, "pve1/data")) == ({"newer"}, 240)
     job_lab.sync()
-    assert room(job_lab.lab, "pve1/data") == 270
+    assert free_space(job_lab.lab, "pve1/data") == 270
 
 
 @pytest.mark.parametrize(("type", "left"), [("lvm", {"older"}), ("lvmthin", {"older", "newer"})])
@@ -200,7 +202,7 @@ def test_a_thick_disk_is_not_given_back_twice_when_sync_sees_it_go(make_crowded)
     job_lab.sim.hook("GET", "/nodes/pve1/storage", lambda _: job_lab.cluster.finish_tasks())
     job_lab.sync()
     job_lab.work()
-    assert (job_lab.state("older"), room(job_lab.lab, "pve1/data")) == (None, 150)
+    assert (job_lab.state("older"), free_space(job_lab.lab, "pve1/data")) == (None, 150)
 
 
 @pytest.mark.parametrize(
@@ -224,13 +226,13 @@ def test_two_storages_on_one_space_give_it_once(make_lab, first, second, written
     lab.cluster.add_storage("two", on="one", **second)
     lab.sync()
     claim = lab.api.claim("a", SMALL | {"DISK_GB": 500}, storage="one").ok()
-    assert lab.api.claim("b", disk(301), storage="two").code == NO_ROOM
+    assert lab.api.claim("b", disk(301), storage="two").code == NO_CAPACITY
 
     lab.cluster.guests[build(lab, claim, storage="one", disk_gb=500)].written = written
     lab.sync()
-    assert lab.api.claim("b", disk(301), storage="two").code == NO_ROOM
+    assert lab.api.claim("b", disk(301), storage="two").code == NO_CAPACITY
     assert lab.api.claim("b", disk(300), storage="two").status == 201
-    assert lab.api.claim("c", disk(1), storage="one").code == NO_ROOM
+    assert lab.api.claim("c", disk(1), storage="one").code == NO_CAPACITY
 
 
 @pytest.mark.parametrize("options", [{}, {"monhost": "192.0.2.250"}], ids=["own", "external"])
@@ -239,9 +241,9 @@ def test_ceph_pools_share_their_disks_by_their_numbers_of_copies(make_lab, optio
     lab.cluster.add_storage("three", 1000, shared=True, options=options)
     lab.cluster.add_storage("two", shared=True, on="three", copies=2, options=options)
     lab.sync()
-    assert (room(lab, "three"), room(lab, "two")) == (1000, 1500)
+    assert (free_space(lab, "three"), free_space(lab, "two")) == (1000, 1500)
     lab.api.claim("a", disk(600), storage="three").ok()
-    assert (room(lab, "three"), room(lab, "two")) == (400, 600)
+    assert (free_space(lab, "three"), free_space(lab, "two")) == (400, 600)
 
 
 @pytest.mark.parametrize("kind", [{"type": "zfspool"}, {"type": "lvmthin"}, {"shared": True}])
@@ -267,7 +269,7 @@ def one_pool(make_lab):
 def test_one_claims_disks_on_one_space_count_together(one_pool):
     both = {"storage": "one", "disks": [{"size": 500, "storage": "two"}], "strategy": "pack"}
     assert one_pool.api.claim("a", disk(500), **both).ok()["placement"]["node"] == "pve2"
-    assert one_pool.api.claim("b", disk(500), **both).code == NO_ROOM
+    assert one_pool.api.claim("b", disk(500), **both).code == NO_CAPACITY
     direct = {one_pool.uuid(f"pve1/{name}"): {"DISK_GB": 500} for name in ("one", "two")}
     assert "draw on the same space" in one_pool.api.allocate(direct).detail
 
@@ -313,7 +315,7 @@ def test_an_unused_disk_that_an_auditor_cannot_size_counts_through_the_use(make_
     lab.cluster.guests[100].written = 1
     assert lab.sync().warnings == []
     assert lab.sim.client().nodes("pve1").storage("local-lvm").content.get() == []
-    assert (lab.used("pve1")["DISK_GB"], room(lab, "pve1")) == (20, 730)
+    assert (lab.used("pve1")["DISK_GB"], free_space(lab, "pve1")) == (20, 730)
     assert lab.api.claim("web", disk(730)).status == 201
 
 

@@ -38,7 +38,7 @@ class _Clearance:
     victims: Sequence[Claim]
     frees: Mapping[str, Counter[Key]]
     """By the UUID of each victim."""
-    movers: Sequence[str]
+    moving: Sequence[str]
     """The UUIDs of claims whose moves are to fail, so that the next round can evict them."""
 
 
@@ -91,9 +91,9 @@ def _plan_eviction(
     )
     shortfall = _shortfall(tx, seen, node, waiting)
     chosen, shielded = _victims(tx, settings, skipped, seen, shortfall)
-    movers = [uuid for uuid in shielded if _is_left_moving(tx, uuid)]
+    moving = [uuid for uuid in shielded if _is_left_moving(tx, uuid)]
     frees = {claim.uuid: seen.yielding[claim.uuid] for claim in chosen}
-    return _Clearance(node, why, shortfall, chosen, frees, movers) if chosen or movers else None
+    return _Clearance(node, why, shortfall, chosen, frees, moving) if chosen or moving else None
 
 
 def _is_left_moving(tx: ReadTransaction, uuid: str) -> bool:
@@ -113,7 +113,7 @@ def _evict(ledger: Ledger, settings: Settings, eviction: _Clearance) -> None:
             apply(tx, settings, Plan(evictions=[Eviction(c, eviction.why) for c in claims]), WHO)
             for claim in claims:
                 lack = lack - eviction.frees[claim.uuid]
-    for uuids in pacing.batches(eviction.movers):
+    for uuids in pacing.batches(eviction.moving):
         with pacing.short_write(ledger) as tx:
             if not (seen := _if_still_lacking(tx, settings, eviction.node, lack)):
                 return
@@ -168,7 +168,7 @@ def _shortfall(
 ) -> Counter[Key]:
     """What the node lacks for the coming starts. The `ignored` need only what they have drawn."""
     known = tx.snapshot.providers
-    # No claim could take the room that is cleared on a disabled node.
+    # No claim could take the capacity that is cleared on a disabled node.
     if DISABLED in known[node].traits:
         return Counter()
     until, waiting = tx.now + seen.notice(node), {each.key for each in ignored}
@@ -177,13 +177,13 @@ def _shortfall(
         for each in seen.open.values()
         if each.start < until
     ]
-    room = seen.room_without_evicting()
+    capacity = seen.capacity_without_evicting()
     return Counter(
         {
             key: lack
             for key, needed in peak(holds, tx.now, until).items()
             if key in seen.free and known[key[0]].root_uuid == node
-            if (lack := needed - room[key] - seen.leaving[key]) > 0
+            if (lack := needed - capacity[key] - seen.leaving[key]) > 0
         }
     )
 

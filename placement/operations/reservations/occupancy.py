@@ -50,13 +50,13 @@ def nested(amounts: Iterable[tuple[Key, int]]) -> Allocations:
 
 
 def _holdings(tx: ReadTransaction, providers: Collection[str]) -> dict[str, Counter[Key]]:
-    """By consumer. The source of a move counts as the mover's, since it may yet go back."""
+    """By consumer. The source of a move counts as its consumer's, since it may yet go back."""
     under_way = MOVES.all(tx.connection, state=MoveState.MOVING)
-    movers = {move.migration_uuid: move.consumer_uuid for move in under_way}
+    consumer_of = {move.migration_uuid: move.consumer_uuid for move in under_way}
     held: dict[str, Counter[Key]] = defaultdict(Counter)
     for uuid, consumer in consumers.on_providers(tx.connection, providers).items():
         there = {p: amounts for p, amounts in consumer.allocations.items() if p in providers}
-        held[movers.get(uuid, uuid)] += keyed(usage.by_space(tx.snapshot, there))
+        held[consumer_of.get(uuid, uuid)] += keyed(usage.by_space(tx.snapshot, there))
     return held
 
 
@@ -128,37 +128,37 @@ class Occupancy:
         return Timetable({}, map(self.hold, self.open.values()))
 
     def timetable(self, *, but: Reservation | None = None, evicting: bool = True) -> Timetable:
-        """Return the open reservations' holds in the `room`."""
-        timetable = self._booked.with_room(self.room(evicting=evicting))
+        """Return the open reservations' holds in the `capacity`."""
+        timetable = self._booked.with_capacity(self.capacity(evicting=evicting))
         stored = self.open.get(but.key) if but else None
         return timetable.removing(self.hold(stored)) if stored else timetable
 
-    def room(self, *, evicting: bool) -> Counter[Key]:
+    def capacity(self, *, evicting: bool) -> Counter[Key]:
         """Return what there would be if nothing were booked.
 
-        With `evicting`, that includes the room of all who are going or can be made to.
+        With `evicting`, that includes the resources of all who are going or can be made to.
         """
-        room = Counter(self.free)
+        capacity = Counter(self.free)
         gone = [self.leaving, *self.yielding.values()] if evicting else []
         for amounts in (*self._taken.values(), *gone):
-            room.update(amounts)
+            capacity.update(amounts)
         for key in self._measured() if evicting else ():
-            unallocated, really_free = self.snapshot.disk_room(key[0])
-            room[key] += min(unallocated, really_free - self._thin[key]) - self.free[key]
-        return room
+            unallocated, really_free = self.snapshot.disk_free(key[0])
+            capacity[key] += min(unallocated, really_free - self._thin[key]) - self.free[key]
+        return capacity
 
-    def room_without_evicting(self) -> Counter[Key]:
-        """As `room`, but never short of real space that no eviction is sure to free.
+    def capacity_without_evicting(self) -> Counter[Key]:
+        """As `capacity`, but never short of real space that no eviction is sure to free.
 
         A disk that is being built can count twice for a while, so holds are left out of that.
         """
-        room = self.room(evicting=False)
+        capacity = self.capacity(evicting=False)
         for key in self._measured():
-            unallocated, _ = self.snapshot.disk_room(key[0])
+            unallocated, _ = self.snapshot.disk_free(key[0])
             backing = self.snapshot.providers[key[0]].backing
             measured = backing.free if backing and not self._thin[key] else unallocated
-            room[key] += min(unallocated, measured) - self.free[key]
-        return room
+            capacity[key] += min(unallocated, measured) - self.free[key]
+        return capacity
 
     def _measured(self) -> list[Key]:
         known = self.snapshot.providers
@@ -173,7 +173,7 @@ class Occupancy:
     def _count(self, claim: Claim, guest: Guest | None, amounts: Counter[Key]) -> None:
         if (key := (claim.project, claim.reservation or "")) in self.open:
             self._taken[key] += amounts
-            # A queued claim has no parts yet, but holds room while its victims go.
+            # A queued claim has no parts yet, but holds resources while its victims go.
             reserved = keyed(usage.by_space(self.snapshot, claim.reserved))
             self.drawn[key] += amounts & reserved if claim.parts else amounts
         elif claim.state == State.DESTROYING:

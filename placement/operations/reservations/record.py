@@ -108,7 +108,7 @@ def with_holders(connection: Connection) -> set[tuple[str, str]]:
 
 
 def holders(connection: Connection, reservation: Reservation) -> list[Claim]:
-    """Its claims that hold room."""
+    """Its claims that hold resources."""
     claims = CLAIMS.all(connection, project=reservation.project, reservation=reservation.name)
     return [claim for claim in claims if claim.held]
 

@@ -68,7 +68,7 @@ def plan(problem: Problem) -> Iterator[Change | None]:
     """Yield for each suspect its move, its new message, or None. Each counts on those before."""
     seen = problem.seen
     timetable = seen.timetable()
-    rooms = (seen.room(evicting=False), timetable.room)
+    rooms = (seen.capacity(evicting=False), timetable.capacity)
     for each in problem.suspects:
         trouble, sites = _trouble(seen, timetable, each), problem.sites.get(each.key)
         moved = _placed(seen, timetable, rooms, sites, each) if trouble and sites else None
@@ -135,7 +135,9 @@ def _placed(
     """Return the reservation with new places, in the first of the rooms where all guests fit."""
     others, start = timetable.removing(seen.hold(wanted)), max(wanted.start, seen.now)
     for room in rooms:
-        fit = others.with_room(room).fit(sites, wanted.resources, wanted.count, start, wanted.end)
+        fit = others.with_capacity(room).fit(
+            sites, wanted.resources, wanted.count, start, wanted.end
+        )
         if fit.count == wanted.count:
             return booking.with_places(wanted, fit)
     return None
