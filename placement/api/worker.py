@@ -78,7 +78,7 @@ class Worker(ThreadWorker):  # type: ignore[misc]
             del self._busy_since[conn]
 
     def notify(self) -> None:
-        """Tell the arbiter that the worker is alive.
+        """Tell the arbiter that the worker is alive, and cut off connections that are overdue.
 
         Called on every turn of the accepting loop, and at least once a second.
         """
