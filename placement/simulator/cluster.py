@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from .configs import normalised, write_config
+from .measures import UPTIME
 from .migration import Move, relocate, start_migration
-from .model import Guest, Node, Storage, Volume
+from .model import Guest, Node, Process, Storage, Volume
 from .space import volumes_of
 from .state import State
 from .tasks import Plan, Task
@@ -60,7 +61,7 @@ class Cluster(State):
             return self.storages[name]
 
     def add_file(self, volid: str, nodes: Iterable[str] | None = None) -> str:
-        """Upload an ostemplate or ISO, such as `local:vztmpl/debian.tar.zst` (None: everywhere)."""
+        """Upload an ostemplate, ISO or snippet, such as `local:iso/a.iso` (None: everywhere)."""
         with self._event():
             storage = self.storages[volid.partition(":")[0]]
             storage.files[volid] = None if nodes is None else set(nodes)
@@ -131,6 +132,8 @@ class Cluster(State):
                 keys |= {"arch": "amd64", "unprivileged": 1}
                 keys |= normalised(guest, {"net0": "name=eth0,bridge=vmbr0,ip=dhcp"})
             write_config(self, guest, keys | (config or {}))
+            host = self.nodes[node]
+            guest.process = Process(self.clock() - UPTIME, host.real_vendor, host.cpu_flags)
             self.guests[vmid] = guest
             if pool:
                 self.pools.add(pool)
@@ -144,13 +147,27 @@ class Cluster(State):
             else:
                 write_config(self, self.guests[vmid], keys)
 
+    def add_snapshot(self, vmid: int, name: str = "snap1", **keys: Any) -> None:
+        """Keep a copy of the present config, in which `keys` (such as `vmstate`) override."""
+        with self._event():
+            guest = self.guests[vmid]
+            copy = guest.config | {"snaptime": int(self.clock()), "description": None} | keys
+            guest.snapshots[name] = {
+                key: value
+                for key, value in copy.items()
+                if value is not None and not key.startswith("unused")
+            }
+            guest.config["parent"] = name
+
     def start_guest(self, vmid: int) -> None:
         with self._event():
-            self.guests[vmid].set_running(True)
+            self.boot(self.guests[vmid])
+            self.ha.request_state(vmid, "started")
 
     def stop_guest(self, vmid: int) -> None:
         with self._event():
             self.guests[vmid].set_running(False)
+            self.ha.request_state(vmid, "stopped")
 
     def move_guest(self, vmid: int, node: str, storage: str | None = None) -> None:
         """Put a guest on another node at once, with its local disks on `storage` if given."""
@@ -212,7 +229,9 @@ class Cluster(State):
         with self._event():
             self.access.set_privileges(path, privileges, False)
 
-    def add_pci_mapping(self, name: str, devices: dict[str, int], live: bool = False) -> None:
+    def add_pci_mapping(
+        self, name: str, devices: dict[str, int], live: bool = False, mdev: bool = False
+    ) -> None:
         """Map so many devices on each node; `live` ones survive a live migration."""
         with self._event():
             entries = [
@@ -220,24 +239,32 @@ class Cluster(State):
                 for node, number in devices.items()
                 for n in range(number)
             ]
-            flags = {"live-migration-capable": 1} if live else {}
-            self.pci_mappings[name] = {"id": name, "description": "", "map": entries, **flags}
+            flags = {"live-migration-capable": live, "mdev": mdev}
+            self._map("pci", name, entries, **{key: 1 for key, on in flags.items() if on})
 
-    def add_ha_resource(self, vmid: int, group: str | None = None) -> None:
+    def add_usb_mapping(self, name: str, nodes: Iterable[str]) -> None:
+        self._map("usb", name, [f"id=0529:0001,node={node}" for node in nodes])
+
+    def add_dir_mapping(self, name: str, nodes: Iterable[str]) -> None:
+        self._map("dir", name, [f"node={node},path=/srv/{name}" for node in nodes])
+
+    def add_ha_resource(self, vmid: int, group: str | None = None, **options: Any) -> None:
+        """Put a guest under HA: `failback=0`, `state="ignored"`, or the manager's `"error"`."""
         with self._event():
-            self.ha.resources[self.guests[vmid].vmid] = group
+            self.ha.add(self.guests[vmid], group=group, **options)
 
     def add_ha_group(self, name: str, nodes: str, **options: Any) -> None:
-        """Proxmox 8: `add_ha_group("db", "pve1:2,pve2", restricted=1)`."""
+        """Add a group of Proxmox 8: `("db", "pve1:2,pve2", restricted=1, nofailback=1)`."""
         with self._event():
             self.ha.groups[name] = {"group": name, "type": "group", "nodes": nodes, **options}
 
     def add_ha_rule(self, name: str, vmids: Iterable[int], **options: Any) -> None:
-        """Proxmox 9: `nodes="pve1:2,pve2", strict=1`, or `affinity="negative"`."""
+        """Add a rule of Proxmox 9: on `nodes="pve1:2,pve2"` if given, else between the guests."""
         with self._event():
             guests = [self.guests[vmid] for vmid in vmids]
             for guest in guests:
-                self.ha.resources.setdefault(guest.vmid, None)
+                if guest.vmid not in self.ha.resources:
+                    self.ha.add(guest)
             type = "node-affinity" if "nodes" in options else "resource-affinity"
             resources = ",".join(guest.sid for guest in guests)
             self.ha.rules[name] = {"rule": name, "type": type, "resources": resources, **options}
@@ -269,6 +296,11 @@ class Cluster(State):
             self.tasks.run_due(0)
             self.tasks.run_ha_manager(math.inf)
             self.tasks.run_due(0)
+
+    def _map(self, kind: str, name: str, entries: list[str], **flags: int) -> None:
+        with self._event():
+            row = {"id": name, "type": kind, "description": "", "map": entries}
+            self.mappings[kind][name] = row | flags
 
     @contextmanager
     def _event(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ def measure_node(node: Node, guests: Iterable[Guest]) -> Json:
     }
 
 
-def measure_guest(guest: Guest, node: Node, version: int) -> Json:
+def measure_guest(guest: Guest, node: Node, version: int, now: float) -> Json:
     maxdisk = _boot_disk_size(guest) if guest.is_vm else _rootfs_size(guest)
     used = _memory_used(guest)
     row = {
@@ -39,7 +39,7 @@ def measure_guest(guest: Guest, node: Node, version: int) -> Json:
         "cpu": 0.03 if guest.running else 0,
         "mem": used,
         "disk": maxdisk // 4 if guest.running and not guest.is_vm else 0,
-        "uptime": UPTIME if guest.running else 0,
+        "uptime": max(int(now - guest.process.began), 1) if guest.running else 0,
         "netin": 0,
         "netout": 0,
         "diskread": 0,
@@ -48,6 +48,14 @@ def measure_guest(guest: Guest, node: Node, version: int) -> Json:
     if version >= 9:
         row["memhost"] = used if guest.is_vm else 0
     return row
+
+
+def machine_of(guest: Guest, version: int) -> str:
+    """Name the machine type that a VM runs as: the one it pins, or else QEMU's newest."""
+    machine = properties(guest.config.get("machine", ""), "type").get("type", "pc")
+    if re.search(r"\d\.\d", machine):
+        return machine if "+pve" in machine else f"{machine}+pve0"
+    return f"pc-{'q35' if machine == 'q35' else 'i440fx'}-{'10.1' if version >= 9 else '8.1'}+pve0"
 
 
 def _memory_used(guest: Guest) -> int:

@@ -1,6 +1,6 @@
 """Moving a guest to another node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .configs import new_volume
 from .errors import ApiError
@@ -41,7 +41,7 @@ def _host_devices(guest: Guest) -> dict[str, str | None]:
 
 
 def _mapped_on(state: State, mapping: str, node: str) -> bool:
-    entries = state.pci_mappings.get(mapping, {}).get("map", [])
+    entries = state.mappings["pci"].get(mapping, {}).get("map", [])
     return any(properties(entry)["node"] == node for entry in entries)
 
 
@@ -55,6 +55,7 @@ def relocate(state: State, guest: Guest, move: Move) -> None:
     if job := guest.replication.pop(move.target, None):  # The source keeps its copy.
         guest.replication[guest.node] = job | {"last_sync": int(state.clock())}
     guest.node = move.target
+    guest.process = replace(guest.process, began=state.clock())
 
 
 def start_migration(state: State, guest: Guest, move: Move, user: str) -> Task:
@@ -131,5 +132,5 @@ def _check_devices(state: State, guest: Guest, move: Move) -> None:
             raise ApiError(f"can't migrate VM which uses local devices: {key}")
         if not _mapped_on(state, mapping, move.target):
             raise ApiError(f"can't migrate to '{move.target}': missing mapped devices {key}")
-        if guest.running and not state.pci_mappings[mapping].get("live-migration-capable"):
+        if guest.running and not state.mappings["pci"][mapping].get("live-migration-capable"):
             raise ApiError(f"can't live migrate running VM which uses mapped devices: {key}")

@@ -4,10 +4,11 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 
+from .cpus import AMD, BROADWELL_XEON, INTEL
 from .errors import ApiError
 from .volumes import DISK_KEY, GIB, Disk, Json, parse_disk
 
-CPU_FLAGS = "fpu mmx sse sse2 ssse3 sse4_1 sse4_2 aes avx avx2 vmx"
+_COMMON_DEVICES = ("/dev/net/tun", "/dev/fuse", "/dev/null", "/dev/zero", "/dev/urandom")
 
 
 @dataclass
@@ -16,8 +17,10 @@ class Node:
     cpus: int
     memory_gb: float
     sockets: int = 1
-    cpu_model: str = "Intel(R) Xeon(R) Silver 4314 CPU @ 2.40GHz"
-    cpu_flags: str = CPU_FLAGS
+    cpu_model: str = BROADWELL_XEON["cpu_model"]
+    cpu_flags: str = BROADWELL_XEON["cpu_flags"]
+    cpu_vendor: str | None = INTEL  # None: the node does not report it
+    devices: list[str] = field(default_factory=lambda: list(_COMMON_DEVICES))
     bridges: list[str] = field(default_factory=lambda: ["vmbr0"])
     vnets: dict[str, str] = field(default_factory=dict)  # SDN vnet -> its zone
     loadavg: tuple[float, float, float] = (0.2, 0.2, 0.2)
@@ -33,6 +36,10 @@ class Node:
     @property
     def memory(self) -> int:
         return int(self.memory_gb * GIB)
+
+    @property
+    def real_vendor(self) -> str:
+        return self.cpu_vendor or (AMD if "AMD" in self.cpu_model else INTEL)
 
     def bridge_path(self, bridge: str) -> str:
         """Where the privileges on a bridge or vnet are kept."""
@@ -107,6 +114,15 @@ class Storage:
         return [volid for volid, nodes in self.files.items() if nodes is None or node in nodes]
 
 
+@dataclass(frozen=True)
+class Process:
+    """A guest's run. A live migration renews `began`, and keeps the CPU that the guest saw."""
+
+    began: float = 0
+    cpu_vendor: str = ""
+    cpu_flags: str = ""
+
+
 @dataclass(eq=False)
 class Guest:
     vmid: int
@@ -122,6 +138,9 @@ class Guest:
     addresses: list[str] = field(default_factory=list)  # set inside it, with prefix lengths
     agent_runs: bool = True
     replication: dict[str, Json] = field(default_factory=dict)  # jobs, by target
+    snapshots: dict[str, Json] = field(default_factory=dict)  # configs, by name
+    process: Process = Process()
+    crashed: bool = False  # by a live migration to a CPU that lacks what it was using
 
     @property
     def is_vm(self) -> bool:
@@ -163,7 +182,7 @@ class Guest:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha1(repr((self.config, self.pending)).encode()).hexdigest()
+        return hashlib.sha1(repr((self.config, self.pending, self.snapshots)).encode()).hexdigest()
 
     @property
     def disks(self) -> dict[str, Disk]:
@@ -193,6 +212,22 @@ class Guest:
 
 @dataclass
 class HighAvailability:
-    resources: dict[int, str | None] = field(default_factory=dict)  # vmid -> its group
+    resources: dict[int, Json] = field(default_factory=dict)  # options, by vmid
     groups: dict[str, Json] = field(default_factory=dict)
     rules: dict[str, Json] = field(default_factory=dict)
+    failed: set[int] = field(default_factory=set)  # in the manager's `error` state
+
+    def add(self, guest: Guest, **options: object) -> None:
+        """Make a guest a resource. Its requested state is its present one unless given."""
+        given = {key: value for key, value in options.items() if value is not None}
+        if given.get("state") == "error":
+            self.failed.add(guest.vmid)
+            given["state"] = "started"
+        self.resources[guest.vmid] = {"state": "started" if guest.running else "stopped"} | given
+
+    def manages(self, vmid: int) -> bool:
+        return vmid in self.resources and self.resources[vmid]["state"] != "ignored"
+
+    def request_state(self, vmid: int, state: str) -> None:
+        if self.manages(vmid):
+            self.resources[vmid]["state"] = state

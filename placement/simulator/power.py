@@ -35,7 +35,7 @@ def _start(state: State, guest: Guest, task: Task) -> Steps:
         if bridge not in (None, *node.bridges, *node.vnets):
             raise ApiError(f"bridge '{bridge}' does not exist")
     yield MAIN
-    guest.set_running(True)
+    state.boot(guest)
 
 
 def _stop(guest: Guest, force: bool, task: Task) -> Steps:

@@ -2,19 +2,16 @@
 
 import time
 from collections.abc import Callable
+from copy import deepcopy
 
 from .cluster import Cluster
-from .model import CPU_FLAGS
+from .cpus import EPYC
 
 POOLS = {"gold": ["pve1", "pve2", "pve3"], "silver": ["pve4", "pve5", "pve6"]}
 VM_TEMPLATE = 9000
 OSTEMPLATE = "cephfs:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst"
 
-_EPYC = {
-    "cpu_model": "AMD EPYC 9354 32-Core Processor",
-    "cpu_flags": CPU_FLAGS.replace("vmx", "svm avx512f"),
-    "bridges": ["vmbr0", "vmbr1"],
-}
+_GOLD = EPYC | {"bridges": ["vmbr0", "vmbr1"]}
 # name, threads, memory in GiB, local-lvm in GiB, load
 _NODES = [
     ("pve1", 64, 256, 3500, 14.2),
@@ -64,7 +61,7 @@ def sample_cluster(clock: Callable[[], float] = time.time) -> Cluster:
     """Six unevenly loaded nodes, pve6 in maintenance, with room for over a hundred small guests."""
     cluster = Cluster(name="lab", clock=clock)
     for name, cpus, memory_gb, disk_gb, load in _NODES:
-        hardware = _EPYC if name in POOLS["gold"] else {}
+        hardware = deepcopy(_GOLD) if name in POOLS["gold"] else {}
         loadavg = (load, load * 0.9, load * 0.8)
         host = cluster.add_node(name, cpus, memory_gb, disk_gb, loadavg=loadavg, **hardware)
         host.address, host.gateway = f"192.0.2.{len(cluster.nodes) + 1}/24", "192.0.2.1"

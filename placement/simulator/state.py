@@ -10,7 +10,7 @@ from . import space
 from .access import Access
 from .errors import ApiError
 from .measures import measure_guest, measure_node
-from .model import Guest, HighAvailability, Node, Storage
+from .model import Guest, HighAvailability, Node, Process, Storage
 from .tasks import Tasks
 from .volumes import MIB, Json
 
@@ -44,7 +44,8 @@ class State:
         self.subnets: dict[str, list[Json]] = {}  # by vnet
         self.ipam: list[Json] = []
         self.pools: set[str] = set()
-        self.pci_mappings: dict[str, Json] = {}
+        self.mappings: dict[str, dict[str, Json]] = {"pci": {}, "usb": {}, "dir": {}}
+        self.options: Json = {}  # more of the datacenter's options
         self.ha = HighAvailability()
         self.access = Access(clock)
         self.tasks = Tasks(clock)
@@ -102,11 +103,19 @@ class State:
             raise ApiError(f"Configuration file 'nodes/{node}/{folder}/{vmid}.conf' does not exist")
         return guest
 
+    def boot(self, guest: Guest) -> None:
+        """Begin a guest's process on its node's CPU, unless it is running."""
+        if not guest.running:
+            node = self.nodes[guest.node]
+            guest.process = Process(self.clock(), node.real_vendor, node.cpu_flags)
+        guest.set_running(True)
+
     def discard(self, guest: Guest) -> None:
         """Remove this very guest, and not a later one that has its VMID."""
         if self.guests.get(guest.vmid) is guest:
             del self.guests[guest.vmid]
             self.ha.resources.pop(guest.vmid, None)
+            self.ha.failed.discard(guest.vmid)
             self.ipam = [row for row in self.ipam if row.get("vmid") != str(guest.vmid)]
             for volume in space.volumes_of(guest, self.storages):
                 if volume.node not in (None, guest.node):  # Replicas stay.
@@ -144,7 +153,7 @@ class State:
     ) -> None:
         self._cache[f"node/{node.name}"] = (now, measure_node(node, guests))
         for guest in guests:
-            self._cache[guest.vmid] = (now, measure_guest(guest, node, self.version))
+            self._cache[guest.vmid] = (now, measure_guest(guest, node, self.version, now))
         for storage in self.storages.values():
             if storage.active_on(node.name):
                 total, used = self.storage_space(storage, node.name, written)

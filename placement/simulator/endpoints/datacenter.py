@@ -47,7 +47,11 @@ def options(call: Call) -> Json:
     if call.state.next_id_range:
         lower, upper = call.state.next_id_range
         settings["next-id"] = {"lower": str(lower), "upper": str(upper)}
-    return settings if call.state.access.allows("/", "Sys.Audit") else {}
+    return (
+        settings | deepcopy(call.state.options)
+        if call.state.access.allows("/", "Sys.Audit")
+        else {}
+    )
 
 
 @route("GET", "/cluster/nextid", {"vmid": vmid})
@@ -66,9 +70,23 @@ def next_id(call: Call) -> str:
 
 @route("GET", "/cluster/mapping/pci", {"check-node": text})
 def pci_mappings(call: Call) -> list[Json]:
+    return _mappings(call, "pci")
+
+
+@route("GET", "/cluster/mapping/usb", {"check-node": text})
+def usb_mappings(call: Call) -> list[Json]:
+    return _mappings(call, "usb")
+
+
+@route("GET", "/cluster/mapping/dir", {"check-node": text})
+def directory_mappings(call: Call) -> list[Json]:
+    return _mappings(call, "dir")
+
+
+def _mappings(call: Call, kind: str) -> list[Json]:
     any_of = ("Mapping.Audit", "Mapping.Use", "Mapping.Modify")
     return [
         deepcopy(mapping)
-        for name, mapping in call.state.pci_mappings.items()
-        if call.state.access.allows(f"/mapping/pci/{name}", *any_of)
+        for name, mapping in call.state.mappings[kind].items()
+        if call.state.access.allows(f"/mapping/{kind}/{name}", *any_of)
     ]

@@ -2,12 +2,22 @@
 
 import time
 
-from ..errors import ApiError
+from ..errors import ApiError, BadParameters
 from ..model import Guest
-from ..parameters import one_of, text
+from ..parameters import count, each, flag, matching, one_of, text
 from ..routing import Call, route
 from ..state import State
 from ..volumes import Json
+
+_DEFAULTS = {"state": "started", "failback": 1}
+_RESOURCE = {
+    "sid": matching(r"((vm|ct):)?\d+", "HA resource ID"),
+    "state": one_of("started", "stopped", "enabled", "disabled", "ignored"),
+    "type": one_of("vm", "ct"),
+    "failback": flag,
+    **each(count, "max_restart max_relocate"),
+    **each(text, "comment group"),
+}
 
 
 def node_states(state: State) -> dict[str, str]:
@@ -21,22 +31,44 @@ def node_states(state: State) -> dict[str, str]:
     }
 
 
-def service_state(guest: Guest) -> str:
-    return "migrate" if guest.config.get("lock") == "migrate" else _requested_state(guest)
+def service_state(state: State, guest: Guest) -> str:
+    requested: str = state.ha.resources[guest.vmid]["state"]
+    if guest.vmid in state.ha.failed:
+        return "error"
+    if requested != "ignored" and guest.config.get("lock") == "migrate":
+        return "migrate"
+    return "stopped" if requested == "disabled" else requested
 
 
 @route("GET", "/cluster/ha/resources", {"type": one_of("vm", "ct")})
 def resources(call: Call) -> list[Json]:
     state = _audited(call)
-    rows = []
-    for guest in (*_managed(state), *(g for g in state.orphans if g.vmid in state.ha.resources)):
-        row = {"sid": guest.sid, "type": guest.noun.lower()}
-        if not guest.running:  # The default state is left out.
-            row["state"] = "stopped"
-        if group := state.ha.resources[guest.vmid]:
-            row["group"] = group
-        rows.append(row)
+    rows = [
+        {"sid": guest.sid, "type": guest.noun.lower()}
+        | {k: v for k, v in state.ha.resources[guest.vmid].items() if _DEFAULTS.get(k) != v}
+        for guest in (*state.guests.values(), *state.orphans)
+        if guest.vmid in state.ha.resources
+    ]
     return [row for row in rows if call.params.get("type") in (None, row["type"])]
+
+
+@route("POST", "/cluster/ha/resources", _RESOURCE, ("sid",))
+def add_resource(call: Call) -> None:
+    state, options = call.state, {"state": "started"} | call.params
+    if state.version < 9 and "failback" in options:
+        raise BadParameters(failback="property is not defined in schema")
+    state.access.require("/", "Sys.Console")
+    state.check_quorum()
+    sid = options.pop("sid")
+    guest = state.guests.get(int(sid.rpartition(":")[2]))
+    if guest is None or sid not in (guest.sid, str(guest.vmid)):
+        raise ApiError(f"unable to find configuration file for {sid} on any node")
+    if guest.vmid in state.ha.resources:
+        raise ApiError(f"create resource failed: resource ID '{guest.sid}' already defined")
+    if "group" in options and state.version >= 9 and not state.ha.groups:
+        raise ApiError("invalid parameter 'group': ha groups have been migrated to rules")
+    options["state"] = options["state"].replace("enabled", "started")
+    state.ha.add(guest, **options | {"type": None})
 
 
 @route("GET", "/cluster/ha/groups")
@@ -78,7 +110,7 @@ def current_status(call: Call) -> list[Json]:
         )
     for guest in _managed(state):
         row = {"id": f"service:{guest.sid}", "type": "service", "sid": guest.sid}
-        row |= {"node": guest.node, "state": service_state(guest)}
+        row |= {"node": guest.node, "state": service_state(state, guest)}
         rows.append(row | {"status": f"{guest.sid} ({guest.node}, {row['state']})"})
     return rows
 
@@ -89,7 +121,9 @@ def manager_status(call: Call) -> Json:
     nodes = node_states(state)
     manager: Json = {"node_status": nodes}
     if nodes:
-        services = {g.sid: {"node": g.node, "state": service_state(g)} for g in _managed(state)}
+        services = {
+            g.sid: {"node": g.node, "state": service_state(state, g)} for g in _managed(state)
+        }
         manager |= {"master_node": next(iter(nodes)), "service_status": services}
     quorum = {"node": call.answering_node, "quorate": str(int(state.quorate))}
     return {"manager_status": manager, "quorum": quorum}
@@ -101,8 +135,4 @@ def _audited(call: Call) -> State:
 
 
 def _managed(state: State) -> list[Guest]:
-    return [state.guests[vmid] for vmid in state.ha.resources if vmid in state.guests]
-
-
-def _requested_state(guest: Guest) -> str:
-    return "started" if guest.running else "stopped"
+    return [guest for guest in state.guests.values() if state.ha.manages(guest.vmid)]

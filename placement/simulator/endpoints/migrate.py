@@ -50,7 +50,7 @@ def migrate(call: Call) -> str:
         call.guest("VM.Config.Disk")
         for storage in move.storage_map.values():
             check_storage(state, move.target, storage, guest.content)
-    if guest.vmid in state.ha.resources:
+    if state.ha.manages(guest.vmid):
         return ask_ha_manager(call, guest, "migrate", lambda: _by_ha(state, guest, move.target))
     return start_migration(state, guest, move, call.user).upid
 

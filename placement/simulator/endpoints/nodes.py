@@ -27,6 +27,7 @@ def status(call: Call) -> Json:
     if call.state.version >= 9:
         memory["available"] = memory["free"]
     rootfs = _space(figures["maxdisk"], figures["disk"])
+    vendor = {"vendor": node.cpu_vendor} if node.cpu_vendor and call.state.version >= 9 else {}
     return {
         "cpu": figures["cpu"],
         "uptime": figures["uptime"],
@@ -39,6 +40,7 @@ def status(call: Call) -> Json:
             "flags": node.cpu_flags,
             "mhz": "2400.000",
             "hvm": "1",
+            **vendor,
         },
         "memory": memory,
         "swap": _space(0, 0),

@@ -49,7 +49,7 @@ def _guests(state: State) -> Iterator[Json]:
         if guest.pool and state.access.allows(f"/pool/{guest.pool}", "Pool.Audit"):
             row["pool"] = guest.pool
         if vmid in state.ha.resources:
-            row["hastate"] = service_state(guest)
+            row["hastate"] = service_state(state, guest)
         yield row
 
 

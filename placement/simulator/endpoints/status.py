@@ -26,6 +26,8 @@ def ask_ha_manager(call: Call, guest: Guest, action: str, request: Callable[[], 
     def queue(task: Task) -> Steps:
         task.log.append(f"Requesting HA {action} for {guest.noun} {guest.vmid}")
         yield MAIN
+        if wanted := {"start": "started", "stop": "stopped"}.get(action):
+            call.state.ha.request_state(guest.vmid, wanted)
         call.state.tasks.ask_ha_manager(if_still_there)
 
     return call.start_task(f"ha{action}", guest, queue)
@@ -39,7 +41,7 @@ def start(call: Call) -> str:
     state.check_quorum()
     if guest.running and not guest.is_vm:
         raise ApiError(f"CT {guest.vmid} already running")
-    if guest.vmid in state.ha.resources:
+    if state.ha.manages(guest.vmid):
         return ask_ha_manager(call, guest, "start", lambda: power.start(state, guest, "root@pam"))
     return power.start(state, guest, call.user).upid
 
@@ -69,6 +71,6 @@ def _power_off(call: Call, action: str, force: bool) -> str:
     refuse_root_options(call, "skiplock", "keepActive")
     if not guest.running and not guest.is_vm:
         raise ApiError(f"CT {guest.vmid} not running")
-    if guest.vmid in state.ha.resources:
+    if state.ha.manages(guest.vmid):
         return ask_ha_manager(call, guest, "stop", lambda: power.stop(state, guest, "root@pam"))
     return power.stop(state, guest, call.user, action, force).upid

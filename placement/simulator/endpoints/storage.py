@@ -84,7 +84,9 @@ def _status(call: Call, storage: Storage, written: Written) -> Json:
 def _volumes(call: Call, storage: Storage) -> Iterator[Json]:
     for volid in storage.files_on(call.node.name):
         kind = volid.partition(":")[2].partition("/")[0]
-        format = "iso" if kind == "iso" else "tzst"
+        if kind == "snippets" and not (storage.holds(kind) and _administers(call, storage.name)):
+            continue
+        format = {"iso": "iso", "snippets": "snippet"}.get(kind, "tzst")
         yield {"volid": volid, "content": kind, "format": format, "size": 120 * MIB}
     state, here = call.state, None if storage.shared else call.node.name
     near = (g for g in state.guests.values() if here in (None, g.node) or here in g.replication)
@@ -96,9 +98,13 @@ def _volumes(call: Call, storage: Storage) -> Iterator[Json]:
             yield row | {"vmid": volume.vmid, "size": volume.size}
 
 
+def _administers(call: Call, storage: str) -> bool:
+    return call.state.access.allows(f"/storage/{storage}", "Datastore.Allocate")
+
+
 def _may_see(call: Call, volume: Volume) -> bool:
-    """No read-only privilege shows a guest's volume."""
-    access, owner = call.state.access, call.state.guests.get(volume.vmid)
-    return access.allows(f"/storage/{volume.storage}", "Datastore.Allocate") or access.allows_guest(
+    """Say if the caller is shown a guest's volume, as no read-only privilege allows."""
+    owner = call.state.guests.get(volume.vmid)
+    return _administers(call, volume.storage) or call.state.access.allows_guest(
         volume.vmid, owner.pool if owner else None, "VM.Config.Disk"
     )
