@@ -69,8 +69,8 @@ def test_a_plan_that_others_have_outdated_is_made_again(drain_lab, monkeypatch, 
     drain_lab.sync()
     evacuate, plans = drains.evacuate, []
 
-    def overtaken(state, node):
-        plans.append(evacuate(state, node))
+    def overtaken(*given):
+        plans.append(evacuate(*given))
         if len(plans) == 1:
             with ThreadPoolExecutor() as pool:  # Its own thread has the read open.
                 pool.submit(interfere).result()
