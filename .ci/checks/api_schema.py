@@ -21,6 +21,8 @@ DEVIATIONS = {
     ("/nodes/{node}/{type}/{vmid}/config", ".cpulimit"): (_TEXT, "sent as written in the config"),
     ("/nodes/{node}/{type}/{vmid}/pending", "[].value"): (_TEXT_OR_NUMBER, "keeps its own type"),
     ("/nodes/{node}/{type}/{vmid}/pending", "[].pending"): (_TEXT_OR_NUMBER, "keeps its own type"),
+    ("/cluster/mapping/usb", "[].error"): ({"optional": 1}, "only `check-node` can cause one"),
+    ("/nodes/{node}/network", "[].active"): (_TEXT_OR_NUMBER, "a vnet's is a string"),
     ("/nodes/{node}/status", ".memory.available"): (
         {"type": "integer", "optional": 1},
         "the schema is version 9's, and version 8 lacks this",

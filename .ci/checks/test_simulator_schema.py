@@ -13,6 +13,7 @@ from placement.simulator.sample import OSTEMPLATE, VM_TEMPLATE, sample_cluster
 
 CLUSTER_READS = """version nodes storage access/permissions cluster/status cluster/resources
     access/acl cluster/options cluster/nextid cluster/tasks cluster/mapping/pci cluster/ha/groups
+    cluster/mapping/usb cluster/mapping/dir
     cluster/ha/resources cluster/ha/status/current cluster/ha/status/manager_status
     cluster/replication cluster/sdn/vnets cluster/sdn/vnets/lan/subnets
     cluster/sdn/ipams/pve/status"""
@@ -25,12 +26,16 @@ def messy_cluster(version):
     cluster = sample_cluster()
     cluster.version = version
     cluster.add_pci_mapping("gpu", {"pve1": 2})
+    cluster.add_usb_mapping("dongle", ["pve1"])
+    cluster.add_dir_mapping("share", ["pve1"])
     cluster.add_ha_group("db", "pve1:2,pve2", restricted=1)
     cluster.add_guest(300, "pve1", "lxc", cores=None, pool="ci", config={"cpulimit": "0.5"})
     cluster.configure_guest(100, hostpci0="mapping=gpu", unused0="ceph:5", lock="backup", tags="db")
     cluster.configure_guest(100, pending=True, cores=2, memory="2048", ostype=None)
     cluster.configure_guest(100, agent="1")
-    cluster.grant("/", "VM.Monitor")
+    cluster.add_snapshot(100, vmstate="ceph:vm-100-state-snap1")
+    cluster.add_snapshot(300)
+    cluster.grant("/", "VM.Monitor", "Sys.Console")
     cluster.add_subnet("lan", "192.0.2.0/24", "192.0.2.1", ("192.0.2.201", "192.0.2.250"))
     cluster.add_ipam_entry("lan", "192.0.2.201", 100)
     cluster.add_replication(300, "pve2")
@@ -49,9 +54,11 @@ def read_everything(api, version):
         node.tasks(task["upid"]).status.get()
         node.tasks(task["upid"]).log.get(limit=500)
     for guest in ("qemu/100", "lxc/300"):
-        for path in ("config", "pending", "status/current"):
+        for path in ("config", "pending", "snapshot", "status/current"):
             node(guest).get(path)
+    node.qemu(101).migrate.get()
     if version >= 9:
+        node.lxc(300).migrate.get()
         api.cluster.ha.rules.get()
 
 
@@ -62,6 +69,7 @@ def write_everything(api):
     yield node.lxc.post(vmid=401, ostemplate=OSTEMPLATE, storage="ceph", unprivileged=1)
     yield node.qemu(VM_TEMPLATE).clone.post(newid=402, name="copy", target="pve2")
     yield node.lxc(401).clone.post(newid=403, hostname="copy")
+    yield api.cluster.ha.resources.post(sid="ct:403", state="stopped")
     yield node.qemu(400).config.post(cores=2)
     for guest, disk in (("qemu/400", "scsi0"), ("lxc/401", "rootfs")):
         yield node(guest).config.put(description="ours", cpulimit=0.5, tags="a;b")

@@ -15,8 +15,24 @@ make several changes appear at once.
 
 Outside events: `add_guest`, `configure_guest`, `start_guest`, `stop_guest`, `move_guest` (at once),
 `migrate_guest` (as a task), `remove_guest`; `kill_node`, `hang_node`, `stall_statistics`,
-`revive_node`. Also `add_file`, `add_pci_mapping`, `add_ha_resource`, `add_ha_group`, `add_ha_rule`,
-`add_replication`, `add_subnet`, `add_ipam_entry`, and for leftovers `add_volume`, `remove_config`.
+`revive_node`. Also `add_file`, `add_snapshot`, `add_replication`, `add_subnet`, `add_ipam_entry`,
+`add_pci_mapping` (or `usb`, `dir`), and for leftovers `add_volume`, `remove_config`.
+`cluster.options` is merged into the datacenter's options.
+
+Starting: a guest needs its bridges, storages, snippets, local ISOs, mapped devices, threads and CPU
+model on its node, and a container its `devN` among `nodes["pve1"].devices`. `why_not_start(100)`
+names what is missing. `add_node("pve1", **cpus.EPYC)` sets the processor; `cpus.MODELS` has the
+models that are checked, and any other runs anywhere.
+
+Migration: a failed task ends with `migration aborted` or `migration problems`, and the cause is in
+its log. A VM that cannot start on the target stays if it runs; a container arrives stopped. A
+running `cpu: host` VM keeps the CPU that its node had when it was added or started. Where that is
+lacking it arrives, stops, and has `guests[100].crashed` set.
+
+HA: `add_ha_resource`, `add_ha_group`, `add_ha_rule`. Every 10 s, and in `finish_tasks()`, the
+manager starts and stops resources as requested, fails them back, and empties nodes in maintenance.
+One that cannot start goes to `error`. It recovers nothing from a dead node, and does not mend a
+resource affinity that the set-up breaks.
 
 Space: a storage's use is its `used_gb` plus its volumes: in full where they are thick, and else by
 their guest's `written` share, which is 0 unless set. `add_storage("b", on="a")` draws on the space

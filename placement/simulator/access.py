@@ -78,7 +78,7 @@ class Access:
                 self.acl.by_path.setdefault(each, {})[holder] = {role: True}
 
     def privileges(self, path: str, pool: str | None = None) -> dict[str, bool]:
-        """What is held on a path, which may be a member of `pool`, and whether it propagates."""
+        """List what is held on a path, perhaps a member of `pool`, and whether it propagates."""
         user, token = self._holders()
         held = self._privileges_of(user, [Holder("group", g) for g in self.groups], path, pool)
         if not self.separate_token:
@@ -101,7 +101,7 @@ class Access:
             raise Forbidden(f"/vms/{vmid}, {privilege}")
 
     def sign_in(self, user: str, password: str) -> tuple[str, str]:
-        """A ticket and its CSRF token. A ticket that is still valid serves as a password."""
+        """Issue a ticket and its CSRF token. A ticket that is still valid serves as a password."""
         if user != self.user or not (password == self.password or self._valid(password)):
             raise Unauthorized
         ticket, csrf = f"PVE:{user}:{secrets.token_hex(20)}", secrets.token_hex(20)
@@ -128,7 +128,7 @@ class Access:
     def _privileges_of(
         self, holder: Holder, groups: list[Holder], path: str, pool: str | None
     ) -> dict[str, bool]:
-        """A member has its pool's roles as well as its own. NoAccess among them cancels all."""
+        """Unite the roles on a path and on its pool. NoAccess among them cancels all."""
         roles = self.acl.roles(path, holder, groups)
         if pool:
             roles = dict.fromkeys(self.acl.roles(f"/pool/{pool}", holder, groups), False) | roles

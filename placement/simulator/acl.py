@@ -33,7 +33,7 @@ class Acl:
             self.by_path.pop(path, None)
 
     def roles(self, path: str, holder: Holder, groups: Sequence[Holder]) -> Roles:
-        """The roles of the nearest entries. There, the holder's own replace its groups'."""
+        """Give the roles of the nearest entries, where the holder's own replace its groups'."""
         level = path
         while True:
             if level in self.by_path:

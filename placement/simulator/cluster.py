@@ -3,20 +3,35 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+from . import ha_manager
 from .configs import normalised, write_config
+from .errors import ApiError
 from .measures import UPTIME
-from .migration import Move, relocate, start_migration
+from .migration import relocate, start_migration
+from .migration_checks import Move
 from .model import Guest, Node, Process, Storage, Volume
+from .power import check_startable
 from .space import volumes_of
+from .starting import cause_of, check_start
 from .state import State
-from .tasks import Plan, Task
+from .tasks import HA_ROUND_SECONDS, Plan, Task
 from .volumes import GIB, Json
 
 
 class Cluster(State):
     """Every method is safe to call from any thread, hooks included."""
+
+    _ha_round_at = -math.inf
+
+    def catch_up(self) -> None:
+        with self.lock:
+            if abs(self.clock() - self._ha_round_at) >= HA_ROUND_SECONDS:
+                self._ha_round_at = self.clock()
+                ha_manager.run_round(self)
+            super().catch_up()
 
     def add_node(
         self,
@@ -169,6 +184,17 @@ class Cluster(State):
             self.guests[vmid].set_running(False)
             self.ha.request_state(vmid, "stopped")
 
+    def why_not_start(self, vmid: int) -> str | None:
+        """Say why a guest could not be started afresh where it is. Nothing changes."""
+        with self.lock:
+            guest = replace(self.guests[vmid], config=self.guests[vmid].config_with_pending())
+            try:
+                check_startable(guest)
+                check_start(self, guest, self.nodes[guest.node])
+            except ApiError as error:
+                return cause_of(error)
+            return None
+
     def move_guest(self, vmid: int, node: str, storage: str | None = None) -> None:
         """Put a guest on another node at once, with its local disks on `storage` if given."""
         with self._event():
@@ -198,6 +224,8 @@ class Cluster(State):
         with self._silencing(name) as node:
             node.online = False
             self.tasks.kill_on(name)
+            for guest in self.guests_on(name):
+                guest.bound_for = None
 
     def hang_node(self, name: str) -> None:
         """Keep a node in the cluster while it answers no call and publishes nothing."""
@@ -288,14 +316,23 @@ class Cluster(State):
         """Take every running task one step further."""
         with self._event():
             for task in list(self.tasks.running):
-                self.tasks.step(task)
+                if task in self.tasks.running:
+                    self.tasks.step(task)
 
     def finish_tasks(self) -> None:
-        """Run all tasks to their end, and all requests queued with the HA manager."""
+        """Run all tasks to their end, and the HA manager until it changes nothing more."""
         with self._event():
             self.tasks.run_due(0)
             self.tasks.run_ha_manager(math.inf)
             self.tasks.run_due(0)
+            seen = []
+            while self.ha.resources and (now := self._whereabouts()) not in seen:
+                seen.append(now)
+                ha_manager.run_round(self)
+                self.tasks.run_due(0)
+
+    def _whereabouts(self) -> list[tuple[str, bool]]:
+        return [(guest.node, guest.running) for guest in self.guests.values()]
 
     def _map(self, kind: str, name: str, entries: list[str], **flags: int) -> None:
         with self._event():

@@ -6,11 +6,10 @@ from itertools import count
 from typing import Any
 
 from .model import Guest
+from .nics import VM_MODELS
 from .state import State
 from .volumes import DISK_KEY, Disk, Json, parse_disk, properties
 
-_FILE_STORAGES = ("dir", "nfs", "cifs", "cephfs")
-_VM_NIC_MODELS = ("virtio", "e1000", "e1000e", "rtl8139", "vmxnet3")
 NET_KEY = re.compile(r"net\d+")
 
 
@@ -34,11 +33,13 @@ def normalised(guest: Guest, changes: Json) -> Json:
 
 
 def new_volume(state: State, guest: Guest, storage: str, disk: Disk) -> Disk:
-    """A copy of `disk` under a name of the guest's own on `storage`."""
+    """Make a copy of `disk` under a name of the guest's own on `storage`."""
     taken = {other.volid for other in guest.disks.values()}
     prefix = "base" if guest.template and not disk.cloudinit else "vm"
-    as_file = storage in state.storages and state.storages[storage].type in _FILE_STORAGES
-    pattern = f"{storage}:{guest.vmid}/{{}}.raw" if as_file else f"{storage}:{{}}"
+    as_file = storage in state.storages and state.storages[storage].has_files
+    format = "qcow2" if disk.qcow2 else "raw"
+    pattern = f"{storage}:{guest.vmid}/{{}}.{format}" if as_file else f"{storage}:{{}}"
+    disk = replace(disk, options=tuple(o for o in disk.options if not o.startswith("format=")))
     if disk.cloudinit:
         volid = pattern.format(f"vm-{guest.vmid}-cloudinit")
         return replace(disk, volid=volid, options=("media=cdrom",))
@@ -60,7 +61,7 @@ def _attach(state: State, guest: Guest, key: str, text: str) -> None:
     size = disk.requested_size
     if size is not None and disk.storage:
         disk = new_volume(state, guest, disk.storage, replace(disk, size=size))
-        text = str(disk)
+        text = str(replace(disk, size=None) if disk.cloudinit else disk)
         if key.startswith("unused"):
             guest.unused_sizes[disk.volid], text = size, disk.volid
     guest.config[key] = text
@@ -86,7 +87,7 @@ def _with_mac_address(guest: Guest, key: str, text: str) -> str:
     nic = properties(text, "model")
     if not guest.is_vm:
         nic = {**nic, "hwaddr": nic.get("hwaddr", _mac_address(guest, key)), "type": "veth"}
-    elif not any(model in nic for model in _VM_NIC_MODELS):
+    elif not any(model in nic for model in VM_MODELS):
         model = nic.pop("model", "virtio")
         nic = {model: nic.pop("macaddr", _mac_address(guest, key)), **nic}
     return ",".join(f"{name}={value}" for name, value in nic.items())

@@ -101,7 +101,7 @@ class _Connection(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = do_DELETE = _serve
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Requests are recorded, not printed."""
+        """Print nothing: requests are recorded."""
 
     def _credentials(self) -> Credentials:
         cookies = (

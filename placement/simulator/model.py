@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from .cpus import AMD, BROADWELL_XEON, INTEL
 from .errors import ApiError
-from .volumes import DISK_KEY, GIB, Disk, Json, parse_disk
+from .volumes import CLOUDINIT_SIZE, DISK_KEY, GIB, Disk, Json, parse_disk
 
 _COMMON_DEVICES = ("/dev/net/tun", "/dev/fuse", "/dev/null", "/dev/zero", "/dev/urandom")
 
@@ -42,7 +42,7 @@ class Node:
         return self.cpu_vendor or (AMD if "AMD" in self.cpu_model else INTEL)
 
     def bridge_path(self, bridge: str) -> str:
-        """Where the privileges on a bridge or vnet are kept."""
+        """Give the path where the privileges on a bridge or vnet are kept."""
         return f"/sdn/zones/{self.vnets.get(bridge, 'localnetwork')}/{bridge}"
 
 
@@ -60,7 +60,7 @@ class Volume:
 
     @property
     def vmid(self) -> int:
-        """The guest that it is named for."""
+        """Give the VMID that it is named for."""
         return int(re.findall(r"-(\d{3,})-", self.volid)[-1])
 
 
@@ -86,7 +86,7 @@ class Storage:
 
     @property
     def definition(self) -> Json:
-        """Where it keeps its data."""
+        """Say where it keeps its data."""
         base = self.on or self.name
         by_type: dict[str, Json] = {
             "lvm": {"vgname": base},
@@ -96,6 +96,19 @@ class Storage:
             "nfs": {"server": f"{base}.example.org", "export": f"/{self.name}"},
         }
         return by_type.get(self.type, {"path": f"/mnt/{self.name}"}) | self.options
+
+    @property
+    def has_files(self) -> bool:
+        return self.type in ("dir", "nfs", "cifs", "cephfs")
+
+    def can_link(self, guest: "Guest") -> bool:
+        """Say if it can hold linked clones of a guest's volumes."""
+        return self.type in ("lvmthin", "zfspool", "zfs", "rbd", "btrfs") or (
+            self.has_files and guest.is_vm
+        )
+
+    def replicates(self, disk: Disk) -> bool:
+        return self.type == "zfspool" and "replicate=0" not in disk.options
 
     def is_thick_for(self, guest: "Guest") -> bool:
         reserves = self.type == "zfspool" and guest.is_vm and not self.options.get("sparse")
@@ -140,6 +153,7 @@ class Guest:
     replication: dict[str, Json] = field(default_factory=dict)  # jobs, by target
     snapshots: dict[str, Json] = field(default_factory=dict)  # configs, by name
     process: Process = Process()
+    bound_for: str | None = None  # the target of a migration under way
     crashed: bool = False  # by a live migration to a CPU that lacks what it was using
 
     @property
@@ -169,7 +183,7 @@ class Guest:
 
     @property
     def content(self) -> str:
-        """The content type that a storage needs to hold its disks."""
+        """Name the content type that a storage needs to hold its disks."""
         return "images" if self.is_vm else "rootdir"
 
     @property
@@ -189,6 +203,8 @@ class Guest:
         return {k: parse_disk(v) for k, v in self.config.items() if DISK_KEY.fullmatch(k)}
 
     def size_of(self, disk: Disk) -> int:
+        if disk.cloudinit:
+            return CLOUDINIT_SIZE
         return self.unused_sizes.get(disk.volid, GIB) if disk.size is None else disk.size
 
     def task_type(self, action: str) -> str:
@@ -201,7 +217,7 @@ class Guest:
             raise ApiError(f"{self.noun} is locked ({self.config['lock']})")
 
     def set_running(self, running: bool) -> None:
-        """A change of power state is when pending changes take effect."""
+        """Set the power state, at which pending changes take effect."""
         self.config = self.config_with_pending()
         self.pending = {}
         self.running = running
@@ -216,6 +232,7 @@ class HighAvailability:
     groups: dict[str, Json] = field(default_factory=dict)
     rules: dict[str, Json] = field(default_factory=dict)
     failed: set[int] = field(default_factory=set)  # in the manager's `error` state
+    displaced: dict[int, str] = field(default_factory=dict)  # the node left for maintenance
 
     def add(self, guest: Guest, **options: object) -> None:
         """Make a guest a resource. Its requested state is its present one unless given."""

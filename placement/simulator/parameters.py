@@ -71,7 +71,7 @@ dns_name = matching(rf"({_LABEL}\.)*{_LABEL}", "DNS name")
 
 
 def generic_name(name: str) -> str:
-    """`net0` is declared as `net[n]`."""
+    """Give the name under which a key is declared: `net[n]` for `net0`."""
     return re.sub(r"\d+$", "[n]", name)
 
 

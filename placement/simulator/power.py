@@ -1,18 +1,20 @@
 """The tasks that start and stop a guest."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
-from .configs import NET_KEY
 from .errors import ApiError
 from .model import Guest
+from .starting import ProcessFailed, check_start
 from .state import State
 from .tasks import MAIN, Steps, Task
-from .volumes import properties
 
 
-def start(state: State, guest: Guest, user: str) -> Task:
-    work = partial(_start, state, guest)
-    return state.tasks.start(guest.node, guest.task_type("start"), guest.vmid, user, work)
+def start(state: State, guest: Guest, user: str, at_once: bool = False) -> Task:
+    begin = state.tasks.run if at_once else state.tasks.start
+    work = partial(starting, state, guest)
+    return begin(guest.node, guest.task_type("start"), guest.vmid, user, work)
 
 
 def stop(state: State, guest: Guest, user: str, action: str = "stop", force: bool = True) -> Task:
@@ -20,22 +22,32 @@ def stop(state: State, guest: Guest, user: str, action: str = "stop", force: boo
     return state.tasks.start(guest.node, guest.task_type(action), guest.vmid, user, work)
 
 
-def _start(state: State, guest: Guest, task: Task) -> Steps:
+def check_startable(guest: Guest) -> None:
     if guest.template:
         raise ApiError("you can't start a vm if it's a template")
     guest.check_unlocked()
+
+
+def starting(state: State, guest: Guest, task: Task) -> Steps:
+    """Do the work of a start task."""
+    check_startable(guest)
     if guest.running:
         raise ApiError(f"{guest.noun} {guest.vmid} already running")
     guest.set_running(False)
-    node = state.nodes[guest.node]
-    if guest.is_vm and guest.topology_cpus > node.cpus:
-        raise ApiError(f"MAX {node.cpus} vcpus allowed per VM on this node")
-    for key in filter(NET_KEY.fullmatch, guest.config):
-        bridge = properties(guest.config[key]).get("bridge")
-        if bridge not in (None, *node.bridges, *node.vnets):
-            raise ApiError(f"bridge '{bridge}' does not exist")
-    yield MAIN
+    with logging_cause(task):
+        check_start(state, guest, state.nodes[guest.node])
+        yield MAIN
+        check_start(state, guest, state.nodes[guest.node])  # Another may have taken its device.
     state.boot(guest)
+
+
+@contextmanager
+def logging_cause(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except ProcessFailed as error:
+        task.log.append(error.cause)
+        raise
 
 
 def _stop(guest: Guest, force: bool, task: Task) -> Steps:

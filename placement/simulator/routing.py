@@ -27,7 +27,7 @@ class Call:
         return self.state.nodes[self.path["node"]]
 
     def guest(self, *privileges: str) -> Guest:
-        """The guest in the path. Privileges are checked before its existence."""
+        """Find the guest in the path. Privileges are checked before its existence."""
         vmid = self.path["vmid"]
         known = self.state.guests.get(vmid)
         for privilege in privileges:

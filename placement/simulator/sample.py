@@ -58,7 +58,7 @@ _STOPPED = ("windows-build", "old-intranet", "sandbox")
 
 
 def sample_cluster(clock: Callable[[], float] = time.time) -> Cluster:
-    """Six unevenly loaded nodes, pve6 in maintenance, with room for over a hundred small guests."""
+    """Build six unevenly loaded nodes, pve6 in maintenance, with room for 100 small guests."""
     cluster = Cluster(name="lab", clock=clock)
     for name, cpus, memory_gb, disk_gb, load in _NODES:
         hardware = deepcopy(_GOLD) if name in POOLS["gold"] else {}

@@ -67,7 +67,7 @@ class Simulator(Gateway):
             self._listeners.pop().close()
 
     def client(self, url: str | None = None, **options: Any) -> Any:
-        """A proxmoxer client that holds the token, or signs in if `password` is an option."""
+        """Make a proxmoxer client that holds the token, or signs in if `password` is an option."""
         access = self.cluster.access
         defaults: dict[str, Any] = {"user": access.user, "verify_ssl": self.ca_file, "timeout": 30}
         if "password" not in options:

@@ -11,14 +11,14 @@ Written = Counter[tuple[str, str | None]]
 
 
 def volumes_of(guest: Guest, storages: Mapping[str, Storage]) -> Iterator[Volume]:
-    """Each of its volumes once, and their replicas."""
+    """Yield each of a guest's volumes once, and their replicas."""
     for disk in {disk.volid: disk for disk in guest.disks.values()}.values():
         storage = storages.get(disk.storage or "")
         if storage is None or not disk.owned:
             continue
         size = guest.size_of(disk)
         written = size if storage.is_thick_for(guest) else int(size * guest.written)
-        is_copied = storage.type == "zfspool" and "replicate=0" not in disk.options
+        is_copied = storage.replicates(disk)
         copies = [node for node, job in guest.replication.items() if is_copied and job["last_sync"]]
         for node in {None} if storage.shared else {guest.node, *copies}:
             yield Volume(disk.volid, node, guest.content, size, written)
@@ -38,7 +38,7 @@ def written(storages: Mapping[str, Storage], guests: Collection[Guest]) -> Writt
 def figures(
     storages: Mapping[str, Storage], sums: Written, storage: Storage, node: str
 ) -> tuple[int, int]:
-    """Total and used bytes."""
+    """Give total and used bytes."""
 
     def own(each: Storage) -> int:
         foreign = int(each.used_gb_on.get(node, each.used_gb) * GIB)

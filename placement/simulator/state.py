@@ -64,7 +64,7 @@ class State:
                 self.publish()
 
     def publish(self, *nodes: str) -> None:
-        """One round of pvestatd, on the named nodes or on all where it works."""
+        """Run one round of pvestatd, on the named nodes or on all where it works."""
         with self.lock:
             now = self.clock()
             if not nodes:
@@ -78,7 +78,7 @@ class State:
                     self._publish_node(node, guests[node.name], written, now)
 
     def cached(self, key: str | int) -> Json:
-        """The last published figures of a VMID or a resource id; empty once they expire."""
+        """Give the last published figures of a VMID or a resource id, until they expire."""
         published, figures = self._cache.get(key, (0, {}))
         return figures if self.clock() - published < CACHE_SECONDS else {}
 
@@ -87,7 +87,7 @@ class State:
             return space.written(self.storages, self.guests.values())
 
     def storage_space(self, storage: Storage, node: str, written: space.Written) -> tuple[int, int]:
-        """Total and used bytes."""
+        """Give total and used bytes."""
         total, used = space.figures(self.storages, written, storage, node)
         total += self._drift.randint(-storage.drift_mb * MIB, storage.drift_mb * MIB)
         return total, min(used, total)
@@ -115,13 +115,14 @@ class State:
         if self.guests.get(guest.vmid) is guest:
             del self.guests[guest.vmid]
             self.ha.resources.pop(guest.vmid, None)
+            self.ha.displaced.pop(guest.vmid, None)
             self.ha.failed.discard(guest.vmid)
             self.ipam = [row for row in self.ipam if row.get("vmid") != str(guest.vmid)]
             for volume in space.volumes_of(guest, self.storages):
                 if volume.node not in (None, guest.node):  # Replicas stay.
                     self.storages[volume.storage].leftovers.append(volume)
 
-    def storage_at(self, node: str, name: str, content: str | None = None) -> Storage:
+    def enabled_storage(self, node: str, name: str) -> Storage:
         storage = self.storages.get(name)
         if storage is None:
             raise ApiError(f"storage '{name}' does not exist")
@@ -129,6 +130,10 @@ class State:
             raise ApiError(f"storage '{name}' is disabled")
         if not storage.enabled_on(node):
             raise ApiError(f"storage '{name}' is not available on node '{node}'")
+        return storage
+
+    def storage_at(self, node: str, name: str, content: str | None = None) -> Storage:
+        storage = self.enabled_storage(node, name)
         if not storage.active_on(node):
             raise ApiError(f"storage '{name}' is not online")
         if content and not storage.holds(content):

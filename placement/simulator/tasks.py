@@ -45,6 +45,10 @@ class Task:
     stepping: bool = False
 
     @property
+    def succeeded(self) -> bool:
+        return (self.exitstatus or "").startswith(("OK", "WARNINGS"))
+
+    @property
     def upid(self) -> str:
         numbers = f"{self.pid:08X}:{self.pid:08X}:{int(self.started):08X}"
         return f"UPID:{self.node}:{numbers}:{self.type}:{self.id}:{self.user}:"
@@ -67,6 +71,17 @@ class Tasks:
         self.running[task] = work(task)
         self.step(task)
         return task
+
+    def run(self, node: str, type: str, vmid: int, user: str, work: Work) -> Task:
+        """Take a task from start to end, as one does that another task waits for."""
+        task = self.start(node, type, vmid, user, work)
+        while task in self.running:
+            self.step(task)
+        return task
+
+    @property
+    def ha_has_requests(self) -> bool:
+        return bool(self._ha_requests)
 
     def ask_ha_manager(self, request: Callable[[], object]) -> None:
         self._ha_requests.append((self._clock() + HA_ROUND_SECONDS, request))
@@ -103,7 +118,7 @@ class Tasks:
         task.stepping = False
 
     def kill_on(self, node: str) -> None:
-        """Workers that die clean nothing up: their locks stay."""
+        """End a node's tasks without cleaning up, so that their locks stay."""
         for task in [task for task in self.running if task.node == node]:
             self._end(task, "unexpected status")
 

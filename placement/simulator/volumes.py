@@ -7,6 +7,7 @@ from typing import Any
 
 MIB = 2**20
 GIB = 2**30
+CLOUDINIT_SIZE = 4 * MIB
 Json = dict[str, Any]
 
 DISK_KEY = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate|unused|mp)\d+|rootfs")
@@ -44,7 +45,7 @@ class Disk:
 
     @property
     def storage(self) -> str | None:
-        """None for an empty drive or a host path."""
+        """Name its storage, or give None for an empty drive or a host path."""
         name, colon, _ = self.volid.partition(":")
         return name if colon and not self.volid.startswith("/") else None
 
@@ -54,18 +55,34 @@ class Disk:
 
     @property
     def cloudinit(self) -> bool:
-        return self.volid.endswith("cloudinit")
+        return bool(re.search(r"cloudinit(\.raw|\.qcow2)?$", self.volid))
+
+    @property
+    def qcow2(self) -> bool:
+        return self.volid.endswith(".qcow2") or "format=qcow2" in self.options
+
+    @property
+    def base(self) -> str | None:
+        """Name the volume that a linked clone's rests on, where its id tells."""
+        found = re.search(r"(base(?:vol)?-[^/]+)/", self.volid)
+        return found[1] if found else None
+
+    @property
+    def owner(self) -> int | None:
+        """Give the VMID that it is named for."""
+        found = re.search(r"(?:vm|base|subvol|basevol)-(\d+)-[^/]*$", self.volid)
+        return int(found[1]) if found else None
 
     @property
     def owned(self) -> bool:
-        """Whether it is the guest's own volume, to be copied, moved and removed with it."""
+        """Say if it is the guest's own volume, to be copied, moved and removed with it."""
         return self.storage is not None and (self.cloudinit or not self.cdrom)
 
     @property
     def requested_size(self) -> int | None:
-        """The size that `storage:8` or `storage:cloudinit` asks to allocate."""
+        """Give the size that `storage:8` or `storage:cloudinit` asks to allocate."""
         if self.volid.endswith(":cloudinit"):
-            return 4 * MIB
+            return CLOUDINIT_SIZE
         match = _NEW_VOLUME.fullmatch(self.volid)
         return int(float(match[1]) * GIB) if match else None
 

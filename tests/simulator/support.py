@@ -22,6 +22,11 @@ def rows(api):
     return {row["id"]: row for row in api.cluster.resources.get()}
 
 
+def log(api, upid):
+    lines = api.nodes(upid.split(":")[1]).tasks(upid).log.get(limit=500)
+    return "\n".join(line["t"] for line in lines)
+
+
 def outcome(api, upid):
     """A task's exit status, or None while it runs."""
     return api.nodes(upid.split(":")[1]).tasks(upid).status.get().get("exitstatus")

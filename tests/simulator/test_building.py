@@ -37,7 +37,7 @@ def test_a_missing_ostemplate_fails_in_the_task_and_leaves_no_guest(cluster, api
     [
         ({"rootfs": "local:4"}, 500, "content-type 'rootdir'"),
         ({"mp0": "/srv,mp=/srv"}, 500, "only root"),
-        ({"features": "nesting=1,keyctl=1"}, 500, "only root"),
+        ({"features": "nesting=1,keyctl=1"}, 403, "except nesting"),
         ({"unprivileged": 0}, 403, "Sys.Modify"),
         ({"tags": "claim=abc"}, 400, "verification"),
     ],
@@ -124,7 +124,7 @@ def test_an_update_is_refused_on_an_old_digest_or_a_lock(cluster, api):
     config = api.nodes("pve1").qemu(100).config
     digest = config.get()["digest"]
     cluster.configure_guest(100, lock="backup")
-    assert "modified configuration" in refusal(config.put, name="x", digest=digest).content
+    assert "checksum mismatch" in refusal(config.put, name="x", digest=digest).content
     assert refusal(config.put, name="x").content == "VM is locked (backup)"
 
 
@@ -186,3 +186,27 @@ def test_a_task_dies_with_its_node_and_leaves_its_lock(cluster, api):
     cluster.revive_node("pve1")
     assert outcome(api, upid) == "unexpected status"
     assert cluster.guests[200].config == {"lock": "create"}
+
+
+def test_only_some_storages_link_clones_and_a_full_one_needs_its_storage_on_both_nodes(
+    cluster, api
+):
+    cluster.add_storage("thick", type="lvm")
+    cluster.add_storage("far", shared=True, nodes=["pve2"])
+    cluster.add_guest(902, "pve1", storage="thick", template=True)
+    node = api.nodes("pve1")
+    assert "Linked clone feature" in refusal(node.qemu(902).clone.post, newid=200).content
+    error = refusal(node.qemu(900).clone.post, newid=200, full=1, storage="far", target="pve2")
+    assert error.content == "storage 'far' is not available on node 'pve1'"
+
+
+def test_memory_stays_above_the_present_balloon_and_other_features_as_they_are(cluster, api):
+    cluster.configure_guest(100, balloon=2048)
+    put = api.nodes("pve1").qemu(100).config.put
+    assert "balloon value too large" in refusal(put, memory=1024, delete="balloon").content
+    put(memory=1024, balloon=1024)
+    cluster.configure_guest(101, features="keyctl=1")
+    put = api.nodes("pve2").lxc(101).config.put
+    assert refusal(put, features="nesting=1").status_code == 403
+    put(features="nesting=1,keyctl=1")
+    assert cluster.guests[101].config["features"] == "nesting=1,keyctl=1"

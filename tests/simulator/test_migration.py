@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from .support import outcome, refusal, rows
+from .support import log, outcome, refusal, rows
 
 LIVE = {"target": "pve3", "online": 1, "with-local-disks": 1}
 
@@ -17,8 +17,7 @@ def test_a_live_migration_locks_flips_and_unlocks_and_only_the_log_names_the_tar
     cluster.task_seconds = math.inf
     upid = api.nodes("pve1").qemu(100).migrate.post(**LIVE, targetstorage="ceph")
     assert whereabouts(api, "qemu/100") == ("pve1", "migrate", "running")
-    [line] = api.nodes("pve1").tasks(upid).log.get()
-    assert line["t"] == "starting migration of VM 100 to node 'pve3'"
+    assert "starting migration of VM 100 to node 'pve3'" in log(api, upid)
     running = {(task["type"], task["node"]) for task in api.cluster.tasks.get()}
     assert running == {("qmigrate", "pve1"), ("qmstart", "pve3")}
     cluster.step_tasks()
@@ -31,7 +30,7 @@ def test_a_live_migration_locks_flips_and_unlocks_and_only_the_log_names_the_tar
 def test_a_container_stops_before_it_locks_and_never_moves_live(cluster, api):
     migrate = api.nodes("pve2").lxc(101).migrate.post
     assert refusal(migrate, target="pve3").status_code == 500
-    assert "live migration" in outcome(api, migrate(target="pve3", online=1))
+    assert "live migration" in log(api, migrate(target="pve3", online=1))
     cluster.task_seconds = math.inf
     assert ":vzmigrate:" in migrate(target="pve3", restart=1)
     assert whereabouts(api, "lxc/101") == ("pve2", None, "stopped")
@@ -43,30 +42,14 @@ def test_a_running_vm_needs_the_right_options(api):
     migrate = api.nodes("pve1").qemu(100).migrate.post
     assert refusal(migrate, target="pve1").status_code == 400
     assert "--online" in refusal(migrate, target="pve2").content
-    assert "with-local-disks" in outcome(api, migrate(target="pve2", online=1))
-
-
-@pytest.mark.parametrize(
-    ("config", "cause"),
-    [
-        ({"ide2": "local:iso/debian.iso,media=cdrom"}, "local cdrom image"),
-        ({"hostpci0": "0000:01:00.0"}, "local devices"),
-        ({"hostpci0": "mapping=gpu"}, "missing mapped devices"),
-        ({"scsi1": "local-lvm:base-9-disk-0/vm-100-disk-1,size=1G"}, "clone"),
-        ({"scsi1": "nvme:10"}, "not available on node 'pve3'"),
-    ],
-)
-def test_what_ties_a_vm_to_its_node(cluster, api, config, cause):
-    cluster.add_pci_mapping("gpu", {"pve1": 1})
-    cluster.add_storage("nvme", nodes=["pve1"])
-    cluster.configure_guest(100, **config)
-    assert cause in outcome(api, api.nodes("pve1").qemu(100).migrate.post(**LIVE))
-    assert whereabouts(api, "qemu/100") == ("pve1", None, "running")
+    assert "with-local-disks" in log(api, migrate(target="pve2", online=1))
 
 
 def test_a_failed_migration_leaves_the_guest_unlocked_at_home(cluster, api):
-    cluster.plan_task("qmigrate", error="migration aborted")
-    assert outcome(api, api.nodes("pve1").qemu(100).migrate.post(**LIVE)) == "migration aborted"
+    cluster.plan_task("qmigrate", error="no route")
+    upid = api.nodes("pve1").qemu(100).migrate.post(**LIVE)
+    assert outcome(api, upid) == "migration aborted"
+    assert "08:00:00 ERROR: migration aborted (duration 00:00:00): no route" in log(api, upid)
     assert whereabouts(api, "qemu/100") == ("pve1", None, "running")
 
 

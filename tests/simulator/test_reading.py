@@ -167,3 +167,22 @@ def test_the_sample_cluster_has_room_and_can_build_both_kinds_of_guest():
         clone = api.nodes("pve1").qemu(VM_TEMPLATE).clone.post(newid=500, target="pve5")
         create = api.nodes("pve4").lxc.post(vmid=501, ostemplate=OSTEMPLATE, storage="local-lvm")
         assert [outcome(api, clone), outcome(api, create)] == ["OK", "OK"]
+
+
+def test_snapshots_snippets_and_uptime(cluster, api, clock):
+    vm = api.nodes("pve1").qemu(100)
+    cluster.add_snapshot(100, vmstate="ceph:vm-100-state-snap1")
+    assert [row["name"] for row in vm.snapshot.get()] == ["snap1", "current"]
+    assert ("vmstate" in vm.config.get(snapshot="snap1"), vm.config.get()["parent"]) == (
+        True,
+        "snap1",
+    )
+    cluster.storages["local"].content += ",snippets"
+    volid = cluster.add_file("local:snippets/user.yaml")
+    content = api.nodes("pve1").storage("local").content
+    assert content.get(content="snippets") == []
+    cluster.grant("/storage/local", "Datastore.Allocate")
+    assert [row["volid"] for row in content.get(content="snippets")] == [volid]
+    cluster.migrate_guest(101, "pve1")
+    clock.now += 30
+    assert api.nodes("pve1").lxc(101).status.current.get()["uptime"] == 30

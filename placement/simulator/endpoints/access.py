@@ -25,7 +25,7 @@ def sign_in(call: Call) -> Json:
 
 @route("GET", "/access/permissions", each(text, "path userid"))
 def permissions(call: Call) -> Json:
-    """Without `path`: the paths of anyone's entries and pools' members, unless nothing is held."""
+    """List what is held on `path`, or else on the paths of all entries and pools' members."""
     state = call.state
     pools = {f"/vms/{vmid}": guest.pool for vmid, guest in state.guests.items() if guest.pool}
 

@@ -74,7 +74,7 @@ def _interfaces(guest: Guest, four: str, six: str) -> list[Json]:
 
 
 def _visible(call: Call) -> dict[str, str]:
-    """Each vnet's zone."""
+    """Give the zone of each vnet that the caller may see."""
     return {
         vnet: zone
         for node in call.state.nodes.values()

@@ -1,10 +1,9 @@
 """Cloning. The call goes to the source's node, and the task bears the source's VMID."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ..config_keys import check_bridge, check_storage
+from ..config_keys import check_bridge, check_host_access, check_storage
 from ..configs import NET_KEY, new_volume, normalised, without_mac_address, write_config
 from ..errors import ApiError
 from ..model import Guest
@@ -12,9 +11,10 @@ from ..parameters import count, description, dns_name, each, flag, one_of, text,
 from ..routing import Call, route
 from ..state import State
 from ..tasks import EARLY, MAIN, Steps, Task
-from ..volumes import Json, properties
+from ..volumes import Json
 from .create import check_new_guest, check_vmid_free
 
+_NOT_COPIED = ("template", "lock", "parent", "snaptime", "vmstate")
 _OPTIONS = {
     "newid": vmid,
     "full": flag,
@@ -32,10 +32,11 @@ def clone(call: Call) -> str:
     guest = Guest(params["newid"], source.node, source.type, {}, pool=params.get("pool"))
     check_new_guest(state, guest)
     source.check_unlocked()
-    _check_source(source, params)
-    for mapping in _mappings(state, source):
-        state.access.require(f"/mapping/{mapping}", "Mapping.Use")
-    _check_destination(state, source, params)
+    model = _as_of(source, params.get("snapname"))
+    _check_source(state, model, params)
+    if source.is_vm:
+        check_host_access(state, model.config)
+    _check_destination(state, model, params)
     check_vmid_free(state, guest)
     guest.pool = None
     if not guest.is_vm:
@@ -48,14 +49,32 @@ def _is_full(source: Guest, params: Json) -> bool:
     return bool(params.get("full", not source.template))
 
 
-def _check_source(source: Guest, params: Json) -> None:
-    if "snapname" in params:
-        raise ApiError(f"snapshot '{params['snapname']}' does not exist")
-    if not _is_full(source, params):
-        if "storage" in params:
-            raise ApiError("parameter 'storage' not allowed for linked clones")
-        if not source.template:
-            raise ApiError("Linked clone feature is not supported")
+def _as_of(source: Guest, snapshot: str | None) -> Guest:
+    if snapshot is None:
+        return source
+    if snapshot not in source.snapshots:
+        raise ApiError(f"snapshot '{snapshot}' does not exist")
+    return replace(source, config=source.snapshots[snapshot], running=False)
+
+
+def _is_linked(source: Guest, params: Json, key: str) -> bool:
+    disk = source.disks[key]
+    copied = disk.cloudinit or key.startswith(("tpmstate", "unused")) or _is_full(source, params)
+    return disk.owned and not copied
+
+
+def _check_source(state: State, source: Guest, params: Json) -> None:
+    if "storage" in params and not _is_full(source, params):
+        raise ApiError("parameter 'storage' not allowed for linked clones")
+    for key, disk in source.disks.items():
+        if _is_linked(source, params, key):
+            storage = state.enabled_storage(source.node, disk.storage or "")
+            if not (source.template and storage.can_link(source)):
+                raise ApiError(
+                    f"Linked clone feature is not supported for '{disk.volid}' ({key})"
+                    if source.is_vm
+                    else f"Linked clone feature for '{disk.volid}' is not available"
+                )
     if source.is_vm:
         return
     if source.running:
@@ -63,23 +82,6 @@ def _check_source(source: Guest, params: Json) -> None:
     for key, disk in source.disks.items():
         if disk.storage is None:
             raise ApiError(f"unable to clone mountpoint '{key}' (type bind)")
-
-
-def _mappings(state: State, source: Guest) -> Iterator[str]:
-    """What the clone would use of the cluster's mappings. Version 8 asks nothing for a CPU."""
-    for key, value in source.config.items():
-        family, options = key.rstrip("0123456789"), properties(str(value))
-        first = str(value).partition(",")[0]
-        if family in ("hostpci", "usb") and "mapping" in options:
-            yield f"{family.removeprefix('host')}/{options['mapping']}"
-        elif family == "virtiofs":
-            yield f"dir/{options.get('dirid', first)}"
-        elif family == "rng" and options.get("source", first) == "/dev/hwrng":
-            yield "hwrng"
-        elif key == "cpu" and state.version >= 9:
-            model = options.get("cputype", first)
-            if model.startswith("custom-"):
-                yield f"cpu/{model.removeprefix('custom-')}"
 
 
 def _check_destination(state: State, source: Guest, params: Json) -> None:
@@ -96,7 +98,8 @@ def _check_destination(state: State, source: Guest, params: Json) -> None:
             raise ApiError(f"can't clone {noun} to node '{target}' ({noun} uses local storage)")
     for name in filter(None, resulting):
         check_storage(state, source.node, name, source.content)
-        state.storage_at(target, name)
+    if storage:
+        state.enabled_storage(target, storage)
     for key in filter(NET_KEY.fullmatch, source.config):
         check_bridge(state, source.node, source.config[key])
 
@@ -116,8 +119,9 @@ def _clone(call: Call, source: Guest, guest: Guest, task: Task) -> Steps:
         _release(source)
         raise ApiError(f"clone failed: {error.message}") from error
     _release(source)
-    _copy_settings(state, source, guest, call.params)
-    _copy_disks(state, source, guest, call.params)
+    model = _as_of(source, call.params.get("snapname"))
+    _copy_settings(state, model, guest, call.params)
+    _copy_disks(state, model, guest, call.params)
     guest.node, guest.pool = call.params.get("target", guest.node), call.params.get("pool")
 
 
@@ -133,7 +137,7 @@ def _copy_settings(state: State, source: Guest, guest: Guest, params: Json) -> N
     if guest.is_vm:
         changes["name"] = f"Copy-of-VM-{keys.get('name', source.vmid)}"
     changes |= {key: params[key] for key in (guest.name_key, "description") if key in params}
-    write_config(state, guest, keys | normalised(guest, changes) | {"template": None, "lock": None})
+    write_config(state, guest, keys | normalised(guest, changes) | dict.fromkeys(_NOT_COPIED))
 
 
 def _copy_disks(state: State, source: Guest, guest: Guest, params: Json) -> None:
@@ -143,12 +147,16 @@ def _copy_disks(state: State, source: Guest, guest: Guest, params: Json) -> None
         copy = disk
         if disk.owned and disk.storage:
             copy = new_volume(state, guest, params.get("storage", disk.storage), disk)
-            if not (_is_full(source, params) or disk.cloudinit):
+            if disk.cloudinit:
+                copy = replace(copy, size=source.size_of(disk))
+            elif _is_linked(source, params, key):
                 copy = replace(copy, volid=_linked(state, disk.volid, copy.volid))
         guest.config[key] = str(copy)
 
 
 def _linked(state: State, base: str, volid: str) -> str:
-    """A linked volume is named after its base, except on LVM-thin where it stands alone."""
+    """Name a linked volume after its base, except on LVM-thin where it stands alone."""
     storage, _, name = volid.partition(":")
+    if state.storages[storage].has_files:
+        name = name.replace(".raw", ".qcow2")
     return volid if state.storages[storage].type == "lvmthin" else f"{base}/{name}"

@@ -5,7 +5,7 @@ from functools import partial
 from .. import power
 from ..config_keys import KEYS, check_changes
 from ..configs import normalised, write_config
-from ..errors import ApiError
+from ..errors import ApiError, BadParameters, Forbidden
 from ..model import Guest
 from ..parameters import count, each, flag, text, vmid
 from ..routing import Call, route
@@ -13,14 +13,19 @@ from ..state import State
 from ..tasks import MAIN, Steps, Task
 from ..volumes import Json
 
-_OPTIONS = {"vmid": vmid, "bwlimit": count, **each(text, "pool storage"), "start": flag}
+_OPTIONS = {
+    "vmid": vmid,
+    "bwlimit": count,
+    **each(text, "pool storage"),
+    **each(flag, "start ha-managed"),
+}
 _CONTAINER_OPTIONS = each(text, "ostemplate password ssh-public-keys")
 
 
 def check_new_guest(state: State, guest: Guest) -> None:
     state.access.require_on_guest(guest.vmid, guest.pool, "VM.Allocate")
     if guest.pool and guest.pool not in state.pools:
-        raise ApiError(f"pool '{guest.pool}' does not exist", 403)
+        raise Forbidden(f"pool '{guest.pool}' does not exist")
     state.check_quorum()
 
 
@@ -41,7 +46,11 @@ def create(call: Call) -> str:
     state, params = call.state, call.params
     guest = Guest(params["vmid"], call.node.name, call.type, {}, pool=params.get("pool"))
     keys = {k: v for k, v in params.items() if k not in _OPTIONS and k not in _CONTAINER_OPTIONS}
+    if "ha-managed" in params and state.version < 9:
+        raise BadParameters(**{"ha-managed": "property is not defined in schema"})
     check_new_guest(state, guest)
+    if params.get("ha-managed"):
+        state.access.require("/", "Sys.Console")
     if not guest.is_vm:
         keys.setdefault("rootfs", f"{params.get('storage', 'local')}:4")
     check_changes(state, guest, keys)
@@ -84,5 +93,7 @@ def _create(call: Call, guest: Guest, keys: Json, task: Task) -> Steps:
         raise ApiError(f"unable to create {guest.noun} {guest.vmid} - {error.message}") from error
     write_config(state, guest, keys | {"lock": None})
     guest.pool = call.params.get("pool")
-    if call.params.get("start"):
+    if call.params.get("ha-managed"):
+        state.ha.add(guest, state="started" if call.params.get("start") else "stopped")
+    elif call.params.get("start"):
         power.start(state, guest, call.user)

@@ -54,7 +54,11 @@ def resize(call: Call) -> str:
 
 def _check_writable(call: Call, guest: Guest) -> None:
     if call.params.get("digest", guest.digest) != guest.digest:
-        raise ApiError("detected modified configuration - file changed by other user? Try again.")
+        raise ApiError(
+            "checksum mismatch (file change by other user?)"
+            if guest.is_vm
+            else "detected modified configuration - file changed by other user? Try again."
+        )
     guest.check_unlocked()
     call.state.check_quorum()
 
@@ -72,7 +76,17 @@ def _checked_changes(call: Call, guest: Guest) -> Json:
         raise ApiError("unable to modify read-only option: 'unprivileged'")
     check_changes(call.state, guest, changes)
     _check_writable(call, guest)
+    if guest.is_vm:
+        _check_balloon(guest, changes)
     return normalised(guest, changes)
+
+
+def _check_balloon(guest: Guest, changes: Json) -> None:
+    """Refuse a floor above the memory. One that the same call deletes still counts."""
+    given = {key: changes[key] for key in ("memory", "balloon") if changes.get(key) is not None}
+    after = replace(guest, config=guest.config_with_pending() | given)
+    if given and int(after.config.get("balloon", 0)) > after.memory_mb:
+        raise ApiError("balloon value too large (must be smaller than assigned memory)")
 
 
 def _apply(call: Call, guest: Guest, changes: Json) -> None:

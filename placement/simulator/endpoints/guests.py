@@ -71,6 +71,8 @@ def _status(call: Call, guest: Guest) -> Json:
     row |= {key: guest.config[key] for key in ("lock", "tags") if key in guest.config}
     if not guest.template:
         del row["template"]
+    if guest.is_vm and not guest.running:
+        del row["diskread"], row["diskwrite"]
     if not guest.is_vm:
         row["type"] = "lxc"
         row.pop("memhost", None)

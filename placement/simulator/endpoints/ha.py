@@ -21,7 +21,7 @@ _RESOURCE = {
 
 
 def node_states(state: State) -> dict[str, str]:
-    """Empty until HA has had something to do: the manager then has no record of any node."""
+    """Give each node's state. The manager knows of none until HA has had something to do."""
     nodes = state.nodes.values()
     if not state.ha.resources and not any(node.maintenance for node in nodes):
         return {}
@@ -35,7 +35,7 @@ def service_state(state: State, guest: Guest) -> str:
     requested: str = state.ha.resources[guest.vmid]["state"]
     if guest.vmid in state.ha.failed:
         return "error"
-    if requested != "ignored" and guest.config.get("lock") == "migrate":
+    if requested != "ignored" and (guest.bound_for or guest.config.get("lock") == "migrate"):
         return "migrate"
     return "stopped" if requested == "disabled" else requested
 
@@ -121,12 +121,15 @@ def manager_status(call: Call) -> Json:
     nodes = node_states(state)
     manager: Json = {"node_status": nodes}
     if nodes:
-        services = {
-            g.sid: {"node": g.node, "state": service_state(state, g)} for g in _managed(state)
-        }
+        services = {guest.sid: _service(state, guest) for guest in _managed(state)}
         manager |= {"master_node": next(iter(nodes)), "service_status": services}
     quorum = {"node": call.answering_node, "quorate": str(int(state.quorate))}
     return {"manager_status": manager, "quorum": quorum}
+
+
+def _service(state: State, guest: Guest) -> Json:
+    row = {"node": guest.node, "state": service_state(state, guest)}
+    return row | {"target": guest.bound_for} if guest.bound_for else row
 
 
 def _audited(call: Call) -> State:

@@ -62,7 +62,12 @@ def network(call: Call) -> list[Json]:
     static = {"method": "static", "cidr": node.address, "address": node.address.partition("/")[0]}
     static |= {"gateway": node.gateway} if node.gateway else {}
     return [
-        {"iface": name, "type": type, "active": 1, "method": "manual", "families": ["inet"]}
+        {"iface": name, "type": type}
+        | (
+            {"active": "1"}
+            if type == "vnet"
+            else {"active": 1, "method": "manual", "families": ["inet"]}
+        )
         | (static if [name] == node.bridges[:1] else {})
         for name, type in types.items()
         if type in _LISTED_BY.get(wanted, (wanted,))

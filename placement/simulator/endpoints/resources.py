@@ -36,6 +36,7 @@ def _pools(state: State) -> Iterator[Json]:
             members = [state.cached(g.vmid) for g in state.guests.values() if g.pool == pool]
             running = [member for member in members if member.get("uptime")]
             sums = {key: sum(row[key] for row in running) for key in ("maxcpu", "maxmem", "mem")}
+            sums |= {k: max((row[k] for row in running), default=0) for k in ("cpu", "uptime")}
             yield {"id": f"/pool/{pool}", "type": "pool", "pool": pool, **sums}
 
 

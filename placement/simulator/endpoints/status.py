@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .. import power
+from .. import ha_manager, power
 from ..errors import ApiError, BadParameters
 from ..model import Guest
 from ..parameters import count, each, flag
@@ -16,8 +16,14 @@ def refuse_root_options(call: Call, *names: str) -> None:
             raise BadParameters(**{name: "Only root may use this option."})
 
 
-def ask_ha_manager(call: Call, guest: Guest, action: str, request: Callable[[], object]) -> str:
-    """The task only queues the request, so it ends `OK` before anything has happened."""
+def ask_ha_manager(
+    call: Call,
+    guest: Guest,
+    action: str,
+    request: Callable[[], object],
+    check: Callable[[], None] = lambda: None,
+) -> str:
+    """Queue a request, by a task that ends `OK` before anything has happened."""
 
     def if_still_there() -> None:
         if call.state.guests.get(guest.vmid) is guest:
@@ -25,6 +31,7 @@ def ask_ha_manager(call: Call, guest: Guest, action: str, request: Callable[[], 
 
     def queue(task: Task) -> Steps:
         task.log.append(f"Requesting HA {action} for {guest.noun} {guest.vmid}")
+        check()
         yield MAIN
         if wanted := {"start": "started", "stop": "stopped"}.get(action):
             call.state.ha.request_state(guest.vmid, wanted)
@@ -42,7 +49,7 @@ def start(call: Call) -> str:
     if guest.running and not guest.is_vm:
         raise ApiError(f"CT {guest.vmid} already running")
     if state.ha.manages(guest.vmid):
-        return ask_ha_manager(call, guest, "start", lambda: power.start(state, guest, "root@pam"))
+        return ask_ha_manager(call, guest, "start", lambda: ha_manager.start(state, guest))
     return power.start(state, guest, call.user).upid
 
 

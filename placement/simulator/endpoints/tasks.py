@@ -24,7 +24,8 @@ def cluster_tasks(call: Call) -> list[Json]:
     for task in sorted(_newest_first(call), key=lambda task: task.exitstatus is not None):
         room[task.node] = room.get(task.node, 0) - 1
         if (task.exitstatus is None or room[task.node] >= 0) and _may_see(call, task, "/"):
-            rows.append(_listed(task))
+            omitted = ("pstart",) if task.ended is None else ("pstart", "pid")
+            rows.append({k: v for k, v in _listed(task).items() if k not in omitted})
     return rows
 
 
@@ -90,7 +91,8 @@ def _page(rows: list[Json], params: Json) -> list[Json]:
 def _identity(task: Task) -> Json:
     names = {"upid": task.upid, "node": task.node, "type": task.type, "id": task.id}
     numbers = {"pid": task.pid, "pstart": task.pid, "starttime": int(task.started)}
-    return {**names, **numbers, "user": task.user}
+    user, _, token = task.user.partition("!")
+    return {**names, **numbers, "user": user} | ({"tokenid": token} if token else {})
 
 
 def _listed(task: Task) -> Json:
