@@ -130,7 +130,7 @@ _BY_WORDING: dict[str, type[ProxmoxError]] = {
     r"is locked \(|can't lock file": GuestLocked,
     r"protection mode enabled": GuestProtected,
     r"(VM|CT) \d+ (already|not) running": AlreadyInState,
-    r"detected modified configuration": ConfigChanged,
+    r"detected modified configuration|checksum mismatch \(file change": ConfigChanged,
     r"Permission check failed|only root can|only allowed for root": MissingPrivilege,
 }
 
