@@ -1,17 +1,22 @@
 """Fixtures. A test runs on SQLite, or on both databases if it is marked `both_databases`."""
 
+import gc
 import os
+import shutil
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from placement.db.schema import open_database
 from placement.proxmox import Surveyor
 from tests.support.command import run  # noqa: F401
-from tests.support.lab import lab, make_lab, migrated_sqlite  # noqa: F401
+from tests.support.lab import lab, make_lab  # noqa: F401
 from tests.support.postgres import Postgres, programs_folder
 from tests.support.server import Server
+from tests.support.shortcuts import shortcuts  # noqa: F401
 from tests.support.site import Clock, Site
 
 settings.register_profile(
@@ -29,6 +34,11 @@ def pytest_generate_tests(metafunc):
         "both_databases"
     ):
         metafunc.parametrize("backend", ["sqlite", "postgresql"])
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking through all modules and tests again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -71,12 +81,23 @@ def clock():
     return Clock()
 
 
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    """Copying it is quicker than migrating for each test."""
+    path = tmp_path_factory.mktemp("migrated") / "placement.db"
+    open_database(f"sqlite:///{path}")
+    return path
+
+
 @pytest.fixture
-def make_site(tmp_path, database_url, clock):
+def make_site(tmp_path, database_url, clock, migrated_sqlite):
     """`make_site(**settings)`: the service in this process. The keys are the config file's."""
     with ExitStack() as cleanup:
 
         def make(**settings):
+            file = Path(database_url.removeprefix("sqlite:///"))
+            if database_url.startswith("sqlite") and not file.exists():
+                shutil.copy(migrated_sqlite, file)
             site = Site(tmp_path, database_url, settings, clock)
             cleanup.callback(site.close)
             return site

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from alembic import command
@@ -65,6 +66,7 @@ def find_version(database: Database) -> str | None:
         return stored_version(connection)
 
 
+@cache
 def known_versions() -> list[str]:
     """List the database formats, newest first."""
     return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
@@ -86,7 +88,8 @@ def upgrade(connection: Connection, name: str, to: str = "head") -> None:
         raise SetupError(
             f"{name} holds another program's tables ({listing(taken)}). Use an empty database."
         )
-    command.upgrade(_config(connection), to)
+    if (version, to) != (known_versions()[0], "head"):
+        command.upgrade(_config(connection), to)
 
 
 def _config(connection: Connection | None = None) -> Config:

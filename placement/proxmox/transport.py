@@ -6,6 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -74,9 +75,46 @@ class _OwnAuthority(HTTPAdapter):
     Those refuse the authority of many a cluster, for having no key usage extension.
     """
 
-    def init_poolmanager(self, *args: Any, **options: Any) -> None:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nothing until given ca_file.
-        super().init_poolmanager(*args, **options, ssl_context=context)
+    def build_connection_pool_key_attributes(
+        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
+    ) -> Any:
+        host, options = super().build_connection_pool_key_attributes(request, True, cert)
+        try:
+            file = os.stat(verify)
+            context = _trusting(verify, (file.st_ino, file.st_size, file.st_ctime_ns))
+        except OSError as error:
+            raise Failure(errors.TlsError, f"the CA file {verify} is unusable: {error}") from None
+        return host, {**options, "ssl_context": context}
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        """Leave it to the context. The default has every connection read the CA file again."""
+
+
+@lru_cache(maxsize=64)
+def _trusting(ca_file: str, version: object) -> ssl.SSLContext:
+    """Make the one context of all connections that trust this version of the file."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(**{"capath" if os.path.isdir(ca_file) else "cafile": ca_file})
+    return context
+
+
+class _Session(https.ProxmoxHttpSession):  # type: ignore[misc]
+    """Skips merging each call's settings with the session's, which is dear and not needed."""
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        prepared = requests.PreparedRequest()
+        prepared.prepare_method(request.method)
+        prepared.prepare_url(request.url, request.params or "")
+        prepared.headers = self.headers.copy()
+        prepared.prepare_cookies(self.cookies)
+        prepared.prepare_body(request.data or None, None)
+        self.auth(prepared)
+        return prepared
+
+    def merge_environment_settings(
+        self, url: str, proxies: object, stream: object, verify: object, cert: object
+    ) -> dict[str, object]:
+        return {"verify": verify, "proxies": {}}
 
 
 class Transport:
@@ -88,7 +126,7 @@ class Transport:
 
     def __init__(self, endpoint: Endpoint, url: str) -> None:
         self._endpoint = endpoint
-        self._session = session = https.ProxmoxHttpSession()
+        self._session = session = _Session()
         session.trust_env, session.max_redirects = False, 0
         if token := endpoint.token_parts:
             session.auth = https.ProxmoxHTTPApiTokenAuth(*token)

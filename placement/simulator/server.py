@@ -44,6 +44,8 @@ class Simulator(Gateway):
     def start(self) -> Self:
         authority = trustme.CA()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # Only up to this version can a client resume a session without a key exchange.
+        tls.maximum_version = ssl.TLSVersion.TLSv1_2
         authority.issue_cert("127.0.0.1", "localhost").configure_cert(tls)
         self.ca_file = str(Path(tempfile.mkdtemp(prefix="pve-simulator-"), "ca.pem"))
         authority.cert_pem.write_to_path(self.ca_file)

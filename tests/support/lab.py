@@ -1,12 +1,9 @@
 """A simulated cluster and the service that syncs it, on one steered clock."""
 
-import shutil
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
-from placement.db.schema import open_database
 from placement.simulator import Cluster, Simulator
 
 
@@ -74,21 +71,9 @@ class Lab:
         return self.api.get(f"/claims/{name}").ok()
 
 
-@pytest.fixture(scope="session")
-def migrated_sqlite(tmp_path_factory):
-    """Copying it is quicker than migrating for each test."""
-    path = tmp_path_factory.mktemp("migrated") / "placement.db"
-    open_database(f"sqlite:///{path}")
-    return path
-
-
 @pytest.fixture
-def make_lab(make_site, clock, database_url, migrated_sqlite):
+def make_lab(make_site, clock):
     """`make_lab(nodes=3, version=9, top={...}, **cluster_settings)`. `top`: top-level keys."""
-    if database_url.startswith("sqlite"):
-        file = Path(database_url.removeprefix("sqlite:///"))
-        if not file.exists():
-            shutil.copy(migrated_sqlite, file)
     with ExitStack() as cleanup:
 
         def make(nodes=3, *, version=9, standalone=False, per_node=False, top=None, **settings):
