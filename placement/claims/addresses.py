@@ -52,14 +52,7 @@ def with_address(
         )
     if number is None:
         spans = _outside_dhcp(pool, _check_known(tx, settings, pool, pool_name))
-        taken = claim_rows.identifiers_among(state.unsaved.values())
-        number = identifiers.next_free(tx, space, spans, 0, pool.unusable, taken) if spans else None
-        if number is None:
-            freed = {
-                n for its, n in claim_rows.freed_with(tx.connection, state.removed) if its == space
-            }
-            usable = freed.difference(pool.unusable)
-            number = min((n for n in usable if any(a <= n <= b for a, b in spans)), default=None)
+        number = claim_rows.next_identifier(tx, state, space, spans, skip=pool.unusable)
     if number is None and any(_has(pool, each) for each in releases.held(tx.connection)):
         raise ClusterStale(
             f"The IP pool {name} has only addresses that were just released. They are free once "

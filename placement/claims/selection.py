@@ -99,11 +99,7 @@ def check_vmid_still_ours(tx: ReadTransaction, state: ClusterState, claim: Claim
 def _next_vmid(tx: ReadTransaction, state: ClusterState, cluster: ClusterSettings) -> int:
     first, last = cluster.vmid_range
     space = identifiers.vmid_space(cluster.name)
-    taken = claim_rows.identifiers_among(state.unsaved.values())
-    vmid = identifiers.next_free(tx, space, [(first, last)], cluster.vmid_cooldown, taken=taken)
-    if vmid is None and not cluster.vmid_cooldown:
-        freed = claim_rows.freed_with(tx.connection, state.removed)
-        vmid = min((n for its, n in freed if its == space and first <= n <= last), default=None)
+    vmid = claim_rows.next_identifier(tx, state, space, [(first, last)], cluster.vmid_cooldown)
     if vmid is None:
         raise NoVmid(
             f"Every VMID from {first} to {last} in the cluster {cluster.name} is taken, or was "

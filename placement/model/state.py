@@ -136,10 +136,10 @@ class ClusterState:
         """Whether the two differ in nothing but usage, which the ledger checks by itself."""
 
         def premises(state: ClusterState) -> tuple[object, ...]:
-            shapes = {uuid: each.shape() for uuid, each in state.snapshot.providers.items()}
-            return shapes, state.workloads, state.members, state.templates, state.closed.keys()
+            return state.workloads, state.members, state.templates, state.closed.keys()
 
-        return premises(self) == premises(other)
+        reshaped = other.snapshot.reshaped_since(self.snapshot)
+        return not reshaped and premises(self) == premises(other)
 
 
 def _grown(snapshot: Snapshot, growth: Allocations) -> Snapshot:

@@ -86,13 +86,15 @@ def decide(
     if before and before.state in _BUSY:
         if before.state == State.DESTROYING or to_keep(order.sent) != before.request:
             raise CannotChange(f"The claim {before.name} is {before.state}. Wait for that to end.")
-        move = MOVES.one(tx.connection, consumer_uuid=before.uuid)
-        return Plan(placements=[Placement(order, Decision(before, before), move=move)])
+        return _unchanged(tx, order, before)
     if request.create:
         building.check_addresses(settings, request.create)
     if before and before.root_uuid:
         if before.state == State.BOUND and request.create not in (None, before.asked.create):
             raise CannotChange(f"The guest of {before.name} exists, so create cannot change it.")
+        may_build = request.create and before.state == State.HELD
+        if before.held and not may_build and to_keep(order.sent) == before.request:
+            return _unchanged(tx, order, before)
         workload = load_workload(tx, before.uuid, before)
         state = load_state(tx, settings, [workload], request, order.project, unsaved=unsaved)
         if isinstance(granted := _grant(tx, state, order, before), Unplaced):
@@ -112,6 +114,11 @@ def grant_or_evict(ask: Preemption) -> Plan | Unplaced:
             return evicting
         raise
     return (ask.plan() or granted) if isinstance(granted, Unplaced) else granted
+
+
+def _unchanged(tx: ReadTransaction, order: Order, claim: Claim) -> Plan:
+    move = MOVES.one(tx.connection, consumer_uuid=claim.uuid)
+    return Plan(placements=[Placement(order, Decision(claim, claim), move=move)])
 
 
 def _arrive(ask: Preemption) -> Plan:

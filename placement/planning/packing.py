@@ -5,8 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations
 
-Key = tuple[str, str]
-"""A provider and a resource class."""
+from placement.scheduler.model import Key
 
 MOST_DISPLACED = 6
 """For the sake of one item."""

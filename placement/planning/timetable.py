@@ -8,10 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from placement.scheduler.model import Resources
-
-Key = tuple[str, str]
-"""A provider and a class."""
+from placement.scheduler.model import Key, Resources
 
 Sites = Mapping[str, Mapping[str, Sequence[str]]]
 """By node, in the order to fill them, and by class: the providers that could give it."""

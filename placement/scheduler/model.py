@@ -13,6 +13,9 @@ Resources = Mapping[str, int]
 Allocations = Mapping[str, Resources]
 """Resources by provider UUID."""
 
+Key = tuple[str, str]
+"""A provider's UUID and a resource class."""
+
 
 @dataclass(frozen=True, slots=True)
 class Inventory:

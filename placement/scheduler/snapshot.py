@@ -117,6 +117,17 @@ class Snapshot:
         empty._spaces = Spaces(())
         return empty
 
+    def reshaped_since(self, earlier: "Snapshot") -> list[Provider]:
+        """List the providers that came, went or changed in more than usage, as each has them."""
+        if self._index and self._index is earlier._index:
+            return []
+        return [
+            provider
+            for one, other in ((self, earlier), (earlier, self))
+            for provider in one._providers.values()
+            if not other._has_same_shape(provider)
+        ]
+
     def _has_same_shape(self, provider: Provider) -> bool:
         known = self._providers.get(provider.uuid)
         return known is not None and known.shape() == provider.shape()

@@ -9,13 +9,22 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from placement.db.records import Records
 from placement.db.tables.claims import claims, moves
 from placement.errors import NotFound
-from placement.ledger.transactions import Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.actions import Action
 from placement.model.claim import NEW, TRANSITIONS, Claim, State
+from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.store import events
 from placement.store.guest_rows import holder_names
-from placement.store.identifiers import Identifier, held_by, holders, of_address, vmid_space
+from placement.store.identifiers import (
+    Identifier,
+    Spans,
+    held_by,
+    holders,
+    next_free,
+    of_address,
+    vmid_space,
+)
 
 CLAIMS = Records(claims, Claim)
 
@@ -81,6 +90,24 @@ def transition(tx: Transaction, before: Claim | None, after: Claim, who: str, wh
     if action := TRANSITIONS[before.state if before else NEW, State(after.state)]:
         note(tx, after, who, action, why)
     return save(tx, after, is_new=before is None)
+
+
+def next_identifier(
+    tx: ReadTransaction,
+    state: ClusterState,
+    space: str,
+    spans: Spans,
+    cooldown: float = 0,
+    skip: Collection[int] = (),
+) -> int | None:
+    """Choose as `next_free` does, or else the lowest that the state's victims would free."""
+    taken = identifiers_among(state.unsaved.values())
+    number = next_free(tx, space, spans, cooldown, skip, taken) if spans else None
+    if number is not None or cooldown:
+        return number
+    freed = {n for its, n in freed_with(tx.connection, state.removed) if its == space}
+    usable = freed.difference(skip)
+    return min((n for n in usable if any(a <= n <= b for a, b in spans)), default=None)
 
 
 def freed_with(connection: Connection, gone: Collection[Workload]) -> set[Identifier]:

@@ -19,7 +19,8 @@ from placement.operations.reservations.record import Reservation
 from placement.operations.reservations.request import NOW
 from placement.planning import victims
 from placement.planning.plan import Eviction, Plan
-from placement.planning.timetable import Key, peak
+from placement.planning.timetable import peak
+from placement.scheduler.model import Key
 from placement.scheduler.names import DISABLED
 from placement.store import gaps, move_rows, pausing
 from placement.store.gaps import Gaps

@@ -18,8 +18,7 @@ from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import RESERVATIONS, Phase, Reservation
 from placement.planning.place import Unplaced
 from placement.planning.plan import Decision
-from placement.planning.timetable import Key
-from placement.scheduler.model import Allocations
+from placement.scheduler.model import Allocations, Key
 from placement.scheduler.names import SET_ASIDE
 from placement.scheduler.query import Restriction
 from placement.store import pausing

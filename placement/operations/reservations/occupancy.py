@@ -15,8 +15,8 @@ from placement.model.move import MoveState
 from placement.model.state import ClusterState
 from placement.operations.reservations import record
 from placement.operations.reservations.record import Reservation
-from placement.planning.timetable import Hold, Key, Timetable
-from placement.scheduler.model import Allocations
+from placement.planning.timetable import Hold, Timetable
+from placement.scheduler.model import Allocations, Key
 from placement.scheduler.names import DISK_GB, SET_ASIDE
 from placement.scheduler.snapshot import Snapshot
 from placement.store.claim_rows import CLAIMS

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from placement.config.settings import Settings
 from placement.errors import Refusal, listing
 from placement.ledger.transactions import ReadTransaction, Transaction
-from placement.operations.reservations import booking, occupancy, record
+from placement.operations.reservations import booking, record
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import Reservation
-from placement.planning.timetable import Key, Sites, Timetable
+from placement.planning.timetable import Sites, Timetable
+from placement.scheduler.model import Key
 from placement.scheduler.names import DISABLED
 from placement.scheduler.snapshot import Snapshot
 
@@ -87,7 +88,7 @@ def apply(
     end = max(change.before.end for change in changes)
     seen = Occupancy(tx, settings, record.bearing_on(tx, start, end))
     timetable, fixed = seen.timetable(), record.with_holders(tx.connection)
-    reshaped = _reshaped(planned_on, tx.snapshot, seen.nodes)
+    reshaped = {each.root_uuid for each in tx.snapshot.reshaped_since(planned_on)}
     for change in changes:
         before, after = change.before, change.after
         if seen.open.get(before.key) != before:
@@ -149,13 +150,3 @@ def _after_move(
     """Return the timetable with the move made, or None if the new places cannot be kept."""
     changed = timetable.removing(seen.hold(before)).adding(seen.hold(after))
     return None if _trouble(seen, changed, after) else changed
-
-
-def _reshaped(then: Snapshot, now: Snapshot, nodes: frozenset[str]) -> set[str]:
-    """Return the nodes for which a search might no longer give the same sites."""
-    changed: set[str] = set()
-    for uuid in occupancy.under(then, nodes) | occupancy.under(now, nodes):
-        old, new = then.providers.get(uuid), now.providers.get(uuid)
-        if not (old and new and old.shape() == new.shape()):
-            changed.update(each.root_uuid for each in (old, new) if each)
-    return changed
