@@ -114,7 +114,14 @@ def _create(
     if request.cluster:
         state.check_open(look_up("cluster", request.cluster, settings.cluster)[0])
     workload = Workload(claim.uuid, claim=claim)
-    demand = Demand(workload, Mode.ARRIVE, request, order.restrictions, order.enters_set_aside)
+    demand = Demand(
+        workload,
+        Mode.ARRIVE,
+        request,
+        order.restrictions,
+        order.enters_set_aside,
+        planned=order.planned,
+    )
     if isinstance(choice := selection.choose(tx, state, demand), Unplaced):
         return choice
     placed, vmid = choice

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from placement.errors import Conflict, Invalid
+from placement.model.claim import Claim
 from placement.model.request import ClaimRequest
 from placement.scheduler.query import Restriction
 
@@ -23,6 +24,8 @@ class Order:
     """More limits on where a claim that has no place yet may go."""
     enters_set_aside: bool = False
     """The caller answers for what is promised on set-aside nodes."""
+    planned: Claim | None = None
+    """The claim as a search outside the write lock placed it. No other place is tried."""
 
     def __post_init__(self) -> None:
         name = self.name

@@ -8,7 +8,7 @@ from functools import partial
 from placement.config.settings import Settings
 from placement.errors import Invalid, Refusal
 from placement.ledger import capacity, consumers
-from placement.ledger.transactions import Ledger, ReadTransaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.ledger.values import Consumer, Write
 from placement.model import usage
 from placement.model.claim import State
@@ -16,23 +16,35 @@ from placement.model.order import Order
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations import admission, waiters
+from placement.operations.apply import StalePlan, plan_then_apply
 from placement.planning.plan import Plan
 from placement.scheduler.query import SearchTooLarge
 from placement.store.state import load_workload
 
 SECONDS = 10
-"""Half of what other writers will wait."""
+"""For planning, and again for writing, where it is half of what other writers will wait."""
 
 
 def put(
     ledger: Ledger, settings: Settings, orders: Sequence[Order], *, dry_run: bool
 ) -> list[Plan]:
     """Admit the orders one after another, each on what the earlier ones leave."""
+
+    def plan(tx: ReadTransaction) -> list[Plan]:
+        return _each(orders, _DryRun(tx, settings).admit)
+
+    def carry_out(tx: Transaction, plans: list[Plan] | None) -> list[Plan]:
+        if plans is None:
+            return _each(orders, partial(admission.admit, tx, settings))
+        return _each(orders, _Confirmation(tx, settings, plans).admit)
+
     if dry_run:
         with ledger.read() as reading:
-            return _each(orders, _DryRun(reading, settings).admit)
-    with ledger.write() as tx:
-        return _each(orders, partial(admission.admit, tx, settings))
+            return plan(reading)
+    # A last try has the lock already, so it need not decide twice.
+    return plan_then_apply(
+        ledger, lambda tx: None if isinstance(tx, Transaction) else plan(tx), carry_out
+    )
 
 
 def _each(orders: Sequence[Order], admit: Callable[[Order], Plan]) -> list[Plan]:
@@ -42,7 +54,7 @@ def _each(orders: Sequence[Order], admit: Callable[[Order], Plan]) -> list[Plan]
         if admitted and time.monotonic() - began > SECONDS:
             raise Invalid(
                 f"Nothing was claimed: placing {len(admitted)} of these took over "
-                f"{SECONDS} s, and other writers wait meanwhile. Send smaller batches.",
+                f"{SECONDS} s. Send smaller batches.",
                 code=SearchTooLarge.code,
             )
         try:
@@ -52,6 +64,31 @@ def _each(orders: Sequence[Order], admit: Callable[[Order], Plan]) -> list[Plan]
             refusal.extra["claim"] = order.name
             raise
     return admitted
+
+
+class _Confirmation:
+    """Admits each order on its planned place and victims, with every check but no search."""
+
+    def __init__(self, tx: Transaction, settings: Settings, plans: Sequence[Plan]) -> None:
+        self._tx, self._settings, self._plans = tx, settings, iter(plans)
+        self._stored_as: dict[str, str] = {}
+        """A new member had another UUID in the plan, and a later member may evict it."""
+
+    def admit(self, order: Order) -> Plan:
+        planned = next(self._plans)
+        [meant] = planned.placements
+        victims = [self._stored_as.get(e.claim.uuid, e.claim.uuid) for e in planned.evictions]
+        pinned = replace(order, planned=meant.standing, explain=False)
+        try:
+            plan = admission.admit(self._tx, self._settings, pinned, victims)
+        except Refusal as refusal:
+            raise StalePlan from refusal
+        [got] = plan.placements
+        if meant.standing and not got.standing:  # It was queued, but might fit elsewhere.
+            raise StalePlan
+        self._stored_as[meant.claim.uuid] = got.claim.uuid
+        decision = replace(got.decision, explanation=meant.decision.explanation)
+        return replace(plan, placements=[replace(got, order=order, decision=decision)])
 
 
 class _DryRun:

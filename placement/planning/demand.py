@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.model.move import MoveRequest
 from placement.model.request import ClaimRequest
@@ -43,6 +44,8 @@ class Demand:
     keeps_disks: bool = False
     """Its disks stay where they are, whichever storages the request names."""
     move: MoveRequest = field(default_factory=MoveRequest)
+    planned: Claim | None = None
+    """It may arrive only where this stands."""
 
     @classmethod
     def to_move(cls, workload: Workload, move: MoveRequest | None = None) -> "Demand":

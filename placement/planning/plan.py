@@ -71,6 +71,12 @@ class Placement:
         """As it will be."""
         return self.decision.claim.creating() if self.builds else self.decision.claim
 
+    @property
+    def standing(self) -> Claim | None:
+        """The claim on the place that it gets or is promised, if there is one."""
+        claim = self.promised or self.claim
+        return claim if claim.root_uuid else None
+
 
 @dataclass(frozen=True)
 class Eviction:

@@ -48,8 +48,8 @@ def query_for(state: ClusterState, demand: Demand) -> Query:
             groups = [replace(group, only=group.only + more) for group in groups]
         else:
             on_nodes.append(each)
-    if demand.mode in (Mode.STAY, Mode.RESIZE):
-        here, groups = _in_place(state, demand.workload, groups)
+    if demand.planned or demand.mode in (Mode.STAY, Mode.RESIZE):
+        here, groups = _in_place(state, demand, groups)
         on_nodes.insert(0, here)
     return Query(
         tuple(groups),
@@ -144,10 +144,10 @@ def _still_to_bring(
 
 
 def _in_place(
-    state: ClusterState, workload: Workload, groups: list[Group]
+    state: ClusterState, demand: Demand, groups: list[Group]
 ) -> tuple[Restriction, list[Group]]:
     """Hold a claim to its node and each part to its provider, or an adoption to its guest."""
-    claim, guest = workload.claim, workload.guest
+    claim, guest = demand.planned or demand.workload.claim, demand.workload.guest
     if claim and claim.root_uuid:
         here = Restriction("in_place", f"other than {claim.node}", frozenset([claim.root_uuid]))
         return here, [_pinned(group, claim.parts) for group in groups]

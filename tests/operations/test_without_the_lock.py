@@ -1,12 +1,16 @@
-"""Dry runs and the choice of victims hold up no writer."""
+"""Dry runs hold up no writer, nor do the searches for victims and for a batch's places."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
+from placement.claims import selection
 from placement.ledger.transactions import Transaction
 from placement.operations import preemption
+from placement.planning.place import place
 from tests.operations.support import CONTAINER, POOL, sized
+from tests.support.between import before_writes
 
 URGENT = {"priority": 5, "preempt": True}
 
@@ -82,3 +86,58 @@ def test_under_the_lock_only_the_chosen_victims_are_looked_at(job_lab, monkeypat
     job_lab.site.run("queue") if queued else job_lab.put("x", 16, **URGENT).ok()
     assert looked_at == [(False, 8), (True, 2)]
     assert len(job_lab.jobs("running")) == 2
+
+
+def batch(names, memory_gb=1, **more):
+    return {"claims": [sized(memory_gb, name=name, strategy="pack", **more) for name in names]}
+
+
+def test_under_the_lock_a_batch_is_only_confirmed_on_its_places(make_job_lab, monkeypatch):
+    job_lab = make_job_lab(3, top=POOL)
+    choose, looked_at = selection.choose, []
+
+    def spy(tx, state, demand):
+        looked_at.append((isinstance(tx, Transaction), len(place(state, demand, None).found)))
+        return choose(tx, state, demand)
+
+    body = batch("ab", ip_pool="ci", group={"name": "web", "policy": "anti-affinity"})
+    dry = job_lab.api.post("/claims?dry_run=true&explain=true", body).ok()["claims"]
+    monkeypatch.setattr(selection, "choose", spy)
+    real = job_lab.api.post("/claims?explain=true", body).ok()["claims"]
+    assert looked_at == [(False, 3), (False, 2), (True, 1), (True, 1)]
+    assert list(map(comparable, real)) == list(map(comparable, dry))
+
+
+@pytest.mark.both_databases
+def test_a_batch_is_planned_again_when_another_gets_in_between(make_job_lab):
+    job_lab = make_job_lab(5, top=POOL)
+    api, ledger = job_lab.api, job_lab.site.ledger
+
+    def placed(body, *rivals):
+        """Each rival is a claim on the node with that number."""
+        with before_writes(ledger, *(partial(rival, *each) for each in rivals)):
+            return api.post("/claims", body)
+
+    def rival(number, memory_gb, more):
+        job_lab.put(f"rival{number}", memory_gb, nodes=[f"pve{number}"], **more).ok()
+
+    def nodes_then_clear(answer):
+        for claim in api.get("/claims").ok()["claims"]:
+            api.delete(f"/claims/{claim['name']}").ok()
+        return [each["placement"]["node"] for each in answer.ok()["claims"]]
+
+    # The place still holds, but its VMID and address have gone.
+    answer = placed(batch("a", ip_pool="ci"), (5, 1, {"ip_pool": "ci"}))
+    ours, theirs = answer.ok()["claims"][0]["placement"], job_lab.lab.claimed("rival5")["placement"]
+    assert (ours["vmid"] != theirs["vmid"], ours["ip"] != theirs["ip"]) == (True, True)
+    assert nodes_then_clear(answer) == ["pve1"]
+    # A member that may wait is not queued while another node has room.
+    assert nodes_then_clear(placed(batch("ab", 40, wait=True), (2, 40, {}))) == ["pve1", "pve3"]
+    apart = {"group": {"name": "web", "policy": "anti-affinity"}}
+    assert nodes_then_clear(placed(batch("ab", **apart), (1, 1, apart))) == ["pve2", "pve3"]
+    # The last try plans under the lock.
+    rivals = [(number, 40, {}) for number in (1, 2, 3, 4)]
+    assert nodes_then_clear(placed(batch("a", 40), *rivals)) == ["pve5"]
+    refused = placed(batch("abcde", 40), (5, 40, {}))
+    assert (refused.code, refused.error["claim"]) == ("placement.not_enough_resources", "e")
+    assert [each["name"] for each in api.get("/claims").ok()["claims"]] == ["rival5"]

@@ -1,5 +1,6 @@
 """Reservations, and the nodes that are set aside for them."""
 
+from collections.abc import Collection
 from urllib.parse import quote
 
 from marshmallow import Schema, fields
@@ -16,8 +17,10 @@ from placement.api.routing import Call, Reply, about, native
 from placement.config.section import schema_of
 from placement.errors import Invalid
 from placement.forms import Choice, Form, Lifetime, Text
+from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.operations.reservations import booking, nodes, record, views
+from placement.operations.reservations.booking import Booking
 from placement.operations.reservations.record import RESERVATIONS, Phase
 from placement.operations.reservations.request import BookingRequest, Instant
 from placement.tokens import Role
@@ -88,18 +91,20 @@ def put_reservation(call: Call, name: str) -> Reply:
 
     A changed request books it anew, unless claims draw on it. If that is refused, it stays.
     """
-    asked = (call.settings, project_of(call), name, call.body, call.sent)
-    if call.query.get("dry_run"):
+    project, dry_run = project_of(call), call.query.get("dry_run")
+
+    def decide(tx: ReadTransaction, within: Collection[str] | None = None) -> Booking:
+        return booking.plan(tx, call.settings, project, name, call.body, call.sent, within)
+
+    def show(tx: ReadTransaction, booked: Booking) -> Reply:
+        body = views.shown(tx, booked.reservation) | ({"dry_run": True} if dry_run else {})
+        location = f"/reservations/{quote(name, safe='')}" if booked.is_new else None
+        return Reply(body, status=201 if booked.is_new else 200, location=location)
+
+    if dry_run:
         with call.ledger.read() as reading:
-            planned = booking.plan(reading, *asked)
-            body = views.shown(reading, planned.reservation) | {"dry_run": True}
-    else:
-        with call.ledger.write() as tx:
-            planned = booking.plan(tx, *asked)
-            booking.save(tx, planned, call.caller.name)
-            body = views.shown(tx, planned.reservation)
-    location = f"/reservations/{quote(name, safe='')}" if planned.is_new else None
-    return Reply(body, status=201 if planned.is_new else 200, location=location)
+            return show(reading, decide(reading))
+    return booking.book(call.ledger, decide, call.caller.name, show)
 
 
 @native("GET", "/reservations", Role.READER, query=ReservationFilter, reply=Reservations)
@@ -136,11 +141,16 @@ def extend_reservation(call: Call, name: str) -> Reply:
     """Move a reservation's end to a later time."""
     if len(call.body) != 1:
         raise Invalid('Give either by, as in {"by": "1h"}, or end.')
-    with call.ledger.write() as tx:
+
+    def decide(tx: ReadTransaction, within: Collection[str] | None = None) -> Booking:
         before = record.require(tx.connection, project_of(call), name)
         end = call.body.get("end") or before.end + call.body["by"]
-        extended = booking.extend(tx, call.settings, before, call.caller.name, end)
-        return Reply(views.shown(tx, extended))
+        return booking.plan_extension(tx, call.settings, before, end, within)
+
+    def show(tx: ReadTransaction, booked: Booking) -> Reply:
+        return Reply(views.shown(tx, booked.reservation))
+
+    return booking.book(call.ledger, decide, call.caller.name, show)
 
 
 @native("DELETE", _ONE, Role.CLAIMER, query=Scope, statuses=(204,))

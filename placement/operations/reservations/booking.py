@@ -1,19 +1,20 @@
 """Making, extending and cancelling promises."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from placement.claims.quotas import QuotaExceeded
 from placement.config.settings import Quota, SchedulerSettings, Settings
 from placement.errors import Conflict, Invalid, listing
-from placement.ledger.transactions import ReadTransaction, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.actions import Action
 from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
+from placement.operations.apply import StalePlan, plan_then_apply
 from placement.operations.reservations import occupancy, record
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import OPEN, RESERVATIONS, Phase, Reservation
@@ -25,6 +26,8 @@ from placement.scheduler.explain import explain
 from placement.scheduler.query import Restriction
 from placement.store import clusters, gaps, pausing
 from placement.units import LONGEST_DURATION, format_time
+
+Shown = TypeVar("Shown")
 
 CLOCK_SKEW = 300.0
 """A start this little in the past means now. An earlier one is a mistake."""
@@ -40,7 +43,7 @@ class ReservationFixed(Conflict):
 
 @dataclass(frozen=True)
 class Booking:
-    """What a request to book comes to."""
+    """What a request to book or extend comes to."""
 
     reservation: Reservation
     action: Action | None
@@ -58,8 +61,9 @@ def plan(
     name: str,
     request: BookingRequest,
     sent: Mapping[str, Any],
+    within: Collection[str] | None = None,
 ) -> Booking:
-    """Work out a booking, or refuse it. Changes nothing."""
+    """Work out a booking, or refuse it. Changes nothing. `within` limits it to these nodes."""
     if not (len(name) <= 200 and name.isprintable() and name == name.strip() and name.strip(".")):
         raise Invalid("A reservation's name has 1 to 200 printable characters, no space at an end.")
     before = RESERVATIONS.one(tx.connection, project=project, name=name)
@@ -87,27 +91,55 @@ def plan(
         places={},
         promised={},
     )
-    booked = placed(tx, settings, Occupancy(tx, settings), wanted)
+    booked = placed(
+        tx, settings, Occupancy(tx, settings, _rivals(tx, wanted, within)), wanted, within
+    )
     clusters.check_not_restored(tx, settings, booked.places)
     return Booking(booked, "reservation_changed" if was_open else "reservation_booked")
 
 
-def save(tx: Transaction, booking: Booking, who: str) -> None:
-    """Store a booking. It must have been planned in this transaction: nothing is checked again."""
-    if booking.action:
-        record.save(tx, booking.reservation, who, booking.action, summary(tx, booking.reservation))
+def book(
+    ledger: Ledger,
+    decide: Callable[..., Booking],
+    who: str,
+    show: Callable[[ReadTransaction, Booking], Shown],
+) -> Shown:
+    """Store what `decide(tx, within=None)` comes to, and show it in the same transaction.
+
+    The search is done on a read. Under the lock it is repeated only on the nodes that it chose.
+    """
+
+    def confirm(tx: Transaction, planned: Booking) -> Shown:
+        try:
+            booking = decide(tx, within=planned.reservation.places)
+        except CannotBook as refusal:
+            raise StalePlan from refusal
+        if booking.action:
+            booked = booking.reservation
+            record.save(tx, booked, who, booking.action, summary(tx, booked))
+        return show(tx, booking)
+
+    return plan_then_apply(ledger, decide, confirm)
 
 
 def placed(
-    tx: ReadTransaction, settings: Settings, seen: Occupancy, wanted: Reservation
+    tx: ReadTransaction,
+    settings: Settings,
+    seen: Occupancy,
+    wanted: Reservation,
+    within: Collection[str] | None = None,
 ) -> Reservation:
     """The reservation with places for all its guests, whatever places it had. Changes nothing."""
-    found = _places(tx, settings, seen, wanted)
+    found = _places(
+        tx, settings, seen.nodes if within is None else seen.nodes.intersection(within), wanted
+    )
     ask = (_sites(tx, found), wanted.resources, wanted.count, max(wanted.start, tx.now), wanted.end)
     for evicting in (False, True):
         timetable = seen.timetable(but=wanted, evicting=evicting)
         if (fit := timetable.fit(*ask)).count == wanted.count:
             return with_places(wanted, fit)
+    if within is not None:
+        raise CannotBook("The planned places have been taken.")
     later = timetable.next_start(*ask[:3], wanted.start, wanted.end)
     if later is not None:
         advice = f"The next start at which all would is {format_time(later)}."
@@ -134,12 +166,17 @@ def with_places(wanted: Reservation, fit: Fit) -> Reservation:
 
 def sites(tx: ReadTransaction, settings: Settings, seen: Occupancy, wanted: Reservation) -> Sites:
     """Search for where the reservation's guests could stand if the nodes were empty."""
-    return _sites(tx, _places(tx, settings, seen, wanted))
+    return _sites(tx, _places(tx, settings, seen.nodes, wanted))
 
 
-def extend(
-    tx: Transaction, settings: Settings, reservation: Reservation, who: str, end: float
-) -> Reservation:
+def plan_extension(
+    tx: ReadTransaction,
+    settings: Settings,
+    reservation: Reservation,
+    end: float,
+    within: Collection[str] | None = None,
+) -> Booking:
+    """Work out an extension, or refuse it. Changes nothing. It may move only to nodes `within`."""
     name, end = reservation.name, float(math.ceil(max(end, 0)))
     phase, was_until = reservation.phase(tx.now), max(reservation.end, tx.now)
     # It may have run out only because its extension was lost in a restore, or could not be sent.
@@ -150,14 +187,15 @@ def extend(
     if phase not in OPEN and not reopens:
         raise ReservationFixed(f"The reservation {name} is over ({phase}). Book again.")
     if end == reservation.end:
-        return reservation
+        return Booking(reservation, None)
     if not was_until < end <= tx.now + LONGEST_DURATION:
         raise Invalid(f"The new end must be after {format_time(was_until)}, within 100 years.")
     longer = replace(reservation, end=end)
+    counted = _rivals(tx, longer, within)
     if reopens:
         longer = replace(longer, announced=Phase.ACTIVE, reported=())
-        RESERVATIONS.save(tx.connection, longer)  # So that its claims count as drawing on it.
-    seen = Occupancy(tx, settings)
+        counted.append(longer)  # So that its claims count as drawing on it.
+    seen = Occupancy(tx, settings, counted)
     amounts = seen.hold(reservation).amounts
     latest = seen.timetable(but=reservation).latest_end(amounts, was_until, end)
     if latest < end:
@@ -169,10 +207,10 @@ def extend(
         if record.holders(tx.connection, reservation):
             raise refusal
         try:
-            longer = placed(tx, settings, seen, longer)
+            longer = placed(tx, settings, seen, longer, within)
         except CannotBook:
             raise refusal from None
-    return record.save(tx, longer, who, "reservation_extended", summary(tx, longer))
+    return Booking(longer, "reservation_extended")
 
 
 def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
@@ -226,17 +264,26 @@ def _check_quota(quota: Quota, project: str, request: BookingRequest) -> None:
             )
 
 
+def _rivals(
+    tx: ReadTransaction, wanted: Reservation, within: Collection[str] | None
+) -> list[Reservation]:
+    """List the open reservations that count. Only the advice in a refusal needs them all."""
+    if within is None:
+        return record.still_open(tx)
+    return record.bearing_on(tx, wanted.start, wanted.end)
+
+
 def _places(
-    tx: ReadTransaction, settings: Settings, seen: Occupancy, wanted: Reservation
+    tx: ReadTransaction, settings: Settings, nodes: frozenset[str], wanted: Reservation
 ) -> Placed | Unplaced:
-    """Every place that one of its guests could have, were the set-aside nodes empty."""
+    """Every place that one of its guests could have, were these set-aside nodes empty."""
     asked = wanted.asked
     guest = ClaimRequest(resources=asked.resources, required=asked.required, cluster=asked.cluster)
     # Any claim may fill a shared storage, so none of it can be promised.
     reason = "with shared storage only, which cannot be booked"
-    inside = occupancy.under(tx.snapshot, seen.nodes)
+    inside = occupancy.under(tx.snapshot, nodes)
     local = ProviderRestriction("set_aside", reason, inside, classes=tuple(asked.resources))
-    aside = Restriction("set_aside", "not set aside for reservations", seen.nodes)
+    aside = Restriction("set_aside", "not set aside for reservations", nodes)
     demand = Demand(Workload(""), Mode.ARRIVE, guest, (local, aside), enters_set_aside=True)
     # The scheduler's defaults, so that no configured shuffle reorders the sites.
     plain = replace(settings, scheduler=SchedulerSettings())

@@ -1,0 +1,20 @@
+"""Another client that gets in between a plan and its write."""
+
+from contextlib import contextmanager
+
+
+@contextmanager
+def before_writes(ledger, *rivals):
+    """Call one of these before each of the next writes. All must get their turn."""
+    write, waiting = ledger.write, list(rivals)
+
+    def disturbed(*arguments, **options):
+        del ledger.write
+        waiting.pop(0)()
+        if waiting:
+            ledger.write = disturbed
+        return write(*arguments, **options)
+
+    ledger.write = disturbed
+    yield
+    assert not waiting
