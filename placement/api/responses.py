@@ -1,5 +1,6 @@
 """Turns replies and refusals into HTTP responses."""
 
+from functools import lru_cache
 from html import escape
 from http import HTTPStatus
 from typing import Any
@@ -17,6 +18,8 @@ from placement.logs import request_id
 JSON = "application/json"
 RETRY_AFTER_SECONDS = 5
 CACHE_HEADERS = 15
+
+_http_date = lru_cache(maxsize=16)(http_date)
 
 
 class Error(Schema):
@@ -40,7 +43,7 @@ def respond(request: Request, route: Route, version: int, reply: Reply, now: flo
     if reply.location:
         headers["Location"] = request.url_root.rstrip("/") + reply.location
     if version >= CACHE_HEADERS and (body or reply.modified is not None):
-        headers["Last-Modified"] = http_date(reply.modified or now)
+        headers["Last-Modified"] = _http_date(int(reply.modified or now))
         headers.setdefault("Cache-Control", "no-cache")
     return _response(body, reply.status or route.statuses[0], route.media_type, version, headers)
 

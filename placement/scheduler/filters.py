@@ -23,7 +23,7 @@ class Rule(NamedTuple):
 
 def options(snapshot: Snapshot, query: Query) -> list[Mask]:
     """Return, for each slot, the links that pass every rule."""
-    masks = [np.ones(len(snapshot.index.link_root), np.bool_) for _ in query.slots]
+    masks = list(np.ones((len(query.slots), len(snapshot.index.link_root)), np.bool_))
     for rule in rules(snapshot, query, masks):
         for slot in rule.slots:
             masks[slot] &= rule.passes
@@ -46,7 +46,7 @@ def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[
         for name, only in group.only:
             asking = [each for each in slots if name in query.slots[each].resources]
             yield Rule(only.rule, only.reason, _restrict(index, only)[index.link_provider], asking)
-    if (disabled := _disabled(index, query)).any():
+    if index.has_trait(DISABLED) and (disabled := _disabled(index, query)).any():
         enabled = ~(disabled[index.link_root] | disabled[index.link_provider])
         yield Rule("disabled", "disabled", enabled, every)
     for restriction in query.restrictions:
@@ -77,8 +77,8 @@ def _root_rules(index: ProviderIndex, query: Query) -> Iterator[tuple[str, str, 
     for restriction in query.restrictions:
         if not restriction.passing:
             yield restriction.rule, restriction.reason, _restrict(index, restriction)
-    if query.skip_set_aside and (set_aside := index.with_any_trait([SET_ASIDE])).any():
-        yield "set_aside", "set aside for reservations", ~set_aside
+    if query.skip_set_aside and index.has_trait(SET_ASIDE):
+        yield "set_aside", "set aside for reservations", ~index.with_any_trait([SET_ASIDE])
     for trait in sorted(query.root_required):
         yield "required", _lacking([trait]), index.with_any_trait([trait])
     for trait in sorted(query.root_forbidden):
@@ -128,7 +128,7 @@ def _counting_rules(
 
 def _disabled(index: ProviderIndex, query: Query) -> Mask:
     disabled = index.with_any_trait([] if query.skip_disabled == "none" else [DISABLED])
-    if query.skip_disabled == "managed" and disabled.any():
+    if query.skip_disabled == "managed":
         disabled &= ~index.owned_by([None]) | index.with_any_trait([CORDONED])
     return disabled
 

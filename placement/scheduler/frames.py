@@ -6,6 +6,7 @@ their combinations (six of eight GPUs, say) can run to millions.
 """
 
 from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -25,10 +26,19 @@ class Options:
     """One slot's possible providers, grouped by root."""
 
     def __init__(self, index: ProviderIndex, links: Mask) -> None:
-        self.links = links
-        self.providers = index.link_provider[links]
-        self.counts = np.bincount(index.link_root[links], minlength=index.size)
-        self.ends = self.counts.cumsum()
+        self._index, self.links = index, links
+
+    @cached_property
+    def providers(self) -> Rows:
+        return self._index.link_provider[self.links]
+
+    @cached_property
+    def counts(self) -> Rows:
+        return np.bincount(self._index.link_root[self.links], minlength=self._index.size)
+
+    @cached_property
+    def ends(self) -> Rows:
+        return self.counts.cumsum()
 
     def of(self, root: int) -> list[int]:
         end = self.ends[root]
@@ -66,6 +76,9 @@ def located_slots(query: Query) -> dict[str, int]:
 def build_frames(snapshot: Snapshot, query: Query) -> Frames:
     index = snapshot.index
     options = [Options(index, links) for links in filters.options(snapshot, query)]
+    if index.is_flat:  # A root serves every slot itself, so the filters have said it all.
+        roots = reduce(np.logical_and, (each.links for each in options)).nonzero()[0]
+        return Frames(roots, dict.fromkeys(range(len(options)), roots), options)
     viable = np.logical_and.reduce([each.counts > 0 for each in options])
     frames = Frames(viable.nonzero()[0], {}, options)
     located = located_slots(query).values()

@@ -69,6 +69,8 @@ class ProviderIndex:
         self._by_aggregate = self._invert(lambda provider: provider.aggregates)
         self.sharing = self.with_any_trait([SHARES])
         self.link_root, self.link_provider = self._links()
+        self.is_flat = np.array_equal(self.link_root, np.arange(self.size))
+        """Every provider stands alone, so that links, roots and rows are all the same."""
 
     def inventory(self, resource_class: str) -> InventoryArrays:
         if resource_class not in self._inventories:
@@ -77,6 +79,10 @@ class ProviderIndex:
             columns = np.array(table, np.float64).reshape(self.size, 5).T.copy()
             self._inventories[resource_class] = InventoryArrays(*columns)
         return self._inventories[resource_class]
+
+    def has_trait(self, trait: str) -> bool:
+        """Whether any provider has it."""
+        return trait in self._by_trait
 
     def with_any_trait(self, traits: Iterable[str]) -> Mask:
         return self._mask(self._by_trait[t] for t in traits if t in self._by_trait)

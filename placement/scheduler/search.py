@@ -10,6 +10,7 @@ import numpy as np
 
 from placement.scheduler.arrange import Arrangement, Arranger, slots_interact
 from placement.scheduler.frames import Frames, build_frames
+from placement.scheduler.names import SHARES
 from placement.scheduler.provider_index import Mask, ProviderIndex, Rows, Vector
 from placement.scheduler.query import DEFAULT_CAP, Preference, Query, SearchTooLarge
 from placement.scheduler.ranking import best_first
@@ -97,7 +98,7 @@ def search(
     are_candidates = _are_whole(index, frames, query) and _are_distinct(index, frames)
     if are_candidates and (bounded or len(scores) <= cap):
         order = best_first(index, frames.roots, scores, preference, limit)
-        choices = np.stack([frames.fixed[slot][order] for slot in range(len(query.slots))], axis=1)
+        choices = np.array([frames.fixed[slot][order] for slot in range(len(query.slots))]).T
     else:
         filler = _Filler(snapshot, query, frames, preference)
         ranked = best_first(index, frames.roots, scores, preference).tolist()
@@ -138,7 +139,8 @@ def _are_whole(index: ProviderIndex, frames: Frames, query: Query) -> bool:
 
 def _are_distinct(index: ProviderIndex, frames: Frames) -> bool:
     # Sharing providers alone are the same candidate for every root that reaches them.
-    return not all(index.sharing[providers].any() for providers in frames.fixed.values())
+    fixed = frames.fixed.values()
+    return not (index.has_trait(SHARES) and all(index.sharing[each].any() for each in fixed))
 
 
 class _Filler:
