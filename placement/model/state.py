@@ -112,13 +112,12 @@ class ClusterState:
             return self
         members = {r: dict(m) for r, m in self.disregarding(unsaved.values()).members.items()}
         policies = dict(self.policies)
-        for each in unsaved.values():
-            if not (each.claim and each.claim.root_uuid and each.claim.group):
-                continue
-            for rule, known in members.items():
-                if replace(each.rules[0], policy=rule.policy) == rule:
-                    known[each.uuid] = Member(each.claim.name, each.claim.root_uuid)
-                    policies |= {rule: each.rules[0].policy} if each.claim.held else {}
+        for rule, known in members.items():
+            for uuid, claim in ((uuid, each.claim) for uuid, each in unsaved.items()):
+                if claim and claim.root_uuid and rule.is_group_of(claim):
+                    known[uuid] = Member(claim.name, claim.root_uuid)
+                    if claim.held:
+                        policies[rule] = unsaved[uuid].rules[0].policy
         return replace(self, members=members, policies=policies, unsaved=unsaved)
 
     def disregarding(self, workloads: Iterable[Workload]) -> "ClusterState":

@@ -38,6 +38,10 @@ class Rule:
     def hard(self) -> bool:
         return self.policy in (TOGETHER, APART)
 
+    def is_group_of(self, claim: Claim) -> bool:
+        """Whether the claim is in this group, under whichever policy."""
+        return (self.kind, self.scope, self.name) == ("group", claim.project, claim.group)
+
 
 def group_rules(project: str, request: ClaimRequest | None) -> tuple[Rule, ...]:
     """The rule of the request's group, if it has one."""

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import ip_address
 from itertools import islice
 from typing import Any
@@ -66,6 +67,7 @@ def ip_space(version: int) -> str:
     return f"ipv{version}"
 
 
+@lru_cache(maxsize=1024)  # Each member of a batch asks for those of all before it.
 def of_address(address: object) -> Identifier:
     parsed = ip_address(str(address))
     return ip_space(parsed.version), int(parsed)
