@@ -5,6 +5,7 @@ import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 import trustme
@@ -236,3 +237,15 @@ def test_threads_can_share_a_connection(actions):
     refs = [WEB, GuestRef("pve2", "lxc", 101)] * 20
     with ThreadPoolExecutor(8) as pool:
         assert [config.name for config in pool.map(actions.config, refs)] == ["web", "dns"] * 20
+
+
+def test_a_replaced_ca_file_counts_from_the_next_call(sim, tmp_path):
+    file, own = tmp_path / "ca.pem", Path(sim.ca_file).read_bytes()
+    connection = connect(sim, ca_file=file)
+    for wrong in (trustme.CA().cert_pem.bytes(), b"no certificate"):
+        file.write_bytes(own)
+        assert "version" in connection.read("/version")
+        file.unlink()
+        file.write_bytes(wrong)
+        with pytest.raises(errors.TlsError):
+            connection.read("/version")
