@@ -94,6 +94,13 @@ groups:
         annotations:
           summary: "A job failed. `pve-placement jobs --state failed` says why."
 
+      - alert: PlacementFailoverAtRisk
+        expr: max by (job, cluster) (pve_placement_failover_survives) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} would not survive a node. `pve-placement failover` says why."
+
       - alert: PlacementErrors
         # A route's first 500 begins a series, in which `increase` sees nothing.
         expr: >-

@@ -15,6 +15,7 @@ UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
 """The bytes in one unit of a resource class, by how its name ends."""
 LONGEST_DURATION = 100 * 365 * 86400
 
+_UNITS = (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB))
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b|i)?)?")
 _DURATION_PART = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
@@ -60,6 +61,14 @@ def parse_duration(text: str, *, needs_unit: bool = False) -> float:
     if seconds > LONGEST_DURATION:
         raise ValueError(f"{text[:40]!r} is longer than 100 years")
     return seconds
+
+
+def format_amount(resource_class: str, count: int) -> str:
+    """Format an amount for a sentence: `8 GiB` of memory, but `4 VCPU`."""
+    if not (unit := UNIT_BY_SUFFIX.get(resource_class[-3:])):
+        return f"{count:,} {resource_class}"
+    name, size = next((each for each in _UNITS if count * unit >= each[1]), _UNITS[-1])
+    return f"{count * unit / size:,.1f}".removesuffix(".0") + f" {name}"
 
 
 def format_duration(seconds: float) -> str:

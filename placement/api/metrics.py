@@ -13,9 +13,11 @@ from placement.api.routing import Call, Reply, native
 from placement.config.settings import Settings
 from placement.jobs import engine
 from placement.ledger.transactions import ReadTransaction
+from placement.model import places
 from placement.model.claim import State
 from placement.model.move import MoveState
-from placement.operations import deferral
+from placement.operations import capacity, deferral
+from placement.planning.failover.spare import Spare
 from placement.store import clusters, overview, pausing
 from placement.store.overview import Overview, Usages
 from placement.tokens import Role
@@ -50,6 +52,12 @@ def show_metrics(call: Call) -> Reply:
             *_sync(reading, settings),
             *_work(reading, settings),
         ]
+        closed = clusters.closed_to_claims(
+            reading.connection, reading.snapshot, settings, reading.now
+        )
+        seen = [name for name in settings.cluster if name not in closed]
+        spares = [capacity.spare_capacity(reading, settings, name) for name in seen]
+    state += _failover(settings, spares)
     return Reply(generate_latest(_Scrape([*state, *recorded()])))
 
 
@@ -90,6 +98,22 @@ def _sync(reading: ReadTransaction, settings: Settings) -> Iterator[Metric]:
     yield _gauge("sync_state", "1 for the state that it is in.", ["cluster", "state"], states)
     warnings = (([cluster.name], len(cluster.warnings)) for cluster in synced)
     yield _gauge("sync_warnings", "Warnings of the last round.", ["cluster"], warnings)
+
+
+def _failover(settings: Settings, spares: Sequence[Spare]) -> Iterator[Metric]:
+    def survives(spare: Spare) -> bool:
+        tolerated = settings.cluster[spare.census.cluster].tolerate_node_failures
+        return capacity.survives(spare, max(1, tolerated))
+
+    by_cluster = (([each.census.cluster], survives(each)) for each in spares)
+    yield _gauge("failover_survives", "1 if it survives any node's loss.", ["cluster"], by_cluster)
+    by_node = (
+        ([each.census.cluster, places.node_name(node)], each.left((at,)))
+        for each in spares
+        for at, node in enumerate(each.restarts.nodes)
+    )
+    text = "Guests that would have no room if it died."
+    yield _gauge("failover_no_room", text, ["cluster", "node"], by_node)
 
 
 def _work(reading: ReadTransaction, settings: Settings) -> Iterator[Metric]:

@@ -65,6 +65,14 @@ def with_address(
     return replace(claim, ip=address, details={**claim.details, **shown})
 
 
+def count_free(tx: ReadTransaction, settings: Settings, name: str) -> int:
+    """Count the addresses that the pool can still give."""
+    pool = settings.ip_pools[name]
+    spans = _outside_dhcp(pool, _check_known(tx, settings, pool, name))
+    space = identifiers.ip_space(pool.subnet.version)
+    return identifiers.count_free(tx, space, spans, skip=pool.unusable)
+
+
 def prune(tx: Transaction, settings: Settings) -> None:
     """Forget the freed addresses of no pool. Guests can report any number of them."""
     for version in (4, 6):

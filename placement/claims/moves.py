@@ -3,6 +3,7 @@ and a migration consumer holds the source. Handing the source over takes nothing
 an overfull node always works, and so does going back.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from uuid import uuid4
 
@@ -12,6 +13,7 @@ from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.ledger.values import Consumer, Write
 from placement.model import places, usage
 from placement.model.actions import Action
+from placement.model.census import Census
 from placement.model.guest import MOVE_TYPE, Guest
 from placement.model.move import CannotMove, Move, MoveRequest, MoveState
 from placement.model.state import ClusterStale
@@ -21,7 +23,6 @@ from placement.planning.demand import Demand
 from placement.planning.place import Unplaced, place
 from placement.planning.plan import PlannedMove
 from placement.scheduler.model import Allocations
-from placement.scheduler.names import DISK_GB
 from placement.store import claim_rows, clusters, disk_space, events, guest_rows, move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
@@ -37,7 +38,11 @@ _ACTIONS: dict[str, Action] = {
 
 
 def plan(
-    tx: ReadTransaction, settings: Settings, consumer_uuid: str, request: MoveRequest
+    tx: ReadTransaction,
+    settings: Settings,
+    consumer_uuid: str,
+    request: MoveRequest,
+    censuses: Mapping[str, Census],
 ) -> PlannedMove | Move:
     """Find a target for one workload. If it is moving already, gives that move."""
     workload = load_workload(tx, consumer_uuid)
@@ -47,7 +52,7 @@ def plan(
         if named and move.target_uuid not in named:
             raise CannotMove(f"It is moving to {move.target}. Confirm or revert that first.")
         return move
-    state = load_state(tx, settings, [workload])
+    state = replace(load_state(tx, settings, [workload]), censuses=censuses)
     source = state.node_of(workload)
     if source is None:
         raise CannotMove("It holds nothing on any node, so there is nothing to move.")
@@ -129,20 +134,7 @@ def confirm(tx: Transaction, consumer_uuid: str, who: str) -> Move:
 
 
 def _arrived(tx: Transaction, guest: Guest, move: Move) -> Guest:
-    """Save the guest on its target. If a replica was there, the source keeps its copy instead."""
-    back = {new[DISK_GB]: {DISK_GB: old} for old, new in move.relocation.items() if DISK_GB in new}
-    moved = replace(
-        guest,
-        node=move.target,
-        charge=guest.charge and usage.relocate(guest.charge, move.relocation),
-    )
-    if move.target in (targets := guest.facts.replicated_to):
-        facts = replace(
-            guest.facts,
-            replicas=usage.relocate(guest.facts.replicas, back),
-            replicated_to=tuple(sorted({*targets, move.source} - {move.target})),
-        )
-        moved = replace(moved, facts=facts)
+    moved = guest.moved(move.target, move.relocation)
     disk_space.vacate(tx, usage.beyond(guest.footprint, moved.footprint))
     return guest_rows.save(tx, moved)
 

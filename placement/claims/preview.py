@@ -1,6 +1,6 @@
 """Where a new claim would go, with a verdict on every node. It only reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from placement.claims import selection
@@ -8,15 +8,16 @@ from placement.claims.quotas import TooManyGuests
 from placement.config.settings import Settings
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
+from placement.model.census import Census
+from placement.model.claim import Claim
 from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.planning.demand import Demand, Mode
-from placement.planning.place import Placed, place
+from placement.planning.place import Placed, Unplaced, place
 from placement.scheduler.explain import Explanation, could_ever_fit, explain, reasons, removals
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Query, Restriction, Shuffle
-from placement.scheduler.search import Candidates
 from placement.scheduler.snapshot import Snapshot
 from placement.store.state import load_state
 
@@ -41,12 +42,25 @@ class Preview:
     can_ever_fit: bool
 
 
-def of(reading: ReadTransaction, settings: Settings, request: ClaimRequest) -> Preview:
+def of(
+    reading: ReadTransaction,
+    settings: Settings,
+    request: ClaimRequest,
+    censuses: Mapping[str, Census],
+) -> Preview:
     """Judge every node for this request. Quotas, VMIDs and addresses are left aside."""
     state = load_state(reading, settings, request=request)
     in_order, limits = replace(request, randomize=Shuffle()), tuple(_at_their_cap(reading, state))
-    found = place(state, Demand(Workload(""), Mode.ARRIVE, in_order, limits), limit=None)
-    fitting = _best_of_each(found.found) if isinstance(found, Placed) else {}
+    demand = Demand(
+        Workload("", claim=Claim.supposed("", "", request)), Mode.ARRIVE, in_order, limits
+    )
+    if censuses:  # Nodes that lack only spare capacity are then explained as any others are.
+        safe = _best_of_each(place(replace(state, censuses=censuses), demand, limit=None))
+        risky = frozenset(_best_of_each(place(state, demand, limit=None)).keys() - safe)
+        reason = "with room only where a failover needs it"
+        demand = demand.limited(Restriction("failover", reason, risky, keep=False, passing=True))
+    found = place(replace(state, censuses=censuses), demand, limit=None)
+    fitting = _best_of_each(found)
     return Preview(
         [*fitting.values(), *_ruled_out(state.snapshot, found.query)],
         explain(state.snapshot, found.query),
@@ -66,8 +80,10 @@ def _at_their_cap(reading: ReadTransaction, state: ClusterState) -> Iterator[Res
             yield Restriction("cluster", reason, uuids, keep=False, passing=True)
 
 
-def _best_of_each(found: Candidates) -> dict[str, Verdict]:
-    best: dict[str, Verdict] = {}
+def _best_of_each(placed: Placed | Unplaced) -> dict[str, Verdict]:
+    if isinstance(placed, Unplaced):
+        return {}
+    found, best = placed.found, dict[str, Verdict]()
     for index in range(len(found)):
         if (uuid := found.root_uuid(index)) not in best:
             disks = (p for p, held in found.allocations(index).items() if DISK_GB in held)

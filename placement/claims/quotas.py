@@ -66,6 +66,15 @@ def check(
     _compare(tx, project, quota, after(assumed), after([*assumed, *writes]))
 
 
+def left(tx: ReadTransaction, settings: Settings, project: str) -> dict[str, int]:
+    """Find what the project's quota has left: by class, and of `claims`."""
+    if (quota := settings.quotas.get(project)) is None:
+        return {}
+    used = _usage(tx, project)
+    found = {name: most - used.resources.get(name, 0) for name, most in quota.resources.items()}
+    return found | ({} if quota.claims is None else {"claims": quota.claims - used.consumers})
+
+
 def _compare(tx: ReadTransaction, project: str, quota: Quota, before: Usage, after: Usage) -> None:
     if refusal := next(_excesses(project, quota, before, after), None):
         if released := _released_guests(tx, project):

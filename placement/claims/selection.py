@@ -48,12 +48,19 @@ def choose(
 
 
 def check_guest_cap(tx: ReadTransaction, state: ClusterState, cluster: ClusterSettings) -> None:
-    """Refuse one more guest past `max_guests`.
-
-    Counted are the claims that hold, and other guests in the VMID range, templates aside.
-    """
+    """Refuse one more guest past `max_guests`."""
     if cluster.max_guests is None:
         return
+    if (count := guest_count(tx, state, cluster)) >= cluster.max_guests:
+        raise TooManyGuests(
+            f"The cluster {cluster.name} has {count:,} claims and guests in its VMID range, "
+            f"and its max_guests is {cluster.max_guests:,}.",
+            cluster=cluster.name,
+        )
+
+
+def guest_count(tx: ReadTransaction, state: ClusterState, cluster: ClusterSettings) -> int:
+    """Count the claims that hold, and other guests in the VMID range, templates aside."""
     gone = {each.uuid for each in state.removed}
     unsaved = [each.claim for each in state.unsaved.values() if each.uuid not in gone]
     more = {
@@ -70,13 +77,7 @@ def check_guest_cap(tx: ReadTransaction, state: ClusterState, cluster: ClusterSe
         select(claims.c.vmid).where(*claimed), select(guests.c.vmid).where(*others, in_range)
     ).subquery()
     stored = select(func.count()).where(vmids.c.vmid.not_in(more)).select_from(vmids)
-    count = tx.connection.execute(stored).scalar_one() + len(more)
-    if count >= cluster.max_guests:
-        raise TooManyGuests(
-            f"The cluster {cluster.name} has {count:,} claims and guests in its VMID range, "
-            f"and its max_guests is {cluster.max_guests:,}.",
-            cluster=cluster.name,
-        )
+    return tx.connection.execute(stored).scalar_one() + len(more)
 
 
 def vmid_user(tx: ReadTransaction, claim: Claim, gone: Sequence[Workload] = ()) -> str | None:

@@ -30,6 +30,7 @@ class Exit(IntEnum):
 
 _BY_CODE = {
     "placement.not_enough_resources": Exit.NO_ROOM_NOW,
+    "placement.failover_at_risk": Exit.NO_ROOM_NOW,
     "placement.no_available_vm_id": Exit.NO_ROOM_NOW,
     "placement.no_available_ip": Exit.NO_ROOM_NOW,
     "placement.exceeded_number_of_vms": Exit.NO_ROOM_NOW,

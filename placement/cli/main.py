@@ -12,6 +12,7 @@ from placement.cli import (
     db,
     demo,
     doctor,
+    failover,
     history,
     init,
     moves,
@@ -36,6 +37,8 @@ SECTIONS: dict[str, list[click.Command]] = {
         reservations.reservations,
     ],
     "Look after nodes": [
+        failover.failover,
+        failover.capacity,
         moves.cordon,
         moves.uncordon,
         moves.drain,

@@ -103,7 +103,7 @@ def _failure(error: "PlacementError", *, token_source: str | None) -> Failure:
     from placement import client
 
     match error:
-        case client.NotEnoughResources(can_ever_fit=False):
+        case client.Conflict(raw={"can_ever_fit": False}):
             return Failure(error.detail, Exit.NEVER_FITS)
         case client.Conflict(code="placement.reservation_does_not_fit"):
             is_hopeless = "next_start" in error.raw and error.raw["next_start"] is None

@@ -38,7 +38,7 @@ choice_options = options(
     option("--randomize", metavar="HOW", help="ties, top:N or true."),
     option("--seed", type=click.IntRange(0), metavar="N", help="Repeats a random order."),
 )
-claim_options = options(
+shape_options = options(
     size_options,
     option("--storage", metavar="ID", help="For --disk. [default: chosen]"),
     option("--extra-disk", "disks", type=values.DISK, multiple=True, help="As in ceph:500G."),
@@ -53,9 +53,13 @@ claim_options = options(
         help=f"{', '.join(_POLICIES)}.",
     ),
     option("--ip-pool", metavar="NAME", help="Also hold an address from this pool."),
-    option("--reservation", metavar="NAME", help="Draw on this reservation."),
     choice_options,
     option("--template", metavar="NAME", help="A template's name or VMID, or an ostemplate."),
+)
+"""All that a claim is placed by."""
+claim_options = options(
+    shape_options,
+    option("--reservation", metavar="NAME", help="Draw on this reservation."),
     option(
         "--create",
         type=click.Choice(list(_SECRETS), case_sensitive=False),

@@ -4,6 +4,7 @@ from placement.client.client import Client
 from placement.client.errors import (
     AllocationMoveFailed,
     Conflict,
+    FailoverAtRisk,
     Forbidden,
     InvalidRequest,
     NoAvailableIp,
@@ -17,6 +18,7 @@ from placement.client.errors import (
     Unauthorized,
     WaitTimedOut,
 )
+from placement.client.failover import Capacity, Failover, Loss, Restart, UnplacedGuest
 from placement.client.node_results import (
     BookedNode,
     Cordon,
@@ -59,6 +61,7 @@ __all__ = [
     "BookedNode",
     "Candidate",
     "Candidates",
+    "Capacity",
     "Claim",
     "ClaimStatus",
     "Client",
@@ -72,6 +75,8 @@ __all__ = [
     "Drawn",
     "Event",
     "Explanation",
+    "Failover",
+    "FailoverAtRisk",
     "Forbidden",
     "Guest",
     "Health",
@@ -79,6 +84,7 @@ __all__ = [
     "Job",
     "Jobs",
     "LeftBehind",
+    "Loss",
     "Move",
     "NearestMiss",
     "NoAvailableIp",
@@ -95,10 +101,12 @@ __all__ = [
     "QuotaExceeded",
     "Removal",
     "Reservation",
+    "Restart",
     "ServiceUnavailable",
     "Storage",
     "TooManyGuests",
     "Unauthorized",
+    "UnplacedGuest",
     "Usage",
     "Victim",
     "WaitTimedOut",

@@ -2,13 +2,16 @@
 
 from placement.client.allocations import AllocationCalls
 from placement.client.claims import ClaimCalls
+from placement.client.failover import FailoverCalls
 from placement.client.moves import MoveCalls
 from placement.client.nodes import NodeCalls
 from placement.client.reports import ReportCalls
 from placement.client.reservations import ReservationCalls
 
 
-class Client(ClaimCalls, MoveCalls, NodeCalls, ReservationCalls, AllocationCalls, ReportCalls):
+class Client(
+    ClaimCalls, MoveCalls, NodeCalls, FailoverCalls, ReservationCalls, AllocationCalls, ReportCalls
+):
     """Talks to one pve-placement service. Threads may share it.
 
     Every call returns a result or raises a `PlacementError`.

@@ -53,6 +53,15 @@ class NotEnoughResources(Conflict):
         return read(Explanation, given) if given else None
 
 
+class FailoverAtRisk(Conflict):
+    """It would take room that `tolerate_node_failures` keeps."""
+
+    @property
+    def nodes(self) -> list[str]:
+        """Those whose loss could then not be borne."""
+        return list(self.raw.get("nodes", ()))
+
+
 class NoAvailableVmid(Conflict):
     pass
 
@@ -86,6 +95,7 @@ class WaitTimedOut(PlacementError):
 
 _BY_CODE: dict[object, type[PlacementError]] = {
     "placement.not_enough_resources": NotEnoughResources,
+    "placement.failover_at_risk": FailoverAtRisk,
     "placement.no_available_vm_id": NoAvailableVmid,
     "placement.no_available_ip": NoAvailableIp,
     "placement.exceeded_number_of_vms": TooManyGuests,

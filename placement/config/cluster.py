@@ -133,6 +133,7 @@ class ClusterSettings(Capacity):
     )
     vmid_cooldown: float = setting(Duration(), 600.0)
     max_guests: int | None = setting(Count(), None)
+    tolerate_node_failures: int = setting(Count(0, 2), 0)
 
     sync_interval: float = setting(Duration(0.1), 10.0)
     stale_after: float | None = setting(Duration(0.1), None)

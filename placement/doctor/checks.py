@@ -44,6 +44,7 @@ class Examination:
                 for warning in settings.misnamed_nodes(view.nodes):
                     yield Finding(Level.WARNING, "config", warning)
                 yield from _storages(settings, view)
+                yield from _failover(settings, view)
                 yield _vmids(settings, view, actions.next_id_range())
         except errors.ProxmoxError as error:
             yield Finding(Level.FAILED, "cluster", f"{error}.")
@@ -129,6 +130,24 @@ def _storages(settings: ClusterSettings, view: ClusterView) -> Iterator[Finding]
     else:
         lack = "No storage takes disk images or containers, so no claim can have a disk."
         yield Finding(Level.FAILED, "storage", lack)
+
+
+def _failover(settings: ClusterSettings, view: ClusterView) -> Iterator[Finding]:
+    managed = sum(guest.row.ha_managed for guest in view.guests.values())
+    if (tolerated := settings.tolerate_node_failures) >= len(view.nodes):
+        yield Finding(
+            Level.WARNING,
+            "failover",
+            f"tolerate_node_failures is {tolerated}, which leaves none of the {len(view.nodes)} "
+            "nodes to restart guests on. Claims will be refused.",
+        )
+    elif managed and not tolerated and len(view.nodes) > 1:
+        yield Finding(
+            Level.WARNING,
+            "failover",
+            f"{managed} guest(s) are under HA, but claims may take the room that they need to "
+            "restart. Set tolerate_node_failures = 1.",
+        )
 
 
 def _vmids(settings: ClusterSettings, view: ClusterView, theirs: range) -> Finding:

@@ -18,6 +18,7 @@ from placement.model.order import CannotChange, Order
 from placement.model.state import ClusterState
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Restriction
+from placement.scheduler.snapshot import Snapshot
 from placement.store import claim_rows, guest_rows, identifiers, move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
@@ -25,7 +26,7 @@ from placement.store.guest_rows import GUESTS
 BUILD_FAILED = "placement.build_failed"
 
 
-def confined(tx: ReadTransaction, settings: Settings, order: Order) -> Order:
+def confined(snapshot: Snapshot, settings: Settings, order: Order) -> Order:
     """The order, kept to the clusters where its guest may be built."""
     request, clusters = order.request, settings.clusters
     if not request.create:
@@ -36,7 +37,7 @@ def confined(tx: ReadTransaction, settings: Settings, order: Order) -> Order:
         names = ", ".join(cluster.name for cluster in clusters)
         no_cluster = f"create needs a [[cluster]] with {ALLOW_CREATE} in the config."
         raise NotAllowed(consent.is_off(names, ALLOW_CREATE) if names else no_cluster)
-    allowed = [places.of_cluster(tx.snapshot, each.name) for each in clusters if each.allow_create]
+    allowed = [places.of_cluster(snapshot, each.name) for each in clusters if each.allow_create]
     rule = Restriction(ALLOW_CREATE, f"where {ALLOW_CREATE} is off", frozenset().union(*allowed))
     return order.limited(rule)
 

@@ -130,6 +130,15 @@ class Claim:
     conflict: str | None = None
     """Who else has its address or its VMID, in a sentence."""
 
+    @classmethod
+    def supposed(cls, project: str, name: str, asked: ClaimRequest) -> "Claim":
+        """Make a claim for a "what if". It is never stored, so it has no request as sent."""
+        group = asked.group.name if asked.group else None
+        blank: dict[str, Any] = {"user": "", "request": {}, "marker": "", "created_at": 0}
+        claim = cls(uuid=name, project=project, name=name, group=group, **blank)
+        vars(claim)["asked"] = asked
+        return claim
+
     @cached_property
     def asked(self) -> ClaimRequest:
         return parse(self.request)

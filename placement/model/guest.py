@@ -9,6 +9,7 @@ from uuid import NAMESPACE_URL, uuid5
 from placement.ledger.values import Write
 from placement.model import places, usage
 from placement.scheduler.model import Allocations
+from placement.scheduler.names import DISK_GB
 
 INSTANCE = "INSTANCE"
 REPLICA_TYPE = "REPLICA"
@@ -85,6 +86,8 @@ class GuestFacts:
     """Its addresses by the IPAM."""
     ha_managed: bool = False
     ha_failback: bool = True
+    ha_cpus: float | None = None
+    """What HA's scheduler counts for a container, where 0 is unlimited. None for a VM."""
     ha_rules: tuple[HaRule, ...] = ()
     replicated_to: tuple[str, ...] = ()
     """The target nodes of its replication jobs."""
@@ -165,6 +168,26 @@ class Guest:
     def tracked(self, **changes: Any) -> "Guest":
         """The guest with these fields of its `tracking` changed."""
         return replace(self, tracking=replace(self.tracking, **changes))
+
+    def moved(self, target: str, relocation: usage.Relocation) -> "Guest":
+        """The guest on its target. If a replica was there, the source keeps its copy instead."""
+        facts = self.facts
+        if target in facts.replicated_to:
+            back = {
+                new[DISK_GB]: {DISK_GB: old} for old, new in relocation.items() if DISK_GB in new
+            }
+
+            def swapped(nodes: tuple[str, ...]) -> tuple[str, ...]:
+                return tuple(sorted({*nodes, self.node} - {target}))
+
+            facts = replace(
+                facts,
+                replicas=usage.relocate(facts.replicas, back),
+                replicated_to=swapped(facts.replicated_to),
+                restart_nodes=None if facts.restart_nodes is None else swapped(facts.restart_nodes),
+            )
+        charge = self.charge and usage.relocate(self.charge, relocation)
+        return replace(self, node=target, charge=charge, facts=facts)
 
     def own_write(self, held: Allocations) -> Write:
         """A write of sync's own consumer for this guest."""

@@ -168,6 +168,12 @@ class ClaimRequest:
         return bool(self.preempt or self.reservation)
 
     @property
+    def totals(self) -> Mapping[str, int]:
+        """All that it takes, by class."""
+        disks = self.resources.get("DISK_GB", 0) + sum(disk.size for disk in self.disks)
+        return {**self.resources, **({"DISK_GB": disks} if disks else {})}
+
+    @property
     def shape(self) -> tuple[object, ...]:
         return self.resources, self.storage, self.disks, self.numa
 

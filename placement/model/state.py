@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 from placement.config.settings import Settings
 from placement.errors import Unavailable
 from placement.ledger import capacity
 from placement.ledger.vocabulary import Vocabulary
 from placement.model import places, usage
+from placement.model.census import Census
 from placement.model.guest import Guest
 from placement.model.workload import Rule, Workload
 from placement.scheduler.model import Allocations, Provider
+from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE, DISK_GB, SET_ASIDE
 from placement.scheduler.snapshot import Snapshot
 
 
@@ -51,12 +54,16 @@ class ClusterState:
     """Those that `removing` took out, which the database still has."""
     unsaved: Mapping[str, Workload] = field(default_factory=dict)
     """The claims that a dry run has made or changed so far. They stand in for their rows."""
+    censuses: Mapping[str, Census] = field(default_factory=dict)
+    """Of the clusters whose spare capacity `place` is to keep."""
+    withheld: Allocations = field(default_factory=dict)
+    """What the snapshot counts as used only to keep a search off it."""
 
     def node_of(self, workload: Workload) -> Provider | None:
         """The node that it is allocated on."""
         known = self.snapshot.providers
-        if workload.claim:
-            return known.get(workload.claim.root_uuid or "")
+        if workload.claim and workload.claim.root_uuid:
+            return known.get(workload.claim.root_uuid)
         roots = (known[known[uuid].root_uuid] for uuid in workload.allocations)
         return next(filter(places.is_node, roots), None)
 
@@ -86,6 +93,29 @@ class ClusterState:
     def using(self, taken: Allocations) -> "ClusterState":
         """The state with these amounts in use too."""
         return replace(self, snapshot=_grown(self.snapshot, taken))
+
+    def withholding(self, amounts: Allocations) -> "ClusterState":
+        return replace(self.using(amounts), withheld=usage.total([self.withheld, amounts]))
+
+    def counting(self, cluster: str, workloads: Iterable[Workload]) -> "ClusterState":
+        """The state whose census has these workloads. The snapshot must count them already."""
+        census = self.censuses[cluster].replacing(self.snapshot, (), workloads)
+        return replace(self, censuses={**self.censuses, cluster: census})
+
+    def without_node(self, uuid: str) -> "ClusterState":
+        """The state in which this node is offline. Its workloads are still to be moved."""
+        node = self.snapshot.providers[uuid]
+        labels = {**node.labels, DISABLED_BECAUSE: places.OFFLINE}
+        offline = replace(node, traits=node.traits | {DISABLED}, labels=labels)
+        return replace(self, snapshot=self.snapshot.updated([offline]))
+
+    def with_node(self, like: str) -> "ClusterState":
+        """The state with an empty, open copy of this node, named as in `new-1`."""
+        known = self.snapshot.providers
+        taken = {places.node_name(each) for each in known.values()}
+        name = next(f"new-{n}" for n in count(1) if f"new-{n}" not in taken)
+        tree = [each for each in known.values() if each.root_uuid == like]
+        return replace(self, snapshot=self.snapshot.updated([_copied(each, name) for each in tree]))
 
     def removing(self, workloads: Sequence[Workload]) -> "ClusterState":
         """The state once these are released, and their guests destroyed."""
@@ -144,3 +174,23 @@ class ClusterState:
 def _grown(snapshot: Snapshot, growth: Allocations) -> Snapshot:
     known = snapshot.providers
     return snapshot.updated([capacity.grown(known[uuid], more) for uuid, more in growth.items()])
+
+
+def _copied(provider: Provider, node: str) -> Provider:
+    """Copy a provider into the tree of a new node, with nothing allocated or written."""
+    labels = {key: value for key, value in provider.labels.items() if key != DISABLED_BECAUSE}
+    backing, is_root = provider.backing, provider.parent_uuid is None
+    if backing:
+        free = provider.inventories[DISK_GB].total - provider.inventories[DISK_GB].reserved
+        backing = replace(backing, space=f"{node} {backing.space}", free=free, built=0)
+    return replace(
+        provider,
+        uuid=f"{node} {provider.uuid}",
+        name=f"{labels.get(places.CLUSTER)}/{node}" + ("" if is_root else f"/{provider.name}"),
+        root_uuid=f"{node} {provider.root_uuid}",
+        parent_uuid=None if is_root else f"{node} {provider.parent_uuid}",
+        used={},
+        traits=provider.traits - {DISABLED, CORDONED, SET_ASIDE},
+        labels=labels | ({places.NODE: node} if is_root else {}),
+        backing=backing,
+    )

@@ -22,6 +22,17 @@ def total(several: Iterable[Allocations]) -> dict[str, dict[str, int]]:
     return summed
 
 
+def net(added: Iterable[Allocations], removed: Iterable[Allocations] = ()) -> Allocations:
+    """Sum changes of usage. Unlike `total`, it keeps negative amounts."""
+    summed: dict[str, dict[str, int]] = {}
+    for sign, several in ((1, added), (-1, removed)):
+        for provider, changes in (pair for each in several for pair in each.items()):
+            held = summed.setdefault(provider, {})
+            for name, amount in changes.items():
+                held[name] = held.get(name, 0) + sign * amount
+    return summed
+
+
 def by_class(allocations: Allocations) -> dict[str, int]:
     return total({"": held} for held in allocations.values()).get("", {})
 

@@ -1,14 +1,16 @@
 """Whatever takes resources on a node, and the rules that tie it to others."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from placement.ledger.values import Consumer
+from placement.model import places, usage
 from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.model.move import Move, MoveState
 from placement.model.request import ClaimRequest
+from placement.model.usage import Relocation
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.names import SHARES
 from placement.scheduler.snapshot import Snapshot
@@ -75,6 +77,10 @@ class Workload:
         return self.guest.label if self.guest else self.claim.name if self.claim else self.uuid
 
     @property
+    def vmid(self) -> int | None:
+        return self.guest.vmid if self.guest else self.claim.vmid if self.claim else None
+
+    @property
     def subject(self) -> str:
         """Its name in events."""
         return self.claim.name if self.claim else self.label
@@ -96,6 +102,20 @@ class Workload:
             if guest and (policy := _HA_POLICIES.get(each["kind"])):
                 rules.append(Rule("ha_rule", guest.cluster, each["name"], policy))
         return tuple(rules)
+
+    def holding(self, allocations: Allocations) -> "Workload":
+        """Suppose that it holds these, and nothing else."""
+        blank = Consumer(self.uuid, "", "", None, None, 0, 0, 0)
+        return replace(
+            self, consumer=replace(self.consumer or blank, allocations=usage.total([allocations]))
+        )
+
+    def moved(self, snapshot: Snapshot, target: Provider, relocation: Relocation) -> "Workload":
+        """Suppose that it has arrived on the target."""
+        claim = self.claim and self.claim.relocated(snapshot, target.uuid, relocation)
+        guest = self.guest and self.guest.moved(places.node_name(target), relocation)
+        arrived = replace(self, claim=claim, guest=guest, move=None)
+        return arrived.holding(usage.relocate(self.allocations, relocation))
 
     def is_leaving(self, node: Provider) -> bool:
         return self.moving is not None and self.moving.source_uuid == node.uuid

@@ -12,11 +12,12 @@ from placement.model.order import CannotChange, Order
 from placement.model.request import to_keep
 from placement.model.state import ClusterStale, ClusterState
 from placement.model.workload import Workload
-from placement.operations import waiters
+from placement.operations import spare, waiters
 from placement.operations.apply import StalePlan, apply, plan_then_apply
 from placement.operations.preemption import SCARCITY, Preemption
 from placement.operations.reservations import consume
 from placement.operations.reservations.consume import NotStarted
+from placement.planning.failover.admission import FailoverAtRisk
 from placement.planning.place import NoCapacity, Unplaced
 from placement.planning.plan import Decision, Placement, Plan
 from placement.store import clusters
@@ -44,6 +45,7 @@ def put(ledger: Ledger, settings: Settings, order: Order, *, dry_run: bool = Fal
     if dry_run:
         with ledger.read() as reading:
             return decide(reading, settings, order)
+    spare.warm(ledger, settings)
     if not (order.request.preempt or _expires_on_need(settings)):
         with ledger.write() as tx:
             return admit(tx, settings, order)
@@ -97,12 +99,12 @@ def decide(
             return _unchanged(tx, order, before)
         workload = load_workload(tx, before.uuid, before)
         state = load_state(tx, settings, [workload], request, order.project, unsaved=unsaved)
-        if isinstance(granted := _grant(tx, state, order, before), Unplaced):
+        if isinstance(granted := _grant(tx, spare.guarded(tx, state), order, before), Unplaced):
             raise granted.refusal()
         return granted
-    order = building.confined(tx, settings, order)
+    order = building.confined(tx.snapshot, settings, order)
     state = load_state(tx, settings, request=request, project=order.project, unsaved=unsaved)
-    return _arrive(Preemption(tx, state, order, before, among))
+    return _arrive(Preemption(tx, spare.guarded(tx, state), order, before, among))
 
 
 def grant_or_evict(ask: Preemption) -> Plan | Unplaced:
@@ -186,6 +188,6 @@ def can_pass(settings: Settings, order: Order, refusal: Refusal) -> bool:
     quota, asked = settings.quotas.get(order.project, _NO_QUOTA), order.request.resources
     if quota.claims == 0 or any(asked.get(name, 0) > n for name, n in quota.resources.items()):
         return False
-    if isinstance(refusal, NoCapacity):
+    if isinstance(refusal, NoCapacity | FailoverAtRisk):
         return refusal.can_ever_fit
     return isinstance(refusal, (*SCARCITY, ClusterStale, NotStarted))

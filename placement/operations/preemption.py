@@ -22,6 +22,7 @@ from placement.model.workload import Workload
 from placement.operations import expiry, removal, waiters
 from placement.operations.reservations import consume
 from placement.planning import victims
+from placement.planning.failover.admission import FailoverAtRisk
 from placement.planning.place import NoCapacity, Unplaced
 from placement.planning.plan import Decision, Eviction, Placement, Plan
 from placement.planning.victims import EvictionCost
@@ -30,7 +31,7 @@ from placement.store.claim_rows import CLAIMS
 from placement.store.gaps import Gaps
 from placement.store.state import load_workloads
 
-SCARCITY = (NoCapacity, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
+SCARCITY = (NoCapacity, FailoverAtRisk, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
 """The refusals that others' leaving can cure."""
 
 
@@ -178,13 +179,16 @@ class Preemption:
         chosen: list[Candidate] = []
         last: list[Candidate] = []
         while not isinstance(result := self._without(chosen), Claim):
-            if not (last := [left.pop(each.uuid) for each in self._cure(result, left)]):
+            if not (
+                last := [left.pop(each.uuid) for each in self._cure(result, left, len(chosen))]
+            ):
                 return [], result
             chosen += last
         # The last were the fewest that free their node, unless some going has changed more than
         # amounts there. Trying each of many takes long, so it is left to the cases in doubt.
         in_group = {uuid for members in self.state.members.values() for uuid in members}
         is_plain = not any(each.claim.uuid in in_group or each.workload.replicas for each in chosen)
+        is_plain = is_plain and not self.state.censuses
         needed = {c.claim.uuid for c in last if is_plain and c.claim.root_uuid == result.root_uuid}
         for each in sorted(chosen, key=lambda each: each.cost.worth, reverse=True):
             if each.claim.uuid not in needed:
@@ -213,9 +217,13 @@ class Preemption:
         return decision.claim if isinstance(decision, Decision) else decision
 
     def _cure(
-        self, refusal: Unplaced | Refusal, left: Mapping[str, Candidate]
+        self, refusal: Unplaced | Refusal, left: Mapping[str, Candidate], taken: int
     ) -> list[EvictionCost]:
         """Who must go as well."""
+        if isinstance(refusal, Unplaced) and (risk := refusal.risk):
+            # Any guest's going may free spare capacity. Each try takes half as many again.
+            there = (each.cost for each in left.values() if each.claim.cluster == risk.cluster)
+            return sorted(there, key=lambda each: each.worth)[: 1 + taken // 2]
         if isinstance(refusal, Unplaced):
             costs = [each.cost for each in left.values()]
             return victims.choose(refusal.snapshot, refusal.query, refusal.preference, costs)

@@ -9,7 +9,7 @@ from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.model import places
 from placement.model.claim import Claim, State
 from placement.model.state import ClusterStale
-from placement.operations import admission, waiters
+from placement.operations import admission, spare, waiters
 from placement.operations.apply import apply
 from placement.operations.preemption import Preemption
 from placement.operations.waiters import WAITERS, Waiter
@@ -111,9 +111,11 @@ def _turn(
         reason = "awaited by earlier claims in the queue"
         order = order.limited(Restriction("queue", reason, awaited, keep=False, passing=True))
     try:
-        order = building.confined(tx, settings, order)
+        order = building.confined(tx.snapshot, settings, order)
         state = load_state(tx, settings, request=order.request, project=order.project)
-        result = admission.grant_or_evict(Preemption(tx, state, order, claim, among))
+        result = admission.grant_or_evict(
+            Preemption(tx, spare.guarded(tx, state), order, claim, among)
+        )
         if isinstance(result, Plan):
             return result
         unplaced = result

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from placement.model import usage
 from placement.model.move import MoveRequest
 from placement.model.state import ClusterState
-from placement.model.workload import TOGETHER, Rule, Workload
+from placement.model.workload import Rule, Workload
 from placement.planning.demand import Demand
 from placement.planning.disk_copies import why_ids_stay
 from placement.planning.packing import Option
 from placement.planning.place import Placed, Unplaced, place
 from placement.planning.plan import PlannedMove, after
+from placement.planning.rule_units import must_stay_together
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 from placement.scheduler.query import Restriction
@@ -70,12 +71,4 @@ def affinity_units(
     workloads: Iterable[Workload], source: Provider, request: MoveRequest
 ) -> list[AffinityUnit]:
     """Each workload once, with all those that it must stay with."""
-    sets: list[tuple[set[Rule], list[Workload]]] = []
-    for workload in workloads:
-        rules = {rule for rule in workload.rules if rule.policy == TOGETHER}
-        members = [workload]
-        for joined in [each for each in sets if each[0] & rules] if rules else ():
-            sets.remove(joined)
-            rules, members = rules | joined[0], joined[1] + members
-        sets.append((rules, members))
-    return [AffinityUnit(members, source, request) for _, members in sets]
+    return [AffinityUnit(members, source, request) for members in must_stay_together(workloads)]

@@ -109,8 +109,7 @@ def ha_nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
         nodes, name = places.nodes_by_name(state.snapshot, guest.cluster), rule["name"]
         allowed = places.roots_named(state.snapshot, guest.cluster, ha.priorities(rule, nodes))
         yield Restriction("ha_rule", f"outside the HA rule {name}", allowed)
-        # A dead node's guests are not moved by us, and HA picks among its favoured nodes itself.
-        if demand.mode is Mode.RESTART or ha.fails_back(guest):
+        if ha.fails_back(guest):
             lost = [guest.node] if demand.mode is Mode.RESTART else []
             best = places.roots_named(state.snapshot, guest.cluster, ha.favoured(rule, nodes, lost))
             reason = f"of a lower priority in the HA rule {name}, so HA would not leave it there"

@@ -28,7 +28,8 @@ def named_target(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 def another_node_of_its_cluster(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     if demand.leaves and (source := state.node_of(demand.workload)):
         yield Restriction("source", "where it is now", frozenset([source.uuid]), keep=False)
-        same = places.select(state.snapshot, lambda provider: provider.owner == source.owner)
+        index = state.snapshot.index
+        same = frozenset(index.uuid_objects[index.owned_by([source.owner])])
         yield Restriction("cluster", "in another cluster", same)
 
 
@@ -67,7 +68,9 @@ def ip_pool(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 
 
 def template(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    if demand.request and demand.request.source and not demand.workload.guest:
+    # Once its guest is built, a claim can restart where its template is not.
+    is_unbuilt = not demand.workload.guest and demand.mode is not Mode.RESTART
+    if demand.request and demand.request.source and is_unbuilt:
         yield from templates.restrictions(state, demand.request.source, demand.request.create)
 
 

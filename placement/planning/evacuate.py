@@ -5,6 +5,7 @@ fixed number of steps.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 from placement.errors import Refusal, listing
@@ -28,8 +29,14 @@ REPAIR_OPTIONS = 100
 Chosen = dict[AffinityUnit, Destination]
 
 
-def evacuate(state: ClusterState, node: Provider, request: MoveRequest | None = None) -> Plan:
-    """Plan a move for each of the state's workloads that should leave the node and has none."""
+def evacuate(
+    state: ClusterState, node: Provider, request: MoveRequest | None = None, *, forced: bool = False
+) -> Plan:
+    """Plan a move for each of the state's workloads that should leave the node and has none.
+
+    A plan that is `forced` passes over blockers, so it is only for a "what if".
+    """
+    state = replace(state, censuses={})  # Emptying a node is what spare capacity is for.
     leaving = [
         each
         for each in state.workloads.values()
@@ -38,7 +45,7 @@ def evacuate(state: ClusterState, node: Provider, request: MoveRequest | None = 
     stuck: list[Stuck] = []
     ready = []
     for unit in affinity_units(leaving, node, request or MoveRequest()):
-        if blocked := _blocked(state, unit):
+        if blocked := _blocked(state, unit, forced=forced):
             stuck += blocked
         else:
             ready.append(unit)
@@ -84,13 +91,13 @@ def stuck_reason(state: ClusterState, workload: Workload, node: Provider) -> str
     return "This consumer was made through the Placement API, so only its owner can move it."
 
 
-def _blocked(state: ClusterState, unit: AffinityUnit) -> list[Stuck]:
+def _blocked(state: ClusterState, unit: AffinityUnit, *, forced: bool) -> list[Stuck]:
     """The whole unit with reasons, if any of it cannot leave."""
     reasons = {}
     for demand in unit.demands:
         each = demand.workload
         try:
-            if why := stuck_reason(state, each, unit.source):
+            if not forced and (why := stuck_reason(state, each, unit.source)):
                 reasons[each.uuid] = why
             elif each.claim:  # Its request may name a node or a trait that is gone.
                 query_for(state, demand)

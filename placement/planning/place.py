@@ -12,11 +12,13 @@ from placement.model.claim import Part, make_part
 from placement.model.state import ClusterState
 from placement.model.usage import Relocation
 from placement.planning.demand import Demand, Mode
+from placement.planning.failover import changes
+from placement.planning.failover.admission import Admission, Change, FailoverAtRisk, Risk
 from placement.planning.query import origin_of, preference_for, query_for
 from placement.scheduler.explain import Explanation, could_ever_fit, explain
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.query import Preference, Query, Restriction, Slot
-from placement.scheduler.search import Candidates, search
+from placement.scheduler.search import Candidates, roots_that_fit, search
 from placement.scheduler.snapshot import Snapshot
 
 
@@ -43,6 +45,8 @@ class Unplaced:
     preference: Preference
     note: str = ""
     """To end its refusal with."""
+    risk: Risk | None = None
+    """Why the best place was refused, if there were places and each would endanger a failover."""
 
     @property
     def snapshot(self) -> Snapshot:
@@ -65,9 +69,15 @@ class Unplaced:
                 return cause
         return None
 
-    def refusal(self, lead: str | None = None) -> NoCapacity:
+    def refusal(self, lead: str | None = None) -> Conflict:
         """The refusal, with its explanation."""
         snapshot = self.snapshot
+        if risk := self.risk:
+            # It needs a node to run on, and others to restart on.
+            hosts = roots_that_fit(snapshot.emptied(), self.query).sum()
+            is_possible = self.demand.mode is not Mode.ARRIVE or bool(hosts > 1)
+            lead = "It fits, but only in room that a failover needs."
+            return FailoverAtRisk(risk, lead, can_ever_fit=is_possible)
         explanation, ever = explain(snapshot, self.query), could_ever_fit(snapshot, self.query)
         refusal = NoCapacity(lead or self._lead(), explanation, can_ever_fit=ever)
         refusal.detail = f"{refusal.detail} {self.note}".strip()
@@ -137,17 +147,29 @@ class Placed:
 
 
 def place(state: ClusterState, demand: Demand, limit: int | None = 1) -> Placed | Unplaced:
-    """Find the best `limit` places that meet every constraint."""
+    """Find the best `limit` places that meet every constraint, and keep the spare capacity."""
     query, preference = query_for(state, demand), preference_for(state, demand)
     own = demand.workload.replicas if demand.mode is Mode.MOVE else _kept(demand)
     snapshot = usage.without(state.snapshot, own, excess=False)
-    found = search(snapshot, query, preference, limit)
-    if not len(found) and demand.mode in (Mode.STAY, Mode.RESIZE):
-        # Capacity is left to the ledger's check, which lets a claim shrink on an overfull node.
-        found = search(snapshot.emptied(), query, preference, limit)
+
+    def find(most: int | None) -> Candidates:
+        found = search(snapshot, query, preference, most)
+        if not len(found) and demand.mode in (Mode.STAY, Mode.RESIZE):
+            # Capacity is left to the ledger's check, which lets a claim shrink on an overfull node.
+            found = search(snapshot.emptied(), query, preference, most)
+        return found
+
+    def changes_by(found: Candidates, index: int) -> Iterator[Change]:
+        option, workload = Placed(state, demand, preference, found, index), demand.workload
+        if demand.mode is Mode.MOVE and (source := state.node_of(workload)):
+            return changes.of_move(state, workload, source, option.node, option.relocation(source))
+        return changes.of_claim(state, demand, option.node, found.allocations(index))
+
+    admission = Admission(state)
+    found = admission.sift(find, changes_by, limit) if state.censuses else find(limit)
     if len(found):
         return Placed(state, demand, preference, found)
-    return Unplaced(state, demand, query, preference)
+    return Unplaced(state, demand, query, preference, risk=admission.first_risk)
 
 
 def _kept(demand: Demand) -> Allocations:

@@ -75,6 +75,12 @@ def preference_for(state: ClusterState, demand: Demand) -> Preference:
     return replace(preference, penalties=penalties) if penalties else preference
 
 
+def node_traits(state: ClusterState, demand: Demand) -> Terms:
+    """Find the trait terms that a leaving workload's next node must meet by itself."""
+    typed = demand.request.required if demand.request else ()
+    return traits(state, _still_to_bring(state, demand.workload, typed)) if typed else Terms()
+
+
 def origin_of(group: Group) -> str | None:
     """In a move: the provider that the group takes over from. None for the node itself."""
     return group.suffix.removeprefix(_MOVED_DISK).removeprefix("_") or None

@@ -120,6 +120,8 @@ class GuestConfig:
     """Those that it adds to its model, by QEMU's names."""
     threads: int
     """How many a host must have to start this VM."""
+    cpu_limit: float
+    """0 if it has none."""
     encryption: str | None
     """`amd-sev` or `intel-tdx`."""
     has_vnc_clipboard: bool
@@ -210,6 +212,7 @@ def parse_config(kind: GuestKind, data: object) -> GuestConfig:
         next_cpu_model=cpu.get("cputype"),
         cpu_flags=frozenset(flag[1:] for flag in cpu_flags if flag.startswith("+")),
         threads=_threads(config) if kind == "qemu" else 0,
+        cpu_limit=values.number(config.get("cpulimit") or 0, "cpulimit"),
         encryption=next((key for key in ("amd-sev", "intel-tdx") if key in config), None),
         has_vnc_clipboard=display.get("clipboard") == "vnc",
         machine=values.properties(config.get("machine", ""), "machine", "type").get("type"),

@@ -105,6 +105,13 @@ def parse_ha_status(data: object) -> HaStatus:
     return HaStatus(frozenset(name for name in nodes if nodes[name] == "maintenance"), targets)
 
 
+def parse_crs(data: object) -> Mapping[str, str]:
+    """Find the settings of HA's scheduler among the datacenter's options."""
+    option = values.record(data, "the options").get("crs") or {}
+    given = option if isinstance(option, dict) else values.properties(option, "crs")
+    return {key: values.text(value, "crs") for key, value in given.items()}
+
+
 def _vmid(sid: object) -> int:
     return values.integer(values.text(sid, "an HA resource").rpartition(":")[2], "an HA resource")
 

@@ -71,6 +71,7 @@ class Round:
         ha_status = ask(
             "the HA status", at("/cluster/ha/status/manager_status", ha.parse_ha_status)
         )
+        crs = ask("the datacenter's options", at("/cluster/options", ha.parse_crs))
         recent = ask("the tasks", at("/cluster/tasks", tasks.parse_task_list))
         facts.fetch()
 
@@ -125,6 +126,7 @@ class Round:
             pci_mappings=MappingProxyType({each.name: each for each in mappings.value or ()}),
             ha_rules=managed.rules if managed else None,
             without_failback=managed.without_failback if managed else frozenset(),
+            crs=crs.value,
             watched_since=self._history.watched_since,
             ceph=self._disks.ceph(),
             networks=MappingProxyType(self._networks(unasked)),

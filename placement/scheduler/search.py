@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -44,6 +44,11 @@ class Candidates:
 
     def __len__(self) -> int:
         return len(self.roots)
+
+    def only(self, indices: list[int]) -> "Candidates":
+        """Keep these candidates."""
+        arrays = ("roots", "choices", "scores", "frames")
+        return replace(self, **{name: getattr(self, name)[indices] for name in arrays})
 
     def root_uuid(self, index: int) -> str:
         return self.snapshot.index.uuids[int(self.roots[index])]

@@ -10,7 +10,7 @@ from placement.config.settings import Settings
 from placement.db.records import Records
 from placement.db.statement import Statement
 from placement.db.tables.claims import clusters
-from placement.errors import NotFound, did_you_mean, listing
+from placement.errors import listing
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.state import ClusterStale
@@ -129,13 +129,9 @@ def check_not_restored(tx: ReadTransaction, settings: Settings, providers: Itera
             raise ClusterStale(str(cluster.staleness(tx.now)))
 
 
-def skip_unread(tx: Transaction, settings: Settings, typed: str, who: str) -> list[str]:
+def skip_unread(tx: Transaction, settings: Settings, name: str, who: str) -> list[str]:
     """Stop waiting for what is unread in a cluster now. Returns all that is skipped there."""
-    names = [name for name in settings.cluster if name.lower() == typed.lower()]
-    if not names:
-        hint = did_you_mean(typed, settings.cluster)
-        raise NotFound(f"The config has no cluster {typed[:80]}.{hint}")
-    cluster = known(tx.connection, settings)[names[0]]
+    cluster = known(tx.connection, settings)[name]
     skipped = sorted({*cluster.skipped, *cluster.awaited})
     if cluster.awaited:
         CLUSTERS.save(tx.connection, replace(cluster, skipped=skipped))

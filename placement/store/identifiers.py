@@ -6,6 +6,7 @@ hold theirs), and once all have let go, one row that says since when it is free.
 
 import hashlib
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -167,6 +168,22 @@ def next_free(
                 return number
         skipped += len(rows)
     return None
+
+
+def count_free(
+    tx: ReadTransaction, space: str, spans: Spans, cooldown: float = 0, skip: Collection[int] = ()
+) -> int:
+    """Count the numbers that `next_free` would give, one after another."""
+    if not spans:
+        return 0
+    is_taken = table.c.released_at.is_(None) | (table.c.released_at > tx.now - cooldown)
+    query = select(table.c.value).where(_is_among, is_taken)
+    rows = tx.connection.scalars(query, _among(space, spans[0][0], spans[-1][1]))
+    taken = sorted({*skip, *(int(value, 16) for value in rows)})
+    return sum(
+        last - first + 1 - (bisect_right(taken, last) - bisect_left(taken, first))
+        for first, last in spans
+    )
 
 
 def _never_used(

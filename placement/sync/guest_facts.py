@@ -89,6 +89,7 @@ def _of_config(seen: proxmox.Guest, config: GuestConfig) -> dict[str, Any]:
         "cpu_models": tuple(dict.fromkeys(models)) if seen.ref.kind == "qemu" else (),
         "cpu_flags": tuple(sorted(filter(None, {*config.cpu_flags, config.encryption}))),
         "threads": config.threads,
+        "ha_cpus": None if seen.ref.kind == "qemu" else config.cpu_limit or config.cpus or 0,
         "mappings": tuple(sorted(config.mappings - {"hwrng"})),
     }
 

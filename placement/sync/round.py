@@ -167,6 +167,7 @@ def _health(
     details = {
         "version": view.version,
         "cluster_name": view.cluster_name,
+        "crs": before.details.get("crs") if view.crs is None else dict(view.crs),
         "nodes": len(view.nodes),
         "guests": len(view.guests),
     }

@@ -57,6 +57,13 @@ BATCH = [
     {"name": "b", "resources": SMALL, "create": {"type": "qemu", "clone": 9000, "sshkeys": "k"}},
     {"name": "c", "resources": SMALL, "adopt": None, "reservation": None},
 ]
+CAPACITY = {
+    "mix": [{"shape": {"resources": SMALL, "ip_pool": "lan"}, "count": 2}],
+    "tolerate_node_failures": 1,
+    "add_nodes": [{"like": "pve1", "count": 1}],
+    "remove_nodes": ["pve2"],
+    "limit": 3,
+}
 MOVE = {"target": "pve3", "storage": "local-lvm", "strategy": "pack"}
 BOOKING = {
     "resources": SMALL,
@@ -152,6 +159,8 @@ TABLE = [
     Row(ADMIN, "POST /guests/lab/100/move/confirm"),
     Row(ADMIN, "POST /guests/lab/100/move/revert"),
     Row(ADMIN, "POST /jobs/resume"),
+    Row(READER, "GET /clusters/lab/failover?plan=true&tolerate_node_failures=2"),
+    Row(READER, "POST /clusters/lab/capacity", CAPACITY),
     Row(ADMIN, "POST /clusters/lab/skip-unread"),
     Row(ADMIN, "DELETE /clusters/lab"),
     Row(ADMIN, "PUT /nodes/pve3/cordon", {"reason": "Disks."}),

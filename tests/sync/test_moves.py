@@ -17,7 +17,7 @@ def usage(lab):
 
 
 @pytest.mark.parametrize("strict", [1, 0])
-def test_a_move_keeps_to_the_nodes_of_a_strict_ha_rule(any_lab, strict):
+def test_a_move_keeps_to_the_nodes_that_an_ha_rule_names(any_lab, strict):
     lab = any_lab
     add_small(lab, 100, "pve1")
     if lab.cluster.version == 8:
@@ -26,7 +26,8 @@ def test_a_move_keeps_to_the_nodes_of_a_strict_ha_rule(any_lab, strict):
     else:
         lab.cluster.add_ha_rule("db", [100], nodes="pve1,pve3", strict=strict)
     lab.sync()
-    assert move(lab, 100).ok()["target"] == ("pve3" if strict else "pve2")
+    assert move(lab, 100).ok()["target"] == "pve3"
+    assert move(lab, 100, target="pve2").status == 409
 
 
 def test_guests_that_must_stay_apart_never_share_a_node_or_a_target(make_lab):

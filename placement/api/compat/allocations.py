@@ -26,6 +26,7 @@ from placement.api.versions import since
 from placement.claims import quotas
 from placement.errors import Invalid
 from placement.ledger import allocations, consumers, providers
+from placement.operations import spare
 from placement.store import clusters
 from placement.tokens import Role
 
@@ -132,7 +133,12 @@ def list_provider_allocations(call: Call, uuid: str) -> Reply:
 def _write(call: Call, bodies: Mapping[str, Any]) -> Reply:
     writes = [to_write(call, consumer, body) for consumer, body in bodies.items()]
     projects, settings = {write.project for write in writes}, call.settings
-    with call.ledger.write() as tx, quotas.enforced(tx, settings, projects):
+    spare.warm(call.ledger, settings)
+    with (
+        call.ledger.write() as tx,
+        quotas.enforced(tx, settings, projects),
+        spare.enforced(tx, settings),
+    ):
         clusters.check_not_restored(tx, settings, (p for w in writes for p in w.allocations))
         allocations.write(tx, writes, only_project=call.caller.only_project)
     return Reply()

@@ -11,8 +11,13 @@ from placement.api.routing import Call, Reply, route
 from placement.api.versions import LATEST
 from placement.config.scheduling import overridden
 from placement.ledger.vocabulary import Kind
+from placement.model.state import ClusterState
+from placement.operations import spare
+from placement.planning.failover import changes
+from placement.planning.failover.admission import Admission
 from placement.scheduler.explain import explain_choice
-from placement.scheduler.search import search
+from placement.scheduler.query import Preference, Query
+from placement.scheduler.search import Candidates, search
 from placement.store import clusters
 from placement.tokens import Role
 
@@ -46,7 +51,10 @@ def list_candidates(call: Call) -> Reply:
     preference = overridden(settings.scheduler.preference, given)
     cap = settings.scheduler.max_candidates
     with _SEARCHES:
-        found = search(state.snapshot, query, preference, given.get("limit"), cap)
+        if spare.is_kept(settings):
+            found = _keeping_spare(call, query, preference)
+        else:
+            found = search(state.snapshot, query, preference, given.get("limit"), cap)
     more: dict[str, Any] = {}
     if found.truncated:
         more["truncated"] = True
@@ -54,3 +62,16 @@ def list_candidates(call: Call) -> Reply:
     if given.get("explain"):
         more["explanation"] = explain_choice(found, preference)
     return Reply(render(found, call.version, more))
+
+
+def _keeping_spare(call: Call, query: Query, preference: Preference) -> Candidates:
+    """Search, leaving out the candidates whose allocation `tolerate_node_failures` would refuse."""
+    settings = call.settings
+    with call.ledger.read() as reading:
+        state = spare.guarded(reading, ClusterState(reading.snapshot, settings, reading.vocabulary))
+    cap = settings.scheduler.max_candidates
+    return Admission(state).sift(
+        lambda limit: search(state.snapshot, query, preference, limit, cap),
+        lambda found, index: changes.of_consumer(found.allocations(index)),
+        call.query.get("limit"),
+    )

@@ -11,6 +11,7 @@ from placement.claims import preview
 from placement.errors import Invalid
 from placement.forms import Count, problems
 from placement.model.request import ClaimRequest, parse
+from placement.operations import spare
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU, custom_name
 from placement.scheduler.strategies import STRATEGIES
 from placement.store import overview
@@ -40,7 +41,7 @@ def fit_page(call: Call) -> Reply:
         try:
             if call.query:
                 request = _request(call.query)
-                answer = preview.of(reading, settings, request)
+                answer = preview.of(reading, settings, request, spare.kept(reading, settings))
         except Invalid as error:
             problem = error.detail
     return render(

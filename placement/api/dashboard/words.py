@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 from placement.scheduler.model import Resources
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 from placement.store.overview import Usage
-from placement.units import GIB, MIB, UNIT_BY_SUFFIX, format_duration
+from placement.units import UNIT_BY_SUFFIX, format_amount, format_duration
 
 _TITLES = {VCPU: "vCPU", MEMORY_MB: "Memory", DISK_GB: "Disk"}
-_UNITS = (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB))
 
 
 def title(resource_class: str) -> str:
@@ -17,10 +16,9 @@ def title(resource_class: str) -> str:
 
 
 def amount(count: int, resource_class: str) -> str:
-    if not (unit := UNIT_BY_SUFFIX.get(resource_class[-3:])) or not count:
+    if resource_class[-3:] not in UNIT_BY_SUFFIX or not count:
         return f"{count:,}"
-    name, size = next(each for each in _UNITS if count * unit >= each[1])
-    return f"{count * unit / size:,.1f}".removesuffix(".0") + f"\N{NO-BREAK SPACE}{name}"
+    return format_amount(resource_class, count).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def shape(resources: Resources) -> str:

@@ -2,6 +2,7 @@
 
 from marshmallow import Schema, fields
 
+from placement.api.native.scope import path_cluster
 from placement.api.routing import Call, Reply, about, native
 from placement.operations import forgetting
 from placement.store import clusters
@@ -25,7 +26,8 @@ def skip_unread(call: Call, name: str) -> Reply:
     An address that is in use only there can then be handed out. It holds until that part is read.
     """
     with call.ledger.write() as tx:
-        skipped = clusters.skip_unread(tx, call.settings, name.strip(), call.caller.name)
+        cluster = path_cluster(call.settings, name)
+        skipped = clusters.skip_unread(tx, call.settings, cluster, call.caller.name)
     return Reply({"skipped": skipped})
 
 

@@ -13,6 +13,7 @@ from placement.config.section import schema_of
 from placement.jobs import migration
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.move import Move, MoveRequest
+from placement.operations import spare
 from placement.operations.apply import apply
 from placement.planning.plan import Plan
 from placement.store import claim_rows, guest_rows
@@ -23,7 +24,8 @@ Step = Callable[[Call, Transaction, str], Move]
 _NO_GUEST = "Sync knows no such guest."
 _NO_TARGET = (
     "No node can take it (`placement.not_enough_resources`), or it cannot move now "
-    "(`placement.cannot_move`)."
+    "(`placement.cannot_move`), or a node's loss could then not be borne "
+    "(`placement.failover_at_risk`)."
 )
 _NO_MOVE = (
     "No move was begun; or it has ended otherwise; or the service is migrating the guest, and "
@@ -96,11 +98,12 @@ def revert_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
 
 
 def _access(call: Call) -> AbstractContextManager[ReadTransaction]:
+    spare.warm(call.ledger, call.settings)
     return call.ledger.read() if call.query.get("dry_run") else call.ledger.write()
 
 
 def _begin(call: Call, tx: ReadTransaction, consumer: str) -> Move:
-    planned = moves.plan(tx, call.settings, consumer, call.body)
+    planned = moves.plan(tx, call.settings, consumer, call.body, spare.kept(tx, call.settings))
     if isinstance(planned, Move):
         return planned
     if isinstance(tx, Transaction):

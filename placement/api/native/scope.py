@@ -5,9 +5,9 @@ from typing import Any
 from marshmallow import Schema, fields
 
 from placement.api.routing import Call, about
-from placement.config.settings import look_up
+from placement.config.settings import Settings, look_up
 from placement.db.records import Records
-from placement.errors import Forbidden, Invalid, NotFound
+from placement.errors import Forbidden, Invalid, NotFound, did_you_mean
 from placement.forms import Flag, Text
 from placement.model import places
 from placement.tokens import Role
@@ -79,6 +79,16 @@ def place_filter(call: Call, records: Records[Any]) -> dict[str, str]:
         if cluster and equal.setdefault("cluster", cluster) != cluster:
             raise Invalid(f"The node {node.name} is not in the cluster {equal['cluster']}.")
     return equal
+
+
+def path_cluster(settings: Settings, typed: str) -> str:
+    """Find the configured cluster that a path names, in any case."""
+    for name in settings.cluster:
+        if name.lower() == typed.strip().lower():
+            return name
+    raise NotFound(
+        f"The config has no cluster {typed[:80]}.{did_you_mean(typed, settings.cluster)}"
+    )
 
 
 def path_vmid(text: str) -> int:

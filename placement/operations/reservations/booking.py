@@ -14,6 +14,7 @@ from placement.model.actions import Action
 from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
+from placement.operations import spare
 from placement.operations.apply import StalePlan, plan_then_apply
 from placement.operations.reservations import occupancy, record
 from placement.operations.reservations.occupancy import Occupancy
@@ -95,6 +96,7 @@ def plan(
         tx, settings, Occupancy(tx, settings, _rivals(tx, wanted, within)), wanted, within
     )
     clusters.check_not_restored(tx, settings, booked.places)
+    spare.check_booking(tx, settings, booked)
     return Booking(booked, "reservation_changed" if was_open else "reservation_booked")
 
 
@@ -210,6 +212,7 @@ def plan_extension(
             longer = placed(tx, settings, seen, longer, within)
         except CannotBook:
             raise refusal from None
+    spare.check_booking(tx, settings, longer)
     return Booking(longer, "reservation_extended")
 
 

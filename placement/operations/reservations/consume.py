@@ -168,5 +168,5 @@ def _fenced(
     note: str,
 ) -> Decision | Unplaced:
     """Decide as if `withheld` were in use, so that the search keeps the promises."""
-    decision = service.decide(tx, state.using(withheld), order, before)
+    decision = service.decide(tx, state.withholding(withheld), order, before)
     return replace(decision, note=note) if withheld and isinstance(decision, Unplaced) else decision

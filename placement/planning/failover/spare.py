@@ -1,0 +1,186 @@
+"""A cluster's spare capacity: who would be left without a node, if some nodes were lost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+
+from placement.model.census import Census, Residents
+from placement.model.state import ClusterState, Member
+from placement.model.workload import Rule, Workload
+from placement.planning import constraints
+from placement.planning.demand import Demand, Mode
+from placement.planning.failover.fitting import Fit, Kind, Problem
+from placement.planning.failover.restarts import Limit, Restart, Restarts
+from placement.planning.rule_units import must_stay_together
+from placement.scheduler.model import Allocations
+from placement.scheduler.provider_index import Vector
+
+Lost = tuple[int, ...]
+"""The nodes that fail at once, as positions in `Restarts.nodes`."""
+Members = Mapping[Rule, Mapping[str, Member]]
+
+_NOBODY = Residents()
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Workloads that restart on one node together, or not at all."""
+
+    members: Sequence[Workload]
+    source: int
+    needs: tuple[int, ...]
+    limits: tuple[Limit, ...]
+    hosts: frozenset[int]
+    apart: frozenset[Rule]
+
+
+@dataclass
+class Loss:
+    """What becomes of the workloads of the lost nodes, before capacity is looked at."""
+
+    tied: list[tuple[Workload, int, Restart]] = field(default_factory=list)
+    """Each with its node."""
+    held: list[tuple[Workload, int, int]] = field(default_factory=list)
+    """Those that are moving, each with its lost node and the other, which holds its resources."""
+    units: list[list[Unit]] = field(default_factory=list)
+    """For each of the problem's kinds."""
+    problem: Problem = field(init=False)
+
+
+class Spare:
+    def __init__(
+        self, state: ClusterState, census: Census, restarts: Restarts, taken: Allocations
+    ) -> None:
+        """`taken` counts as in use beyond the state's snapshot, and may be negative."""
+        self.state, self.census, self.restarts = state, census, restarts
+        self._free = restarts.free(state.snapshot, taken)
+        self._left: dict[Lost, int] = {}
+
+    def losses(self, most: int) -> list[Lost]:
+        """List every way to lose up to so many nodes."""
+        nodes = range(len(self.restarts.nodes))
+        return [lost for count in range(1, most + 1) for lost in combinations(nodes, count)]
+
+    def free_without(self, lost: Lost) -> Vector:
+        free = self._free.copy()
+        free[:, lost] = -1
+        return free
+
+    def fit(self, lost: Lost) -> Fit:
+        """Find the best placement that can be had."""
+        problem, free = self.loss(lost).problem, self.free_without(lost)
+        quick = problem.quick(free)
+        return problem.thorough(free, quick) if quick.left else quick
+
+    def left(self, lost: Lost) -> int:
+        """Count the workloads for which `fit` has no room."""
+        if lost not in self._left:
+            is_easy = self.loss(lost).problem.is_easy(self.free_without(lost))
+            self._left[lost] = 0 if is_easy else self.fit(lost).left
+        return self._left[lost]
+
+    def loss(self, lost: Lost) -> Loss:
+        """Sort the workloads of these nodes. It is redone only if they or their rules change."""
+        residents = [self._residents(at) for at in lost]
+        rules = {rule: self.members[rule] for at in lost for rule in self._members_on(at)}
+        premises, key = (self.restarts, residents[1:], rules), f"loss {lost}"
+        if (known := residents[0].memo.get(key)) is None or known[0] != premises:
+            known = premises, self._loss(lost)
+            if residents[0] is not _NOBODY:
+                residents[0].memo[key] = known
+        loss: Loss = known[1]
+        return loss
+
+    @cached_property
+    def members(self) -> Members:
+        """Where the members of each hard rule are."""
+        members: dict[Rule, dict[str, Member]] = defaultdict(dict)
+        for at in range(len(self.restarts.nodes)):
+            for rule, here in self._members_on(at).items():
+                members[rule] |= here
+        return members
+
+    def workloads_on(self, at: int) -> list[Workload]:
+        """List them guests first, by VMID."""
+        found = self._residents(at).workloads.values()
+        return sorted(found, key=lambda w: (w.vmid is None, w.vmid, w.label))
+
+    def _residents(self, at: int) -> Residents:
+        return self.census.by_node.get(self.restarts.nodes[at].uuid, _NOBODY)
+
+    def _members_on(self, at: int) -> Members:
+        residents, node = self._residents(at), self.restarts.nodes[at].uuid
+        if "members" not in residents.memo:
+            found: dict[Rule, dict[str, Member]] = defaultdict(dict)
+            for each in residents.workloads.values():
+                for rule in (rule for rule in each.rules if rule.hard):
+                    move = each.moving
+                    nodes = (move.source_uuid, move.target_uuid) if move else (node,)
+                    found[rule][each.uuid] = Member(each.subject, *nodes)
+            residents.memo["members"] = found
+        members: Members = residents.memo["members"]
+        return members
+
+    def _loss(self, lost: Lost) -> Loss:
+        loss, restarts, dead = Loss(), self.restarts, frozenset(lost)
+        going: dict[str, tuple[Workload, int, Restart]] = {}
+        for at in lost:
+            for each in self.workloads_on(at):
+                if (restart := restarts[each]) is None:
+                    continue
+                ends = (each.moving.source_uuid, each.moving.target_uuid) if each.moving else ()
+                others = {restarts.position.get(end, at) for end in ends} - dead
+                if restart.tie or (restart.able <= dead and len(dead) < len(restarts.nodes)):
+                    loss.tied.append((each, at, restart))
+                elif others and restarts.is_open[other := others.pop()]:
+                    loss.held.append((each, at, other))
+                else:
+                    going[each.uuid] = each, at, restart
+        units = list(self._units(going, [each for each, _, _ in loss.tied]))
+        rivals = Counter(rule for unit in units for rule in unit.apart)
+        listed = {hosts: tuple(sorted(hosts - dead)) for hosts in {unit.hosts for unit in units}}
+        kinds: dict[Kind, list[Unit]] = defaultdict(list)
+        for unit in units:
+            apart = frozenset(rule for rule in unit.apart if rivals[rule] > 1)
+            kinds[Kind(unit.needs, listed[unit.hosts], apart, len(unit.members))].append(unit)
+        order = sorted(kinds, key=lambda kind: _turn(kind, len(restarts.nodes)))
+        loss.units = [kinds[kind] for kind in order]
+        counted = [(kind, len(kinds[kind])) for kind in order]
+        loss.problem = Problem(counted, len(restarts.nodes), len(restarts.dimensions))
+        return loss
+
+    def _units(
+        self, going: Mapping[str, tuple[Workload, int, Restart]], down: Sequence[Workload]
+    ) -> Iterator[Unit]:
+        workloads = [each for each, _, _ in going.values()]
+        rules = {rule for each in workloads for rule in each.rules if rule.hard}
+        members = {rule: self.members[rule] for rule in rules}
+        # Only those that go on running elsewhere hold the others to a node, or keep them off it.
+        state = ClusterState(self.state.snapshot, self.state.settings, members=members)
+        state = state.disregarding([*workloads, *down])
+        for together in must_stay_together(workloads):
+            (_, source, first), *others = (going[each.uuid] for each in together)
+            if not any(each.rules for each in together):
+                yield Unit(together, source, first.needs, first.limits, first.hosts, frozenset())
+                continue
+            restarts = [first, *(restart for _, _, restart in others)]
+            limits = [limit for each in restarts for limit in each.limits]
+            for each in together:
+                found = constraints.affinity(state, Demand(each, Mode.RESTART))
+                limits += [self.restarts.limit(rule, is_lasting=False) for rule in found]
+            yield Unit(
+                together,
+                source,
+                tuple(map(sum, zip(*(each.needs for each in restarts), strict=True))),
+                tuple(limits),
+                first.hosts.intersection(*(limit.nodes for limit in limits)),
+                frozenset(r for each in together for r in each.rules if r.hard and not r.together),
+            )
+
+
+def _turn(kind: Kind, nodes: int) -> tuple[object, ...]:
+    """Let those with few hosts choose first, and then the largest. No name decides anything."""
+    sizes = [-amount for amount in kind.needs]
+    return 2 * len(kind.hosts) > nodes, sizes, kind.hosts, kind.weight, sorted(map(str, kind.apart))

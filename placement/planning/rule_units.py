@@ -1,0 +1,18 @@
+"""Which workloads a hard rule keeps on one node."""
+
+from collections.abc import Iterable
+
+from placement.model.workload import TOGETHER, Rule, Workload
+
+
+def must_stay_together(workloads: Iterable[Workload]) -> list[list[Workload]]:
+    """Give each workload once, with all those that it must stay with."""
+    sets: list[tuple[set[Rule], list[Workload]]] = []
+    for workload in workloads:
+        rules = {rule for rule in workload.rules if rule.policy == TOGETHER}
+        members = [workload]
+        for joined in [each for each in sets if each[0] & rules] if rules else ():
+            sets.remove(joined)
+            rules, members = rules | joined[0], joined[1] + members
+        sets.append((rules, members))
+    return [members for _, members in sets]
