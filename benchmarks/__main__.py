@@ -12,7 +12,17 @@ from pathlib import Path
 
 import click
 
-from benchmarks import peer, preemption, quality, replanning, simulated, storm, sync_cost, traffic
+from benchmarks import (
+    failover,
+    peer,
+    preemption,
+    quality,
+    replanning,
+    simulated,
+    storm,
+    sync_cost,
+    traffic,
+)
 from benchmarks.traffic import GUESTS_PER_NODE, QUERIES, Target, build_cluster, latencies
 from placement.scheduler.strategies import STRATEGIES
 from tests.support.postgres import Postgres
@@ -185,6 +195,30 @@ def preempt() -> None:
         wait_until(lambda: target.call("GET", "/healthz")["clusters"]["lab"]["state"] == "ok")
         figures = preemption.measure(target, (12, 120))
     show(list(figures), [list(figures.values())])
+
+
+@main.command("failover")
+@click.option("--seeds", default=30, type=click.IntRange(1), show_default=True)
+def run_failover(seeds: int) -> None:
+    """Who says yes to a node's loss, beside Ganeti and brute force."""
+    header = "Clusters", "Ganeti's yes", "Our yes", "Only Ganeti's", "False yes", "False no"
+    show(header, failover.verdicts(seeds))
+
+
+@main.command()
+@click.option("--seeds", default=4, type=click.IntRange(1), show_default=True)
+def capacity(seeds: int) -> None:
+    """How many more guests fit with a node to spare, beside Ganeti."""
+    header = "Seed", "Ganeti fits", "We fit", "Ganeti, s", "Ours, ms", "Times faster"
+    show(header, failover.counts(seeds))
+
+
+@main.command()
+def admission() -> None:
+    """Both answers, and claims with admission control, on 50 nodes."""
+    with rig() as servers:
+        few, many = (failover.at_size(guests, servers.database()) for guests in (500, 5000))
+    show(("", "500 guests", "5,000 guests"), [(name, few[name], many[name]) for name in few])
 
 
 @main.command("quality")

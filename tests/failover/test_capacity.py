@@ -16,8 +16,9 @@ def really(lab, shapes):
     nodes = Counter()
     for number, each in enumerate(cycle(shapes)):
         if (made := lab.api.put(f"/claims/real{number}", each)).status != 201:
-            return nodes
+            break
         nodes[made.json["placement"]["node"]] += 1
+    return nodes
 
 
 def disk(size, storage):
