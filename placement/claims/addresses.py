@@ -11,6 +11,7 @@ from placement.config.ip_pools import IpPool
 from placement.config.settings import Settings, look_up
 from placement.errors import Conflict, listing
 from placement.ledger.transactions import ReadTransaction, Transaction
+from placement.model import places
 from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.model.state import ClusterStale, ClusterState
@@ -43,6 +44,9 @@ def with_address(
             f"The IP pool {name} is only for {listing(pool.clusters)}, and the claim is on "
             f"{claim.cluster or claim.node}."
         )
+    node = state.snapshot.providers.get(claim.root_uuid or "")
+    if pool.bridge and node and not places.has_bridge(node, pool.bridge):
+        raise NoAddress(f"The IP pool {name} is on {pool.bridge}, which {claim.node} lacks.")
     space = identifiers.ip_space(pool.subnet.version)
     number = _in_use_by(tx, guest, pool) if guest else None
     if number is None and not new:
@@ -62,7 +66,8 @@ def with_address(
         raise NoAddress(f"Every address of the IP pool {name} is held by a claim or is in use.")
     address = _text(pool, number)
     shown = {"ip_cidr": f"{address}/{pool.subnet.prefixlen}", "gateway": pool.gateway}
-    return replace(claim, ip=address, details={**claim.details, **shown})
+    network = {key: value for key in ("bridge", "vlan") if (value := getattr(pool, key))}
+    return replace(claim, ip=address, details={**claim.details, **shown, **network})
 
 
 def count_free(tx: ReadTransaction, settings: Settings, name: str) -> int:

@@ -121,6 +121,7 @@ def _create(
         order.restrictions,
         order.enters_set_aside,
         planned=order.planned,
+        uses_default_storage=order.uses_default_storage,
     )
     if isinstance(choice := selection.choose(tx, state, demand), Unplaced):
         return choice

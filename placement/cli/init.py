@@ -13,7 +13,7 @@ from placement.cli.doctor import described, examine, has_failed
 from placement.cli.exits import Exit, Failure
 from placement.cli.local import USUAL_CONFIG
 from placement.cli.values import read_text
-from placement.errors import SetupError
+from placement.errors import SetupError, listing
 from placement.files import write_private
 from placement.logs import printable
 
@@ -39,6 +39,11 @@ fetch its file in another terminal:
 Or answer `insecure` to check no certificate. Then whoever is between here and
 Proxmox can read the token.
 """
+_STORAGE_HELP = """
+A claim that names no storage gets the default one. With `{none}`, it gets
+whichever scores best, so that like guests can end up on unlike storages.
+"""
+_NO_STORAGE = "none"
 _OPTION_BY_KEY = {"urls": "--proxmox-url", "ca_file": "--proxmox-ca-file", "name": "--cluster"}
 _CONFIG = """\
 # Holds a secret. A running service follows edits, and `pve-placement doctor` checks them.
@@ -75,6 +80,12 @@ _CONFIG = """\
 @click.option("--proxmox-insecure", "insecure", is_flag=True, help="Check no certificate.")
 @click.option("--cluster", "name", metavar="NAME", help="What to call it. [default: Proxmox's]")
 @click.option(
+    "--default-storage",
+    "storage",
+    metavar="ID",
+    help="For claims that name no storage. [default: asked at a terminal, else none]",
+)
+@click.option(
     "--config",
     type=click.Path(path_type=Path, dir_okay=False),
     default=USUAL_CONFIG,
@@ -90,6 +101,7 @@ def init(
     ca_file: str | None,
     insecure: bool,
     name: str | None,
+    storage: str | None,
     config: Path,
     replace: bool,
 ) -> None:
@@ -113,6 +125,7 @@ def init(
     table["token"] = _token(token_file, token_id, can_ask)
     table |= _trust(ca_file, insecure)
     examination = _examined(table, can_ask, token_id)
+    table |= _default_storage(examination, storage, can_ask)
     table |= {"urls": list(examination.settings.urls), "name": name or _own_name(examination)}
     if config.exists() and not replace:
         raise Failure(f"{config} has appeared meanwhile, and stays.")
@@ -184,6 +197,26 @@ def _ask_for_trust(command: str) -> dict[str, Any]:
         if answer.lower() == "insecure" or Path(answer).expanduser().is_file():
             return _trust(answer, answer.lower() == "insecure")
         click.echo(printable(f"There is no file {answer}."))
+
+
+def _default_storage(
+    examination: "Examination", given: str | None, can_ask: bool
+) -> dict[str, str]:
+    """Check the storage that was given, or ask for one if there is a choice."""
+    from placement.doctor.storage_policy import candidates
+
+    assert examination.view is not None
+    names = candidates(examination.view)
+    if given is None and can_ask and len(names) > 1:
+        click.echo(_STORAGE_HELP.format(none=_NO_STORAGE))
+        choice = click.Choice([*map(printable, names), _NO_STORAGE], case_sensitive=False)
+        given = click.prompt("Default storage", type=choice, default=printable(names[0]))
+    wanted = (given or "").strip().lower()
+    if found := next((each for each in names if each.lower() == wanted), None):
+        return {"default_storage": found}
+    if given is None or wanted == _NO_STORAGE:
+        return {}
+    raise Failure(f"--default-storage: guests' disks can go to {listing(names)}.", Exit.BAD_INPUT)
 
 
 def _own_name(examination: "Examination") -> str:

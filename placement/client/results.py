@@ -77,6 +77,8 @@ class Placement(Result):
     ip: str | None = None
     ip_cidr: str | None = None
     gateway: str | None = None
+    bridge: str | None = None
+    vlan: int | None = None
     numa_cell: int | None = None
     numa0: str | None = None
     template_vmid: int | None = None

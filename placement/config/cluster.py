@@ -18,6 +18,7 @@ from placement.scheduler.names import custom_name
 from placement.text import NotText, decode
 from placement.units import GIB, MIB
 
+DEFAULT_JOB_TIMEOUT = 3600.0
 _TOKEN = re.compile(r"([^\s!]+@[^\s@!]+)!([^\s=]+)=(\S+)")
 _PLAIN_NAME = Regexp(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}\Z", error="Use letters, digits, . _ and -.")
 
@@ -134,6 +135,8 @@ class ClusterSettings(Capacity):
     vmid_cooldown: float = setting(Duration(), 600.0)
     max_guests: int | None = setting(Count(), None)
     tolerate_node_failures: int = setting(Count(0, 2), 0)
+    default_storage: str | None = setting(Text(), None)
+    excluded_storages: tuple[str, ...] = setting(CommaList(Text()), ())
 
     sync_interval: float = setting(Duration(0.1), 10.0)
     stale_after: float | None = setting(Duration(0.1), None)
@@ -146,12 +149,13 @@ class ClusterSettings(Capacity):
     allow_create: bool = setting(Flag(), False)
     allow_destroy: bool = setting(Flag(), False)
     allow_migrate: bool = setting(Flag(), False)
+    allow_ha: bool = setting(Flag(), False)
     expiry: str = setting(Choice(["on_time", "on_need"]), "on_time")
     shutdown_grace: float = setting(Duration(1), 60.0)
     builds_per_storage: int = setting(Count(1), 4)
     builds_per_ostemplate: int = setting(Count(1), 4)
     parallel_migrations: int = setting(Count(1), 2)
-    job_timeout: float = setting(Duration(1), 3600.0)
+    job_timeout: float = setting(Duration(1), DEFAULT_JOB_TIMEOUT)
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.token, self.token_file, self.user or self.password))) != 1:
@@ -161,6 +165,8 @@ class ClusterSettings(Capacity):
         self.api_token()
         if self.vmid_range[0] > self.vmid_range[1]:
             raise ValueError("vmid_range must be [lowest, highest].")
+        if (self.default_storage or "").lower() in map(str.lower, self.excluded_storages):
+            raise ValueError("default_storage is among the excluded_storages.")
         if self.staleness <= self.sync_interval:
             raise ValueError("stale_after must be longer than sync_interval.")
         if len({custom_name("POOL", name) for name in self.pools}) < len(self.pools):

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
-from marshmallow.validate import Length
+from marshmallow.validate import Length, Regexp
 
 from placement.config.section import setting
-from placement.forms import CommaList, Text
+from placement.forms import CommaList, Count, Text
+
+_INTERFACE = Regexp(r"[A-Za-z0-9_][A-Za-z0-9_.-]*\Z", error="Must be like vmbr0.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +19,8 @@ class IpPool:
     addresses: tuple[str, ...] = setting(CommaList(Text(), validate=Length(1)), ())
     gateway: str | None = setting(Text(), None)
     clusters: tuple[str, ...] = setting(CommaList(Text(), validate=Length(1)), ())
+    bridge: str | None = setting(Text(validate=_INTERFACE), None)
+    vlan: int | None = setting(Count(1, 4094), None)
 
     def __post_init__(self) -> None:
         if self.range and self.addresses:

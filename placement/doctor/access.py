@@ -54,6 +54,8 @@ def _purposes(settings: ClusterSettings, view: ClusterView) -> Iterator[_Purpose
     yield _Purpose("sync", AUDITOR, proxmox.TO_READ)
     if settings.allow_create:
         yield _Purpose("allow_create", "PlacementCreate", tuple(_to_create(view)))
+    if settings.allow_ha:
+        yield _Purpose("allow_ha", "PlacementHA", proxmox.TO_MANAGE_HA)
     if settings.allow_destroy:
         yield _Purpose("allow_destroy", "PlacementDestroy", proxmox.TO_DESTROY)
     if settings.allow_migrate:

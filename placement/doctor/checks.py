@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from placement.config.cluster import ClusterSettings
 from placement.connections import endpoint_of
-from placement.doctor import access
+from placement.doctor import access, storage_policy
 from placement.doctor.commands import command
 from placement.doctor.findings import Finding, Level
 from placement.errors import listing
@@ -45,6 +45,7 @@ class Examination:
                     yield Finding(Level.WARNING, "config", warning)
                 yield from _storages(settings, view)
                 yield from _failover(settings, view)
+                yield from storage_policy.findings(settings, view)
                 yield _vmids(settings, view, actions.next_id_range())
         except errors.ProxmoxError as error:
             yield Finding(Level.FAILED, "cluster", f"{error}.")

@@ -1,15 +1,16 @@
 """The steps that build a guest, and those that take an unfinished one away."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from placement.config.cluster import ClusterSettings
 from placement.jobs import consent, guest_options, power
-from placement.jobs.consent import ALLOW_CREATE, ForeignGuest, Proven
+from placement.jobs.consent import ALLOW_CREATE, ALLOW_HA, ForeignGuest, Proven
 from placement.jobs.engine import Job, JobFailed, Run, Step
 from placement.model.claim import Claim
 from placement.model.guest_spec import GuestSpec, is_ostemplate
-from placement.proxmox import Upid
+from placement.proxmox import Upid, errors
 from placement.scheduler.names import DISK_GB
 from placement.units import GIB
 
@@ -25,6 +26,7 @@ def _make(run: Run) -> Upid | None:
     if not run.cluster.allow_create:
         raise JobFailed(consent.is_off(run.job.cluster, ALLOW_CREATE))
     claim, spec = _plan(run)
+    _check_ha_allowed(run, spec)
     source, vmid = run.job.data["source"], run.job.data["vmid"]
     if not is_ostemplate(source):
         return _clone(run, claim, spec)
@@ -75,6 +77,7 @@ def _configure(run: Run) -> None:
     guest = _built(run)
     present = {disk.key for disk in guest.config.disks}
     changes = guest_options.for_clone(*_plan(run), guest.config) | dict(run.job.secrets)
+    changes |= guest_options.added_devices(run.job.data.get("devices", ()), guest.config)
     changes |= {key: volume for key, volume in run.job.data["disks"].items() if key not in present}
     # Should an earlier attempt land after all, the digest refuses this one.
     run.send(lambda: run.actions.update_config(guest.ref, changes, digest=guest.config.digest))
@@ -94,6 +97,28 @@ def _resize(run: Run) -> Upid | None:
 
 def _start(run: Run) -> Upid | None:
     return power.start(run) if _plan(run)[1].start else None
+
+
+def _add_to_ha(run: Run) -> None:
+    """Put the guest under HA. This comes last, since a start through HA reports no failure."""
+    spec = _plan(run)[1]
+    if spec.ha and not run.actions.is_under_ha(guest := _built(run).ref):
+        _check_ha_allowed(run, spec)
+        run.await_earlier_write()
+        run.send(lambda: run.actions.add_to_ha(guest, started=spec.start))
+
+
+def _remove_from_ha(run: Run) -> None:
+    guest = consent.own_guest(run) if _plan(run)[1].ha else None
+    if guest and run.actions.is_under_ha(guest.ref):
+        # Should Proxmox refuse, the stop goes through HA, and the destroy purges the entry.
+        with suppress(errors.MissingPrivilege, errors.Unsupported):
+            run.send(lambda: run.actions.remove_from_ha(guest.ref))
+
+
+def _check_ha_allowed(run: Run, spec: GuestSpec) -> None:
+    if spec.ha and not run.cluster.allow_ha:
+        raise JobFailed(consent.is_off(run.job.cluster, ALLOW_HA))
 
 
 def _built(run: Run) -> Proven:
@@ -145,4 +170,5 @@ STEPS = (
     Step("configure", _configure),
     Step("resize", _resize),
     Step("start", _start),
+    Step("add_to_ha", _add_to_ha, (Step("remove_from_ha", partial(_if_ours, _remove_from_ha)),)),
 )

@@ -7,14 +7,15 @@ from placement.claims import service
 from placement.config.settings import Settings, look_up
 from placement.errors import Invalid
 from placement.jobs import build_steps, consent, engine
-from placement.jobs.consent import ALLOW_CREATE, NotAllowed
+from placement.jobs.consent import ALLOW_CREATE, ALLOW_HA, NotAllowed
 from placement.jobs.engine import JOBS, Job, JobData, JobState, Kind
 from placement.ledger.transactions import ReadTransaction, Transaction
-from placement.model import places
+from placement.model import build_checks, devices, places
 from placement.model.claim import Claim, State
 from placement.model.guest import Guest
 from placement.model.guest_spec import GuestSpec
 from placement.model.order import CannotChange, Order
+from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Restriction
@@ -33,16 +34,37 @@ def confined(snapshot: Snapshot, settings: Settings, order: Order) -> Order:
         return order
     if request.cluster:
         clusters = [look_up("cluster", request.cluster, settings.cluster)[1]]
-    if not any(cluster.allow_create for cluster in clusters):
+    for setting in _settings_needed(request.create):
         names = ", ".join(cluster.name for cluster in clusters)
-        no_cluster = f"create needs a [[cluster]] with {ALLOW_CREATE} in the config."
-        raise NotAllowed(consent.is_off(names, ALLOW_CREATE) if names else no_cluster)
-    allowed = [places.of_cluster(snapshot, each.name) for each in clusters if each.allow_create]
-    rule = Restriction(ALLOW_CREATE, f"where {ALLOW_CREATE} is off", frozenset().union(*allowed))
-    return order.limited(rule)
+        if not (clusters := [each for each in clusters if consent.allows(each, setting)]):
+            no_cluster = f"create needs a [[cluster]] with {setting} in the config."
+            raise NotAllowed(consent.is_off(names, setting) if names else no_cluster)
+        allowed = frozenset().union(*(places.of_cluster(snapshot, c.name) for c in clusters))
+        order = order.limited(Restriction(setting, f"where {setting} is off", allowed))
+    return order
 
 
-def check_addresses(settings: Settings, spec: GuestSpec) -> None:
+def check(settings: Settings, request: ClaimRequest, before: Claim | None) -> None:
+    """Refuse a `create` that cannot work. One that a claim holds already is not judged again."""
+    if not (spec := request.create):
+        return
+    _check_addresses(settings, spec)
+    if before and before.held and before.asked.create == spec:
+        return
+    pools = (
+        p
+        for name, p in settings.ip_pools.items()
+        if name.lower() == (request.ip_pool or "").lower()
+    )
+    if problem := next(build_checks.of_request(request, spec, next(pools, None)), None):
+        raise Invalid(problem)
+
+
+def _settings_needed(spec: GuestSpec) -> tuple[str, ...]:
+    return (ALLOW_CREATE, ALLOW_HA) if spec.ha else (ALLOW_CREATE,)
+
+
+def _check_addresses(settings: Settings, spec: GuestSpec) -> None:
     for text in (each for each in spec.addressing() if "/" in each):
         try:
             address = ip_interface(text).ip
@@ -58,8 +80,9 @@ def is_due(tx: ReadTransaction, state: ClusterState, claim: Claim, order: Order)
     """Whether the claim has `create`, a place and no guest. Raises if it may not be built."""
     if order.request.create is None or claim.state != State.HELD:
         return False
-    if not consent.allows(state.settings.cluster.get(claim.cluster or ""), ALLOW_CREATE):
-        raise NotAllowed(consent.is_off(claim.cluster or f"of {claim.node}", ALLOW_CREATE))
+    for setting in _settings_needed(order.request.create):
+        if not consent.allows(state.settings.cluster.get(claim.cluster or ""), setting):
+            raise NotAllowed(consent.is_off(claim.cluster or f"of {claim.node}", setting))
     state.check_open(claim.cluster)  # Or its guest might exist, unseen.
     if move_rows.under_way(tx.connection, claim.uuid):
         raise CannotChange(f"The claim {claim.name} is moving. Confirm or revert the move first.")
@@ -72,11 +95,13 @@ def begin(tx: Transaction, claim: Claim, order: Order) -> Claim:
     if spec is None or claim.vmid is None:
         raise ValueError("A build needs create and a VMID.")
     storages = {part["provider"] for part in claim.parts.values() if DISK_GB in part["resources"]}
+    node = tx.snapshot.providers[str(claim.root_uuid)]
     data: JobData = {
         "vmid": claim.vmid,
         "type": spec.type,
         "source": str(claim.details.get("template_vmid") or order.request.source),
         "storages": sorted(storages),
+        "devices": devices.as_mappings(node, claim.reserved.get(node.uuid, {})),
     }
     engine.start(tx, BUILD, data, **engine.about(claim, order.user, why), secrets=spec.secrets)
     return claim_rows.transition(tx, claim, claim.creating(), order.user, why)

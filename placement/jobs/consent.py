@@ -14,6 +14,7 @@ from placement.proxmox import GuestConfig, GuestRef, Upid, errors
 from placement.store.claim_rows import CLAIMS
 
 ALLOW_CREATE, ALLOW_DESTROY, ALLOW_MIGRATE = "allow_create", "allow_destroy", "allow_migrate"
+ALLOW_HA = "allow_ha"
 
 
 class NotAllowed(Forbidden):

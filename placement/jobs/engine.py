@@ -51,6 +51,10 @@ class Wait(Exception):
     """The step cannot go on yet. After the cluster's `job_timeout` of this, it fails."""
 
 
+class ClusterMissing(Exception):
+    """The job's cluster is not in the config, perhaps only while somebody edits that."""
+
+
 class JobFailed(Exception):
     """The step will never succeed. The text is for the claim's owner."""
 
@@ -66,11 +70,13 @@ JobData = TypedDict(
         "vmid": int,
         "undo_failed": bool,
         "was_running": bool,
+        "cluster_missing_since": float | None,
         # Of a build or a destroy.
         "type": Literal["qemu", "lxc"] | None,
         # Of a build, whose source is a template.
         "source": str,
         "storages": list[str],
+        "devices": list[str],
         "begun": bool,
         "stranger": bool,
         "growth": tuple[str, int] | None,
@@ -207,7 +213,7 @@ class Run:
         """Its settings as they are now."""
         if cluster := self.settings.cluster.get(self.job.cluster):
             return cluster
-        raise JobFailed(f"The cluster {self.job.cluster} is no longer in the config.")
+        raise ClusterMissing(f"The cluster {self.job.cluster} is not in the config.")
 
     @property
     def actions(self) -> Actions:

@@ -6,11 +6,21 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from placement.config.cluster import DEFAULT_JOB_TIMEOUT
 from placement.config.load import Config
 from placement.connections import Connections
 from placement.errors import Unavailable
 from placement.jobs import engine
-from placement.jobs.engine import Interrupted, Job, JobFailed, JobState, Kind, Run, Wait
+from placement.jobs.engine import (
+    ClusterMissing,
+    Interrupted,
+    Job,
+    JobFailed,
+    JobState,
+    Kind,
+    Run,
+    Wait,
+)
 from placement.leader import Deposed, Term
 from placement.model import places
 from placement.proxmox import ProxmoxError, errors, parse_upid
@@ -30,6 +40,7 @@ PASSING = (
     errors.NoQuorum,
     errors.OutcomeUnknown,
     errors.GuestLocked,
+    errors.LockTimeout,
     errors.ConfigChanged,
     # After these, the step's next look finds out what is the case.
     errors.GuestMissing,
@@ -45,9 +56,12 @@ class Runner:
         self._config, self._connections = config, connections
         self._pools: dict[str, ThreadPoolExecutor] = {}
         self._in_hand: dict[int, Future[None]] = {}
+        self._timeouts: dict[str, float] = {}
+        """Each cluster's `job_timeout`, as it last was in the config."""
 
     def round(self, term: Term) -> list[Future[None]]:
         """Give a turn to each job that is not having one, within its concurrency limits."""
+        self._timeouts |= {each.name: each.job_timeout for each in self._config.settings.clusters}
         # Before the rows are read: a turn that ends in between has changed its row.
         self._in_hand = {id: turn for id, turn in self._in_hand.items() if not turn.done()}
         with term.ledger.database.read() as connection:
@@ -77,22 +91,48 @@ class Runner:
         if job.cluster not in self._pools:
             self._pools[job.cluster] = ThreadPoolExecutor(THREADS, f"jobs {job.cluster}")
         run = Run(job, term, self._config, self._connections)
-        turn = self._pools[job.cluster].submit(_take_turn, run, self._kinds[job.kind])
+        timeout = self._timeouts.get(job.cluster, DEFAULT_JOB_TIMEOUT)
+        turn = self._pools[job.cluster].submit(_take_turn, run, self._kinds[job.kind], timeout)
         self._in_hand[job.id] = turn
         return turn
 
 
-def _take_turn(run: Run, kind: Kind) -> None:
+def _take_turn(run: Run, kind: Kind, timeout: float) -> None:
     try:
-        # Only a round may let a job into a step with concurrency limits.
-        while _advance(run, kind) and not kind.step(run.job.steps[0]).concurrency_limits:
-            pass
+        try:
+            _go_as_far_as_possible(run, kind)
+        except ClusterMissing as cause:
+            _await_cluster(run, kind, str(cause), timeout)
     except (Deposed, Interrupted):
         pass
     except Unavailable as error:
         log.warning("Job %d will try again: %s", run.job.id, error.detail)
     except Exception:  # Nobody reads the future, and one bad job must not pass unseen.
         log.exception("Job %d failed, and will try again.", run.job.id)
+
+
+def _go_as_far_as_possible(run: Run, kind: Kind) -> None:
+    since = run.job.data.get("cluster_missing_since")
+    if run.cluster and since is not None:
+        # That time must not use up a step's own wait, whose end would undo the job.
+        waiting = run.job.waiting_since
+        waiting = None if waiting is None else waiting + max(0, run.now - since)
+        run.save(data={"cluster_missing_since": None}, waiting_since=waiting, message=None)
+    # Only a round may let a job into a step with concurrency limits.
+    while _advance(run, kind) and not kind.step(run.job.steps[0]).concurrency_limits:
+        pass
+
+
+def _await_cluster(run: Run, kind: Kind, message: str, timeout: float) -> None:
+    """Wait for the cluster to return to the config, or give up and leave its guest as it is."""
+    since = run.job.data.get("cluster_missing_since")
+    if since is None or since > run.now:
+        run.save(message=message, data={"cluster_missing_since": run.now})
+    elif _has_timed_out(run, since, timeout):
+        error = (
+            f"{run.job.error or ''} Gave up waiting (job_timeout). {message} Nothing was undone."
+        )
+        _go_on(run, kind, [], JobState.FAILED, error=error.strip(), data={"undo_failed": True})
 
 
 def _advance(run: Run, kind: Kind) -> bool:
@@ -148,7 +188,7 @@ def _wait(run: Run, cause: Exception) -> None:
     since = run.now if job.waiting_since is None else min(job.waiting_since, run.now)
     # To give up on an undo because Proxmox is away would leave an orphan.
     patient = job.state == JobState.UNDOING and not isinstance(cause, Wait)
-    if _has_timed_out(run, since) and (
+    if _has_timed_out(run, since, run.cluster.job_timeout) and (
         not (patient or job.task)
         or (isinstance(cause, errors.NodeUnreachable) and _node_has_left(run))
     ):
@@ -157,13 +197,11 @@ def _wait(run: Run, cause: Exception) -> None:
         run.save(message=message, waiting_since=since)
 
 
-def _has_timed_out(run: Run, since: float) -> bool:
+def _has_timed_out(run: Run, since: float, timeout: float) -> bool:
     """Whether `job_timeout` has passed. Gaps do not count, since giving up can destroy a guest."""
     with run.term.ledger.database.read() as connection:
         now = run.now
-        return since <= gaps.read(connection, run.settings, now).before(
-            now, run.cluster.job_timeout
-        )
+        return since <= gaps.read(connection, run.settings, now).before(now, timeout)
 
 
 def _node_has_left(run: Run) -> bool:

@@ -10,7 +10,7 @@ from placement.ledger.values import Write
 from placement.model import places
 from placement.model.actions import Action
 from placement.model.guest import INSTANCE
-from placement.model.request import ClaimRequest, parse
+from placement.model.request import DISK_KEY, ClaimRequest, parse
 from placement.model.usage import Relocation, total
 from placement.scheduler.model import Allocations, Resources
 from placement.scheduler.names import NUMA_MEMORY_MB, NUMA_VCPU
@@ -64,7 +64,6 @@ TRANSITIONS: Mapping[tuple[str, State], Action | None] = {
 """Every change of state, with its event. The start of a build is told by its job."""
 
 CELL_KEY = "_cell"
-DISK_KEY = "_disk"
 MARKER_PREFIX = "pve-placement:"
 FOREVER = 1e12
 """A moment that never comes. Not infinity, for which a dump's JSON has no spelling."""

@@ -1,5 +1,6 @@
 """Which CPUs a VM can run on. Proxmox compares none, and a wrong one crashes the guest."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,6 +19,19 @@ _FLAGS_OF = {
     "x86-64-v3": _V3,
     "x86-64-v4": _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"},
 }
+ENCRYPTIONS = ("amd-sev", "intel-tdx")
+_AMD, _INTEL = "AuthenticAMD", "GenuineIntel"
+_FAMILIES = (
+    ("epyc-(genoa|turin)", _AMD, "x86-64-v4"),
+    ("epyc", _AMD, "x86-64-v3"),
+    ("opteron|phenom|athlon", _AMD, DEFAULT_MODEL),
+    ("skylake-server|icelake-server|cascadelake|cooperlake|[a-z]+rapids", _INTEL, "x86-64-v4"),
+    ("haswell|broadwell|skylake|icelake|[a-z]+forest", _INTEL, "x86-64-v3"),
+    ("westmere|sandybridge|ivybridge", _INTEL, "x86-64-v2-aes"),
+    ("nehalem", _INTEL, "x86-64-v2"),
+    ("conroe|penryn|core2?duo|knightsmill", _INTEL, DEFAULT_MODEL),
+)
+"""How the names of vendors' models begin, each with a generic model that it includes."""
 # Listed are those that do not count, so that a flag we have never heard of does.
 _HOST_ONLY = frozenset(
     """
@@ -60,6 +74,15 @@ def flags_needed(model: str, extra: Iterable[str], home: Cpu | None) -> frozense
     """Find the flags of a generic model, and of the `extra` ones that are known by name at home."""
     named = {_LINUX_NAMES.get(flag, flag.replace("-", "_")) for flag in extra}
     return _FLAGS_OF.get(model.lower(), frozenset()) | (named & _all(home.flags if home else ""))
+
+
+@lru_cache(1024)
+def may_run(cpu: Cpu | None, model: str) -> bool:
+    """Say whether the CPU has the vendor and the generation that a model's name calls for."""
+    for start, vendor, level in _FAMILIES:
+        if re.match(start, model.lower()):
+            return cpu is not None and cpu.vendor in ("", vendor) and has(cpu, _FLAGS_OF[level])
+    return True
 
 
 def has(cpu: Cpu | None, flags: frozenset[str]) -> bool:

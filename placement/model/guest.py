@@ -35,6 +35,30 @@ class HaRule(TypedDict):
     """Its nodes are those to keep off."""
 
 
+class Cloning(TypedDict):
+    """What a clone gets from a template, and what keeps it from being made."""
+
+    obstacles: list[str]
+    link_obstacles: list[str]
+    host_ties: list[str]
+    disks_gb: int
+    scsi_disks: int
+    boot_storage: str | None
+    storages: list[str]
+    """Those of its own volumes."""
+    iso_storages: list[str]
+    file_storages: list[str]
+    """The shared storages of its ISOs and snippets."""
+    cloud_init: bool
+    nics: dict[str, str | None]
+    """The bridge of each."""
+    devices: list[str]
+    """A PCI mapping's id, once for each device."""
+    threads: int
+    features: str
+    privileged: bool
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class GuestFacts:
     """What Proxmox last said of a guest. None is "not known" unless it says otherwise."""
@@ -76,6 +100,8 @@ class GuestFacts:
     """Those that any node must reach to run it. Its snapshots and files count too."""
     copies: Mapping[str, str] = field(default_factory=dict)
     """By local storage, how its volumes migrate: `live`, `raw`, `qcow2` or with `snapshots`."""
+    cloning: Cloning | None = None
+    """Only of a template."""
     other_vmids: tuple[int, ...] = ()
     """Those that its volumes are named for."""
     addresses: tuple[str, ...] | None = None

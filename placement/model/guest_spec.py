@@ -15,6 +15,7 @@ from placement.units import MIB
 
 SECRETS = frozenset({"password", "cipassword"})
 NICS = range(4)
+DEFAULT_BRIDGE = "vmbr0"
 _CLAIMS_OWN = re.compile(
     r"vmid|newid|node|target|storage|cores|sockets|vcpus|memory|rootfs|numa\d*"
     r"|(mp|scsi|virtio|sata|ide)\d+"
@@ -77,6 +78,7 @@ _EITHER: dict[str, fields.Field[Any]] = {
     "clone": Text(metadata={"description": "The name or VMID of the template to clone."}),
     "full": Flag(metadata={"description": "False for a linked clone."}),
     "start": Flag(metadata={"description": "False leaves it stopped."}),
+    "ha": Flag(metadata={"description": "True puts it under Proxmox's HA. Needs `allow_ha`."}),
     "description": fields.String(validate=Length(max=4000)),
     "tags": _Tags(_like(_WORD, "ci"), validate=Length(max=1000)),
     "pool": _like(rf"{_WORD}(/{_WORD})*", "ci"),
@@ -121,6 +123,7 @@ class GuestSpec:
     clone: str | None = None
     full: bool = True
     start: bool = True
+    ha: bool = False
     options: Mapping[str, Any]
     """For the guest's config."""
     secrets: Mapping[str, str] = field(repr=False, compare=False)
@@ -146,10 +149,25 @@ class GuestSpec:
         if has_address and self.addressing("net0", "ipconfig0"):
             raise ValueError("ip_pool decides the first address: leave ip and ip6 out of create.")
 
+    def properties(self, key: str) -> dict[str, str]:
+        return split_properties(self.options.get(key, ""))
+
+    def bridges(
+        self, inherited: Mapping[str, str | None], pool_bridge: str | None, *, has_address: bool
+    ) -> set[str]:
+        """Find the bridges of the finished guest, from those of its template's NICs."""
+        nics = dict(inherited)
+        for key in (f"net{number}" for number in NICS):
+            if key in self.options or (has_address and key == "net0"):
+                nics[key] = self.properties(key).get("bridge", nics.get(key, DEFAULT_BRIDGE))
+        if pool_bridge:
+            nics["net0"] = pool_bridge
+        return set(filter(None, nics.values()))
+
     def addressing(self, *keys: str) -> list[str]:
         """The `ip` and `ip6` values under these keys, or under all."""
         nics = keys or [key for key in self.options if key.startswith(("net", "ipconfig"))]
-        given = [split_properties(self.options.get(key, "")) for key in nics]
+        given = [self.properties(key) for key in nics]
         return [nic[name] for nic in given for name in ("ip", "ip6") if name in nic]
 
 

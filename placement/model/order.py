@@ -26,6 +26,7 @@ class Order:
     """The caller answers for what is promised on set-aside nodes."""
     planned: Claim | None = None
     """The claim as a search outside the write lock placed it. No other place is tried."""
+    uses_default_storage: bool = True
 
     def __post_init__(self) -> None:
         name = self.name

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from placement.errors import Invalid, did_you_mean
 from placement.scheduler.model import Provider
-from placement.scheduler.names import DISK_GB, SHARES
+from placement.scheduler.names import DISK_GB, SHARES, custom_name
 from placement.scheduler.snapshot import Snapshot
 
 CLUSTER = "cluster"
@@ -29,6 +29,10 @@ CPU = "cpu"
 """On a node: the fields of a `cpus.Cpu`."""
 MAPPINGS = "mappings"
 """On a node: the mappings that have an entry for it, as in `GuestFacts.mappings`."""
+MEDIATED = "mediated"
+"""On a node: the ids of its PCI mappings that give mediated devices."""
+BRIDGES = "bridges"
+"""On a node: its bridges and vnets, spelled as Proxmox wants them."""
 FILES = "files"
 """On a node: those of the guests' `files` that it has."""
 OSTEMPLATES = "ostemplates"
@@ -37,6 +41,7 @@ ADDED = "added_by_sync"
 """The traits, aggregates and classes that are the service's to remove, not an operator's."""
 OFFLINE, IN_MAINTENANCE = "offline", "in maintenance"
 """Why a node is disabled that Proxmox's HA passes over too."""
+SILENT = "not answering"
 RETIRED = "no longer synced"
 """Why a provider is disabled that has left its cluster, or its `nodes`, and cannot go yet."""
 UNSEEN = "not seen for too long"
@@ -55,6 +60,13 @@ def node_name(root: Provider) -> str:
 
 def is_node(provider: Provider) -> bool:
     return provider.parent_uuid is None and SHARES not in provider.traits
+
+
+def has_bridge(node: Provider, name: str) -> bool:
+    """Say whether a guest can attach to this bridge or vnet. Without sync, a trait says so."""
+    if BRIDGES in node.labels:
+        return name in node.labels[BRIDGES]
+    return custom_name("BRIDGE", name) in node.traits
 
 
 def select(snapshot: Snapshot, test: Callable[[Provider], object]) -> frozenset[str]:

@@ -24,12 +24,13 @@ from placement.forms import (
     WaitDuration,
 )
 from placement.model.guest_spec import Create, GuestSpec, without_secrets
-from placement.scheduler.names import CELL_CLASSES
+from placement.scheduler.names import CELL_CLASSES, DISK_GB
 from placement.scheduler.query import Shuffle
 from placement.scheduler.strategies import STRATEGIES
 from placement.units import GIB
 
 POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
+DISK_KEY = "_disk"
 OUR_KEYS = frozenset({"name", "held", "placement", "status"})
 """Keys of the reply that a request may carry, so that a reply can be sent back as it is."""
 
@@ -151,7 +152,13 @@ class ClaimRequest:
     @property
     def constraints(self) -> tuple[object, ...]:
         """All that limits where it may stand, sizes aside."""
-        return self.required, self.cluster, self.nodes, self.group, self.source
+        return self.required, self.cluster, self.nodes, self.group, self.source, self.create
+
+    @property
+    def disk_keys(self) -> list[str]:
+        """The keys of its disks among a claim's parts."""
+        added = [f"{DISK_KEY}{index}" for index in range(len(self.disks))]
+        return [DISK_GB, *added] if DISK_GB in self.resources else added
 
     @property
     def source(self) -> str | None:

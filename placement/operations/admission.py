@@ -89,8 +89,7 @@ def decide(
         if before.state == State.DESTROYING or to_keep(order.sent) != before.request:
             raise CannotChange(f"The claim {before.name} is {before.state}. Wait for that to end.")
         return _unchanged(tx, order, before)
-    if request.create:
-        building.check_addresses(settings, request.create)
+    building.check(settings, request, before)
     if before and before.root_uuid:
         if before.state == State.BOUND and request.create not in (None, before.asked.create):
             raise CannotChange(f"The guest of {before.name} exists, so create cannot change it.")

@@ -11,8 +11,9 @@ from placement.config.settings import look_up
 from placement.errors import Conflict
 from placement.model import places
 from placement.model.state import ClusterState
-from placement.planning import compatibility, ha, templates
+from placement.planning import compatibility, ha, storage_policy, templates
 from placement.planning.demand import Demand, Mode, ProviderRestriction
+from placement.scheduler.names import custom_name
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 
@@ -67,11 +68,18 @@ def ip_pool(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
         yield Restriction("ip_pool", reason, frozenset().union(*served))
 
 
+def ip_pool_bridge(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    if bridge := _pool_bridge(state, demand):
+        index = state.snapshot.index
+        having = index.uuid_objects[index.with_any_trait([custom_name("BRIDGE", bridge)])]
+        yield Restriction("bridge", f"without the bridge {bridge}", frozenset(having))
+
+
 def template(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    # Once its guest is built, a claim can restart where its template is not.
-    is_unbuilt = not demand.workload.guest and demand.mode is not Mode.RESTART
-    if demand.request and demand.request.source and is_unbuilt:
-        yield from templates.restrictions(state, demand.request.source, demand.request.create)
+    if demand.request and demand.request.source and not demand.workload.guest:
+        yield from templates.restrictions(
+            state, demand, demand.request, _pool_bridge(state, demand)
+        )
 
 
 def affinity(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
@@ -119,12 +127,18 @@ CONSTRAINTS: list[Constraint] = [
     named_cluster,
     named_nodes,
     ip_pool,
+    ip_pool_bridge,
     template,
     affinity,
     open_clusters,
     callers_limits,
+    storage_policy.excluded_storages,
+    storage_policy.default_storage,
 ]
-"""An explanation counts each node under the first of these that rules it out."""
+"""An explanation counts each node under the first of these that rules it out.
+
+The default storage gives way only to the constraints that come before it.
+"""
 
 
 def restrictions(state: ClusterState, demand: Demand) -> list[Restriction]:
@@ -163,3 +177,13 @@ def unseen(snapshot: Snapshot, cluster: str) -> Restriction:
     return Restriction(
         "stale", reason, places.of_cluster(snapshot, cluster), keep=False, passing=True
     )
+
+
+def _pool_bridge(state: ClusterState, demand: Demand) -> str | None:
+    """Name the bridge that a guest which is yet to be built needs for its address."""
+    request, claim = demand.request, demand.workload.claim
+    if not (request and request.ip_pool) or demand.workload.guest:
+        return None
+    if claim and claim.ip:
+        return claim.details.get("bridge")
+    return look_up("IP pool", request.ip_pool, state.settings.ip_pools)[1].bridge

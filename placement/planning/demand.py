@@ -29,6 +29,8 @@ class ProviderRestriction(Restriction):
     """A restriction on the providers that give these classes, in place of one on nodes."""
 
     classes: tuple[str, ...] = (DISK_GB,)
+    parts: tuple[str, ...] | None = None
+    """The keys of the claim's disks that it is about. None for all."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Demand:
     """The caller answers for what is promised on set-aside nodes."""
     keeps_disks: bool = False
     """Its disks stay where they are, whichever storages the request names."""
+    uses_default_storage: bool = True
     move: MoveRequest = field(default_factory=MoveRequest)
     planned: Claim | None = None
     """It may arrive only where this stands."""

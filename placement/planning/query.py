@@ -8,14 +8,15 @@ from placement.config.scheduling import overridden
 from placement.errors import Invalid
 from placement.ledger.vocabulary import Kind
 from placement.model import places
-from placement.model.claim import CELL_KEY, DISK_KEY, Part
-from placement.model.request import ClaimRequest
+from placement.model.claim import CELL_KEY, Part
+from placement.model.request import DISK_KEY, ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning import constraints, disk_copies
+from placement.planning import constraints, disk_copies, templates
 from placement.planning.demand import Demand, Mode, ProviderRestriction
+from placement.planning.storage_policy import DefaultStorage
 from placement.scheduler.model import Provider
-from placement.scheduler.names import CELL_CLASSES, DISK_GB
+from placement.scheduler.names import CELL_CLASSES, DISK_GB, is_device
 from placement.scheduler.query import Clauses, Group, Preference, Query, Restriction
 from placement.scheduler.snapshot import Snapshot
 from placement.scheduler.trait_terms import ANY_OF, Terms, read_terms
@@ -34,6 +35,10 @@ def query_for(state: ClusterState, demand: Demand) -> Query:
         groups, typed = _held_groups(state, demand), _still_to_bring(state, demand.workload, typed)
     elif request:
         groups = _asked_groups(state, request, keeps_disks=demand.keeps_disks)
+        if request.create and not demand.workload.guest:
+            taken = templates.inherited_devices(state, request)
+            more = {name: n for name, n in taken.items() if n > request.resources.get(name, 0)}
+            groups[0] = replace(groups[0], resources={**request.resources, **more})
     else:
         raise ValueError("Only a move needs no request.")
     if typed and demand.mode is not Mode.RESIZE:
@@ -44,8 +49,7 @@ def query_for(state: ClusterState, demand: Demand) -> Query:
     on_nodes = []
     for each in constraints.restrictions(state, demand):
         if isinstance(each, ProviderRestriction):
-            more = tuple((name, each) for name in each.classes)
-            groups = [replace(group, only=group.only + more) for group in groups]
+            groups = [_restricted(state, demand, group, each) for group in groups]
         else:
             on_nodes.append(each)
     if demand.planned or demand.mode in (Mode.STAY, Mode.RESIZE):
@@ -71,6 +75,8 @@ def preference_for(state: ClusterState, demand: Demand) -> Preference:
         state.vocabulary.check(Kind.CLASS, classes)
         preference = overridden(preference, vars(request))
     preference = overridden(preference, vars(demand.move))
+    if (devices := state.snapshot.index.device_classes) and not _takes_devices(demand):
+        preference = replace(preference, spare=devices)
     penalties = constraints.penalties(state, demand)
     return replace(preference, penalties=penalties) if penalties else preference
 
@@ -95,6 +101,26 @@ def traits(state: ClusterState, typed: tuple[str, ...]) -> Terms:
         raise Invalid(f"required: {error}") from None
     state.vocabulary.check_terms("required", terms)
     return terms
+
+
+def _restricted(
+    state: ClusterState, demand: Demand, group: Group, only: ProviderRestriction
+) -> Group:
+    """Put the restriction on the group, if that holds one of the parts that it is about."""
+    keys, claim = [group.suffix or DISK_GB], demand.workload.claim
+    if demand.mode is Mode.MOVE and claim:
+        keys = [key for key, part in claim.parts.items() if part["provider"] == origin_of(group)]
+    if only.parts is not None and not any(key in only.parts for key in keys):
+        return group
+    if isinstance(only, DefaultStorage) and only.gives_way(state.snapshot, group):
+        return group
+    return replace(group, only=(*group.only, *((name, only) for name in only.classes)))
+
+
+def _takes_devices(demand: Demand) -> bool:
+    asked = demand.request.resources if demand.request else {}
+    held = (name for each in demand.workload.allocations.values() for name in each)
+    return any(map(is_device, (*asked, *held)))
 
 
 def _asked_groups(state: ClusterState, request: ClaimRequest, *, keeps_disks: bool) -> list[Group]:

@@ -28,6 +28,7 @@ from placement.proxmox.ha import HaRule
 from placement.proxmox.permissions import (
     TO_CREATE,
     TO_DESTROY,
+    TO_MANAGE_HA,
     TO_MIGRATE,
     TO_PASS_PCI,
     TO_READ,
@@ -44,6 +45,7 @@ from placement.proxmox.view import ClusterView, Guest, Node, Problem
 __all__ = [
     "TO_CREATE",
     "TO_DESTROY",
+    "TO_MANAGE_HA",
     "TO_MIGRATE",
     "TO_PASS_PCI",
     "TO_READ",

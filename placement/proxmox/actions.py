@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from placement.proxmox import errors, tasks
+from placement.proxmox import errors, tasks, values
 from placement.proxmox.connection import Connection, Params
 from placement.proxmox.guest_config import GuestConfig, parse_both
 from placement.proxmox.paths import guest_path, node_path, task_path
@@ -130,6 +130,18 @@ class Actions:
         """Destroy a stopped guest. `purge` also takes it out of HA, replication and backup jobs."""
         return self._start_task("DELETE", guest_path(guest), {"purge": purge or None})
 
+    def is_under_ha(self, guest: GuestRef) -> bool:
+        rows = values.records(self._read("/cluster/ha/resources"), "the HA resources")
+        return any(row.get("sid") == _ha_id(guest) for row in rows)
+
+    def add_to_ha(self, guest: GuestRef, *, started: bool) -> None:
+        """Put a guest under HA, which then keeps it started or stopped."""
+        form = {"sid": _ha_id(guest), "state": "started" if started else "stopped"}
+        self._connection.write("POST", "/cluster/ha/resources", form)
+
+    def remove_from_ha(self, guest: GuestRef) -> None:
+        self._connection.write("DELETE", f"/cluster/ha/resources/{_ha_id(guest)}", {})
+
     def migrate(
         self,
         guest: GuestRef,
@@ -195,6 +207,10 @@ class Actions:
 
     def _start_task(self, method: str, path: str, form: Params) -> Upid:
         return _started(self._connection.write(method, path, form), f"{method} {path}")
+
+
+def _ha_id(guest: GuestRef) -> str:
+    return f"{'vm' if guest.kind == 'qemu' else 'ct'}:{guest.vmid}"
 
 
 def _started(reply: object, call: str) -> Upid:

@@ -67,6 +67,13 @@ class GuestLocked(ProxmoxError):
     cause = "The guest is locked"
 
 
+class LockTimeout(ProxmoxError):
+    """Of a lock that the whole cluster shares, such as a shared storage's."""
+
+    code = "lock_timeout"
+    cause = "Proxmox is busy"
+
+
 class GuestProtected(ProxmoxError):
     code = "guest_protected"
     cause = "The guest is protected"
@@ -128,6 +135,7 @@ _BY_WORDING: dict[str, type[ProxmoxError]] = {
     r"Configuration file '.*' does not exist": GuestMissing,
     r"(VM|CT) \d+ already exists|config file already exists": GuestExists,
     r"is locked \(|can't lock file": GuestLocked,
+    r"got lock request timeout|-locked command timed out": LockTimeout,
     r"protection mode enabled": GuestProtected,
     r"(VM|CT) \d+ (already|not) running": AlreadyInState,
     r"detected modified configuration|checksum mismatch \(file change": ConfigChanged,

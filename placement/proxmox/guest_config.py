@@ -130,6 +130,17 @@ class GuestConfig:
     """The volume ids of its hook script and its own cloud-init files."""
     mappings: frozenset[str]
     """The mapped devices and directories that it uses, as `pci/ID`, `usb/ID`, `dir/ID`, `hwrng`."""
+    pci_keys: tuple[str, ...]
+    unmapped_devices: tuple[str, ...]
+    """The keys of the PCI and USB devices that name the host's own."""
+    least_threads: int
+    """As `threads`, were it given a single core."""
+    numa_keys: tuple[str, ...]
+    balloon_mb: int | None
+    hotplug: tuple[str, ...]
+    features: str
+    """A container's, as written."""
+    privileged: bool
     snapshots: tuple[GuestSnapshot, ...] | None = None
     """None unless a survey has listed them."""
 
@@ -218,6 +229,16 @@ def parse_config(kind: GuestKind, data: object) -> GuestConfig:
         machine=values.properties(config.get("machine", ""), "machine", "type").get("type"),
         snippets=frozenset(filter(None, (*own_files, hook))),
         mappings=frozenset(filter(None, map(_mapping, devices))),
+        pci_keys=tuple(device.key for device in devices if device.family == "hostpci"),
+        unmapped_devices=tuple(
+            each.key for each in devices if each.family in ("hostpci", "usb") and _host_tie(each)
+        ),
+        least_threads=_threads({"affinity": config.get("affinity", "")}),
+        numa_keys=tuple(device.key for device in devices if device.family == "numa"),
+        balloon_mb=values.positive(config.get("balloon"), "balloon"),
+        hotplug=values.words(str(config.get("hotplug", "")), "hotplug"),
+        features=values.text(config.get("features", ""), "features"),
+        privileged=kind == "lxc" and not values.flag(config.get("unprivileged")),
     )
 
 

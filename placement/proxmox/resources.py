@@ -108,6 +108,7 @@ class PciMapping:
     devices: Mapping[str, int]
     """How many each node has."""
     live_migration: bool
+    mediated: bool = False
 
 
 def parse_resources(data: object) -> Resources:
@@ -224,6 +225,7 @@ def parse_pci_mappings(data: object) -> tuple[PciMapping, ...]:
                 )
             ),
             live_migration=values.flag(row.get("live-migration-capable")),
+            mediated=values.flag(row.get("mdev")),
         )
         for row in values.records(data, "the PCI mappings")
     )

@@ -45,7 +45,7 @@ def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[
             yield Rule(name, reason, links, slots)
         for name, only in group.only:
             asking = [each for each in slots if name in query.slots[each].resources]
-            yield Rule(only.rule, only.reason, _restrict(index, only)[index.link_provider], asking)
+            yield Rule(only.rule, only.reason, _links_kept(index, only), asking)
     if index.has_trait(DISABLED) and (disabled := _disabled(index, query)).any():
         enabled = ~(disabled[index.link_root] | disabled[index.link_provider])
         yield Rule("disabled", "disabled", enabled, every)
@@ -136,6 +136,18 @@ def _disabled(index: ProviderIndex, query: Query) -> Mask:
 def _restrict(index: ProviderIndex, restriction: Restriction) -> Mask:
     named = index.among(restriction.uuids)
     return named if restriction.keep else ~named
+
+
+def _links_kept(index: ProviderIndex, only: Restriction) -> Mask:
+    kept = _restrict(index, only)[index.link_provider]
+    if only.pairs:
+        paired = np.zeros_like(kept)
+        for roots, providers in only.pairs:
+            paired |= (
+                index.among(roots)[index.link_root] & index.among(providers)[index.link_provider]
+            )
+        kept &= paired
+    return kept
 
 
 def _lacking(traits: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ CELL_CLASSES = {VCPU: NUMA_VCPU, MEMORY_MB: NUMA_MEMORY_MB}
 SHARES = "MISC_SHARES_VIA_AGGREGATE"
 DISABLED = "COMPUTE_STATUS_DISABLED"
 POOL_PREFIX = "CUSTOM_POOL_"
+PCI_PREFIX = "CUSTOM_PCI_"
 SET_ASIDE = "CUSTOM_SET_ASIDE"
 """On a node that only reservations, and the guests that backfill them, may use."""
 CORDONED = "CUSTOM_CORDONED"
@@ -20,6 +21,11 @@ CORDONED = "CUSTOM_CORDONED"
 
 DISABLED_BECAUSE = "disabled_because"
 """A provider's label that completes "2 nodes ...", such as "in maintenance"."""
+
+
+def is_device(resource_class: str) -> bool:
+    standard = "PCI_DEVICE", "PGPU", "VGPU", "FPGA"
+    return resource_class.startswith(PCI_PREFIX) or resource_class in standard
 
 
 def custom_name(kind: str, name: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from placement.scheduler.model import Inventory, Provider
-from placement.scheduler.names import SHARES
+from placement.scheduler.names import SHARES, is_device
 
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
@@ -120,6 +120,11 @@ class ProviderIndex:
     def nodes(self) -> Mask:
         """Roots that can host a guest, as opposed to shared storage."""
         return self._mask([self.root]) & ~self.sharing
+
+    @cached_property
+    def device_classes(self) -> tuple[str, ...]:
+        offered = {name for provider in self._providers for name in provider.inventories}
+        return tuple(sorted(filter(is_device, offered)))
 
     @cached_property
     def parents(self) -> frozenset[int | None]:

@@ -53,6 +53,8 @@ class Restriction:
     keep: bool = True
     passing: bool = False
     """True if waiting could lift it."""
+    pairs: tuple[tuple[frozenset[str], frozenset[str]], ...] = ()
+    """In a group's `only`: roots, with the providers that they may draw on. One pair must hold."""
 
 
 @dataclass(frozen=True)
@@ -149,3 +151,5 @@ class Preference:
     seed: int | None = None
     penalties: Mapping[str, int] = field(default_factory=dict)
     """By root UUID. Fewer penalties win whatever the score."""
+    spare: tuple[str, ...] = ()
+    """Among equal scores, the roots that have none of these classes free come first."""

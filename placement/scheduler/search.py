@@ -19,6 +19,7 @@ from placement.scheduler.snapshot import Snapshot
 from placement.scheduler.strategies import STRATEGIES
 
 SCORE_DIGITS = 9  # Scores that differ by rounding noise alone must tie.
+_TIE_BREAK = 0.1 ** (SCORE_DIGITS + 1)
 MAX_CHOICES = 2_000_000
 """Candidates times slots: what bounds the memory of one reply."""
 
@@ -98,15 +99,16 @@ def search(
             ScoringContext(snapshot, query, frames, preference)
         )
     scores = rating.scores.clip(0, 1).round(SCORE_DIGITS)
+    merits = _with_ties_broken(snapshot, frames, scores, preference)
     bounded = limit is not None and limit <= cap
     truncated = False
     are_candidates = _are_whole(index, frames, query) and _are_distinct(index, frames)
     if are_candidates and (bounded or len(scores) <= cap):
-        order = best_first(index, frames.roots, scores, preference, limit)
+        order = best_first(index, frames.roots, merits, preference, limit)
         choices = np.array([frames.fixed[slot][order] for slot in range(len(query.slots))]).T
     else:
         filler = _Filler(snapshot, query, frames, preference)
-        ranked = best_first(index, frames.roots, scores, preference).tolist()
+        ranked = best_first(index, frames.roots, merits, preference).tolist()
         if bounded and preference.randomize.kind != "true":
             found = list(islice(filler.depth_first(ranked), limit))
         else:
@@ -115,7 +117,7 @@ def search(
             truncated = len(found) > cap
             found = sorted(filler.in_best_frames(found[:cap], scores), key=lambda entry: entry[0])
             kept = np.array([frame for frame, _ in found], np.intp)
-            final = best_first(index, frames.roots[kept], scores[kept], preference, limit)
+            final = best_first(index, frames.roots[kept], merits[kept], preference, limit)
             found = [found[position] for position in final.tolist()]
         order = np.array([frame for frame, _ in found], np.intp)
         choices = np.array([rows for _, rows in found], np.intp).reshape(-1, len(query.slots))
@@ -133,6 +135,17 @@ def roots_that_fit(snapshot: Snapshot, query: Query) -> Mask:
     for frame, root in enumerate(frames.roots):
         fits[root] = fits[root] or any(arranger.arrangements(frames.options_in(frame)))
     return fits
+
+
+def _with_ties_broken(
+    snapshot: Snapshot, frames: Frames, scores: Vector, preference: Preference
+) -> Vector:
+    """Lower the scores of roots with something to spare, by less than two scores can differ."""
+    if not preference.spare:
+        return scores
+    index = snapshot.index
+    offering = np.logical_or.reduce([snapshot.free(name) > 0 for name in preference.spare])
+    return scores - _TIE_BREAK * index.roots_with(offering[index.link_provider])[frames.roots]
 
 
 def _are_whole(index: ProviderIndex, frames: Frames, query: Query) -> bool:

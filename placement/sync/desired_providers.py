@@ -125,9 +125,12 @@ class DesiredProviders:
         root.unknown = [prefix for prefix, value in read.items() if value is None]
         flags = " ".join(sorted(node.cpu_flags or ()))
         cpu = Cpu(node.cpu_vendor or "", node.cpu_model or "", flags)
+        mediated = sorted(m for m in node.pci_devices or () if self._view.pci_mappings[m].mediated)
         seen = {
             places.CPU: None if node.cpu_flags is None else cpu._asdict(),
             places.MAPPINGS: None if node.mappings is None else sorted(node.mappings),
+            places.MEDIATED: None if node.pci_devices is None else mediated,
+            places.BRIDGES: None if node.bridges is None else sorted(node.bridges),
             places.FILES: None if node.files is None else sorted(node.files),
         }
         for label, value in seen.items():
@@ -269,6 +272,6 @@ def _why_disabled(node: Node, capacity: Capacity) -> str | None:
     if node.maintenance:
         return places.IN_MAINTENANCE
     if not node.responsive:
-        return "not answering"
+        return places.SILENT
     limits = zip(node.load or (), capacity.max_load or (), strict=False)
     return "above max_load" if any(load > most for load, most in limits) else None

@@ -8,8 +8,9 @@ from typing import Any
 from placement import proxmox
 from placement.model.claim import MARKER_PREFIX
 from placement.model.cpus import DEFAULT_MODEL
-from placement.model.guest import GuestFacts, HaRule
-from placement.proxmox import ClusterView, GuestConfig
+from placement.model.guest import Cloning, GuestFacts, HaRule
+from placement.properties import parse_properties
+from placement.proxmox import ClusterView, GuestConfig, cloning
 from placement.proxmox.mobility import Mobility
 
 _MARKER = re.compile(rf"{MARKER_PREFIX}[0-9a-f]{{32}}")
@@ -46,6 +47,7 @@ def updated(
         facts["ha_failback"] = row.ref.vmid not in view.without_failback
     if seen.config and not seen.config.placeholder:
         facts |= _of_config(seen, seen.config) | _of_mobility(Mobility(view, seen, seen.config))
+        facts["cloning"] = _cloning(view, seen, seen.config) if seen.config.template else None
     return replace(before, **facts)
 
 
@@ -103,3 +105,29 @@ def _of_mobility(mobility: Mobility) -> dict[str, Any]:
         "shared_storages": tuple(sorted(mobility.shared_storages())),
         "files": tuple(sorted(mobility.local_files())),
     }
+
+
+def _cloning(view: ClusterView, seen: proxmox.Guest, config: GuestConfig) -> Cloning:
+    node = view.nodes.get(seen.ref.node)
+    volumes, disks = cloning.cloned(config), config.disks
+    shared_files = config.files - Mobility(view, seen, config).local_files()
+    nics = {key: text for key, text in config.networks if key.startswith("net")}
+    return Cloning(
+        obstacles=list(cloning.obstacles(config)),
+        link_obstacles=list(
+            cloning.link_obstacles(seen.ref.kind, config, node.storages if node else {})
+        ),
+        host_ties=list(config.host_ties),
+        disks_gb=cloning.disks_gb(config),
+        scsi_disks=sum(disk.key.startswith("scsi") for disk in disks),
+        boot_storage=next((disk.storage for disk in volumes if disk.key == config.boot_disk), None),
+        storages=sorted({disk.storage for disk in volumes if disk.storage}),
+        iso_storages=sorted({d.storage for d in disks if d.kind == "cdrom" and d.storage}),
+        file_storages=sorted({volume.partition(":")[0] for volume in shared_files}),
+        cloud_init=any(disk.kind == "cloudinit" for disk in disks),
+        nics={key: parse_properties(text, "model").get("bridge") for key, text in nics.items()},
+        devices=list(config.pci_mappings),
+        threads=config.least_threads,
+        features=config.features,
+        privileged=config.privileged,
+    )

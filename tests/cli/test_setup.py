@@ -51,6 +51,11 @@ def test_the_doctors_commands_mend_what_it_finds(doctor, sim):
     obey(cluster, findings)
     assert doctor(**allowed) == (0, [])
 
+    status, findings = doctor(**allowed, allow_ha=True)
+    assert (status, "allow_ha lacks Sys.Console on /." in findings[0]["message"]) == (1, True)
+    obey(cluster, findings)
+    assert doctor(**allowed, allow_ha=True) == (0, [])
+
     cluster.revoke("/storage/local-lvm", "Datastore.Audit")
     status, findings = doctor()
     assert (status, "/storage/local-lvm" in findings[0]["commands"][0]) == (1, True)
@@ -80,6 +85,11 @@ def test_the_doctor_fails_only_on_what_would_stop_the_service(doctor, sim):
         0, "pve22, which is not among the synced nodes. Did you mean pve2?", pools={"gold": "pve22"}
     )
     check(0, "main_storage is fast", main_storage="fast")
+    check(1, "Did you mean local-lvm?", default_storage="locl-lvm")
+    sim.cluster.add_storage("fast", nodes=["pve1"])
+    check(0, "fast, which is not on pve2", default_storage="Fast")
+    check(0, "excluded_storages names slow", excluded_storages=["slow"])
+    del sim.cluster.storages["fast"]
     sim.cluster.add_guest(10000, "pve1")
     check(1, "every id", vmid_range=[10000, 10000])
     sim.cluster.storages["local-lvm"].inactive_on = {"pve1"}
@@ -124,3 +134,23 @@ def test_init_writes_a_private_config_only_once_it_works(init, run, sim, tmp_pat
     assert tomllib.loads(config.read_text()) == {"cluster": [table]}
     assert "verify_tls is off" in init("--proxmox-insecure", "--replace").out
     assert tomllib.loads(config.read_text())["cluster"][0]["verify_tls"] is False
+
+
+def test_init_asks_for_the_default_storage(init, run, sim, tmp_path, monkeypatch):
+    def written():
+        return tomllib.loads((tmp_path / "placement.toml").read_text())["cluster"][0]
+
+    sim.cluster.add_storage("ceph", shared=True)
+    wrong = init("--proxmox-insecure", "--default-storage", "local")
+    assert (wrong.status, "ceph" in wrong.err) == (Exit.BAD_INPUT, True)
+    assert init("--proxmox-insecure", "--default-storage", "Local-LVM").status == 0
+    assert written()["default_storage"] == "local-lvm"
+
+    (tmp_path / "token").write_text(sim.token)
+    options = "--proxmox-token-file", "token", "--proxmox-insecure", "--replace"
+    for typed, chosen in (("\n", "ceph"), ("nfs\nnone\n", None)):
+        terminal = io.StringIO(typed)
+        terminal.isatty = lambda: True
+        monkeypatch.setattr(sys, "stdin", terminal)
+        assert run("init", "--proxmox-url", sim.url, *options).status == 0
+        assert written().get("default_storage") == chosen

@@ -16,6 +16,7 @@ SIZE = {"resources": {"VCPU": "2", " memory_mb": "8G", "DISK_GB": 40.0}}
 EITHER = {
     "full": "no",
     "start": False,
+    "ha": True,
     "description": "Any\ntext",
     "tags": "a;b c",
     "pool": "ci/night",
@@ -70,7 +71,8 @@ BOOKINGS = [
     {"start": "2027-01-16t09:00:00z", "end": "2027-01-16 17:00+01:00"},
 ]
 STEPS = {
-    "build": {"make", "unprotect", "configure", "resize", "start", "stop", "destroy"},
+    "build": {"make", "unprotect", "configure", "resize", "start", "stop", "destroy"}
+    | {"add_to_ha", "remove_from_ha"},
     "destroy": {"check", "shutdown", "restart", "destroy"},
     "migrate": {"migrate", "look", "arrive"},
 }

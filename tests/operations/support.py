@@ -21,7 +21,9 @@ def sized(memory_gb=1, **more):
 
 def add_templates(cluster):
     cluster.add_file(DEBIAN)
-    cluster.add_guest(900, "pve1", name="golden", template=True)
+    cluster.add_guest(
+        900, "pve1", name="golden", template=True, config={"ide2": "local-lvm:cloudinit"}
+    )
     cluster.add_guest(901, "pve1", type="lxc", name="golden-ct", template=True)
 
 

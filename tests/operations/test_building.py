@@ -33,7 +33,7 @@ def test_a_container_is_built_with_what_the_claim_holds(make_job_lab):
 def test_a_vm_is_cloned_onto_another_node_resized_and_started(make_job_lab):
     job_lab = make_job_lab(2, top=POOL)
     job_lab.cluster.add_storage("ceph", shared=True)
-    config = {"sockets": 2, "protection": 1}
+    config = {"sockets": 2, "protection": 1, "ide2": "ceph:cloudinit"}
     job_lab.cluster.add_guest(902, "pve1", name="big", storage="ceph", template=True, config=config)
     job_lab.sync()
     create = {"type": "qemu", "clone": 902, "name": "web", "net0": "tag=7", "tags": "a b"}
@@ -217,8 +217,9 @@ def test_a_failed_build_leaves_no_guest_and_no_hold(make_job_lab, create, task):
     assert job_lab.guest_of("x").running
 
 
-def test_a_template_that_is_larger_than_the_claim_is_not_cloned(job_lab):
-    job_lab.api.claim("vm", {"VCPU": 1, "MEMORY_MB": 512, "DISK_GB": 4}, create=VM).ok()
+def test_a_template_that_has_outgrown_the_claim_since_sync_is_not_cloned(job_lab):
+    job_lab.put("vm", create=VM).ok()
+    job_lab.cluster.configure_guest(900, scsi1="local-lvm:8")
     job_lab.finish()
     assert "cannot shrink" in job_lab.status("vm")["message"]
     assert job_lab.writes() == []

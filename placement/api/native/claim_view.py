@@ -50,6 +50,8 @@ class Placement(Schema):
     ip = _text("Without the prefix length.")
     ip_cidr = _text("As in `192.0.2.10/24`.")
     gateway = _text("The IP pool's.")
+    bridge = _text("The IP pool's, for the guest's first NIC.")
+    vlan = _number("The IP pool's, as that NIC's `tag`.")
     numa_cell = _number("The host's NUMA cell.")
     numa0 = _text("The value for the VM's `numa0` option, beside `numa=1`.")
     template_vmid = _number("The copy of `template` to clone; null for an ostemplate.")

@@ -19,7 +19,7 @@ from placement.operations.reservations.record import RESERVATIONS, Phase, Reserv
 from placement.planning.place import Unplaced
 from placement.planning.plan import Decision
 from placement.scheduler.model import Allocations, Key
-from placement.scheduler.names import SET_ASIDE
+from placement.scheduler.names import DISK_GB, SET_ASIDE
 from placement.scheduler.query import Restriction
 from placement.store import pausing
 from placement.units import format_time
@@ -131,7 +131,14 @@ def _draw(
     if seen.leaving or seen.yielding:
         note += " If other guests are still leaving its nodes, send wait."
     order = order.limited(rule, enters_set_aside=True)
-    return _fenced(tx, state, order, before, _withheld(seen, allowed), note)
+    withheld = _withheld(seen, allowed)
+    decision = _fenced(tx, state, order, before, withheld, note)
+    has_default = any(each.default_storage for each in state.settings.clusters)
+    if isinstance(decision, Unplaced) and has_default and DISK_GB in booked.asked.resources:
+        # The promised space is elsewhere if the default is shared, or has changed since.
+        order = replace(order, uses_default_storage=False)
+        return _fenced(tx, state, order, before, withheld, note)
+    return decision
 
 
 def _within_spare(
