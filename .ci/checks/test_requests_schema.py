@@ -1,13 +1,13 @@
 """Every kind of request that we send to Proxmox is one that its published schema allows."""
 
 import math
-from contextlib import closing
+from contextlib import closing, suppress
 from unittest.mock import Mock
 
 import pytest
 from api_schema import find_template, problems_in
 
-from placement.proxmox import Actions, Connection, Endpoint, GuestRef, Surveyor
+from placement.proxmox import Actions, Connection, Endpoint, GuestRef, Surveyor, errors
 from placement.simulator import Cluster, Simulator
 
 DEBIAN = "local:vztmpl/debian-13.tar.zst"
@@ -54,6 +54,7 @@ def test_the_survey_keeps_to_the_schema(sim):
 
 
 def test_every_action_keeps_to_the_schema(sim):
+    sim.cluster.grant("/", "Sys.Console")
     do = Mock(wraps=Actions(Connection(Endpoint(sim.urls, sim.token, ca_file=sim.ca_file))))
     do.version()
     do.permissions()
@@ -82,6 +83,10 @@ def test_every_action_keeps_to_the_schema(sim):
         do.shutdown(guest, 30, then_stop=True)
         do.start(guest)
         do.stop(guest)
+        do.add_to_ha(guest, started=False)
+        assert do.is_under_ha(guest)
+        with suppress(errors.Unsupported):  # The simulator lacks this call, but records it.
+            do.remove_from_ha(guest)
         do.destroy(guest, purge=True)
 
     assert problems_in(sim.requests) == []

@@ -25,12 +25,12 @@ def test_it_is_refused_rather_than_relocated(api, nodes):
 def test_a_class_can_be_added_and_dropped(api, nodes):
     api.add_provider("a-gpu", nodes["a"], VGPU=1)
     api.add_provider("b-fpga", nodes["b"], FPGA=1)
-    api.claim("web", SMALL).ok()
+    api.claim("web", SMALL, nodes="a").ok()
 
-    api.claim("web", {"MEMORY_MB": 512, "VGPU": 1}).ok()
+    api.claim("web", {"MEMORY_MB": 512, "VGPU": 1}, nodes="a").ok()
 
     assert (used(api), used(api, "MEMORY_MB"), used(api, "VGPU")) == ({}, {"a": 512}, {"a-gpu": 1})
-    assert refusal(api.claim("web", {"MEMORY_MB": 512, "FPGA": 1})) == NO_CAPACITY
+    assert refusal(api.claim("web", {"MEMORY_MB": 512, "FPGA": 1}, nodes="a")) == NO_CAPACITY
 
 
 @pytest.mark.parametrize("total", [6, 2], ids=["overfull", "smaller than the claim itself"])

@@ -24,7 +24,15 @@ def fill(lab):
     cluster.add_file(OSTEMPLATE)
     cluster.add_guest(100, "pve1", name="mail")
     cluster.add_guest(101, "pve1", name="linked")
-    cluster.add_guest(9000, "pve1", name="debian", storage="ceph", template=True, disk_gb=4)
+    cluster.add_guest(
+        9000,
+        "pve1",
+        name="debian",
+        storage="ceph",
+        template=True,
+        disk_gb=4,
+        config={"ide2": "ceph:cloudinit"},
+    )
     lab.sync()
     admin.put("/nodes/pve4/set-aside").ok()
     owner.put("/reservations/course", {"resources": SMALL, "count": 2, **WINDOW}).ok()
