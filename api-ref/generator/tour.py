@@ -122,6 +122,9 @@ def own_routes(show, lab):
     show("PUT /claims/huge", {"resources": {"MEMORY_MB": "900G"}}, status=409)
     show("POST /claims", {"claims": [{"name": f"db-{n}", "resources": SMALL} for n in (1, 2)]})
     show("GET /claims/web-1")
+    show("GET /clusters/lab/failover?plan=true")
+    large = {"resources": {"VCPU": 4, "MEMORY_MB": "16G"}}
+    show("POST /clusters/lab/capacity", {"shape": large, "tolerate_node_failures": 1})
     show("GET /claims?prefix=web")
     show("POST /claims/web-1/extend", {"by": "30m"})
     for mover in ("/claims/web-1", "/guests/lab/100"):

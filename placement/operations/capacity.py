@@ -172,6 +172,8 @@ def question(
         censuses={cluster: census},
     )
     shapes = [each.shape for each in request.shares]
+    for each in shapes:
+        building.check(settings, each, None)
     if any(each.preemptible for each in shapes) and occupancy.set_aside(tx.snapshot):
         raise Invalid("Backfill on set-aside nodes is not counted: leave out preemptible.")
     mix = [(Order(project, "shape", "", each.shape, {}), each.count) for each in request.shares]

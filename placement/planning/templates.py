@@ -13,7 +13,7 @@ from placement.model.guest import Guest
 from placement.model.guest_spec import is_ostemplate
 from placement.model.request import DISK_KEY, ClaimRequest
 from placement.model.state import ClusterState
-from placement.planning.demand import Demand, ProviderRestriction
+from placement.planning.demand import Demand, Mode, ProviderRestriction
 from placement.planning.sources import Misfit, Source
 from placement.scheduler.names import DISK_GB, SHARES
 from placement.scheduler.query import Restriction
@@ -33,6 +33,10 @@ def restrictions(
         # One claim whose template has changed must not stop a whole drain.
         reason = f"unable to use the template {name} ({refusal.detail.rstrip('.')})"
         yield Restriction("template", reason, frozenset())
+        return
+    if demand.mode is Mode.RESTART:  # By then it is built, and needs only what its guest needs.
+        able = frozenset(node.uuid for source in found for node in source.restart_nodes)
+        yield Restriction("template", f"unable to start a guest from {name}", able)
         return
     reach = frozenset(node.uuid for source in found for node in source.reach)
     yield Restriction("template", f"unable to use the template {name}", reach)
