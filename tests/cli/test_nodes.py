@@ -51,9 +51,14 @@ def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
     assert cli.json("move revert lab/100")["state"] == "reverted"
 
     lab.clock.advance(1)
-    assert "  qm migrate 100 pve2" in cli("drain pve1").out
-    assert cli.json("drain pve1 --status")["state"] == "draining"
+    assert cli("drain pve1 --status").status == Exit.CONFLICT
+    assert cli("drain pve1 --dry-run").status == 0
+    printed = cli("drain pve1")
+    assert (printed.status, "  qm migrate 100 pve2" in printed.out) == (Exit.UNFINISHED, True)
+    assert cli("drain pve1 --status").status == Exit.UNFINISHED
     assert cli.json("drain pve1 --stop")["state"] == "stopped"
+    assert cli("drain pve1 --status").status == Exit.CONFLICT
+    assert cli("drain pve1 --migrate --detach").status == Exit.UNFINISHED
     assert cli("drain pve1 --migrate --timeout 0").status == Exit.TIMED_OUT
     leader()
     drained = cli("drain pve1 --migrate")
@@ -61,7 +66,10 @@ def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
     assert "1 of 1 guests have still to leave" in drained.err
     assert lab.cluster.guests[100].node == "pve2"
 
+    assert cli("drain pve1 --status").status == 0
+
     cli.json("cordon pve3")
+    assert cli("drain pve2 --dry-run").status == Exit.CONFLICT
     stuck = cli("drain pve2")
     assert (stuck.status, "stuck" in stuck.out) == (Exit.CONFLICT, True)
 
@@ -117,3 +125,27 @@ def test_a_cluster_is_forgotten_once_it_has_left_the_config(cli, lab):
     lab.site.configure(cluster=[])
     assert cli.json("forget-cluster lab") == {"name": "lab", "forgotten": True}
     assert cli.json("nodes")["nodes"] == []
+
+
+def test_a_drain_is_not_called_finished_while_sync_is_blind(cli, lab):
+    assert cli("drain pve2").status == 0
+    lab.clock.advance(3600)
+    assert cli("drain pve2 --status").status == Exit.SERVICE_DOWN
+
+
+def test_failover_and_capacity_answer_in_words_and_by_status(cli, lab, tmp_path):
+    lab.cluster.add_storage("nas", shared=True)
+    lab.cluster.add_guest(100, "pve1", name="db", memory_mb=40 * 1024, storage="nas")
+    lab.sync(after=61)
+    assert "to pve2" in cli("failover --plan").out
+    assert cli.json("capacity lab --memory 20G --tolerate 1 --add-node pve1=2")["fits"] == 10
+    (mix := tmp_path / "mix.json").write_text('[{"shape": {"resources": {"MEMORY_MB": "20G"}}}]')
+    assert "Limited by MEMORY_MB" in cli(f"capacity --mix {mix} --remove-node pve3").out
+
+    lab.configure(tolerate_node_failures=1)
+    cli.json("cordon pve3")
+    assert cli("claim a --memory 30G").status == Exit.NO_ROOM_NOW
+    cli.json("cordon pve2")
+    ended = cli("failover")
+    assert (ended.status, "2 nodes cordoned" in ended.out) == (Exit.CONFLICT, True)
+    assert "does not survive the loss of pve1" in ended.err

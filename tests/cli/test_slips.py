@@ -38,7 +38,7 @@ def test_cancelling_a_misspelled_reservation_says_that_nothing_was_cancelled(cli
 def test_a_stopped_drain_shows_each_guest_once(cli, lab):
     lab.cluster.add_guest(100, "pve1", name="db")
     lab.sync()
-    cli.json("drain pve1")
+    assert cli("drain pve1").status == Exit.UNFINISHED
     assert cli("drain pve1 --stop").out.count("lab/100") == 1
 
 
@@ -102,7 +102,7 @@ def test_a_drain_that_another_calls_off_does_not_look_finished(cli, lab, wire):
     lab.sync()
     wire.before("GET", lambda _: lab.api.delete("/nodes/pve1/cordon").ok())
     ended = cli("drain pve1 --migrate")
-    assert (ended.status, "pve1 is not empty" in ended.err) == (Exit.CONFLICT, True)
+    assert (ended.status, "pve1 may not be empty" in ended.err) == (Exit.CONFLICT, True)
 
 
 def test_whoever_waits_for_a_paused_job_is_told(cli, lab):

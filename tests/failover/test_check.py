@@ -180,3 +180,19 @@ def test_killing_each_node_and_applying_its_plan_overfills_nothing(make_failover
         cluster.revive_node(name)
         for each in plan:
             cluster.move_guest(each["vmid"], name)
+
+
+def test_doctor_suggests_spare_room_where_there_are_ha_guests(make_failover_lab, run):
+    lab = make_failover_lab(64, 64)
+    lab.add(100, "pve1", 1)
+
+    def suggests():
+        return (
+            "tolerate_node_failures = 1" in run("doctor", "--config", str(lab.site.config_file)).out
+        )
+
+    assert not suggests()
+    lab.cluster.add_ha_resource(100)
+    assert suggests()
+    lab.lab.configure(tolerate_node_failures=1)
+    assert not suggests()

@@ -49,7 +49,7 @@ def cluster(sizes, population):
         name, node = f"g{vmid}", f"n{number}" if number < len(nodes) else SOURCE
         held = {node: {"VCPU": size}}
         claim = claim_of(name, size, group, state=State.BOUND, held=True, root_uuid=node, node=node)
-        facts = GuestFacts(lock=None if dice else "backup")
+        facts = GuestFacts(lock=None if dice else "backup", cpu_models=("kvm64",))
         where = {"cluster": "c", "vmid": vmid, "node": node, "consumer_uuid": name}
         guest = Guest(kind="qemu", name=name, template=False, charge=held, facts=facts, **where)
         consumer = Consumer(name, "p", "u", None, None, 1, 0, 0, held)
