@@ -1,6 +1,6 @@
 """What providers stand for in Proxmox, by the labels that sync puts on them."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from placement.errors import Invalid, did_you_mean
 from placement.scheduler.model import Provider
@@ -74,19 +74,28 @@ def select(snapshot: Snapshot, test: Callable[[Provider], object]) -> frozenset[
 
 
 def of_cluster(snapshot: Snapshot, cluster: str) -> frozenset[str]:
+    return owned_by(snapshot, sync_owner(cluster))
+
+
+def owned_by(snapshot: Snapshot, owner: str | None) -> frozenset[str]:
     index = snapshot.index
-    return frozenset(index.uuid_objects[index.owned_by([sync_owner(cluster)])])
+    return snapshot.cached(
+        ("owned", owner), lambda: frozenset(index.uuid_objects[index.owned_by([owner])])
+    )
 
 
 def nodes_of(snapshot: Snapshot, cluster: str) -> list[Provider]:
     """List a cluster's nodes by name, retired ones too."""
-    index = snapshot.index
-    uuids = index.uuid_objects[index.owned_by([sync_owner(cluster)]) & index.nodes]
-    return list(map(snapshot.providers.__getitem__, uuids))
+    return list(nodes_by_name(snapshot, cluster).values())
 
 
-def nodes_by_name(snapshot: Snapshot, cluster: str) -> dict[str, Provider]:
-    return {node_name(node): node for node in nodes_of(snapshot, cluster)}
+def nodes_by_name(snapshot: Snapshot, cluster: str) -> Mapping[str, Provider]:
+    def find() -> dict[str, Provider]:
+        index = snapshot.index
+        uuids = index.uuid_objects[index.owned_by([sync_owner(cluster)]) & index.nodes]
+        return {node_name(node): node for node in map(snapshot.providers.__getitem__, uuids)}
+
+    return snapshot.cached(("nodes", cluster), find)
 
 
 def roots_named(snapshot: Snapshot, cluster: str, names: Collection[str]) -> frozenset[str]:

@@ -1,6 +1,6 @@
 """The constraints by which an existing guest really runs on another node, and stays there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from placement.model import cpus, places
 from placement.model.guest import Guest
@@ -8,7 +8,7 @@ from placement.model.state import ClusterState
 from placement.planning import ha
 from placement.planning.demand import Demand, Mode
 from placement.scheduler.model import Provider
-from placement.scheduler.names import VCPU, custom_name
+from placement.scheduler.names import VCPU
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 
@@ -27,13 +27,13 @@ def storages(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 
 
 def bridges(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    index, guest = state.snapshot.index, demand.migrant
-    for bridge in guest.facts.bridges if guest else ():
-        having = index.with_any_trait([custom_name("BRIDGE", bridge)])
+    if not (guest := demand.migrant):
+        return
+    for bridge in guest.facts.bridges:
+        having = _where(state, guest, places.has_bridge, bridge)
         # A stopped guest whose bridge is nowhere cannot start anywhere, so a move costs it nothing.
-        if having.any() or (guest and guest.facts.running is not False):
-            uuids = frozenset(index.uuid_objects[having])
-            yield Restriction("bridge", f"without the bridge {bridge}", uuids)
+        if having or guest.facts.running is not False:
+            yield Restriction("bridge", f"without the bridge {bridge}", having)
 
 
 def cpu(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
@@ -64,7 +64,7 @@ def cpu_model(snapshot: Snapshot, guest: Guest, model: str, *, live: bool) -> It
 def threads(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     """A VM starts only where all its CPUs fit, also those that are not plugged in."""
     if (guest := demand.migrant) and (needed := guest.facts.threads) > 1:
-        enough = _where(state, guest, lambda node: _threads(node) >= needed)
+        enough = _where(state, guest, _has_threads, needed)
         yield Restriction("cpu", f"with fewer than the {needed} threads that it needs", enough)
 
 
@@ -119,21 +119,29 @@ def ha_nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 CONSTRAINTS = [storages, bridges, cpu, threads, mapped_devices, files, replication, ha_nodes]
 
 
-def _where(state: ClusterState, guest: Guest, test: Callable[[Provider], bool]) -> frozenset[str]:
-    return frozenset(n.uuid for n in places.nodes_of(state.snapshot, guest.cluster) if test(n))
+def _where(
+    state: ClusterState, guest: Guest, test: Callable[..., bool], *given: Hashable
+) -> frozenset[str]:
+    """Find the nodes that pass `test(node, *given)`. Thousands of guests may ask the same."""
+    nodes = places.nodes_by_name(state.snapshot, guest.cluster).values()
+    return state.snapshot.cached(
+        (guest.cluster, test, given), lambda: frozenset(n.uuid for n in nodes if test(n, *given))
+    )
 
 
 def _listing(
     state: ClusterState, guest: Guest, rule: str, reason: str, label: str, item: str
 ) -> Restriction:
     """Keep to the nodes that list the item under this label."""
-    return Restriction(
-        rule, reason, _where(state, guest, lambda n: item in n.labels.get(label, ()))
-    )
+    return Restriction(rule, reason, _where(state, guest, _lists, label, item))
 
 
-def _threads(node: Provider) -> int:
-    return node.inventories[VCPU].total if VCPU in node.inventories else 0
+def _lists(node: Provider, label: str, item: str) -> bool:
+    return item in node.labels.get(label, ())
+
+
+def _has_threads(node: Provider, needed: int) -> bool:
+    return VCPU in node.inventories and node.inventories[VCPU].total >= needed
 
 
 def _is_allocated(state: ClusterState, demand: Demand, storage: str) -> bool:

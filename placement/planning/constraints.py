@@ -6,6 +6,7 @@ bookings and their explanations all take them from here.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from placement.config.settings import look_up
 from placement.errors import Conflict
@@ -29,8 +30,7 @@ def named_target(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 def another_node_of_its_cluster(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     if demand.leaves and (source := state.node_of(demand.workload)):
         yield Restriction("source", "where it is now", frozenset([source.uuid]), keep=False)
-        index = state.snapshot.index
-        same = frozenset(index.uuid_objects[index.owned_by([source.owner])])
+        same = places.owned_by(state.snapshot, source.owner)
         yield Restriction("cluster", "in another cluster", same)
 
 
@@ -38,10 +38,16 @@ def shared_storages(state: ClusterState, demand: Demand) -> Iterator[Restriction
     if not demand.leaves:
         return
     snapshot, workload, index = state.snapshot, demand.workload, state.snapshot.index
+
+    def roots_reaching(uuid: str) -> frozenset[str]:
+        return frozenset(
+            index.uuid_objects[index.roots_with(index.link_provider == index.row[uuid])]
+        )
+
     for uuid in sorted(workload.allocations.keys() - workload.local(snapshot).keys()):
-        reaching = index.uuid_objects[index.roots_with(index.link_provider == index.row[uuid])]
+        reaching = snapshot.cached(("reaching", uuid), partial(roots_reaching, uuid))
         reason = f"unable to reach {snapshot.providers[uuid].name}"
-        yield Restriction("storage", reason, frozenset(reaching))
+        yield Restriction("storage", reason, reaching)
 
 
 def named_cluster(state: ClusterState, demand: Demand) -> Iterator[Restriction]:

@@ -1,6 +1,7 @@
 """Every provider at one moment. Immutable, so threads share it freely."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from placement.scheduler.model import Provider
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.provider_index import ProviderIndex, Vector
 from placement.scheduler.spaces import Spaces
+
+Result = TypeVar("Result")
 
 
 class Snapshot:
@@ -19,6 +22,7 @@ class Snapshot:
         self._used: dict[str, Vector] = {}
         self._spaces: Spaces | None = None
         self._free_disk: Vector | None = None
+        self._memo: dict[Hashable, Any] = {}
 
     @property
     def providers(self) -> Mapping[str, Provider]:
@@ -35,6 +39,13 @@ class Snapshot:
         if self._spaces is None:
             self._spaces = Spaces([self._providers[uuid] for uuid in self.index.uuids])
         return self._spaces
+
+    def cached(self, key: Hashable, work_out: Callable[[], Result]) -> Result:
+        """Work something out once for this snapshot. Callers must not change the result."""
+        if key not in self._memo:
+            self._memo[key] = work_out()
+        result: Result = self._memo[key]
+        return result
 
     def at(self, row: int | np.intp) -> Provider:
         return self._providers[self.index.uuids[row]]

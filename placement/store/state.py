@@ -69,6 +69,8 @@ def load_workload(tx: ReadTransaction, uuid: str, claim: Claim | None = None) ->
 
 def load_workloads(tx: ReadTransaction, uuids: Collection[str]) -> list[Workload]:
     """The workloads of these consumers: guests first, by VMID."""
+    if len(uuids) == 1:
+        return [load_workload(tx, next(iter(uuids)))]
     connection = tx.connection
     held = consumers.get_many(connection, uuids)
     claimed = {each.uuid: each for each in CLAIMS.where(connection, CLAIMS.c.uuid.in_(uuids))}

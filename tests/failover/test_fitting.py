@@ -53,7 +53,8 @@ def test_small_problems_are_solved_exactly_and_the_bound_never_lies():
         if fit.left:
             ways = product(*(kind.hosts for kind in items))
             assert not any(is_valid(items, way, free) for way in ways), (kinds, free)
-        assert not (problem.is_easy(free) and quick.left)
-        seen.add((problem.is_easy(free), bool(quick.left), bool(fit.left)))
+        [is_easy] = Problem.are_easy([problem], free)
+        assert not (is_easy and quick.left)
+        seen.add((is_easy, bool(quick.left), bool(fit.left)))
     # The bound, the greedy pass and the search each had cases of their own, and so had failure.
     assert len(seen) == 4

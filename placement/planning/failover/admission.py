@@ -88,15 +88,15 @@ class Admission:
 
     def allows_spare(self, after: Spare) -> bool:
         before, losses = self._spare(after.census.cluster)
-        for number, lost in enumerate(losses):
+        for lost in after.in_doubt(losses):
             problem, free = after.loss(lost).problem, after.free_without(lost)
-            if problem.is_easy(free) or not (fit := problem.quick(free)).left:
+            if not (fit := problem.quick(free)).left:
                 continue
             if fit.left > before.left(lost) and self._steps > 0:
                 fit = problem.thorough(free, fit)
                 self._steps -= fit.steps
             if fit.left > before.left(lost):
-                losses.insert(0, losses.pop(number))  # It will likely rule the next place out too.
+                losses.sort(key=lost.__ne__)  # It will likely rule the next place out too.
                 names = tuple(places.node_name(after.restarts.nodes[at]) for at in lost)
                 risk = Risk(after.census.cluster, names, before.left(lost), fit.left)
                 self.first_risk = self.first_risk or risk

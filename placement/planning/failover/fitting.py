@@ -7,6 +7,7 @@ a placement is always real, but a very tight one can be missed.
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +24,7 @@ _GREEDY_STEPS = 60
 _TINY = 1e-9
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """Items that are alike."""
 
     needs: tuple[int, ...]
@@ -59,17 +59,24 @@ class Problem:
             self._hosts[row, kind.hosts] = True
         self._has_conflicts = any(kind.apart for kind in self.kinds)
 
-    def is_easy(self, free: Vector) -> bool:
-        """Say whether `quick` is sure to place everything.
+    @staticmethod
+    def are_easy(problems: Sequence["Problem"], free: Vector) -> list[bool]:
+        """Say for each whether `quick` is sure to place everything.
 
         It fails only once each host is too full in some dimension, and the items that chose
         earlier may be too few to bring that about.
         """
-        if self._has_conflicts:
-            return False
-        earlier, dimensions = self._bound
-        share = ((free + 1 - self._needs[:, :, None]) / earlier).min(axis=1)
-        return bool(((np.maximum(share, 0) * self._hosts).sum(axis=1) > dimensions).all())
+        if not problems:
+            return []
+        parts = zip(*(each._bound for each in problems), strict=True)
+        needs, earlier, dimensions, hosts = map(np.concatenate, parts)
+        share = np.full(hosts.shape, np.inf)
+        for at, offered in enumerate(free):
+            np.minimum(share, (offered + 1 - needs[:, at, None]) / earlier[:, at, None], out=share)
+        may_fail = (np.maximum(share, 0) * hosts).sum(axis=1) <= dimensions
+        owners = np.repeat(np.arange(len(problems)), [len(each.kinds) for each in problems])
+        doubts = np.bincount(owners, may_fail, len(problems)).tolist()
+        return [not (n or each._has_conflicts) for n, each in zip(doubts, problems, strict=True)]
 
     def quick(self, free: Vector) -> Fit:
         """Give each kind the fullest nodes that it fits."""
@@ -105,10 +112,15 @@ class Problem:
         return self._fit(quick.placed if placed is None else placed, steps)
 
     @cached_property
-    def _bound(self) -> tuple[Vector, Counts]:
+    def _bound(self) -> tuple[Vector, Vector, Counts, Mask]:
         volumes = (self._needs * self._counts[:, None]).cumsum(axis=0) - self._needs
         is_needed = self._needs > 0
-        return np.maximum(volumes * is_needed, _TINY)[:, :, None], is_needed.sum(axis=1)
+        return (
+            self._needs,
+            np.maximum(volumes * is_needed, _TINY),
+            is_needed.sum(axis=1),
+            self._hosts,
+        )
 
     def _fit(self, placed: Counts, steps: int = 0) -> Fit:
         return Fit(placed, int((self._counts - placed.sum(axis=1)) @ self._weights), steps)

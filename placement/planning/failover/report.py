@@ -9,7 +9,7 @@ import numpy as np
 from placement.model import places
 from placement.model.workload import Workload
 from placement.planning.failover.restarts import Limit, Restart
-from placement.planning.failover.spare import Lost, Spare, Unit
+from placement.planning.failover.spare import Lost, Spare, Unit, in_order
 from placement.planning.plan import Stuck
 from placement.scheduler.names import DISABLED, DISABLED_BECAUSE
 from placement.scheduler.provider_index import Vector
@@ -39,7 +39,8 @@ def outcome(spare: Spare, lost: Lost) -> Outcome:
     loss, free = spare.loss(lost), spare.free_without(lost)
     plan = [PlannedRestart(each, names[source], names[end]) for each, source, end in loss.held]
     stranded: list[Unit] = []
-    for units, counts in zip(loss.units, spare.fit(lost).placed, strict=True):
+    for alike, counts in zip(loss.units, spare.fit(lost).placed, strict=True):
+        units = sorted(alike, key=lambda unit: in_order(unit.members[0]))
         targets = np.repeat(np.arange(len(names)), counts).tolist()
         stranded += units[len(targets) :]
         for unit, at in zip(units, targets, strict=False):
@@ -53,6 +54,8 @@ def outcome(spare: Spare, lost: Lost) -> Outcome:
         no_room += [Stuck(each, reasons[key]) for each in unit.members]
     tied = [Stuck(each, _why_tied(spare, lost, restart)) for each, _, restart in loss.tied]
     shortfall = _shortfall(spare, stranded, free)
+    for each in (plan, no_room, tied):
+        each.sort(key=lambda row: in_order(row.workload))
     return Outcome([names[at] for at in lost], plan, no_room, tied, shortfall)
 
 

@@ -17,7 +17,7 @@ from placement.planning.demand import Demand, Mode, ProviderRestriction
 from placement.planning.query import node_traits
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.names import DISABLED, DISABLED_BECAUSE, DISK_GB, MEMORY_MB, VCPU
-from placement.scheduler.provider_index import Vector
+from placement.scheduler.provider_index import Rows, Vector
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 
@@ -74,6 +74,7 @@ class Restarts:
         main = [Dimension(MEMORY_MB), Dimension(VCPU)]
         self.dimensions = main + sorted({d for d, _ in self._givers}.difference(main), key=_order)
         self._row = {dimension: row for row, dimension in enumerate(self.dimensions)}
+        self._arrays = {dimension: self._arrays_of(dimension) for dimension in self.dimensions}
         self._known: dict[str, tuple[Workload, Restart | None]] = {}
         self._limits: dict[object, Limit] = {}
         self._hosts: dict[tuple[Limit, ...], tuple[frozenset[int], frozenset[int]]] = {}
@@ -96,17 +97,15 @@ class Restarts:
 
     def free(self, snapshot: Snapshot, taken: Allocations) -> Vector:
         """Work out what each node has left, by dimension, once `taken` is in use too."""
-        free = np.zeros((len(self.dimensions), len(self.nodes)))
-        for (dimension, at), givers in self._givers.items():
-            name = dimension.name
-            left = [
-                snapshot.providers[each.uuid].free(name) - taken.get(each.uuid, {}).get(name, 0)
-                for each in givers
-            ]
+        free, index = np.zeros((len(self.dimensions), len(self.nodes))), snapshot.index
+        for row, (dimension, (uuids, nodes, are_single)) in enumerate(self._arrays.items()):
+            left = snapshot.unallocated(dimension.name)
+            for uuid in taken.keys() & index.row.keys():
+                left[index.row[uuid]] -= taken[uuid].get(dimension.name, 0)
+            left = np.maximum(left[[index.row[uuid] for uuid in uuids]], 0)
             # A sum over larger providers would count pieces that no one request can use.
-            are_single = all(each.inventories[name].capacity == 1 for each in givers)
-            free[self._row[dimension], at] = sum(n > 0 for n in left) if are_single else max(left)
-        return np.where(self.is_open, np.maximum(free, 0), -1)
+            (np.add if are_single else np.maximum).at(free[row], nodes, left)
+        return np.where(self.is_open, free, -1)
 
     def limit(self, each: Restriction, *, is_lasting: bool) -> Limit:
         if (key := (each, is_lasting)) not in self._limits:
@@ -121,7 +120,15 @@ class Restarts:
             known = self._known[workload.uuid] = workload, self._restart(workload)
         return known[1]
 
+    def _arrays_of(self, dimension: Dimension) -> tuple[list[str], Rows, bool]:
+        """List its providers and their nodes, and say whether each gives just one unit."""
+        found = [(p, at) for (d, at), each in self._givers.items() if d == dimension for p in each]
+        are_single = all(p.inventories[dimension.name].capacity <= 1 for p, _ in found)
+        return [p.uuid for p, _ in found], np.array([at for _, at in found], np.intp), are_single
+
     def _restart(self, workload: Workload) -> Restart | None:
+        if not _runs(workload):
+            return None
         claim, guest = workload.claim, workload.guest
         if guest and (guest.missing_since is not None or guest.facts.cpu_models is None):
             is_unread = guest.missing_since is None and guest.facts.running and not claim
@@ -133,7 +140,7 @@ class Restarts:
             dimension = _dimension(self._state.snapshot.providers[uuid], name)
             if (row := self._row.get(dimension)) is not None:
                 needs[row] += amount
-        if not any(needs) or not _runs(replace(workload, guest=guest)):
+        if not any(needs):
             return None
         limits = (*self._constraints(workload), *self._offers(needs))
         if is_unread:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 from placement.model.census import Census, Residents
 from placement.model.state import ClusterState, Member
@@ -22,10 +23,10 @@ Lost = tuple[int, ...]
 Members = Mapping[Rule, Mapping[str, Member]]
 
 _NOBODY = Residents()
+_NO_RULES = frozenset[Rule]()
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(NamedTuple):
     """Workloads that restart on one node together, or not at all."""
 
     members: Sequence[Workload]
@@ -55,13 +56,22 @@ class Spare:
     ) -> None:
         """`taken` counts as in use beyond the state's snapshot, and may be negative."""
         self.state, self.census, self.restarts = state, census, restarts
-        self._free = restarts.free(state.snapshot, taken)
+        self._taken = taken
         self._left: dict[Lost, int] = {}
 
     def losses(self, most: int) -> list[Lost]:
         """List every way to lose up to so many nodes."""
         nodes = range(len(self.restarts.nodes))
         return [lost for count in range(1, most + 1) for lost in combinations(nodes, count)]
+
+    @cached_property
+    def _free(self) -> Vector:
+        return self.restarts.free(self.state.snapshot, self._taken)
+
+    def in_doubt(self, losses: Sequence[Lost]) -> list[Lost]:
+        """Leave out the losses for which there is plainly room."""
+        are_easy = Problem.are_easy([self.loss(lost).problem for lost in losses], self._free)
+        return [lost for lost, is_easy in zip(losses, are_easy, strict=True) if not is_easy]
 
     def free_without(self, lost: Lost) -> Vector:
         free = self._free.copy()
@@ -77,8 +87,7 @@ class Spare:
     def left(self, lost: Lost) -> int:
         """Count the workloads for which `fit` has no room."""
         if lost not in self._left:
-            is_easy = self.loss(lost).problem.is_easy(self.free_without(lost))
-            self._left[lost] = 0 if is_easy else self.fit(lost).left
+            self._left[lost] = self.fit(lost).left if self.in_doubt([lost]) else 0
         return self._left[lost]
 
     def loss(self, lost: Lost) -> Loss:
@@ -103,9 +112,7 @@ class Spare:
         return members
 
     def workloads_on(self, at: int) -> list[Workload]:
-        """List them guests first, by VMID."""
-        found = self._residents(at).workloads.values()
-        return sorted(found, key=lambda w: (w.vmid is None, w.vmid, w.label))
+        return list(self._residents(at).workloads.values())
 
     def _residents(self, at: int) -> Residents:
         return self.census.by_node.get(self.restarts.nodes[at].uuid, _NOBODY)
@@ -127,11 +134,10 @@ class Spare:
         loss, restarts, dead = Loss(), self.restarts, frozenset(lost)
         going: dict[str, tuple[Workload, int, Restart]] = {}
         for at in lost:
-            for each in self.workloads_on(at):
+            for each in self._residents(at).workloads.values():
                 if (restart := restarts[each]) is None:
                     continue
-                ends = (each.moving.source_uuid, each.moving.target_uuid) if each.moving else ()
-                others = {restarts.position.get(end, at) for end in ends} - dead
+                others = _ends(restarts, each, at) - dead if each.move else None
                 if restart.tie or (restart.able <= dead and len(dead) < len(restarts.nodes)):
                     loss.tied.append((each, at, restart))
                 elif others and restarts.is_open[other := others.pop()]:
@@ -143,7 +149,7 @@ class Spare:
         listed = {hosts: tuple(sorted(hosts - dead)) for hosts in {unit.hosts for unit in units}}
         kinds: dict[Kind, list[Unit]] = defaultdict(list)
         for unit in units:
-            apart = frozenset(rule for rule in unit.apart if rivals[rule] > 1)
+            apart = unit.apart and frozenset(rule for rule in unit.apart if rivals[rule] > 1)
             kinds[Kind(unit.needs, listed[unit.hosts], apart, len(unit.members))].append(unit)
         order = sorted(kinds, key=lambda kind: _turn(kind, len(restarts.nodes)))
         loss.units = [kinds[kind] for kind in order]
@@ -154,7 +160,15 @@ class Spare:
     def _units(
         self, going: Mapping[str, tuple[Workload, int, Restart]], down: Sequence[Workload]
     ) -> Iterator[Unit]:
-        workloads = [each for each, _, _ in going.values()]
+        workloads = []
+        for each, source, restart in going.values():
+            if each.rules:
+                workloads.append(each)
+            else:
+                yield Unit([each], source, restart.needs, restart.limits, restart.hosts, _NO_RULES)
+        if not workloads:
+            return
+        workloads.sort(key=in_order)
         rules = {rule for each in workloads for rule in each.rules if rule.hard}
         members = {rule: self.members[rule] for rule in rules}
         # Only those that go on running elsewhere hold the others to a node, or keep them off it.
@@ -162,9 +176,6 @@ class Spare:
         state = state.disregarding([*workloads, *down])
         for together in must_stay_together(workloads):
             (_, source, first), *others = (going[each.uuid] for each in together)
-            if not any(each.rules for each in together):
-                yield Unit(together, source, first.needs, first.limits, first.hosts, frozenset())
-                continue
             restarts = [first, *(restart for _, _, restart in others)]
             limits = [limit for each in restarts for limit in each.limits]
             for each in together:
@@ -178,6 +189,20 @@ class Spare:
                 first.hosts.intersection(*(limit.nodes for limit in limits)),
                 frozenset(r for each in together for r in each.rules if r.hard and not r.together),
             )
+
+
+def in_order(workload: Workload) -> tuple[object, ...]:
+    """Sort by VMID, and then those without one, so that every process gives the same plan."""
+    return workload.vmid is None, workload.vmid, workload.label
+
+
+def _ends(restarts: Restarts, workload: Workload, at: int) -> set[int]:
+    move = workload.moving
+    return (
+        {restarts.position.get(end, at) for end in (move.source_uuid, move.target_uuid)}
+        if move
+        else set()
+    )
 
 
 def _turn(kind: Kind, nodes: int) -> tuple[object, ...]:
