@@ -113,8 +113,8 @@ class ProviderIndex:
         return np.array(self.uuids, np.object_)
 
     @cached_property
-    def uuid_bytes(self) -> NDArray[np.object_]:
-        return np.array([uuid.encode() for uuid in self.uuids], np.object_)
+    def uuid_bytes(self) -> NDArray[np.bytes_]:
+        return np.array(self.uuids, "S36")
 
     @cached_property
     def nodes(self) -> Mask:

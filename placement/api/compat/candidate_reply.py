@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import orjson
 from marshmallow import Schema, fields
+from numpy.typing import NDArray
 
 from placement.api.compat.allocation_bodies import ListedHolding, mappings
 from placement.api.compat.candidate_query import NESTED_PROVIDERS
@@ -70,27 +71,22 @@ class AllocationCandidates(Schema):
 
 def render(found: Candidates, version: int, more: Mapping[str, Any]) -> bytes:
     rest = orjson.dumps({"scores": found.scores, **more}, option=orjson.OPT_SERIALIZE_NUMPY)
-    return b"".join(
-        (
-            b'{"allocation_requests":[',
-            b",".join(_requests(found, version)),
-            b'],"provider_summaries":{',
-            b",".join(_summaries(found, version)),
-            b"},",
-            rest[1:],
-        )
-    )
+    # One join, since each copy of a reply of megabytes costs as much as rendering it.
+    first, *others = _summaries(found, version) or [b""]
+    requests = _requests(found, version)
+    head = (b'{"allocation_requests":[', requests, b'],"provider_summaries":{', first[1:])
+    return b"".join((*head, *others, b"},", rest[1:]))
 
 
-def _requests(found: Candidates, version: int) -> list[bytes]:
+def _requests(found: Candidates, version: int) -> bytes | memoryview:
     """Render the allocation requests.
 
     Candidates whose slots share providers in the same way differ only in their UUIDs.
     """
     choices, uuids = found.choices, found.snapshot.index.uuid_bytes
     if (choices == choices[:, :1]).all():
-        pieces = _template(found.query, (0,) * choices.shape[1], version)[0].split(b"%b")
-        return [uuid.join(pieces) for uuid in uuids[choices[:, 0]].tolist()]
+        template = _template(found.query, (0,) * choices.shape[1], version)[0]
+        return _filled(template + b",", uuids[choices[:, 0]])[:-1]
     alike: dict[tuple[int, ...], list[int]] = {}
     for index, rows in enumerate(choices.tolist()):
         alike.setdefault(tuple(map(rows.index, rows)), []).append(index)
@@ -99,7 +95,16 @@ def _requests(found: Candidates, version: int) -> list[bytes]:
         template, slots = _template(found.query, pattern, version)
         for index, values in zip(indexes, uuids[choices[indexes][:, slots]].tolist(), strict=True):
             rendered[index] = template % tuple(values)
-    return rendered
+    return b",".join(rendered)
+
+
+def _filled(template: bytes, uuids: NDArray[np.bytes_]) -> memoryview:
+    """Repeat the template for each UUID, with that in every gap. They all have one length."""
+    blank = template.replace(b"%b", bytes(uuids.itemsize))
+    lines = np.tile(np.frombuffer(blank, np.uint8), (len(uuids), 1))
+    for gap in re.finditer(b"\0+", blank):
+        lines[:, gap.start() : gap.end()] = uuids[:, None].view(np.uint8)
+    return lines.reshape(-1).data
 
 
 def _template(query: Query, pattern: tuple[int, ...], version: int) -> tuple[bytes, list[int]]:
@@ -148,6 +153,7 @@ def _summarized(found: Candidates, version: int) -> Rows:
 def _summary(
     provider: Provider, keys: tuple[tuple[str, str], ...], classes: Mapping[str, Any]
 ) -> bytes:
+    """Render one provider's summary, after a comma."""
     everything = {
         "resources": {
             name: {"capacity": inventory.capacity, "used": provider.used.get(name, 0)}
@@ -158,7 +164,7 @@ def _summary(
         "parent_provider_uuid": provider.parent_uuid,
         "root_provider_uuid": provider.root_uuid,
     }
-    return orjson.dumps({provider.uuid: {key: everything[name] for key, name in keys}})[1:-1]
+    return b"," + orjson.dumps({provider.uuid: {key: everything[name] for key, name in keys}})[1:-1]
 
 
 @cache
