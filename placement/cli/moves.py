@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from placement.cli import plans
 from placement.cli.claims import claim_report, follow_options
 from placement.cli.exits import Exit, Failure
 from placement.cli.groups import NamesItsCommands
-from placement.cli.history import PAUSED
-from placement.cli.output import Report, Table, facts, progress
+from placement.cli.output import Report, Table, facts
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import strategy_option
 
@@ -112,8 +112,7 @@ def drain(
     The exit status is 0 only once nothing runs there; for a dry run, if all could move.
     """
     if status or stop:
-        if (status and stop) or any(request.values()):
-            raise click.UsageError("--status and --stop each go alone.")
+        plans.check_alone(request, status=status, stop=stop)
         found = client.stop_drain(node) if stop else client.get_drain(node)
         return _drain_report(found, None if stop else _unless_empty(found))
     found = client.drain(node, **request)
@@ -170,25 +169,16 @@ def _drain_report(found: "Drain", failure: Failure | None) -> Report:
     state = "a plan only" if found.dry_run else found.state
     shown: list[Table | str] = [f"The drain of {found.node}: {state}."]
     shown.append(Table(("guest", "name", "state", "target", "note"), rows, "It has no moves."))
-    if commands := [f"  {m.command}" for m in found.moves if m.command and m.state == "held"]:
-        advice = f"Run these on {found.node}. Sync confirms each move."
-        if found.dry_run:
-            advice = "No target is held, so do not run these yet. A real drain would print:"
-        shown += ["", advice, *commands]
+    shown += plans.commands(found.moves, dry_run=found.dry_run, kind="drain")
     return Report("drain", found.raw, shown, failure=failure, dry_run=found.dry_run)
 
 
 def _follow(client: "Client", node: str, begun: "Drain", timeout: float | None) -> "Drain":
-    with progress() as show_step:
+    with plans.following(client) as show_step:
 
-        def describe(found: "Drain", is_paused: bool) -> None:
-            if busy := sum(each.state in ("queued", "migrating") for each in found.moves):
-                step = f"{busy} of {len(found.moves)} guests have still to leave {found.node}"
-                show_step(f"{step}. {PAUSED}" if is_paused else step)
+        def describe(found: "Drain") -> None:
+            if busy := plans.busy(found.moves):
+                show_step(f"{busy} of {len(found.moves)} guests have still to leave {found.node}")
 
-        describe(begun, is_paused=False)
-        return client.wait_for_drain(
-            node,
-            timeout=timeout,
-            on_poll=lambda found: describe(found, is_paused=bool(client.jobs(limit=1).paused)),
-        )
+        describe(begun)
+        return client.wait_for_drain(node, timeout=timeout, on_poll=describe)

@@ -80,7 +80,10 @@ class Cordon(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class DrainMove(Result):
+    """A move of any plan."""
+
     guest: str
+    source: str
     target: str
     state: str
     vmid: int | None = None
@@ -93,6 +96,7 @@ class DrainMove(Result):
 @dataclass(frozen=True, kw_only=True)
 class LeftBehind(Result):
     guest: str
+    reason: str
     why: str
     vmid: int | None = None
     name: str | None = None

@@ -40,6 +40,8 @@ class Move:
     """While it is under way on a synced cluster: when it fails, if its guest has not set out."""
     plan_uuid: str | None = None
     """The plan that began it. None if its owner did."""
+    bwlimit: int | None = None
+    """In KiB/s, as Proxmox takes it."""
 
 
 class CannotMove(Conflict):

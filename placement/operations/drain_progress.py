@@ -7,13 +7,12 @@ from typing import Any
 from placement.config.settings import Settings
 from placement.jobs import migration
 from placement.jobs.engine import Job
-from placement.jobs.migration_spec import MigrationSpec
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.move import Move, MoveState
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning.blockers import misfit
+from placement.operations.move_progress import BUSY, shown_left, shown_move
 from placement.planning.evacuate import skip_reason, stuck_reason
 from placement.scheduler.model import Provider
 from placement.store import clusters, plan_rows
@@ -39,7 +38,7 @@ def of(tx: ReadTransaction, settings: Settings, node: Provider) -> Progress:
 
 
 def load(
-    tx: ReadTransaction, settings: Settings, node: Provider, stored: StoredPlan
+    tx: ReadTransaction, settings: Settings, node: Provider, stored: StoredPlan[Any]
 ) -> ClusterState:
     """The state with those on the node, and those that have moved off it during the drain."""
     from_here = MOVES.all(tx.connection, source_uuid=node.uuid)
@@ -52,7 +51,7 @@ def load(
 def judge(
     state: ClusterState,
     node: Provider,
-    stored: StoredPlan,
+    stored: StoredPlan[Any],
     jobs: Mapping[str, Job],
     *,
     all_queued: bool = False,
@@ -60,21 +59,21 @@ def judge(
     """Sort the workloads into moved, stuck and skipped. `all_queued` gives each move a job."""
     progress = Progress(stale=state.closed.get(node.labels.get(places.CLUSTER, "")))
     for each in state.workloads.values():
-        who, move = named(each), each.move if _is_shown(each.move, stored) else None
+        move = each.move if _is_shown(each.move, stored) else None
         if move:
             job = jobs.get(move.migration_uuid)
             queued = bool(job or (all_queued and each.guest))
-            progress.moves.append(who | _move(state, each, move, job, queued=queued))
+            progress.moves.append(shown_move(state, each, move, job, queued=queued))
             if why := _why_down(each, move, stored):
-                progress.stuck.append(who | {"why": why})
+                progress.stuck.append(shown_left(each, why))
         if each.is_leaving(node) or not _is_there(state, each, node):
             continue
         if why := skip_reason(state, each, node):
-            progress.skipped.append(who | {"why": why})
+            progress.skipped.append(shown_left(each, why))
         else:
             why = stuck_reason(state, each, node) or stored.stuck.get(each.uuid) or _why_left(move)
-            progress.stuck.append(who | {"why": why})
-    is_busy = any(each["state"] in ("queued", "migrating") for each in progress.moves)
+            progress.stuck.append(shown_left(each, why))
+    is_busy = any(each["state"] in BUSY for each in progress.moves)
     if is_busy or any(each.is_leaving(node) for each in state.workloads.values()):
         progress.state = "draining"
     elif not progress.stuck:
@@ -84,29 +83,7 @@ def judge(
     return progress
 
 
-def has_started(workload: Workload, job: Job | None) -> bool:
-    """Whether it has set out: by the service's hand, or, as far as sync has seen, by anyone's."""
-    return migration.was_seen(workload.guest) or bool(job and migration.has_started(job))
-
-
-def why_misfit(state: ClusterState, workload: Workload) -> str | None:
-    """Say why a held move would no longer work, as when its guest was started meanwhile."""
-    move = workload.moving
-    if move is None or migration.was_seen(workload.guest):
-        return None
-    return misfit(state, workload, state.snapshot.providers[move.target_uuid])
-
-
-def named(workload: Workload) -> dict[str, str | int | None]:
-    guest, claim = workload.guest, workload.claim
-    return {
-        "guest": workload.label,
-        "vmid": guest.vmid if guest else claim.vmid if claim else None,
-        "name": (guest.name if guest else None) or (claim.name if claim else None),
-    }
-
-
-def _is_shown(move: Move | None, stored: StoredPlan) -> bool:
+def _is_shown(move: Move | None, stored: StoredPlan[Any]) -> bool:
     """Whether the drain lists the move: its own, and those that owners made meanwhile."""
     if move is None or move.source_uuid != stored.node_uuid:
         return False
@@ -114,7 +91,7 @@ def _is_shown(move: Move | None, stored: StoredPlan) -> bool:
     return is_recent or move.plan_uuid == stored.uuid
 
 
-def _why_down(workload: Workload, move: Move, stored: StoredPlan) -> str | None:
+def _why_down(workload: Workload, move: Move, stored: StoredPlan[Any]) -> str | None:
     """Tell of a guest that arrived and did not start. Draining again takes note of it."""
     failure = workload.guest.facts.start_failure if workload.guest else None
     is_news = failure and failure != stored.stuck.get(plan_rows.known_failure(workload.uuid))
@@ -127,30 +104,6 @@ def _is_there(state: ClusterState, workload: Workload, node: Provider) -> bool:
     guest, name = workload.guest, places.node_name(node)
     seen = guest is not None and name in (guest.node, guest.facts.migrating_to)
     return seen or state.holds_on(workload, node)
-
-
-def _move(
-    state: ClusterState, workload: Workload, move: Move, job: Job | None, *, queued: bool
-) -> dict[str, Any]:
-    shown = {
-        "target": move.target,
-        "state": move.state,
-        "message": move.message,
-        "hold_until": None if queued else move.deadline,
-        "command": None,
-    }
-    if move.state == MoveState.CONFIRMED and job:  # It has yet to see the guest run.
-        return shown | {"state": "migrating", "message": job.message}
-    if move.state != MoveState.MOVING:
-        return shown
-    if workload.guest is None:
-        return shown | {"state": "held", "message": "Move it, and then confirm the claim's move."}
-    if not queued and (why := why_misfit(state, workload)):
-        return shown | {"state": "held", "message": f"Do not migrate it, but drain again. {why}"}
-    spec = MigrationSpec.of(state.snapshot, workload.guest, move)
-    stage = "migrating" if has_started(workload, job) else "queued" if queued else "held"
-    news = (job.error or job.message) if job else None
-    return shown | {"state": stage, "message": news or spec.caution, "command": spec.command}
 
 
 def _why_left(move: Move | None) -> str:

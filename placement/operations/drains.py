@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 from uuid import uuid4
 
 from placement.claims import cordons, moves
@@ -9,14 +10,15 @@ from placement.config.section import setting
 from placement.config.settings import Settings
 from placement.errors import listing
 from placement.forms import Flag, Text
-from placement.jobs import consent, engine, migration
+from placement.jobs import migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.move import STORAGE_HELP, CannotMove, MoveRequest
-from placement.operations import drain_progress
+from placement.operations import drain_progress, migration_plans
 from placement.operations.apply import apply, plan_then_apply
-from placement.operations.drain_progress import Progress, has_started, named
+from placement.operations.drain_progress import Progress
+from placement.operations.move_progress import shown_left, why_misfit
 from placement.planning.evacuate import evacuate
 from placement.planning.plan import Plan
 from placement.scheduler.model import Provider
@@ -71,7 +73,8 @@ def begin(
                 tx, who, "drain_stuck", each.workload.subject, each.why, each.workload.project
             )
         if request.migrate:
-            _migrate(tx, node, who, why)
+            leaving = (each for each in load_node(tx, node) if each.is_leaving(node))
+            migration_plans.queue(tx, leaving, who, why)
         return node, drain_progress.of(tx, settings, node)
 
     with ledger.read() as reading:
@@ -96,14 +99,14 @@ def stop(tx: Transaction, node: Provider, who: str, *, forget: bool = False) -> 
     else:
         PLANS.save(tx.connection, replace(stored, stopped=True))
     jobs = migration.by_move(tx)
-    for each in load_node(tx, node):
-        if each.move is None or not each.is_leaving(node):
-            continue
-        job = jobs.get(each.move.migration_uuid)
-        if (job or each.move.plan_uuid == stored.uuid) and not has_started(each, job):
-            if job:
-                engine.cancel(tx, job, why)
-            moves.revert(tx, each.uuid, who)
+    own = [
+        each
+        for each in load_node(tx, node)
+        if each.move
+        and each.is_leaving(node)
+        and (each.move.migration_uuid in jobs or each.move.plan_uuid == stored.uuid)
+    ]
+    migration_plans.call_off(tx, own, who, why)
 
 
 def _plan(
@@ -114,8 +117,8 @@ def _plan(
     cluster, name = node.labels.get(places.CLUSTER), places.node_name(node)
     if request.migrate and cluster is None:
         raise NotAllowed(f"migrate needs {ALLOW_MIGRATE}, and {name} is in no synced cluster.")
-    if request.migrate and not consent.allows(settings.cluster.get(cluster or ""), ALLOW_MIGRATE):
-        raise NotAllowed(consent.is_off(cluster or f"of {name}", ALLOW_MIGRATE))
+    if request.migrate and cluster:
+        migration_plans.check_may_migrate(settings, cluster)
     state = load_state(tx.seeing(tx.snapshot.updated([node])), settings, load_node(tx, node))
     state.check_open(cluster)
     move = MoveRequest(storage=request.storage)
@@ -127,7 +130,7 @@ def _plan(
         raise CannotMove(
             f"{name} was not drained, because these cannot move: {names}. "
             f"{stuck[0].workload.label}: {stuck[0].why}",
-            stuck=[{**named(each.workload), "why": each.why} for each in stuck],
+            stuck=[shown_left(each.workload, each.why) for each in stuck],
         )
     return node, plan
 
@@ -140,24 +143,17 @@ def _misfits(tx: ReadTransaction, settings: Settings, typed: str) -> Iterator[tu
         for each in state.workloads.values():
             move = each.moving
             is_held = move and move.plan_uuid == stored.uuid and move.migration_uuid not in jobs
-            if is_held and (why := drain_progress.why_misfit(state, each)):
+            if is_held and (why := why_misfit(state, each)):
                 yield each.uuid, why
 
 
-def _stored(tx: ReadTransaction, settings: Settings, node: Provider, plan: Plan) -> StoredPlan:
+def _stored(tx: ReadTransaction, settings: Settings, node: Provider, plan: Plan) -> StoredPlan[Any]:
     """The drain's row with this planning. A repeat goes on with the same drain."""
     stored = plan_rows.drain_of(tx.connection, node.uuid) or StoredPlan(
-        uuid=str(uuid4()), kind=plan_rows.DRAIN, node_uuid=node.uuid, created_at=tx.now
+        uuid=str(uuid4()), kind=plan_rows.DRAIN, node_uuid=node.uuid, details={}, created_at=tx.now
     )
     stuck = {each.workload.uuid: each.why for each in plan.unplaced}
     for each in drain_progress.load(tx, settings, node, stored).workloads.values():
         if each.guest and each.guest.facts.start_failure:
             stuck[plan_rows.known_failure(each.uuid)] = each.guest.facts.start_failure
     return replace(stored, stopped=False, stuck=stuck)
-
-
-def _migrate(tx: Transaction, node: Provider, who: str, why: str) -> None:
-    jobs = migration.by_move(tx)
-    for each in load_node(tx, node):
-        if each.move and each.is_leaving(node) and each.move.migration_uuid not in jobs:
-            migration.start(tx, each, who, why)

@@ -8,9 +8,9 @@ from placement.jobs import engine
 from placement.jobs.engine import JOBS, JobState
 from placement.ledger.transactions import Transaction
 from placement.model.claim import State
-from placement.operations import waiters
+from placement.operations import migration_plans, waiters
 from placement.operations.tasks import KINDS
-from placement.store import claim_rows
+from placement.store import claim_rows, plan_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.clusters import CLUSTERS
 from placement.store.guest_rows import GUESTS
@@ -37,6 +37,8 @@ def call_off(tx: Transaction) -> None:
         job = replace(job, steps=[], task=None, message=None, secrets={})
         JOBS.save(tx.connection, job)
         kinds[job.kind].after_restore(tx, job)
+    for plan in plan_rows.under_way(tx.connection):
+        migration_plans.end(tx, replace(plan, stopped=True))
     for claim in CLAIMS.all(tx.connection, state=State.QUEUED):
         waiters.dequeue(tx, claim)
         why = "It was queued in the backup. Adopt its guest if it has one, or else claim again."

@@ -107,6 +107,7 @@ def test_a_drain_under_way_in_the_released_format_goes_on(drain_lab, pruned, mig
         for statement in (
             "DROP TABLE plans",
             "ALTER TABLE moves DROP COLUMN plan_uuid",
+            "ALTER TABLE moves DROP COLUMN bwlimit",
             "ALTER TABLE claims DROP COLUMN held",
             "UPDATE schema_version SET version_num = '0005'",
             *([f"DELETE FROM events WHERE at < {drain_lab.clock()}"] if pruned else []),

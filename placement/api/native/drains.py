@@ -5,8 +5,8 @@ from typing import Any
 
 from marshmallow import Schema, fields
 
-from placement.api.native.claim_view import MOVE_DEADLINE
-from placement.api.native.scope import DryRun, Time
+from placement.api.native.plan_views import LeftView, PlanMoveView
+from placement.api.native.scope import DryRun
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import cordons
 from placement.config.section import schema_of
@@ -36,43 +36,13 @@ class CordonView(Schema):
     disabled_because = about("Such as `cordoned` or `offline`.", fields.String(allow_none=True))
 
 
-class WorkloadView(Schema):
-    guest = about(
-        "`cluster/vmid`. Without a guest, the claim's name or the consumer's UUID.", fields.String()
-    )
-    vmid = fields.Integer(allow_none=True)
-    name = about("The guest's, or else the claim's.", fields.String(allow_none=True))
-
-
-class DrainMoveView(WorkloadView):
-    target = fields.String()
-    state = about(
-        "`held` (for you to migrate), `queued` (for the service), `migrating`, `confirmed`, "
-        "`reverted` or `failed`.",
-        fields.String(),
-    )
-    message = about(
-        "What to expect, what it waits for, or why it failed.", fields.String(allow_none=True)
-    )
-    hold_until = about(MOVE_DEADLINE, Time(allow_none=True))
-    command = about(
-        "To run on the drained node. Null once the move has ended or would no longer work, and "
-        "without a guest.",
-        fields.String(allow_none=True),
-    )
-
-
-class LeftView(WorkloadView):
-    why = fields.String()
-
-
 class DrainView(CordonView):
     state = about(
         "`idle` (no drain was begun), `draining`, `drained`, `stuck` (no move is under way, and "
         "`stuck` lists guests) or `stopped`.",
         fields.String(),
     )
-    moves = fields.List(fields.Nested(DrainMoveView))
+    moves = fields.List(fields.Nested(PlanMoveView))
     stuck = about(
         "What should leave but has no move, and what has arrived but did not start.",
         fields.List(fields.Nested(LeftView)),

@@ -109,6 +109,7 @@ moves = Table(
     Column("begun_at", Moment, nullable=False),
     Column("deadline", Moment),
     Column("plan_uuid", Text),
+    Column("bwlimit", BigInteger),
 )
 
 plans = Table(
@@ -116,10 +117,13 @@ plans = Table(
     metadata,
     Column("uuid", Text, primary_key=True),
     Column("kind", Text, nullable=False),
-    Column("node_uuid", ForeignKey("providers.uuid", ondelete="CASCADE"), nullable=False),
+    Column("node_uuid", ForeignKey("providers.uuid", ondelete="CASCADE")),
+    Column("cluster", Text),
     Column("stopped", Boolean, nullable=False),
     Column("stuck", Document, nullable=False),
+    Column("details", Document, nullable=False),
     Column("created_at", Moment, nullable=False),
+    Column("ended_at", Moment),
 )
 
 identifiers = Table(

@@ -1,0 +1,104 @@
+"""What drains, rolls and rebalancings share: beginning, queueing and calling off their moves."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from placement.claims import moves
+from placement.config.settings import Settings
+from placement.errors import Conflict
+from placement.jobs import consent, engine, migration
+from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
+from placement.ledger.transactions import ReadTransaction, Transaction
+from placement.model.move import Move
+from placement.model.state import ClusterState
+from placement.model.workload import Workload
+from placement.operations.apply import apply
+from placement.operations.move_progress import has_started
+from placement.planning.plan import Plan
+from placement.store import plan_rows
+from placement.store.move_rows import MOVES
+from placement.store.plan_rows import PLANS, Details, StoredPlan
+from placement.store.state import load_workloads
+
+
+class PlanUnderWay(Conflict):
+    code = "placement.plan_under_way"
+
+
+def check_may_migrate(settings: Settings, cluster: str) -> None:
+    if not consent.allows(settings.cluster.get(cluster), ALLOW_MIGRATE):
+        raise NotAllowed(consent.is_off(cluster, ALLOW_MIGRATE))
+
+
+def check_none_under_way(tx: ReadTransaction, cluster: str) -> None:
+    """Refuse a second plan for a whole cluster, since each would undo the other's work."""
+    for other in plan_rows.under_way(tx.connection, cluster=cluster):
+        raise PlanUnderWay(
+            f"A {other.kind} of {cluster} is under way. Wait for it, or stop it with "
+            f"`pve-placement {other.kind} --stop`."
+        )
+
+
+def create(tx: Transaction, cluster: str, kind: str, details: Details) -> StoredPlan[Details]:
+    """Store a new plan for a whole cluster, in place of the last of its kind."""
+    check_none_under_way(tx, cluster)
+    if last := plan_rows.of_cluster(tx.connection, cluster, kind):
+        PLANS.remove(tx.connection, last)
+    stored = StoredPlan(
+        uuid=str(uuid4()), kind=kind, cluster=cluster, details=details, created_at=tx.now
+    )
+    PLANS.add(tx.connection, stored)
+    return stored
+
+
+def end(tx: Transaction, stored: StoredPlan[Details]) -> StoredPlan[Details]:
+    """Store a cluster's plan as over, so that another can begin."""
+    stored = replace(stored, ended_at=stored.ended_at or tx.now)
+    PLANS.save(tx.connection, stored)
+    return stored
+
+
+def begin_moves(
+    tx: Transaction,
+    settings: Settings,
+    stored: StoredPlan[Any],
+    plan: Plan,
+    who: str,
+    why: str,
+    *,
+    migrate: bool,
+    current: ClusterState | None = None,
+) -> list[Move]:
+    """Hold the targets of a plan's moves, as `apply` does. With `migrate`, queue their jobs."""
+    begun = apply(tx, settings, plan, who, current=current, plan_uuid=stored.uuid)
+    if migrate:
+        loaded = {w.uuid: w for w in load_workloads(tx, [move.consumer_uuid for move in begun])}
+        queue(tx, (loaded[move.consumer_uuid] for move in begun), who, why)
+    return begun
+
+
+def queue(tx: Transaction, workloads: Iterable[Workload], who: str, why: str) -> None:
+    """Give a job to each of these moves that has none. Jobs take their turns in this order."""
+    jobs = migration.by_move(tx)
+    for each in workloads:
+        if each.moving and each.moving.migration_uuid not in jobs:
+            migration.start(tx, each, who, why)
+
+
+def workloads_of(tx: ReadTransaction, stored: StoredPlan[Any]) -> list[Workload]:
+    """Load the workloads whose latest move is the plan's."""
+    own = MOVES.all(tx.connection, plan_uuid=stored.uuid)
+    return load_workloads(tx, [move.consumer_uuid for move in own])
+
+
+def call_off(tx: Transaction, workloads: Iterable[Workload], who: str, why: str) -> None:
+    """Revert those of these moves that have not started. The others go on."""
+    jobs = migration.by_move(tx)
+    for each in workloads:
+        job = jobs.get(each.moving.migration_uuid) if each.moving else None
+        if each.moving and not has_started(each, job):
+            if job:
+                engine.cancel(tx, job, why)
+            moves.revert(tx, each.uuid, who)
