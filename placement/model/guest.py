@@ -112,6 +112,8 @@ class GuestFacts:
     """Its addresses by the IPAM."""
     ha_managed: bool = False
     ha_failback: bool = True
+    ha_auto_rebalance: bool = True
+    """Its HA resource lets Proxmox's balancer move it, where that is on."""
     ha_cpus: float | None = None
     """What HA's scheduler counts for a container, where 0 is unlimited. None for a VM."""
     ha_rules: tuple[HaRule, ...] = ()

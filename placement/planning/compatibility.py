@@ -6,7 +6,7 @@ from placement.model import cpus, places
 from placement.model.guest import Guest
 from placement.model.state import ClusterState
 from placement.planning import ha
-from placement.planning.demand import Demand, Mode
+from placement.planning.demand import Demand, Mode, NamedRestriction
 from placement.scheduler.model import Provider
 from placement.scheduler.names import VCPU
 from placement.scheduler.query import Restriction
@@ -103,13 +103,14 @@ def replication(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 
 
 def ha_nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    if not (guest := demand.migrant):
+    if not (guest := demand.workload.guest if demand.mode is Mode.AUDIT else demand.migrant):
         return
     for rule in ha.node_rules(guest):
         nodes, name = places.nodes_by_name(state.snapshot, guest.cluster), rule["name"]
         allowed = places.roots_named(state.snapshot, guest.cluster, ha.priorities(rule, nodes))
-        yield Restriction("ha_rule", f"outside the HA rule {name}", allowed)
-        if ha.fails_back(guest):
+        reason = f"outside the HA rule {name}"
+        yield NamedRestriction("ha_rule", reason, allowed, name=name, scope=guest.cluster)
+        if demand.leaves and ha.fails_back(guest):
             lost = [guest.node] if demand.mode is Mode.RESTART else []
             best = places.roots_named(state.snapshot, guest.cluster, ha.favoured(rule, nodes, lost))
             reason = f"of a lower priority in the HA rule {name}, so HA would not leave it there"

@@ -13,7 +13,7 @@ from placement.errors import Conflict
 from placement.model import places
 from placement.model.state import ClusterState
 from placement.planning import compatibility, ha, storage_policy, templates
-from placement.planning.demand import Demand, Mode, ProviderRestriction
+from placement.planning.demand import Demand, Mode, NamedRestriction, ProviderRestriction
 from placement.scheduler.names import custom_name
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
@@ -112,8 +112,12 @@ def affinity(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
         else:
             where = "away from" if rule.together else "already holding a member of"
             reason = f"{where} the {rule.policy} group {rule.name}"
+        if demand.mode is Mode.AUDIT and rule.together and len(nodes) > 1:
+            nodes = set()  # Or a group that is split into pairs would pass.
         passing = rule.kind == "group"
-        yield Restriction(rule.kind, reason, frozenset(nodes), rule.together, passing)
+        yield NamedRestriction(
+            rule.kind, reason, frozenset(nodes), rule.together, passing, rule.name, rule.scope
+        )
 
 
 def callers_limits(_: ClusterState, demand: Demand) -> Iterable[Restriction]:

@@ -22,6 +22,8 @@ class Mode(Enum):
     MOVE = auto()
     RESTART = auto()
     """Its node has died, and it is to start on another."""
+    AUDIT = auto()
+    """It asks for nothing. A restriction that rules out its own node is a broken rule."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,15 @@ class ProviderRestriction(Restriction):
     classes: tuple[str, ...] = (DISK_GB,)
     parts: tuple[str, ...] | None = None
     """The keys of the claim's disks that it is about. None for all."""
+
+
+@dataclass(frozen=True)
+class NamedRestriction(Restriction):
+    """A restriction by a rule that has a name, under which a violation is reported."""
+
+    name: str = ""
+    scope: str = ""
+    """The project or cluster in which the name is unique."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +85,8 @@ class Demand:
 
     @property
     def rules(self) -> tuple[Rule, ...]:
-        """HA's rules bear only on a move."""
-        if self.leaves:
+        """HA's rules bear only on a move or an audit."""
+        if self.leaves or self.mode is Mode.AUDIT:
             return self.workload.rules
         return group_rules(self.workload.project or "", self.request)
 

@@ -74,10 +74,12 @@ def skip_reason(state: ClusterState, workload: Workload, node: Provider) -> str 
     return None
 
 
-def stuck_reason(state: ClusterState, workload: Workload, node: Provider) -> str | None:
+def stuck_reason(
+    state: ClusterState, workload: Workload, node: Provider, verb: str = "Drain"
+) -> str | None:
     """Why a drain cannot move it: a blocker, or that only its owner may."""
     if found := blockers(state, workload, node):
-        return found[0].text("Drain")
+        return found[0].text(verb)
     if workload.guest:
         return None
     if claim := workload.claim:

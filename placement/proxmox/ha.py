@@ -37,6 +37,7 @@ class HaConfig:
     """All that a resource or a rule names."""
     rules: tuple[HaRule, ...]
     without_failback: frozenset[int]
+    without_auto_rebalance: frozenset[int]
 
 
 def read_ha_config(read: Callable[[str], object]) -> HaConfig:
@@ -62,7 +63,9 @@ def read_ha_config(read: Callable[[str], object]) -> HaConfig:
             raise
     vmids = frozenset(_vmid(each.get("sid")) for each in resources)
     vmids = vmids.union(*(rule.vmids for rule in rules))
-    return HaConfig(vmids, tuple(sorted(rules, key=lambda rule: rule.name)), frozenset(staying))
+    exempt = (_vmid(r.get("sid")) for r in resources if not values.flag(r.get("auto-rebalance", 1)))
+    rules = tuple(sorted(rules, key=lambda rule: rule.name))
+    return HaConfig(vmids, rules, frozenset(staying), frozenset(exempt))
 
 
 def parse_ha_rules(data: object) -> tuple[HaRule, ...]:

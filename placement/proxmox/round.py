@@ -126,6 +126,7 @@ class Round:
             pci_mappings=MappingProxyType({each.name: each for each in mappings.value or ()}),
             ha_rules=managed.rules if managed else None,
             without_failback=managed.without_failback if managed else frozenset(),
+            without_auto_rebalance=managed.without_auto_rebalance if managed else frozenset(),
             crs=crs.value,
             watched_since=self._history.watched_since,
             ceph=self._disks.ceph(),

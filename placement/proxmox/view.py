@@ -144,6 +144,8 @@ class ClusterView:
     """None if they could never be read, as with `ceph` and `sdn`."""
     without_failback: frozenset[int] = frozenset()
     """The HA guests that may stay on any node that their rule allows."""
+    without_auto_rebalance: frozenset[int] = frozenset()
+    """The HA guests that Proxmox's balancer passes over."""
     crs: Mapping[str, str] | None = None
     """The settings of HA's scheduler, such as `ha`, its mode."""
     watched_since: float = 0.0

@@ -45,6 +45,7 @@ def updated(
     if view.ha_rules is not None:
         facts["ha_rules"] = () if row.ha_state == "ignored" else tuple(ha_rules)
         facts["ha_failback"] = row.ref.vmid not in view.without_failback
+        facts["ha_auto_rebalance"] = row.ref.vmid not in view.without_auto_rebalance
     if seen.config and not seen.config.placeholder:
         facts |= _of_config(seen, seen.config) | _of_mobility(Mobility(view, seen, seen.config))
         facts["cloning"] = _cloning(view, seen, seen.config) if seen.config.template else None

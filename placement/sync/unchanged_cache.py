@@ -23,7 +23,8 @@ class UnchangedCache:
         }
         # An index is the same object for as long as nothing but usage changes.
         providers = context.provider_map.snapshot.index, context.provider_map.places()
-        ha = view.ha_rules, view.without_failback, view.networks.keys(), view.watched_since
+        exempt = view.without_failback, view.without_auto_rebalance
+        ha = view.ha_rules, exempt, view.networks.keys(), view.watched_since
         surroundings = context.settings, ha, view.pci_mappings, shared, providers
         self._before = self._now if surroundings == self._surroundings else {}
         self._surroundings, self._now = surroundings, {}

@@ -1,0 +1,121 @@
+"""One cluster between two moves: its nodes' loads, its workloads, and its spare capacity."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from placement.model import places, usage
+from placement.model.census import Census, Residents
+from placement.model.state import ClusterState, Member
+from placement.model.workload import Workload
+from placement.planning.failover.restarts import Restarts
+from placement.planning.failover.spare import Lost, Spare
+from placement.planning.plan import PlannedMove
+from placement.scheduler.model import Allocations, Resources
+from placement.scheduler.names import DISABLED, MEMORY_MB, SET_ASIDE, VCPU
+from placement.scheduler.provider_index import Mask, Vector
+
+CLASSES = (MEMORY_MB, VCPU)
+"""What a load is made of. These are also the first dimensions of `Restarts`."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Nodes are positions in `restarts.nodes`, and amounts are by node and class."""
+
+    state: ClusterState
+    census: Census
+    restarts: Restarts
+    capacity: Vector
+    used: Vector
+    """Once the moves that others have begun are over."""
+    is_open: Mask
+    """Whether a node takes guests."""
+
+    @classmethod
+    def of(cls, state: ClusterState, census: Census) -> "Layout":
+        restarts = Restarts.of(state, census)
+        nodes = [state.snapshot.providers[each.uuid] for each in restarts.nodes]
+        used = np.array([amounts(node.used) for node in nodes]).reshape(-1, len(CLASSES))
+        free = np.array([[node.free(name) for name in CLASSES] for node in nodes])
+        capacity = used + free.reshape(used.shape)
+        for at, node in enumerate(nodes):
+            for each in census.residents(node.uuid).workloads.values():
+                if each.is_leaving(node):
+                    used[at] -= needs_of([each])
+        is_open = np.array([not {DISABLED, SET_ASIDE} & n.traits for n in nodes], np.bool_)
+        return cls(replace(state, censuses={}), census, restarts, capacity, used, is_open)
+
+    def uuid(self, at: int) -> str:
+        return self.restarts.nodes[at].uuid
+
+    def name(self, at: int) -> str:
+        return places.node_name(self.restarts.nodes[at])
+
+    def residents(self, at: int) -> Residents | None:
+        return self.census.by_node.get(self.uuid(at))
+
+    @cached_property
+    def shares(self) -> Vector:
+        shares: Vector = self.used / np.maximum(self.capacity, 1)
+        return shares
+
+    @cached_property
+    def loads(self) -> Vector:
+        """The larger of each node's shares."""
+        loads: Vector = self.shares.max(axis=1)
+        return loads
+
+    @cached_property
+    def free(self) -> Vector:
+        free: Vector = np.maximum(self.capacity - self.used, 0)
+        return free
+
+    def fullest_first(self) -> list[int]:
+        return [int(at) for at in np.argsort(-self.loads, kind="stable")]
+
+    def overfull(self) -> list[int]:
+        return [at for at in self.fullest_first() if self.loads[at] > 1]
+
+    @cached_property
+    def spare(self) -> Spare:
+        return Spare(self.state, self.census, self.restarts, self.census.promised)
+
+    @cached_property
+    def losses(self) -> list[Lost]:
+        """What the failover check tries: one node, or as many as the cluster is to tolerate."""
+        return self.spare.losses(max(1, self.census.tolerate))
+
+    def after(self, moves: Sequence[PlannedMove]) -> "Layout":
+        """Suppose that these moves have ended."""
+        state, used, arrivals = self.state, self.used.copy(), []
+        for move in moves:
+            left = move.workload
+            arrived = left.moved(state.snapshot, move.target, move.relocation)
+            growth = usage.net([_footprint(arrived)], [_footprint(left)])
+            freed = usage.beyond(_footprint(left), _footprint(arrived))
+            snapshot = state.snapshot.updated(usage.vacated(state.snapshot, freed))
+            member = {left.uuid: Member(left.subject, move.target.uuid)}
+            ruled = {rule: {**state.members.get(rule, {}), **member} for rule in left.rules}
+            members = {**state.members, **ruled} if ruled else state.members
+            state = replace(state, snapshot=snapshot, members=members).using(growth)
+            used[self.restarts.position[move.source.uuid]] -= needs_of([left])
+            used[self.restarts.position[move.target.uuid]] += needs_of([left])
+            arrivals.append(arrived)
+        census = self.census.replacing(state.snapshot, (), arrivals)
+        return replace(self, state=state, census=census, used=used)
+
+
+def amounts(held: Resources) -> Vector:
+    return np.array([held.get(name, 0) for name in CLASSES], np.float64)
+
+
+def needs_of(workloads: Sequence[Workload]) -> Vector:
+    held = [resources for each in workloads for resources in each.allocations.values()]
+    return np.array([sum(each.get(name, 0) for each in held) for name in CLASSES], np.float64)
+
+
+def _footprint(workload: Workload) -> Allocations:
+    return usage.total([workload.allocations, workload.replicas])
