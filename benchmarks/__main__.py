@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from benchmarks import (
     peer,
     preemption,
     quality,
+    rebalance,
     replanning,
     simulated,
     storm,
@@ -219,6 +221,27 @@ def admission() -> None:
     with rig() as servers:
         few, many = (failover.at_size(guests, servers.database()) for guests in (500, 5000))
     show(("", "500 guests", "5,000 guests"), [(name, few[name], many[name]) for name in few])
+
+
+@main.command("rebalance")
+@click.option("--seeds", default=30, type=click.IntRange(1), show_default=True)
+@click.option("--large/--no-large", default=True, help="Also on 50 nodes with 5,000 guests.")
+def run_rebalance(seeds: int, large: bool) -> None:
+    """Ten moves on lopsided clusters, beside Ganeti and a greedy search."""
+    runs = list(rebalance.compared(seeds))
+    figures = "Peak, %", "Spread, points", "Moved, GiB", "Time, ms"
+    columns = {who: zip(*(astuple(run[who]) for run in runs), strict=True) for who in runs[0]}
+    means = [(who, *map(statistics.mean, each)) for who, each in columns.items()]
+    show((f"Mean of {seeds} clusters", *figures), means)
+    rows = []
+    for who, most in (("`hbal`", 0), ("Greedy", rebalance.BEHIND_GREEDY)):
+        gaps = [run["Ours"].peak - run[who].peak for run in runs]
+        rows.append((who, min(gaps), max(gaps), most, sum(gap > most for gap in gaps)))
+    show(("Our peak less that of", "Best", "Worst", "Target", "Clusters that miss it"), rows)
+    if large:
+        with rig() as servers:
+            found = [(name, *astuple(each)) for name, each in rebalance.at_size(servers.database())]
+        show(("50 nodes, 5,000 guests", *figures), found)
 
 
 @main.command("quality")

@@ -148,6 +148,13 @@ def maintenance(show, lab):
     show("DELETE /nodes/pve1/drain")
     show("DELETE /nodes/pve1/cordon")
 
+    for vmid in (200, 201):
+        lab.cluster.add_guest(vmid, "pve1", name=f"cache-{vmid}", memory_mb=16384)
+    lab.sync(after=10)
+    show("POST /clusters/lab/rebalance", {"max_moves": 1})
+    show("GET /clusters/lab/rebalance")
+    show("DELETE /clusters/lab/rebalance")
+
 
 def reservations(show, lab):
     window = {"start": "2027-01-16T09:00:00Z", "end": "2027-01-16T17:00:00Z"}

@@ -33,6 +33,7 @@ from placement.client.node_results import (
     Storage,
     Usage,
 )
+from placement.client.rebalance import Balance, NodeLoad, Rebalance, RebalanceMove, Violation
 from placement.client.results import (
     Candidate,
     Candidates,
@@ -58,6 +59,7 @@ from placement.client.results import (
 
 __all__ = [
     "AllocationMoveFailed",
+    "Balance",
     "BookedNode",
     "Candidate",
     "Candidates",
@@ -90,6 +92,7 @@ __all__ = [
     "NoAvailableIp",
     "NoAvailableVmid",
     "Node",
+    "NodeLoad",
     "Nodes",
     "NotEnoughResources",
     "NotFound",
@@ -99,6 +102,8 @@ __all__ = [
     "Pool",
     "Problem",
     "QuotaExceeded",
+    "Rebalance",
+    "RebalanceMove",
     "Removal",
     "Reservation",
     "Restart",
@@ -109,5 +114,6 @@ __all__ = [
     "UnplacedGuest",
     "Usage",
     "Victim",
+    "Violation",
     "WaitTimedOut",
 ]

@@ -5,12 +5,20 @@ from placement.client.claims import ClaimCalls
 from placement.client.failover import FailoverCalls
 from placement.client.moves import MoveCalls
 from placement.client.nodes import NodeCalls
+from placement.client.rebalance import RebalanceCalls
 from placement.client.reports import ReportCalls
 from placement.client.reservations import ReservationCalls
 
 
 class Client(
-    ClaimCalls, MoveCalls, NodeCalls, FailoverCalls, ReservationCalls, AllocationCalls, ReportCalls
+    ClaimCalls,
+    MoveCalls,
+    NodeCalls,
+    FailoverCalls,
+    RebalanceCalls,
+    ReservationCalls,
+    AllocationCalls,
+    ReportCalls,
 ):
     """Talks to one pve-placement service. Threads may share it.
 

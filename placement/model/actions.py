@@ -17,5 +17,6 @@ Action = Literal[
     "reservation_at_risk", "reservation_safe",
     # Of a cluster, or the service.
     "sync_failing", "sync_recovered", "cluster_forgotten", "unread_skipped", "paused", "resumed",
+    "rebalance_planned", "rebalance_stopped", "rebalance_ended",
 ]  # fmt: skip
 ACTIONS: tuple[Action, ...] = get_args(Action)

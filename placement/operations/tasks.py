@@ -11,7 +11,7 @@ from placement.jobs.runner import Runner
 from placement.leader import PeriodicTask
 from placement.ledger.transactions import Ledger
 from placement.model.claim import State
-from placement.operations import abandoned_moves, deferral, expiry, queue, removal
+from placement.operations import abandoned_moves, deferral, expiry, queue, rebalancing, removal
 from placement.operations.reservations import reconcile
 from placement.operations.reservations import record as reservations
 from placement.store import events, gaps
@@ -32,6 +32,7 @@ def tasks(config: Config, connections: Connections) -> list[PeriodicTask]:
             "reservations", 2.0, lambda term: reconcile.keep(term.ledger, config.settings)
         ),
         PeriodicTask("moves", 5.0, lambda term: abandoned_moves.end(term.ledger)),
+        PeriodicTask("rebalance", 1.0, lambda term: rebalancing.keep(term.ledger, config.settings)),
         PeriodicTask("pruning", 3600.0, lambda term: _prune(term.ledger, config.settings)),
     ]
 

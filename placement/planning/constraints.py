@@ -114,9 +114,9 @@ def affinity(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
             reason = f"{where} the {rule.policy} group {rule.name}"
         if demand.mode is Mode.AUDIT and rule.together and len(nodes) > 1:
             nodes = set()  # Or a group that is split into pairs would pass.
-        passing = rule.kind == "group"
+        passing, uuids = rule.kind == "group", frozenset(nodes)
         yield NamedRestriction(
-            rule.kind, reason, frozenset(nodes), rule.together, passing, rule.name, rule.scope
+            rule.kind, reason, uuids, rule.together, passing, name=rule.name, scope=rule.scope
         )
 
 

@@ -35,12 +35,12 @@ class ProviderRestriction(Restriction):
     """The keys of the claim's disks that it is about. None for all."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NamedRestriction(Restriction):
     """A restriction by a rule that has a name, under which a violation is reported."""
 
-    name: str = ""
-    scope: str = ""
+    name: str
+    scope: str
     """The project or cluster in which the name is unique."""
 
 

@@ -165,6 +165,13 @@ TABLE = [
     Row(ADMIN, "DELETE /clusters/lab"),
     Row(ADMIN, "PUT /nodes/pve3/cordon", {"reason": "Disks."}),
     Row(ADMIN, "DELETE /nodes/pve3/cordon?reason=Done"),
+    Row(
+        ADMIN,
+        "POST /clusters/lab/rebalance?dry_run=true",
+        {"max_moves": 3, "migrate": True, "restart_containers": True, "tolerance": 5},
+    ),
+    Row(ADMIN, "GET /clusters/lab/rebalance"),
+    Row(ADMIN, "DELETE /clusters/lab/rebalance"),
     Row(ADMIN, "POST /nodes/pve1/drain?dry_run=true", {"migrate": True, "all_or_nothing": False}),
     Row(ADMIN, "GET /nodes/pve1/drain"),
     Row(ADMIN, "DELETE /nodes/pve1/drain"),

@@ -11,6 +11,7 @@ from placement.api.native import (
     jobs,
     moves,
     nodes,
+    rebalance,
     reservations,
 )
 
@@ -25,5 +26,6 @@ __all__ = [
     "jobs",
     "moves",
     "nodes",
+    "rebalance",
     "reservations",
 ]

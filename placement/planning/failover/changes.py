@@ -50,6 +50,15 @@ def of_move(
     if DISABLED in source.traits or any(source.free(n) < 0 for n in source.used if n != DISK_GB):
         return
     arrived = workload.moved(state.snapshot, target, relocation)
+    moving = under_way(workload, source, target, relocation)
+    yield Change([arrived], usage.net([arrived.allocations], [workload.allocations]))
+    yield Change([moving], arrived.local(state.snapshot))
+
+
+def under_way(
+    workload: Workload, source: Provider, target: Provider, relocation: Relocation
+) -> Workload:
+    """Suppose that its move has begun."""
     move = Move(
         consumer_uuid=workload.uuid,
         migration_uuid="",
@@ -61,6 +70,4 @@ def of_move(
         begun_at=0,
         deadline=None,
     )
-    under_way = replace(workload.holding(arrived.allocations), move=move)
-    yield Change([arrived], usage.net([arrived.allocations], [workload.allocations]))
-    yield Change([under_way], arrived.local(state.snapshot))
+    return replace(workload.holding(usage.relocate(workload.allocations, relocation)), move=move)

@@ -26,6 +26,8 @@ from placement.scheduler.provider_index import Mask, Vector
 Moves = tuple[PlannedMove, ...]
 """One for each guest of a unit."""
 
+HA_BALANCED = "Proxmox's own balancer manages it (ha-auto-rebalance)."
+CONTAINER = "It is a running container, which a move restarts (restart_containers)."
 _RESTART_COST = 2.0**30
 """In MiB copied: more than any migration that keeps its guest running."""
 
@@ -44,9 +46,9 @@ class Policy:
         if (guest := workload.guest) is None:
             return "It has no guest."
         if self.ha_balances and guest.facts.ha_managed and guest.facts.ha_auto_rebalance:
-            return "Proxmox's own balancer manages it (ha-auto-rebalance)."
+            return HA_BALANCED
         if _restarts(workload) and not self.restart_containers:
-            return "It is a running container, which a move restarts (restart_containers)."
+            return CONTAINER
         return None
 
 

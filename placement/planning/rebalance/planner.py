@@ -5,6 +5,7 @@ plan that ends for lack of steps leaves nothing for the next one.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -59,6 +60,8 @@ class Rebalance:
     """The guests that still break a rule, and those that cannot leave an overfull node."""
     is_complete: bool
     """More moves would gain nothing."""
+    left_alone: Counter[str | None]
+    """How many workloads the policy passes over, by reason."""
 
     @property
     def moves(self) -> list[PlannedMove]:
@@ -78,8 +81,16 @@ def rebalance(state: ClusterState, census: Census, policy: Policy) -> Rebalance:
         planner.take(proposal)
     is_complete = planner.propose(math.inf) is None
     stuck = planner.stuck(is_complete=is_complete)
+    left_alone = Counter(map(policy.leaves_alone, census.workloads().values()))
     return Rebalance(
-        planner.steps, before, planner.layout, broken, planner.broken, stuck, is_complete
+        planner.steps,
+        before,
+        planner.layout,
+        broken,
+        planner.broken,
+        stuck,
+        is_complete,
+        left_alone,
     )
 
 
