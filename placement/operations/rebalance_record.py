@@ -62,7 +62,7 @@ def entries_of(plan: Rebalance) -> list[Entry]:
             "migration": None,
             "state": PLANNED,
             "message": None,
-            "start_failure": move.workload.guest and move.workload.guest.facts.start_failure,
+            "start_failure": _start_failure(move.workload),
             "shown": {
                 **named(move.workload),
                 "source": places.node_name(move.source),
@@ -157,10 +157,14 @@ def _outcome(entry: Entry, workload: Workload) -> tuple[str, str | None]:
         if guest and guest.node == target:
             return MoveState.CONFIRMED, None
         return MoveState.FAILED, "Its guest was released, removed or moved again meanwhile."
-    failure = guest.facts.start_failure if guest else None
+    failure = _start_failure(workload)
     if move.state == MoveState.CONFIRMED and failure and failure != entry["start_failure"]:
         return MoveState.FAILED, f"It has arrived on {target}, but did not start there: {failure}"
     return move.state, move.message
+
+
+def _start_failure(workload: Workload) -> str | None:
+    return workload.guest.facts.start_failure if workload.guest else None
 
 
 def _balance(layout: Layout, broken: Sequence[Violation]) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def _broken(state: ClusterState, workload: Workload, node: Provider) -> list[Res
         return [*broken, *_unmet_traits(state, demand, node)]
 
     try:
-        return under(Demand(workload, Mode.AUDIT, workload.claim and workload.claim.asked))
+        return under(Demand(workload, Mode.AUDIT, workload.claim.asked if workload.claim else None))
     except Refusal:  # Its request names something that is gone. Its rules still count.
         return under(Demand(workload, Mode.AUDIT))
 

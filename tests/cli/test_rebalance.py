@@ -10,7 +10,12 @@ def test_rebalance_plans_prints_stops_and_follows(cli, lab, wire):
     lab.sync()
     shown = cli("rebalance --dry-run --max-moves 1")
     assert shown.status == 0
-    for words in ("the fullest node", "do not run these yet", "--max-moves", "--restart-containers"):
+    for words in (
+        "the fullest node",
+        "do not run these yet",
+        "--max-moves",
+        "--restart-containers",
+    ):
         assert words in shown.out
     held = cli("rebalance lab")
     assert (held.status, "qm migrate 100 pve2 --online" in held.out) == (10, True)

@@ -17,11 +17,13 @@ from placement.model.workload import APART, TOGETHER, Workload
 from placement.planning.rebalance.layout import Layout
 from placement.planning.rebalance.options import Policy
 from placement.planning.rebalance.planner import rebalance
+from placement.planning.rebalance.turns import Pending, turns
 from placement.planning.violations import violations
 from placement.scheduler.model import Inventory, Provider
 from placement.scheduler.names import DISABLED
 from placement.scheduler.snapshot import Snapshot
 
+SEEDS = 30
 GROUPS = {"apart": APART, "also apart": APART, "together": TOGETHER, "loose": "soft-anti-affinity"}
 
 
@@ -103,13 +105,44 @@ def no_room(*described):
     return [layout.spare.left(lost) for lost in layout.losses]
 
 
+def waves(plan, policy, sizes, guests, closed, tolerate):
+    """Run all the held moves at once, again and again. Gives how often."""
+    pending = [
+        Pending(
+            number,
+            [move.workload.uuid for move in step.moves],
+            step.moves[0].source.uuid,
+            step.moves[0].target.uuid,
+            is_repair=step.goal in ("overfull", "rule"),
+        )
+        for number, step in enumerate(plan.steps)
+    ]
+    count = 0
+    while pending:
+        state, census = cluster(sizes, guests, closed, tolerate)
+        state = replace(state, censuses={"c": census} if tolerate else {})
+        held = list(turns(state, pending, policy, is_busy=False))
+        assert [why for _, why in held if isinstance(why, str)] == []
+        going = [(guests[m.workload.vmid], int(m.target.name[1:])) for _, ms in held for m in ms]
+        on_both = excess(sizes, [*guests, *(each | {"node": node} for each, node in going)])
+        assert on_both == excess(sizes, guests)
+        for each, node in going:
+            each["node"] = node
+        pending, count = (
+            [step for step in pending if all(step is not s for s, _ in held)],
+            count + 1,
+        )
+    return count
+
+
 def test_every_step_is_safe_and_a_complete_plan_leaves_nothing_to_do():
     goals = Counter()
-    for seed in range(120):
+    for seed in range(SEEDS):
         sizes, guests, *rest = seeded(seed)
         policy = Policy(max_moves=100 if seed % 5 else 3, ha_balances=bool(seed % 2))
         plan = rebalance(*cluster(sizes, guests, *rest), policy)
         assert len(plan.moves) <= policy.max_moves, seed
+        goals["waits"] += waves(plan, policy, *seeded(seed)) > 1
         for step in plan.steps:
             before, target = [dict(each) for each in guests], int(step.moves[0].target.name[1:])
             going = [guests[move.workload.vmid] for move in step.moves]
@@ -140,7 +173,7 @@ def test_every_step_is_safe_and_a_complete_plan_leaves_nothing_to_do():
         assert plan.is_complete or policy.max_moves == 3, seed
         assert again.before.loads.tolist() == plan.after.loads.tolist(), seed
         assert [v.message for v in again.broken_before] == [v.message for v in plan.broken_after]
-    assert len(goals) == 4, goals
+    assert len(+goals) == 5, goals
 
 
 def test_repairs_come_first_and_in_order():

@@ -29,11 +29,15 @@ class RebalanceLab(FailoverLab):
     def turn(self):
         """One round of the leader, with each guest counted on both ends of its migration."""
         self.site.run("rebalance", "jobs", "jobs")
-        moving = {m["vmid"]: m["target"] for m in self.progress()["moves"] if m["state"] == "migrating"}
+        moving = {
+            m["vmid"]: m["target"] for m in self.progress()["moves"] if m["state"] == "migrating"
+        }
         for target in set(moving.values()):
             guests = self.cluster.guests.values()
             there = [each for each in guests if target in (each.node, moving.get(each.vmid))]
-            assert sum(int(each.config["memory"]) for each in there) <= self.memory_gb[target] * 1024
+            assert (
+                sum(int(each.config["memory"]) for each in there) <= self.memory_gb[target] * 1024
+            )
 
     def run_out(self):
         for _ in range(20):

@@ -12,7 +12,9 @@ def test_a_dry_run_shows_what_is_then_done_and_a_second_run_finds_nothing(lopsid
         18.75,
         "pve1 is overfull, at 112%.",
     )
-    figures = [(plan[k]["peak"], plan[k]["spread"], plan[k]["overfull"]) for k in ("before", "after")]
+    figures = [
+        (plan[k]["peak"], plan[k]["spread"], plan[k]["overfull"]) for k in ("before", "after")
+    ]
     assert figures == [(112.5, 112.5, ["pve1"]), (37.5, 0, [])]
     assert (plan["complete"], lab.plan(max_moves=3)["complete"]) == (True, False)
 

@@ -27,7 +27,7 @@ class RebalanceMoveView(PlanMoveView):
 class NodeLoadView(Schema):
     node = fields.String()
     open = about("Whether it takes guests.", fields.Boolean())
-    load = about("The larger of `memory` and `cpu`.", fields.Float())
+    load_ = about("The larger of `memory` and `cpu`.", fields.Float(data_key="load"))
     memory = about("Allocated, in percent of capacity.", fields.Float())
     cpu = about("Allocated, in percent of capacity.", fields.Float())
 

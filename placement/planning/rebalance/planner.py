@@ -26,6 +26,8 @@ from placement.planning.violations import Violation, violations
 
 NEARLY = 0.1
 """A move that gains this much less than the best one is taken if it is cheaper."""
+MOST_FORGONE = 0.01
+"""By how much all the cheaper moves together may leave the highest load higher."""
 LEAST_GAIN = 0.001, 0.01
 """A move must gain half of what it takes off its node, kept within these bounds."""
 _TINY = 1e-9
@@ -76,9 +78,12 @@ def rebalance(state: ClusterState, census: Census, policy: Policy) -> Rebalance:
     """Plan for the census's cluster. The state must have the members of its workloads' rules."""
     before = Layout.of(state, census)
     broken = violations(before.state, census.workloads().values())
-    planner = _Planner(before, broken, policy)
-    while planner.left and (proposal := planner.propose(planner.left)):
-        planner.take(proposal)
+    planner = _Planner(before, broken, policy, NEARLY).run()
+    if planner.steps:
+        # A slightly smaller move can lead the later ones astray.
+        greedy = _Planner(before, broken, policy, 0).run()
+        if len(greedy.broken) <= len(planner.broken) and greedy.peak < planner.peak - MOST_FORGONE:
+            planner = greedy
     is_complete = planner.propose(math.inf) is None
     stuck = planner.stuck(is_complete=is_complete)
     left_alone = Counter(map(policy.leaves_alone, census.workloads().values()))
@@ -95,10 +100,22 @@ def rebalance(state: ClusterState, census: Census, policy: Policy) -> Rebalance:
 
 
 class _Planner:
-    def __init__(self, layout: Layout, broken: Sequence[Violation], policy: Policy) -> None:
+    def __init__(
+        self, layout: Layout, broken: Sequence[Violation], policy: Policy, nearly: float
+    ) -> None:
         self.layout, self.broken, self.left = layout, broken, policy.max_moves
         self.steps: list[Step] = []
+        self._nearly = nearly
         self._policy, self._options, self._moved = policy, Options(policy), set[str]()
+
+    def run(self) -> "_Planner":
+        while self.left and (proposal := self.propose(self.left)):
+            self.take(proposal)
+        return self
+
+    @property
+    def peak(self) -> float:
+        return float(self.layout.loads[self.layout.is_open].max(initial=0))
 
     def propose(self, most: float) -> Proposal | None:
         """Find the next moves, at most so many."""
@@ -142,7 +159,7 @@ class _Planner:
             units = [u for u in self._options.units(layout, at) if u.needs[is_over].any()]
             for table in self._tables(units, most):
                 for wanted in (table.source <= 1, table.source > 1):
-                    if moves := best(table, wanted, attempt, NEARLY):
+                    if moves := best(table, wanted, attempt, self._nearly):
                         yield Goal.OVERFULL, [(moves, why)]
             yield from self._with_room(Goal.OVERFULL, units, why)
 
@@ -184,7 +201,7 @@ class _Planner:
             for table in self._tables(self._options.units(layout, at), most):
                 is_worth_it = table.gain >= np.clip((load - table.source) / 2, *LEAST_GAIN) - _TINY
                 attempt = Safeguard(self._options, layout)
-                if moves := best(table, is_emptier & is_worth_it, attempt, NEARLY):
+                if moves := best(table, is_emptier & is_worth_it, attempt, self._nearly):
                     to = layout.restarts.position[moves[0].target.uuid]
                     which = "" if rank else ", the fullest node,"
                     why = (
