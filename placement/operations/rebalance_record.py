@@ -174,7 +174,7 @@ def _balance(layout: Layout, broken: Sequence[Violation]) -> dict[str, Any]:
         "spread": _percent(max(loads) - min(loads)),
         "overfull": [layout.name(at) for at in layout.overfull()],
         "violations": [{"rule": v.rule, "vmids": v.vmids, "message": v.message} for v in broken],
-        "survives": not any(map(layout.spare.left, layout.losses)),
+        "survives": not any(layout.failing()),
         "nodes": [
             {
                 "node": layout.name(at),

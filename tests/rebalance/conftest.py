@@ -54,7 +54,7 @@ def routes(found):
 
 @pytest.fixture
 def make_rebalance_lab(make_lab):
-    """`make_rebalance_lab(64, 32)`: pve1 and pve2 with so many GiB. A migration takes until told."""
+    """`make_rebalance_lab(64, 32)`: pve1 and pve2 with so many GiB. Tasks end when told."""
 
     def make(*memory_gb, **settings):
         lab = RebalanceLab(make_lab(0, **{"allow_migrate": True} | settings))

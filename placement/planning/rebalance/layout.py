@@ -1,6 +1,6 @@
 """One cluster between two moves: its nodes' loads, its workloads, and its spare capacity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from placement.model.census import Census, Residents
 from placement.model.state import ClusterState, Member
 from placement.model.workload import Workload
 from placement.planning.failover.restarts import Restarts
-from placement.planning.failover.spare import Lost, Spare
+from placement.planning.failover.spare import Lost, Spare, in_order
 from placement.planning.plan import PlannedMove
 from placement.scheduler.model import Allocations, Resources
 from placement.scheduler.names import DISABLED, MEMORY_MB, SET_ASIDE, VCPU
@@ -57,6 +57,9 @@ class Layout:
     def residents(self, at: int) -> Residents | None:
         return self.census.by_node.get(self.uuid(at))
 
+    def workloads_on(self, at: int) -> list[Workload]:
+        return sorted(self.spare.workloads_on(at), key=in_order)
+
     @cached_property
     def shares(self) -> Vector:
         shares: Vector = self.used / np.maximum(self.capacity, 1)
@@ -87,6 +90,10 @@ class Layout:
     def losses(self) -> list[Lost]:
         """What the failover check tries: one node, or as many as the cluster is to tolerate."""
         return self.spare.losses(max(1, self.census.tolerate))
+
+    def failing(self) -> Iterator[Lost]:
+        """Give the losses that would leave some workload without room."""
+        return filter(self.spare.left, self.spare.in_doubt(self.losses))
 
     def after(self, moves: Sequence[PlannedMove]) -> "Layout":
         """Suppose that these moves have ended."""

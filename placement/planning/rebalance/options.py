@@ -105,7 +105,7 @@ class Options:
         if residents is None or SET_ASIDE in node.traits:
             return []
         if residents not in self._units:
-            here = (each for each in layout.spare.workloads_on(at) if not each.is_leaving(node))
+            here = (each for each in layout.workloads_on(at) if not each.is_leaving(node))
             self._units[residents] = [
                 Unit(members, at, needs, sum(_cost(layout, each) for each in members))
                 for members in must_stay_together(here)

@@ -141,7 +141,7 @@ class _Planner:
         layout, found = self.layout, []
         breaking = {each.uuid for violation in self.broken for each in violation.workloads}
         for at, node in enumerate(layout.restarts.nodes):
-            for each in layout.spare.workloads_on(at):
+            for each in layout.workloads_on(at):
                 is_wanted = each.uuid in breaking or layout.loads[at] > 1
                 if not is_wanted or each.moving or not each.allocations.get(node.uuid):
                     continue

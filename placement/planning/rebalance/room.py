@@ -10,7 +10,7 @@ from placement.errors import Refusal
 from placement.model.workload import Workload
 from placement.planning import constraints
 from placement.planning.demand import Demand
-from placement.planning.failover.spare import Lost, Spare
+from placement.planning.failover.spare import Lost, Spare, in_order
 from placement.planning.rebalance.layout import CLASSES, Layout
 from placement.planning.rebalance.options import Attempt, Moves, Options, Table, Unit, first
 from placement.planning.rebalance.safeguard import Safeguard
@@ -47,7 +47,7 @@ def for_failover(
 ) -> Iterator[tuple[Lost, Sequence[Workload], list[Moves]]]:
     """Give ways to let more guests restart after some loss, which make no other loss worse."""
     spare = layout.spare
-    failing = (lost for lost in layout.losses if _has_enough(spare, lost) and spare.left(lost))
+    failing = filter(partial(_has_enough, spare), spare.in_doubt(layout.losses))
     stranded = ((lost, *each) for lost in failing for each in _stranded(spare, lost))
     for lost, members, hosts, lacks in islice(stranded, TRIES * TRIES):
         open_hosts = [at for at in sorted(hosts) if at not in lost and layout.is_open[at]]
@@ -74,7 +74,8 @@ def _stranded(
         needs = np.array(units[0].needs[: len(CLASSES)], np.float64)
         free = free - counts[:, None] * needs
         if counts.sum() < len(units):
-            yield units[-1].members, units[-1].hosts, needs - free
+            last = max(units, key=lambda unit: in_order(unit.members[0]))
+            yield last.members, last.hosts, needs - free
 
 
 def _nearest(layout: Layout, hosts: Iterable[int], lacks: Vector) -> list[int]:

@@ -49,12 +49,10 @@ class Safeguard:
         before, after = self._layout.spare, self._layout.after(moves).spare
 
         def is_worse(lost: Lost) -> bool:
-            problem, free = after.loss(lost).problem, after.free_without(lost)
-            if problem.is_easy(free) or not (left := problem.quick(free).left):
-                return False
-            return left > before.left(lost) and after.left(lost) > before.left(lost)
+            left = after.loss(lost).problem.quick(after.free_without(lost)).left
+            return left > 0 and left > before.left(lost) and after.left(lost) > before.left(lost)
 
-        if worse := next(filter(is_worse, self._losses), None):
+        if worse := next(filter(is_worse, after.in_doubt(self._losses)), None):
             self._losses.remove(worse)
             self._losses.insert(0, worse)  # It will likely rule the next move out too.
         return worse is None
