@@ -38,7 +38,7 @@ _REFUSALS = {
     403: f"{OTHER_PROJECT} Or `placement.not_allowed`, which names the setting that is off, or "
     "`placement.priority_too_high`.",
     409: "`placement.not_enough_resources` (with `explanation` and `can_ever_fit`), "
-    "`placement.no_available_vm_id`, `placement.no_available_ip`, "
+    "`placement.failover_at_risk`, `placement.no_available_vm_id`, `placement.no_available_ip`, "
     "`placement.exceeded_number_of_vms`, `placement.quota_exceeded`, "
     "`placement.group_policy_differs` or `placement.claim_cannot_change`.",
     503: "Its cluster has had no healthy sync for too long (`placement.cluster_stale`).",

@@ -27,7 +27,10 @@ class RebalanceMoveView(PlanMoveView):
 class NodeLoadView(Schema):
     node = fields.String()
     open = about("Whether it takes guests.", fields.Boolean())
-    load_ = about("The larger of `memory` and `cpu`.", fields.Float(data_key="load"))
+    # A schema has a method called `load`.
+    highest = about(
+        "The larger of `memory` and `cpu`.", fields.Float(attribute="load", data_key="load")
+    )
     memory = about("Allocated, in percent of capacity.", fields.Float())
     cpu = about("Allocated, in percent of capacity.", fields.Float())
 

@@ -83,7 +83,8 @@ class Prolongation(Form):
     errors={
         403: OTHER_PROJECT,
         409: "`placement.reservation_does_not_fit` (with `fitting`, and `next_start`, null if no "
-        "time would do), `placement.reservation_cannot_change` or `placement.quota_exceeded`.",
+        "time would do), `placement.reservation_cannot_change`, `placement.failover_at_risk` or "
+        "`placement.quota_exceeded`.",
     },
 )
 def put_reservation(call: Call, name: str) -> Reply:
