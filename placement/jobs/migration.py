@@ -104,20 +104,23 @@ def _migrate(run: Run) -> Upid | None:
         raise Wait(f"The guest {row.ref.vmid} is locked ({row.lock}).")
     run.await_earlier_write()
     running = bool(run.actions.status(row.ref).running)
-    _check_still_works(run, running)
+    _check_still_works(run, row, running)
     run.remember(was_running=running)
     task = run.send(lambda: _send(run, row, running))
     run.remember(task=str(task))
     return task
 
 
-def _check_still_works(run: Run, running: bool) -> None:
+def _check_still_works(run: Run, row: GuestRow, running: bool) -> None:
     """Judge the move again: Proxmox shuts a container down before it refuses, or crashes a VM."""
     with run.term.ledger.read() as reading:
         workload, snapshot = load_workload(reading, run.job.consumer_uuid), reading.snapshot
     if workload.guest and workload.moving:
         if running and workload.guest.facts.running is False:
             raise Wait("It has been started since sync last saw it.")
+        facts, config = workload.guest.facts, run.actions.config(row.ref)
+        if facts.cpu_models is None or facts.needs_digest != config.needs_digest:
+            raise Wait("Sync has yet to read its config as it is now.")
         target = snapshot.providers[workload.moving.target_uuid]
         if why := misfit(ClusterState(snapshot, run.settings), workload, target):
             raise JobFailed(why)

@@ -55,6 +55,7 @@ class Cloning(TypedDict):
     devices: list[str]
     """A PCI mapping's id, once for each device."""
     threads: int
+    hugepage_mb: NotRequired[int]
     features: str
     privileged: bool
 
@@ -72,6 +73,8 @@ class GuestFacts:
     protected: bool = False
     markers: tuple[str, ...] | None = None
     """Those of claims, in its description."""
+    needs_digest: str | None = None
+    """Tells whether these facts still match its config."""
     blockers: tuple[str, ...] | None = None
     """What in its config keeps it from migrating, in words."""
     ties: tuple[str, ...] = ()

@@ -34,7 +34,12 @@ def of(tx: ReadTransaction, settings: Settings, node: Provider) -> Progress:
     stored = plan_rows.drain_of(tx.connection, node.uuid)
     if stored is None:
         return Progress()
-    return judge(load(tx, settings, node, stored), node, stored, migration.by_move(tx))
+    progress = judge(load(tx, settings, node, stored), node, stored, migration.by_move(tx))
+    cluster = clusters.known(tx.connection, settings).get(node.labels.get(places.CLUSTER, ""))
+    name = places.node_name(node)
+    if not progress.stale and cluster and name in cluster.details.get("without_statistics", ()):
+        progress.stale = f"{name} does not say which guests run: is its pvestatd stuck?"
+    return progress
 
 
 def load(

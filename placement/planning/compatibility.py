@@ -51,11 +51,15 @@ def cpu_model(snapshot: Snapshot, guest: Guest, model: str, *, live: bool) -> It
         uuids = frozenset(n.uuid for n in nodes.values() if cpus.has(cpus.of(n), flags))
         yield Restriction("cpu", f"without the CPU flags that it needs as {model}", uuids)
     if cpus.needs_like_cpu(model, live=live):
+        # A running VM sees no more than the CPU that it started on.
+        origin = nodes.get(guest.facts.started_on or "") if live else None
         uuids = frozenset(
             node.uuid
             for name, node in nodes.items()
-            if name in (guest.node, guest.facts.started_on)
+            if name == guest.node
+            or node is origin
             or cpus.stands_in_for(cpus.of(node), home)
+            or (origin and cpus.stands_in_for(cpus.of(node), cpus.of(origin)))
         )
         reason = f"not known to have all of {guest.node}'s CPU, which the model {model} needs"
         yield Restriction("cpu", reason, uuids)

@@ -1,5 +1,6 @@
 """A guest's config, as what it takes from its node."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -137,6 +138,8 @@ class GuestConfig:
     """As `threads`, were it given a single core."""
     numa_keys: tuple[str, ...]
     balloon_mb: int | None
+    hugepage_mb: int
+    """Its memory must be a multiple of this."""
     hotplug: tuple[str, ...]
     features: str
     """A container's, as written."""
@@ -148,6 +151,15 @@ class GuestConfig:
     def files(self) -> frozenset[str]:
         """The snippets and ISOs without which it does not start."""
         return self.snippets | {d.volume for d in self.disks if d.kind == "cdrom" and d.storage}
+
+    @property
+    def needs_digest(self) -> str:
+        """A hash of what decides where it can run. `digest` also changes with a lock or a note."""
+        named = (self.bridges, self.mappings, self.files, self.cpu_flags, self.host_ties)
+        volumes = sorted(disk.volume for disk in self.disks)
+        cpu = self.cpu_model, self.next_cpu_model, self.threads, self.encryption
+        needs = [*map(sorted, named), volumes, cpu, self.migration_ties]
+        return hashlib.sha256(repr(needs).encode()).hexdigest()[:16]
 
     @property
     def placeholder(self) -> bool:
@@ -236,6 +248,7 @@ def parse_config(kind: GuestKind, data: object) -> GuestConfig:
         least_threads=_threads({"affinity": config.get("affinity", "")}),
         numa_keys=tuple(device.key for device in devices if device.family == "numa"),
         balloon_mb=values.positive(config.get("balloon"), "balloon"),
+        hugepage_mb={"2": 2, "any": 2, "1024": 1024}.get(str(config.get("hugepages")), 1),
         hotplug=values.words(str(config.get("hotplug", "")), "hotplug"),
         features=values.text(config.get("features", ""), "features"),
         privileged=kind == "lxc" and not values.flag(config.get("unprivileged")),

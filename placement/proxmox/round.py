@@ -235,6 +235,7 @@ class Round:
             name=name,
             online=name in self._nodes.online,
             maintenance=row.ha_state == "maintenance" or name in in_maintenance,
+            has_statistics=row.status != "unknown",
             trouble=trouble,
             cpus=sizes.cpus,
             memory_mb=sizes.memory_mb,

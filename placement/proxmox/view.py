@@ -30,6 +30,8 @@ class Node:
     name: str
     online: bool
     maintenance: bool
+    has_statistics: bool
+    """Without them it is not known which of its guests run."""
     trouble: str | None
     """Why the node did not answer in this round."""
     cpus: int | None

@@ -84,6 +84,7 @@ def _of_config(seen: proxmox.Guest, config: GuestConfig) -> dict[str, Any]:
     models = (model or DEFAULT_MODEL for model in (config.cpu_model, config.next_cpu_model))
     return {
         "protected": config.protected,
+        "needs_digest": config.needs_digest,
         "addresses": tuple(sorted({str(address.ip) for address in config.addresses})),
         "bridges": tuple(sorted(config.bridges)),
         "storages": tuple(sorted({disk.storage for disk in config.disks if disk.storage})),
@@ -129,6 +130,7 @@ def _cloning(view: ClusterView, seen: proxmox.Guest, config: GuestConfig) -> Clo
         nics={key: parse_properties(text, "model").get("bridge") for key, text in nics.items()},
         devices=list(config.pci_mappings),
         threads=config.least_threads,
+        hugepage_mb=config.hugepage_mb,
         features=config.features,
         privileged=config.privileged,
     )

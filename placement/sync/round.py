@@ -169,6 +169,9 @@ def _health(
         "cluster_name": view.cluster_name,
         "crs": before.details.get("crs") if view.crs is None else dict(view.crs),
         "nodes": len(view.nodes),
+        "without_statistics": [
+            name for name, node in view.nodes.items() if node.online and not node.has_statistics
+        ],
         "guests": len(view.guests),
     }
     shown = list(warnings[:MOST_WARNINGS])

@@ -1,10 +1,12 @@
 """A drain names only targets where the guest runs and stays, and blocks nothing else."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
 from placement.simulator.cpus import ATOM, EPYC, OLD_XEON, XEON
+from placement.store import guest_rows
 from tests.drain.conftest import by_vmid
 
 HOST = {"cpu": "host"}
@@ -282,3 +284,60 @@ def test_a_guest_that_was_just_started_waits_for_sync(make_cluster):
     lab.finish()
     assert not lab.migrate_calls()
     assert "pve1's CPU" in lab.progress()["stuck"][0]["why"]
+
+
+def test_a_migration_waits_until_sync_knows_what_its_guest_needs(make_cluster):
+    lab = make_cluster(EPYC, ATOM)
+    lab.cluster.nodes["pve1"].bridges = ["vmbr0", "dmz"]
+    changes = {
+        100: ("lxc", {"net1": "name=eth1,bridge=dmz"}, "bridge dmz"),
+        101: ("lxc", {"dev0": "/dev/ttyUSB0"}, "ttyUSB0"),
+        102: ("qemu", {"cpu": "x86-64-v3"}, "x86-64-v3"),
+        103: ("qemu", {"hookscript": "local:snippets/hook.sh"}, "hook.sh"),
+    }
+    for vmid, (kind, _, _) in changes.items():
+        lab.add(vmid, type=kind, running=kind == "lxc")
+    lab.add(104)
+    lab.lab.configure(parallel_migrations=5)
+    lab.sync()
+    lab.drain(migrate=True).ok()
+    for vmid, (_, config, _) in changes.items():  # No listing and no task shows these.
+        lab.cluster.configure_guest(vmid, **config)
+    with lab.site.ledger.write() as tx:  # As the last release stored it.
+        old = guest_rows.GUESTS.one(tx.connection, vmid=104)
+        guest_rows.save(tx, replace(old, facts=replace(old.facts, cpu_models=None)))
+    lab.finish()
+    assert lab.migrate_calls() == ["/nodes/pve1/qemu/104/migrate"]
+    why = by_vmid(lab.progress()["stuck"], "why")
+    assert explains(why, {vmid: words for vmid, (_, _, words) in changes.items()}), why
+
+
+def test_a_node_without_statistics_is_not_known_to_be_empty(make_cluster):
+    lab = make_cluster(EPYC, EPYC, count_stopped_guests=False)
+    lab.add(100, storage="ceph", running=False)
+    lab.sync()
+    assert lab.drain().ok()["stale"] is None
+    lab.cluster.stall_statistics("pve1")
+    lab.cluster.start_guest(100)
+    lab.sync(400)
+    assert "pvestatd" in lab.progress()["stale"]
+    lab.cluster.revive_node("pve1")
+    lab.sync(10)
+    assert (lab.progress()["state"], lab.progress()["stale"]) == ("stuck", None)
+
+
+def test_where_a_vm_started_speaks_for_its_twins_but_not_for_a_pending_model(make_cluster):
+    lab = make_cluster(OLD_XEON, XEON, OLD_XEON)
+    for vmid in (100, 101):
+        lab.add(vmid, config=HOST)
+    lab.sync()
+    for vmid in (100, 101):
+        lab.cluster.migrate_guest(vmid, "pve2")
+    lab.sync(1)
+    lab.sim.client().nodes("pve2").qemu(101).config.put(cpu="Skylake-Server")
+    lab.sync(61)
+    answers = [
+        lab.api.post(f"/guests/lab/{vmid}/move?dry_run=true", {"target": target}).status
+        for vmid, target in ((100, "pve3"), (101, "pve1"))
+    ]
+    assert answers == [200, 409]
