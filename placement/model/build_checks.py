@@ -6,7 +6,7 @@ These are no part of its schema, because stored requests are read with that and 
 from collections.abc import Iterator
 
 from placement.config.ip_pools import IpPool
-from placement.model import devices
+from placement.model import cpus, devices
 from placement.model.guest import Cloning
 from placement.model.guest_spec import NICS, GuestSpec, split_properties
 from placement.model.request import ClaimRequest
@@ -30,6 +30,8 @@ def of_request(request: ClaimRequest, spec: GuestSpec, pool: IpPool | None) -> I
         for name, (least, most) in _NIC_RANGES[spec.type].items():
             if name in nic and not (nic[name].isdigit() and least <= int(nic[name]) <= most):
                 yield f"create.{key}: {name} must be a whole number from {least} to {most}."
+    if hint := cpus.correction(spec.options.get("cpu", cpus.DEFAULT_MODEL)):
+        yield f"create.cpu: Proxmox has no model {spec.options['cpu']}.{hint}"
     first = spec.properties("net0")
     for name, theirs in {"bridge": pool and pool.bridge, "tag": pool and pool.vlan}.items():
         if theirs and first.get(name, str(theirs)) != str(theirs):
@@ -82,6 +84,8 @@ def _of_vm(request: ClaimRequest, spec: GuestSpec, template: Cloning) -> Iterato
     for number in addressed:
         if f"net{number}" not in {*template["nics"], *spec.options}:
             yield f"it has no net{number} for the address in ipconfig{number}. Add that to create"
+    if request.resources[MEMORY_MB] % (page := template.get("hugepage_mb", 1)):
+        yield f"it uses huge pages, so MEMORY_MB must be a multiple of {page:,}"
     if template["scsi_disks"] + len(request.disks) > _SCSI_SLOTS:
         yield f"with the claim's disks it would have more than {_SCSI_SLOTS} SCSI drives"
     inherited = devices.as_resources(template["devices"])

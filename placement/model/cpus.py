@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from placement.errors import did_you_mean
 from placement.model import places
 from placement.scheduler.model import Provider
 
@@ -68,6 +69,14 @@ def of(node: Provider) -> Cpu | None:
 def needs_like_cpu(model: str, *, live: bool) -> bool:
     """Say whether only a comparison with a node that runs this model can tell where it runs."""
     return live if model in _PASSED_THROUGH else model.lower() not in _FLAGS_OF
+
+
+def correction(model: str) -> str:
+    """Suggest the generic model that a misspelled one stands for. Proxmox minds the case."""
+    spelled = [name.replace("aes", "AES") for name in (*_FLAGS_OF, *_PASSED_THROUGH)]
+    is_vendors = any(re.match(start, model.lower()) for start, _, _ in _FAMILIES)
+    is_known = model in spelled or is_vendors or model.startswith("custom-")
+    return "" if is_known else did_you_mean(model, spelled)
 
 
 def flags_needed(model: str, extra: Iterable[str], home: Cpu | None) -> frozenset[str]:

@@ -35,7 +35,8 @@ def query_for(state: ClusterState, demand: Demand) -> Query:
         groups, typed = _held_groups(state, demand), _still_to_bring(state, demand.workload, typed)
     elif request:
         groups = _asked_groups(state, request, keeps_disks=demand.keeps_disks)
-        if request.create and not demand.workload.guest:
+        guest = demand.workload.guest
+        if request.create and not (guest and guest.charge):  # Until sync has read the guest.
             taken = templates.inherited_devices(state, request)
             more = {name: n for name, n in taken.items() if n > request.resources.get(name, 0)}
             groups[0] = replace(groups[0], resources={**request.resources, **more})

@@ -154,6 +154,9 @@ def test_claimed_devices_are_attached_and_a_templates_are_held(make_job_lab):
     assert attached(two) == ["mapping=gpu-a,pcie=1", "mapping=gpu-a"]
     lab.put("inherits", create=clone(911)).ok()
     assert lab.lab.used("pve2")[GPU] == 4
+    lab.work(10)  # It is built, and sync has yet to read it.
+    assert lab.put("inherits", 2, create=clone(911)).ok()["status"]["state"] == "bound"
+    assert lab.lab.used("pve2")[GPU] == 4
     assert f"short of {GPU}" in lab.put("x", create=clone(911)).detail
 
     assert "mdev type" in lab.put("x", create=clone(910), **asking(CUSTOM_PCI_VGPU=1)).detail
@@ -326,7 +329,9 @@ def test_what_cannot_work_is_refused_before_anything_is_cloned(make_job_lab):
     template(lab, 912, "local-lvm", type="lxc", mp0="/srv,mp=/srv")
     template(lab, 913, "local-lvm", type="lxc", unprivileged=None)
     template(lab, 914, "local-lvm", scsi1="local-lvm:8")
+    template(lab, 915, "local-lvm", hugepages="1024", numa=1)
     lab.sync()
+    uneven = sized()["resources"] | {"MEMORY_MB": 1536}
 
     for request, words in (
         ({"create": CONTAINER | {"features": "keyctl=1"}}, "feature keyctl"),
@@ -344,12 +349,15 @@ def test_what_cannot_work_is_refused_before_anything_is_cloned(make_job_lab):
         ({"create": clone(911)}, "hostpci0 is a host device"),
         ({"create": {"type": "lxc", "clone": 912}}, "mp0 is the host path /srv"),
         ({"create": clone(914)}, "take 16 GiB, and cannot shrink"),
+        ({"create": clone(915), "resources": uneven}, "multiple of 1,024"),
+        ({"create": VM | {"cpu": "x86-64-v2-aes"}}, "mean x86-64-v2-AES?"),
     ):
         refused = lab.put("x", wait=True, **request)
         assert (refused.status, words in refused.detail) == (400, True), refused.detail
     assert (lab.writes(), lab.jobs()) == ([], [])
     assert lab.put("own", template=910, ip_pool="any").status == 201
-    built(lab, "dhcp", create=clone(910, ipconfig0="ip=dhcp"))
+    built(lab, "dhcp", create=clone(910, ipconfig0="ip=dhcp", cpu="host"))
+    built(lab, "huge", 2, create=clone(915))
 
 
 def test_a_stored_create_that_is_now_refused_can_be_repeated_and_resized(job_lab):
