@@ -85,7 +85,7 @@ class ClusterState:
         for rule in workload.rules:
             known = members.get(rule, {})
             was = known.get(workload.uuid)
-            member = replace(was, target=node) if was else Member(workload.subject, node)
+            member = replace(was, target=node) if was else Member(workload.name_in(rule), node)
             members[rule] = {**known, workload.uuid: member}
         workloads = {**self.workloads, workload.uuid: workload}
         return replace(self.using(taken), workloads=workloads, members=members)

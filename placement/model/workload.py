@@ -85,6 +85,10 @@ class Workload:
         """Its name in events."""
         return self.claim.name if self.claim else self.label
 
+    def name_in(self, rule: Rule) -> str:
+        """Its name among a rule's members. Only a group's are all of one project."""
+        return self.subject if rule.kind == "group" or not self.guest else str(self.guest.vmid)
+
     @property
     def project(self) -> str | None:
         return self.claim.project if self.claim else None
@@ -119,6 +123,13 @@ class Workload:
 
     def is_leaving(self, node: Provider) -> bool:
         return self.moving is not None and self.moving.source_uuid == node.uuid
+
+    def in_full(self) -> "Workload":
+        """Add what sync holds for a linked guest whose consumer holds too little."""
+        guest = self.guest
+        if self.claim or not guest or self.uuid == guest.own_consumer:
+            return self
+        return self.holding(usage.covering(self.allocations, guest.charge))
 
     def local(self, snapshot: Snapshot) -> Allocations:
         """What it holds on its node. Shared disks stay where they are."""

@@ -1,5 +1,6 @@
 """The questions about a whole cluster: does it survive a node, and how many more guests fit."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -32,6 +33,8 @@ from placement.store.state import load_state
 
 MOST_COUNTED = 2000
 MOST_ADDED = 100
+SECONDS = 20.0
+"""A count stops after this, so that its answer comes before a client gives up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +75,9 @@ class CapacityRequest:
             raise ValueError("Give either shape or mix.")
         if sum(each.count for each in self.add_nodes) > MOST_ADDED:
             raise ValueError(f"At most {MOST_ADDED} nodes can be added.")
+        groups = {(g.name, g.policy) for s in self.shares if (g := s.shape.group)}
+        if len(groups) > len(dict(groups)):
+            raise ValueError("The shapes of one group must have the same policy.")
         if any(s.shape.adopt or s.shape.reservation or s.shape.preempt for s in self.shares):
             raise ValueError(
                 "A shape takes what is free: leave out adopt, reservation and preempt."
@@ -133,7 +139,10 @@ class Question:
             why = f"The other nodes cannot take {len(unplaced):,} guest(s) of the removed ones."
             found = Headroom(state, "remove_nodes", why)
         else:
-            found = headroom.fill(state, cluster, mix, self.supplies, self.request.limit)
+            most, end = self.request.limit, time.monotonic() + SECONDS
+            found = headroom.fill(
+                state, cluster, mix, self.supplies, most, lambda: time.monotonic() > end
+            )
         tolerate, gone = state.censuses[cluster].tolerate, {node.uuid for node in self.removed}
 
         def is_safe(of: ClusterState) -> bool:

@@ -1,6 +1,6 @@
 """Loading what failover is judged on, and holding writes to `tolerate_node_failures`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from placement.model.state import ClusterState
 from placement.operations.reservations import occupancy, record
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import Reservation
+from placement.planning.failover import changes
 from placement.planning.failover.admission import Admission, FailoverAtRisk, spare_of
 from placement.scheduler.model import Allocations
 from placement.scheduler.snapshot import Snapshot
@@ -79,8 +80,12 @@ def warm(ledger: Ledger, settings: Settings) -> None:
 
 
 @contextmanager
-def enforced(tx: Transaction, settings: Settings) -> Iterator[None]:
-    """Refuse the enclosed writes if they make any node's loss worse."""
+def enforced(tx: Transaction, settings: Settings, uuids: Collection[str]) -> Iterator[None]:
+    """Refuse the enclosed writes to these consumers if they make any node's loss worse."""
+
+    def disks() -> dict[str, set[str]]:
+        found = load_workloads(tx, uuids) if before.censuses else []
+        return {each.uuid: changes.disks(each.allocations) for each in found if each.allocations}
 
     def has_grown(earlier: Snapshot) -> bool:
         pairs = ((earlier.providers[uuid], each) for uuid, each in tx.snapshot.providers.items())
@@ -90,8 +95,11 @@ def enforced(tx: Transaction, settings: Settings) -> Iterator[None]:
         )
 
     before = _now(tx, settings)
+    had = disks()
     yield
-    if before.censuses and has_grown(before.snapshot):
+    # One that gives up its last local disk may now restart elsewhere, and so needs room there.
+    is_untied = any(had.get(uuid, now) != now for uuid, now in disks().items())
+    if before.censuses and (is_untied or has_grown(before.snapshot)):
         _compare(before, _now(tx, settings))
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from placement.model import places
+from placement.model import places, usage
 from placement.model.claim import State
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.planning import compatibility, ha
 from placement.planning.demand import Demand, Mode
 from placement.scheduler.model import Provider
-from placement.scheduler.names import DISABLED_BECAUSE
+from placement.scheduler.names import DISABLED_BECAUSE, MEMORY_MB
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,12 @@ def _of_guest(workload: Workload, node: Provider) -> Iterator[Blocker]:
         yield Blocker(f"Proxmox is already migrating it to {target}.")
     if lock := guest.facts.lock:
         yield Blocker(f"It is locked ({lock}).", "the lock is gone")
+    held, needed = (usage.by_class(each.allocations) for each in (workload, workload.in_full()))
+    if needed.get(MEMORY_MB, 0) > held.get(MEMORY_MB, 0):  # A move holds what the consumer does.
+        yield Blocker(
+            f"Its linked consumer {workload.uuid} holds less memory than the guest takes.",
+            f"that holds {needed[MEMORY_MB]:,} MEMORY_MB, or is unlinked",
+        )
 
 
 def of_config(state: ClusterState, workload: Workload) -> Iterator[Blocker]:

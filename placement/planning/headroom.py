@@ -1,7 +1,7 @@
 """How many more guests fit: claims are placed one after another, as real ones would be."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 
@@ -47,6 +47,7 @@ def fill(
     mix: Sequence[tuple[Order, int]],
     supplies: Sequence[Supply],
     most: int,
+    is_late: Callable[[], bool],
 ) -> Headroom:
     """Place so many of each shape in turn, round after round, until one is refused."""
     found = Headroom(state, "limit", f"The count stopped at {most:,}. More may fit.")
@@ -70,6 +71,9 @@ def fill(
         found.by_node[placed.node.uuid] += 1
         found.by_shape[shape] += 1
         storages.update(filter(None, (part["storage"] for part in placed.parts.values())))
+        if is_late():
+            why = f"The count took too long, and stopped at {number + 1:,}. More may fit."
+            return replace(found, why=why)
     return found
 
 

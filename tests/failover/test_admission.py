@@ -1,6 +1,7 @@
 """`tolerate_node_failures`."""
 
 import random
+from uuid import uuid4
 
 import pytest
 
@@ -68,7 +69,23 @@ def test_candidates_and_direct_allocations_obey_it(tight):
     assert tight.api.allocate({node: {"MEMORY_MB": 1}}).code == AT_RISK
 
 
+def test_giving_up_a_local_disk_needs_spare_room(make_failover_lab):
+    lab, consumer = make_failover_lab(64, 16, tolerate_node_failures=1), str(uuid4())
+    lab.cluster.storages["ceph"].nodes = {"pve2"}
+    lab.sync()
+    lab.api.claim("a", {"VCPU": 1, "MEMORY_MB": 20 * GB, "DISK_GB": 5}).ok()
+    assert lab.claim("a", 20).code == AT_RISK
+    lab.claim("a", 16).ok()
+    node = lab.lab.uuid("pve1")
+    memory = {node: {"MEMORY_MB": 20 * GB}}
+    lab.api.allocate({node: memory[node] | {"DISK_GB": 5}}, consumer).ok()
+    assert lab.api.allocate(memory, consumer, generation=1).code == AT_RISK
+    assert lab.failover()["survives"]
+
+
 def test_a_claim_can_wait_for_spare_room(tight):
+    assert tight.claim("one", 9, nodes=["pve2"], wait="10m").ok()["status"]["state"] == "queued"
+    tight.api.delete("/claims/one").ok()
     assert tight.claim("a", 9, wait="10m").ok()["status"]["state"] == "queued"
     tight.work(1)
     assert "loss of" in tight.status("a")["message"]

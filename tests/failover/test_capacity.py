@@ -5,6 +5,7 @@ from itertools import cycle
 
 import pytest
 
+from placement.operations import capacity
 from tests.failover.conftest import GB, shape
 from tests.operations.support import POOL
 
@@ -81,14 +82,20 @@ def test_nodes_can_be_added_and_removed(make_failover_lab):
     assert [each["vmid"] for each in hopeless["unplaced"]] == [103]
 
 
-def test_it_stops_at_its_limit_and_refuses_slips(make_failover_lab):
+def test_it_stops_at_its_limit_and_refuses_slips(make_failover_lab, monkeypatch):
     lab = make_failover_lab(64)
     lab.sync()
     reader = lab.site.as_role("reader")
     answer = reader.post(PATH, {"shape": shape(1), "limit": "5"}).ok()
     assert (answer["fits"], answer["limited_by"]) == (5, "limit")
     assert "More may fit" in answer["why"]
+    monkeypatch.setattr(capacity, "SECONDS", -1)
+    answer = reader.post(PATH, {"shape": shape(1)}).ok()
+    assert (answer["fits"], answer["limited_by"]) == (1, "limit")
+    assert "took too long" in answer["why"]
+    rivals = [shape(1, group={"name": "g", "policy": p}) for p in ("affinity", "anti-affinity")]
     for body, words in [
+        ({"mix": [{"shape": each} for each in rivals]}, "same policy"),
         ({}, "shape or mix"),
         ({"shape": shape(1, adopt=100)}, "leave out adopt"),
         ({"shape": shape(1), "remove_nodes": ["pve9"]}, "no node pve9"),

@@ -1,11 +1,13 @@
 """`GET /clusters/{name}/failover`."""
 
+import math
 import random
+from uuid import uuid4
 
 import pytest
 
 from placement.simulator.cpus import ATOM, EPYC
-from tests.failover.conftest import GB, reasons
+from tests.failover.conftest import GB, reasons, shape
 from tests.support.metrics import Scrape
 
 
@@ -196,3 +198,47 @@ def test_doctor_suggests_spare_room_where_there_are_ha_guests(make_failover_lab,
     assert suggests()
     lab.lab.configure(tolerate_node_failures=1)
     assert not suggests()
+
+
+def test_a_linked_guest_needs_all_its_memory_however_little_its_consumer_holds(make_failover_lab):
+    lab, consumer = make_failover_lab(64, 16), str(uuid4())
+    lab.add(100, "pve1", 40)
+    lab.cluster.add_ha_resource(100)
+    lab.sync()
+    lab.api.allocate({lab.lab.uuid("pve1"): {"MEMORY_MB": GB}}, consumer).ok()
+    lab.api.put("/guests/lab/100/consumer", {"consumer_uuid": consumer}).ok()
+    loss = lab.loss("pve1")
+    assert (loss["shortfall"], loss["ha_overfills"]) == ({"MEMORY_MB": 24 * GB}, ["pve2"])
+    assert "holds less memory" in lab.api.post("/guests/lab/100/move", {}).detail
+
+
+def test_ha_counts_a_migrating_guest_on_both_its_nodes(make_failover_lab):
+    lab = make_failover_lab(64, 16, 64, 64)
+    for vmid, node, size in ((100, "pve1", 24), (101, "pve4", 1)):
+        lab.add(vmid, node, size)
+        lab.cluster.add_ha_resource(vmid)
+    lab.sync()
+    assert lab.loss("pve1")["ha_overfills"] == ["pve2"]
+    lab.cluster.task_seconds = math.inf
+    lab.cluster.migrate_guest(101, "pve2")
+    lab.sync()
+    assert lab.loss("pve1")["ha_overfills"] == []
+
+
+def test_no_reason_names_another_projects_claim_or_group(make_failover_lab):
+    lab = make_failover_lab(64, 64)
+    for vmid, node in ((100, "pve1"), (101, "pve2"), (102, "pve1"), (103, "pve1")):
+        lab.add(vmid, node, 1)
+    lab.cluster.add_ha_rule("apart", [100, 101], affinity="negative")
+    lab.cluster.add_ha_rule("together", [102, 103], affinity="positive")
+    lab.sync()
+    group = {"name": "secret-group", "policy": "anti-affinity"}
+    lab.claim("secret-1", 1, adopt=101).ok()
+    lab.claim("secret-2", 1, adopt=103, group=group).ok()
+    lab.claim("secret-3", 1, group=group).ok()
+    assert "secret-group" in reasons(lab.loss("pve1")["no_room"])[102]
+    reader = lab.site.as_role("reader")
+    answer = reader.get("/clusters/lab/failover?plan=true").ok()
+    assert "holding 101" in reasons(answer["nodes"][0]["no_room"])[100]
+    removed = reader.post("/clusters/lab/capacity", {"shape": shape(1), "remove_nodes": ["pve1"]})
+    assert "secret" not in f"{answer} {removed.ok()}"

@@ -137,7 +137,7 @@ def _write(call: Call, bodies: Mapping[str, Any]) -> Reply:
     with (
         call.ledger.write() as tx,
         quotas.enforced(tx, settings, projects),
-        spare.enforced(tx, settings),
+        spare.enforced(tx, settings, list(bodies)),
     ):
         clusters.check_not_restored(tx, settings, (p for w in writes for p in w.allocations))
         allocations.write(tx, writes, only_project=call.caller.only_project)

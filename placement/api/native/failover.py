@@ -185,11 +185,15 @@ def _loss(call: Call, found: Outcome) -> dict[str, Any]:
 
 def _unplaced(call: Call, stuck: Iterable[Stuck]) -> list[dict[str, Any]]:
     def reason(each: Stuck) -> str:
-        # The rules of a claim are named by its project, and its reason may quote them.
-        is_private = (
-            each.workload.claim and each.workload.claim.group and not _may_see(call, each.workload)
-        )
-        return "Only its project and admins can see why." if is_private else each.why
+        # A reason may quote a claim's name, its group, or that of a guest which goes with it.
+        claim, rules = each.workload.claim, each.workload.rules
+        quotes_its_own = claim and (claim.group or claim.name in each.why)
+        quotes_others = any(rule.together and rule.kind != "group" for rule in rules)
+        if quotes_others and call.caller.only_project:
+            return "It must stay with other guests, so only admins can see why."
+        if quotes_its_own and not _may_see(call, each.workload):
+            return "Only its project and admins can see why."
+        return each.why
 
     return [_named(call, each.workload) | {"reason": reason(each)} for each in stuck]
 

@@ -26,7 +26,8 @@ def of_claim(
     workload = demand.workload
     held = usage.covering(taken, workload.guest.charge if workload.guest else None)
     more = usage.beyond(held, workload.allocations)
-    if demand.mode is Mode.RESIZE and not more:
+    # One that gives up its last local disk may now restart elsewhere, and so needs room there.
+    if demand.mode is Mode.RESIZE and not more and disks(held) == disks(workload.allocations):
         return
     if any(n > state.snapshot.free_on(uuid, name) for uuid, name, n in usage.entries(more)):
         return  # The ledger's check refuses it, with the better reason.
@@ -37,6 +38,11 @@ def of_claim(
     # An adopted guest leaves a consumer of its own behind.
     gone = [workload.consumer.uuid] if workload.consumer else []
     yield Change([workload.holding(held)], growth, gone)
+
+
+def disks(held: Allocations) -> set[str]:
+    """Find the providers on which it holds disk space."""
+    return {uuid for uuid, name, amount in usage.entries(held) if name == DISK_GB and amount}
 
 
 def of_move(

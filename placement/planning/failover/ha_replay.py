@@ -59,6 +59,9 @@ class HaReplay:
                     continue
                 if guest.facts.ha_managed or scheduler.counts_all_guests:
                     self._load[:, at] += self._weight(guest, at)
+                if guest.facts.ha_managed and guest.facts.migrating_to in self._nodes:
+                    target = self._names.index(guest.facts.migrating_to)
+                    self._load[:, target] += self._weight(guest, target)
                 if guest.facts.ha_managed:
                     self._managed[at].append((guest, each))
                     for rule in _ha_rules(each):
@@ -77,7 +80,7 @@ class HaReplay:
                 scores = dict(zip(online, self._scores(guest, load, online).tolist(), strict=True))
                 at = moved[guest.vmid] = min(allowed, key=lambda a: (-scores[a], self._names[a]))
                 load[:, at] += self._weight(guest, at)
-                arriving[at].append(workload.local(self._spare.state.snapshot))
+                arriving[at].append(workload.in_full().local(self._spare.state.snapshot))
         return sorted(self._names[at] for at, held in arriving.items() if self._overfills(at, held))
 
     def _overfills(self, at: int, held: list[Allocations]) -> bool:

@@ -136,7 +136,7 @@ class Restarts:
         else:
             is_unread = False
         needs = [0] * len(self.dimensions)
-        for uuid, name, amount in usage.entries(workload.local(self._state.snapshot)):
+        for uuid, name, amount in usage.entries(workload.in_full().local(self._state.snapshot)):
             dimension = _dimension(self._state.snapshot.providers[uuid], name)
             if (row := self._row.get(dimension)) is not None:
                 needs[row] += amount

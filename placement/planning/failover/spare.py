@@ -125,7 +125,7 @@ class Spare:
                 for rule in (rule for rule in each.rules if rule.hard):
                     move = each.moving
                     nodes = (move.source_uuid, move.target_uuid) if move else (node,)
-                    found[rule][each.uuid] = Member(each.subject, *nodes)
+                    found[rule][each.uuid] = Member(each.name_in(rule), *nodes)
             residents.memo["members"] = found
         members: Members = residents.memo["members"]
         return members

@@ -104,8 +104,13 @@ class Layout:
             growth = usage.net([_footprint(arrived)], [_footprint(left)])
             freed = usage.beyond(_footprint(left), _footprint(arrived))
             snapshot = state.snapshot.updated(usage.vacated(state.snapshot, freed))
-            member = {left.uuid: Member(left.subject, move.target.uuid)}
-            ruled = {rule: {**state.members.get(rule, {}), **member} for rule in left.rules}
+            ruled = {
+                rule: {
+                    **state.members.get(rule, {}),
+                    left.uuid: Member(left.name_in(rule), move.target.uuid),
+                }
+                for rule in left.rules
+            }
             members = {**state.members, **ruled} if ruled else state.members
             state = replace(state, snapshot=snapshot, members=members).using(growth)
             used[self.restarts.position[move.source.uuid]] -= needs_of([left])
