@@ -2,6 +2,7 @@
 
 import pytest
 
+from placement.config.cluster import DEFAULT_JOB_TIMEOUT
 from placement.errors import Unavailable
 from placement.simulator import Simulator
 from placement.upkeep import audit
@@ -86,7 +87,9 @@ def test_a_cluster_is_forgotten_only_once_nothing_of_anybodys_is_left_there(make
     assert refusal.code == "placement.cluster_in_use"
     for named in ("owner/late", "owner/course", busy.CONSUMER, "gpu", "jobs that have yet to end"):
         assert named in refusal.detail
-    lab.site.run("jobs", "jobs")
+    lab.site.run("jobs")
+    lab.clock.advance(DEFAULT_JOB_TIMEOUT)  # Until then, a job waits for its cluster to return.
+    lab.site.run("jobs")
     for claim in owner.get("/claims").ok()["claims"]:
         owner.delete(f"/claims/{claim['name']}").ok()
     owner.delete("/reservations/course").ok()
