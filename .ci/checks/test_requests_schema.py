@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 from api_schema import find_template, problems_in
 
-from placement.proxmox import Actions, Connection, Endpoint, GuestRef, Surveyor, errors
+from placement.proxmox import Actions, Connection, Endpoint, GuestRef, NodeActions, Surveyor, errors
 from placement.simulator import Cluster, Simulator
 
 DEBIAN = "local:vztmpl/debian-13.tar.zst"
@@ -77,7 +77,7 @@ def test_every_action_keeps_to_the_schema(sim):
         do.resize_disk(guest, config.boot_disk, 20, digest=do.config(guest).digest)
         do.start(guest)
         do.status(guest)
-        moving = {"online": True, "restart": True, "local_disks": True}
+        moving = {"online": True, "restart": True, "local_disks": True, "bwlimit": 100}
         do.migrate(guest, "pve1", target_storage="ceph", **moving)
         guest = do.locate(vmid).ref
         do.shutdown(guest, 30, then_stop=True)
@@ -91,4 +91,16 @@ def test_every_action_keeps_to_the_schema(sim):
 
     assert problems_in(sim.requests) == []
     public = {name for name in vars(Actions) if not name.startswith("_")}
+    assert {name for name, _, _ in do.method_calls} == public
+
+
+def test_every_call_about_a_node_keeps_to_the_schema(sim):
+    sim.cluster.grant("/nodes", "Sys.PowerMgmt")
+    do = Mock(wraps=NodeActions(Connection(Endpoint(sim.urls, sim.token, ca_file=sim.ca_file))))
+    assert (do.membership().quorate, do.votes().needed, do.ceph_trouble()) == (True, 2, None)
+    assert (len(do.guests("pve1")), do.uptime("pve2") > 0) == (4, True)
+    do.reboot("pve2")
+
+    assert problems_in(sim.requests) == []
+    public = {name for name in vars(NodeActions) if not name.startswith("_")}
     assert {name for name, _, _ in do.method_calls} == public

@@ -13,7 +13,8 @@ from placement.simulator.sample import OSTEMPLATE, VM_TEMPLATE, sample_cluster
 
 CLUSTER_READS = """version nodes storage access/permissions cluster/status cluster/resources
     access/acl cluster/options cluster/nextid cluster/tasks cluster/mapping/pci cluster/ha/groups
-    cluster/mapping/usb cluster/mapping/dir
+    cluster/mapping/usb cluster/mapping/dir cluster/config/nodes cluster/config/qdevice
+    cluster/ceph/status
     cluster/ha/resources cluster/ha/status/current cluster/ha/status/manager_status
     cluster/replication cluster/sdn/vnets cluster/sdn/vnets/lan/subnets
     cluster/sdn/ipams/pve/status"""
@@ -35,7 +36,7 @@ def messy_cluster(version):
     cluster.configure_guest(100, agent="1")
     cluster.add_snapshot(100, vmstate="ceph:vm-100-state-snap1")
     cluster.add_snapshot(300)
-    cluster.grant("/", "VM.Monitor", "Sys.Console")
+    cluster.grant("/", "VM.Monitor", "Sys.Console", "Sys.PowerMgmt")
     cluster.add_subnet("lan", "192.0.2.0/24", "192.0.2.1", ("192.0.2.201", "192.0.2.250"))
     cluster.add_ipam_entry("lan", "192.0.2.201", 100)
     cluster.add_replication(300, "pve2")
@@ -79,6 +80,7 @@ def write_everything(api):
         yield node(guest).config.get()
         yield node(guest).migrate.post(target="pve2")
         yield api.nodes("pve2")(guest).delete(purge=1)
+    yield api.nodes("pve4").status.post(command="reboot")
 
 
 @pytest.mark.parametrize("version", [8, 9])

@@ -12,6 +12,8 @@ to be polled with `task_status`. A write can fail in the call or later in its ta
 the same `errors` class. After `errors.OutcomeUnknown` it may have happened: look with `locate`,
 `config` and `active_tasks` before trying again. Consent and proof of ownership are the caller's.
 
+**To reboot a node**, and to look before and after, use `NodeActions(connection)`.
+
 **To check a set-up**, use `Actions.permissions(needed).missing(needed)`, where `needed` is
 `TO_READ`, another of those lists, or what `to_clone` gives.
 
@@ -25,6 +27,7 @@ from placement.proxmox.endpoint import Endpoint
 from placement.proxmox.errors import ProxmoxError
 from placement.proxmox.guest_config import Disk, GuestConfig, GuestKind
 from placement.proxmox.ha import HaRule
+from placement.proxmox.node_actions import NodeActions
 from placement.proxmox.permissions import (
     TO_CREATE,
     TO_DESTROY,
@@ -32,6 +35,7 @@ from placement.proxmox.permissions import (
     TO_MIGRATE,
     TO_PASS_PCI,
     TO_READ,
+    TO_REBOOT,
     AclEntry,
     Permissions,
     Privilege,
@@ -49,6 +53,7 @@ __all__ = [
     "TO_MIGRATE",
     "TO_PASS_PCI",
     "TO_READ",
+    "TO_REBOOT",
     "AclEntry",
     "Actions",
     "ClusterView",
@@ -62,6 +67,7 @@ __all__ = [
     "GuestRow",
     "HaRule",
     "Node",
+    "NodeActions",
     "PciMapping",
     "Permissions",
     "Privilege",

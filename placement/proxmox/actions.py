@@ -151,14 +151,15 @@ class Actions:
         restart: bool = False,
         local_disks: bool = False,
         target_storage: str | None = None,
+        bwlimit: int | None = None,
     ) -> Upid:
         """Migrate a guest.
 
         A running VM needs `online`, a running container `restart`; each ignores the other.
 
-        For an HA guest the task `only_asks_ha`, and Proxmox drops the storage options.
+        For an HA guest the task `only_asks_ha`, and Proxmox drops the storages and `bwlimit`.
         """
-        form: dict[str, str | int | None] = {"target": target}
+        form: dict[str, str | int | None] = {"target": target, "bwlimit": bwlimit}
         if guest.kind == "qemu":
             form |= {"online": online or None, "with-local-disks": local_disks or None}
             form |= {"targetstorage": target_storage}

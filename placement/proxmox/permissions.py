@@ -41,6 +41,7 @@ TO_CREATE = (
 )
 TO_PASS_PCI = _on("/mapping", "Mapping.Use")
 TO_MANAGE_HA = _on("/", "Sys.Console")
+TO_REBOOT = _on("/nodes", "Sys.PowerMgmt")
 TO_DESTROY = _on("/vms", "VM.Allocate", "VM.PowerMgmt")
 TO_MIGRATE = (
     *_on("/vms", "VM.Migrate", "VM.Config.Disk"),

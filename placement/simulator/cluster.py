@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from . import ha_manager
+from . import ha_manager, rebooting
 from .configs import normalised, write_config
 from .errors import ApiError
 from .measures import UPTIME
@@ -28,6 +28,7 @@ class Cluster(State):
 
     def catch_up(self) -> None:
         with self.lock:
+            rebooting.catch_up(self)
             if abs(self.clock() - self._ha_round_at) >= HA_ROUND_SECONDS:
                 self._ha_round_at = self.clock()
                 ha_manager.run_round(self)
@@ -227,6 +228,11 @@ class Cluster(State):
             for guest in self.guests_on(name):
                 guest.bound_for = None
 
+    def reboot_node(self, name: str) -> None:
+        """Reboot a node as from its shell. It is back after its `boot_seconds`."""
+        with self._event():
+            rebooting.begin(self, self.nodes[name])
+
     def hang_node(self, name: str) -> None:
         """Keep a node in the cluster while it answers no call and publishes nothing."""
         with self._silencing(name) as node:
@@ -241,6 +247,10 @@ class Cluster(State):
         with self._event():
             node = self.nodes[name]
             node.online, node.hanging, node.publishing = True, False, True
+            for reboot in self.reboots:
+                if reboot.node == name and not reboot.over:
+                    node.boot_seconds = self.clock() - reboot.asked_at
+            rebooting.catch_up(self)
 
     def cache_statistics(self, every: float = 10) -> None:
         """Publish now and then only every so many seconds; with `math.inf`, on `publish()`."""

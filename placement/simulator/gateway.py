@@ -104,6 +104,8 @@ class Gateway:
             self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
         try:
             self._wait(self.latency)
+            if self._state.reboots:  # The node may be back by now, or gone.
+                self._state.catch_up()
             self._reach(exchange.node)
             self._run_hooks(exchange, after=False)
             exchange.reply = self._answer(exchange, credentials)

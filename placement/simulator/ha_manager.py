@@ -63,6 +63,27 @@ def carry_out(state: State, guest: Guest, target: str) -> None:
         _move(state, guest, target)
 
 
+def send_away(state: State, guest: Guest) -> None:
+    """Move a resource off a node that is shutting down. It comes back afterwards."""
+    if not _is_busy(state, guest) and (target := _refuge(state, guest)):
+        state.ha.displaced.setdefault(guest.vmid, guest.node)
+        _move(state, guest, target)
+
+
+def recover_from(state: State, node: str) -> None:
+    """Give the started resources of a fenced node to others, which then start them."""
+    for guest in _managed(state):
+        is_due = guest.node == node and state.ha.resources[guest.vmid]["state"] == "started"
+        if is_due and (target := _refuge(state, guest)):
+            guest.node = target
+
+
+def _refuge(state: State, guest: Guest) -> str | None:
+    ranks, _ = _ranks(state, guest)
+    others = (n for n in _available(state) if n in ranks and not rivals_on(state, guest, n))
+    return min(others, key=lambda node: (-ranks[node], node), default=None)
+
+
 def companions(state: State, guest: Guest) -> list[Guest]:
     """List a guest and all that positive affinity ties to it, however indirectly."""
     found = [guest]
@@ -140,7 +161,9 @@ def _managed(state: State) -> list[Guest]:
 
 
 def _available(state: State) -> list[str]:
-    return [name for name, node in state.nodes.items() if node.online and not node.maintenance]
+    rebooting = {each.node for each in state.reboots if not each.over}
+    nodes = (node for node in state.nodes.values() if node.name not in rebooting)
+    return [node.name for node in nodes if node.online and not node.maintenance]
 
 
 def _is_busy(state: State, guest: Guest) -> bool:

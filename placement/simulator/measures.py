@@ -12,7 +12,7 @@ UPTIME = 86400
 _BOOT_CANDIDATE = re.compile(r"(ide|sata|scsi|virtio)\d+")
 
 
-def measure_node(node: Node, guests: Iterable[Guest]) -> Json:
+def measure_node(node: Node, guests: Iterable[Guest], now: float) -> Json:
     used = 2 * GIB + sum(_memory_used(guest) for guest in guests)
     return {
         "maxcpu": node.cpus,
@@ -22,7 +22,7 @@ def measure_node(node: Node, guests: Iterable[Guest]) -> Json:
         "cpu": min(node.loadavg[0] / node.cpus, 1),
         "mem": min(used, node.memory),
         "disk": ROOT_DISK_USED,
-        "uptime": UPTIME,
+        "uptime": UPTIME if node.booted_at is None else max(int(now - node.booted_at), 0),
     }
 
 

@@ -32,6 +32,9 @@ class Node:
     gateway: str | None = None
     has_ceph: bool = True  # whether it can answer for the cluster's own Ceph, if there is one
     osds: int = 0
+    votes: int = 1
+    booted_at: float | None = None  # None: long ago
+    boot_seconds: float = 60  # from a reboot's request until it is back; `math.inf` for never
 
     @property
     def memory(self) -> int:
@@ -44,6 +47,15 @@ class Node:
     def bridge_path(self, bridge: str) -> str:
         """Give the path where the privileges on a bridge or vnet are kept."""
         return f"/sdn/zones/{self.vnets.get(bridge, 'localnetwork')}/{bridge}"
+
+
+@dataclass
+class Reboot:
+    node: str
+    asked_at: float
+    interrupted: list[int]  # the guests that ran there when it was asked
+    down_at: float | None = None
+    over: bool = False
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,9 @@ def sample_cluster(clock: Callable[[], float] = time.time) -> Cluster:
         loadavg = (load, load * 0.9, load * 0.8)
         host = cluster.add_node(name, cpus, memory_gb, disk_gb, loadavg=loadavg, **hardware)
         host.address, host.gateway = f"192.0.2.{len(cluster.nodes) + 1}/24", "192.0.2.1"
+        host.boot_seconds = 3
         host.osds = 2 if name in POOLS["gold"] else 0
+    cluster.grant("/nodes", "Sys.PowerMgmt")
     cluster.nodes["pve6"].maintenance = True
     cluster.storages["local-lvm"].used_gb = 180
     cluster.add_storage("ceph", 20000, shared=True, used_gb=940, drift_mb=64)

@@ -85,6 +85,8 @@ class Simulator(Gateway):
             raise self.crashes[0]
 
     def _answering_node(self, name: str | None) -> str:
+        if self.cluster.reboots:
+            self.cluster.catch_up()
         nodes = list(self.cluster.nodes.values())
         healthy = [node for node in nodes if node.online and not node.hanging]
         return name or next((node.name for node in healthy + nodes), "")

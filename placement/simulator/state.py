@@ -10,7 +10,7 @@ from . import space
 from .access import Access
 from .errors import ApiError
 from .measures import measure_guest, measure_node
-from .model import Guest, HighAvailability, Node, Process, Storage
+from .model import Guest, HighAvailability, Node, Process, Reboot, Storage
 from .tasks import Tasks
 from .volumes import MIB, Json
 
@@ -46,6 +46,9 @@ class State:
         self.pools: set[str] = set()
         self.mappings: dict[str, dict[str, Json]] = {"pci": {}, "usb": {}, "dir": {}}
         self.options: Json = {}  # more of the datacenter's options
+        self.qdevice: Json = {}  # such as {"State": "Connected"}
+        self.ceph_checks: dict[str, str] = {}  # what Ceph warns of, such as OSD_DOWN, in words
+        self.reboots: list[Reboot] = []
         self.ha = HighAvailability()
         self.access = Access(clock)
         self.tasks = Tasks(clock)
@@ -156,7 +159,7 @@ class State:
     def _publish_node(
         self, node: Node, guests: list[Guest], written: space.Written, now: float
     ) -> None:
-        self._cache[f"node/{node.name}"] = (now, measure_node(node, guests))
+        self._cache[f"node/{node.name}"] = (now, measure_node(node, guests, now))
         for guest in guests:
             self._cache[guest.vmid] = (now, measure_guest(guest, node, self.version, now))
         for storage in self.storages.values():

@@ -3,14 +3,27 @@
 from itertools import count
 
 from ..errors import ApiError, Forbidden
-from ..model import Storage
+from ..model import Node, Storage
 from ..routing import Call, route
 from ..volumes import Json
 
 
+@route("GET", "/cluster/ceph/status")
+def status(call: Call) -> Json:
+    state = call.state
+    _own_pools(call, state.nodes[call.answering_node])
+    down = sum(node.osds for node in state.nodes.values() if not node.online)
+    warnings = ({"OSD_DOWN": f"{down} osds down"} if down else {}) | state.ceph_checks
+    checks = {
+        name: {"severity": "HEALTH_WARN", "summary": {"message": message}, "muted": False}
+        for name, message in warnings.items()
+    }
+    return {"health": {"status": "HEALTH_WARN" if checks else "HEALTH_OK", "checks": checks}}
+
+
 @route("GET", "/nodes/{node}/ceph/osd")
 def osds(call: Call) -> Json:
-    _own_pools(call)
+    _own_pools(call, call.node)
     ids = count()
     hosts = [
         {
@@ -31,7 +44,7 @@ def osds(call: Call) -> Json:
 
 @route("GET", "/nodes/{node}/ceph/pool")
 def pools(call: Call) -> list[Json]:
-    own = _own_pools(call)
+    own = _own_pools(call, call.node)
     rules = {storage.name: number for number, storage in enumerate(own)}
     return [
         {
@@ -50,11 +63,11 @@ def pools(call: Call) -> list[Json]:
     ]
 
 
-def _own_pools(call: Call) -> list[Storage]:
+def _own_pools(call: Call, asked: Node) -> list[Storage]:
     state = call.state
     if not state.access.allows("/", "Sys.Audit", "Datastore.Audit"):
         raise Forbidden("/, Sys.Audit|Datastore.Audit")
     own = [s for s in state.storages.values() if s.type == "rbd" and "monhost" not in s.options]
-    if not (call.node.has_ceph and (own or any(node.osds for node in state.nodes.values()))):
+    if not (asked.has_ceph and (own or any(node.osds for node in state.nodes.values()))):
         raise ApiError("binary not installed: /usr/bin/ceph-mon")
     return own

@@ -41,6 +41,23 @@ def status(call: Call) -> list[Json]:
     return [cluster | {"version": len(rows), "quorate": int(state.quorate)}, *rows]
 
 
+@route("GET", "/cluster/config/nodes")
+def corosync_nodes(call: Call) -> list[Json]:
+    call.state.access.require("/", "Sys.Audit")
+    return [
+        {"node": node.name, "name": node.name, "nodeid": str(number)}
+        | {"quorum_votes": str(node.votes), "ring0_addr": node.address.partition("/")[0]}
+        for number, node in enumerate(call.state.nodes.values(), 1)
+        if not call.state.standalone
+    ]
+
+
+@route("GET", "/cluster/config/qdevice")
+def qdevice(call: Call) -> Json:
+    call.state.access.require("/", "Sys.Audit")
+    return dict(call.state.qdevice)
+
+
 @route("GET", "/cluster/options")
 def options(call: Call) -> Json:
     settings: Json = {"keyboard": "en-us", "mac_prefix": "BC:24:11"}

@@ -1,5 +1,6 @@
-"""A node's live status and its network."""
+"""A node's live status, its power and its network."""
 
+from .. import rebooting
 from ..measures import measure_node
 from ..parameters import one_of
 from ..routing import Call, route
@@ -22,7 +23,7 @@ _INTERFACE_TYPE = one_of(
 def status(call: Call) -> Json:
     node = call.node
     call.state.access.require(f"/nodes/{node.name}", "Sys.Audit")
-    figures = measure_node(node, call.state.guests_on(node.name))
+    figures = measure_node(node, call.state.guests_on(node.name), call.state.clock())
     memory = _space(figures["maxmem"], figures["mem"])
     if call.state.version >= 9:
         memory["available"] = memory["free"]
@@ -49,6 +50,12 @@ def status(call: Call) -> Json:
         "current-kernel": dict(_KERNEL),
         "boot-info": {"mode": "efi"},
     }
+
+
+@route("POST", "/nodes/{node}/status", {"command": one_of("reboot")}, ("command",))
+def reboot(call: Call) -> None:
+    call.state.access.require(f"/nodes/{call.node.name}", "Sys.PowerMgmt")
+    rebooting.begin(call.state, call.node)
 
 
 @route("GET", "/nodes/{node}/network", {"type": _INTERFACE_TYPE})
