@@ -155,6 +155,16 @@ def maintenance(show, lab):
     show("GET /clusters/lab/rebalance")
     show("DELETE /clusters/lab/rebalance")
 
+    show("POST /clusters/lab/roll", {"nodes": ["pve3"]})
+    lab.site.run("roll", "jobs", "roll")
+    for move in show("GET /clusters/lab/roll").ok()["steps"][0]["moves"]:
+        lab.cluster.move_guest(move["vmid"], move["target"])
+    lab.sync(after=60)
+    lab.site.run("roll", "jobs", "roll")
+    show("POST /clusters/lab/roll/continue", {})
+    show("DELETE /clusters/lab/roll")
+    lab.api.delete("/nodes/pve3/cordon").ok()
+
 
 def reservations(show, lab):
     window = {"start": "2027-01-16T09:00:00Z", "end": "2027-01-16T17:00:00Z"}

@@ -5,12 +5,12 @@ from dataclasses import replace
 from placement.ledger import custom_names, providers
 from placement.ledger.transactions import Transaction
 from placement.ledger.vocabulary import Kind
-from placement.model.places import ADDED
+from placement.model.places import ADDED, CORDON
 from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE
 from placement.store import events
 
-BECAUSE = "cordoned"
+BECAUSE = CORDON
 """A node's DISABLED_BECAUSE while nothing else is wrong with it."""
 
 

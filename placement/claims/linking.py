@@ -35,6 +35,7 @@ def unlinked(guest: Guest) -> Guest:
         link=old.link,
         linked_project=old.linked_project,
         released_by=old.released_by,
+        downtime=old.downtime,
     )
     if guest.consumer_uuid == guest.own_consumer and kept == old:
         return guest

@@ -84,6 +84,7 @@ def prepared(
         begun_at=tx.now,
         deadline=tx.now + cluster.move_hold if cluster else None,
         plan_uuid=plan_uuid,
+        bwlimit=planned.bwlimit,
     )
 
 

@@ -33,6 +33,7 @@ Or use the command line:
   export PLACEMENT_URL={url} PLACEMENT_TOKEN={token}
   {program} nodes
 
+For a patch night in miniature, try `roll --migrate --reboot` in place of `nodes`.
 The dashboard is at {url}/ui/ and takes the same token.
 """
 
@@ -88,8 +89,8 @@ def _program() -> str:
 def _settings(access: dict[str, Any]) -> dict[str, Any]:
     from placement.simulator.sample import POOLS
 
-    lab = {"name": "lab", "pools": POOLS, "sync_interval": "2s"}
-    allowed = dict.fromkeys(("allow_create", "allow_destroy", "allow_migrate"), True)
+    lab = {"name": "lab", "pools": POOLS, "sync_interval": "2s", "parallel_migrations": 8}
+    allowed = {f"allow_{each}": True for each in ("create", "destroy", "migrate", "reboot")}
     addresses = {"network": "192.0.2.0/24", "range": ["192.0.2.10", "192.0.2.200"]}
     return {
         "log_level": "warning",

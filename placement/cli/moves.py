@@ -1,5 +1,6 @@
 """`move`, `cordon`, `uncordon` and `drain`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,17 +16,10 @@ from placement.cli.request import strategy_option
 if TYPE_CHECKING:
     from placement.client import Client, Cordon, Drain, Move
 
-_reason_option = click.option("--reason", metavar="TEXT", help="For the events.")
-_storage_option = click.option(
-    "--storage",
-    metavar="ID",
-    help="For local disks, or pairs as in a:b,c:d. [default: the same id]",
-)
-
 
 @click.group(cls=NamesItsCommands)
 def move() -> None:
-    """Hold room on another node while you migrate a guest.
+    """Hold room on another node while a guest is migrated.
 
     NAME is a claim's, or CLUSTER/VMID for any guest.
     """
@@ -35,15 +29,40 @@ def move() -> None:
 @click.argument("name")
 @remote
 @click.option("--target", metavar="NODE", help="[default: chosen]")
-@_storage_option
+@plans.storage_option
+@plans.bwlimit_option
 @strategy_option
+@plans.migrate_option
 @dry_run_option
+@follow_options
 @project_option
-def begin(client: "Client", name: str, **options: Any) -> Report:
-    """Hold room on the target. Migrating the guest is your part."""
+def begin(
+    client: "Client", name: str, detach: bool, timeout: float | None, **options: Any
+) -> Report:
+    """Hold room on the target, and print the command that migrates the guest.
+
+    With --migrate the service migrates it.
+    """
+    begun: Move | None
     if guest := _guest(name):
-        return _move_report(client.begin_guest_move(*guest, **options), options["dry_run"])
-    return claim_report(client.begin_claim_move(name, **options))
+        begun = client.begin_guest_move(*guest, **options)
+        report = _move_report(begun, options["dry_run"])
+    else:
+        claim = client.begin_claim_move(name, **options)
+        begun, report = claim.status.move, claim_report(claim)
+    if begun and begun.command:
+        lead = "A real move would print:" if report.dry_run else f"Run this on {begun.source}:"
+        return replace(report, for_people=[*report.for_people, "", lead, f"  {begun.command}"])
+    if not (begun and begun.job) or detach:
+        return report
+    job = client.wait_for_job(begun.job, timeout=timeout)
+    ended = {"state": "failed" if job.error else "confirmed", "message": job.error}
+    if guest:
+        raw = {**begun.raw, **ended, "hold_until": None}
+        report = _move_report(replace(begun, state=raw["state"], message=job.error, raw=raw))
+    else:
+        report = claim_report(client.get_claim(name))
+    return replace(report, failure=Failure(job.error, Exit.CONFLICT) if job.error else None)
 
 
 @move.command()
@@ -71,7 +90,7 @@ def revert(client: "Client", name: str) -> Report:
 @click.command()
 @click.argument("node")
 @remote
-@_reason_option
+@plans.reason_option
 def cordon(client: "Client", node: str, reason: str | None) -> Report:
     """Keep new guests off a node."""
     return _cordon_report(client.cordon(node, reason=reason))
@@ -80,19 +99,59 @@ def cordon(client: "Client", node: str, reason: str | None) -> Report:
 @click.command()
 @click.argument("node")
 @remote
-@_reason_option
-def uncordon(client: "Client", node: str, reason: str | None) -> Report:
-    """Open a node again, and stop its drain."""
-    return _cordon_report(client.uncordon(node, reason=reason))
+@click.option("--bring-back", is_flag=True, help="Return the guests that its drain moved off.")
+@click.option(
+    "--migrate/--no-migrate",
+    default=None,
+    help="Have the service return them, or print the commands. [default: as in the drain]",
+)
+@plans.reason_option
+@follow_options
+def uncordon(
+    client: "Client",
+    node: str,
+    bring_back: bool,
+    migrate: bool | None,
+    reason: str | None,
+    detach: bool,
+    timeout: float | None,
+) -> Report:
+    """Open a node again, stop its drain, and start what that shut down.
+
+    With --bring-back the exit status is 10 while guests are still to return, and 8 if one cannot.
+    """
+    if not bring_back:
+        if migrate is not None:
+            raise click.UsageError("--migrate and --no-migrate go only with --bring-back.")
+        return _cordon_report(client.uncordon(node, reason=reason))
+    found = client.bring_back(node, migrate=migrate, reason=reason)
+    found = found if detach else _follow(client, node, found, timeout)
+    failure = None
+    if found.stuck:
+        failure = Failure(f"{len(found.stuck)} guest(s) did not return.", Exit.CONFLICT)
+    elif found.state == "returning":
+        failure = Failure(f"Guests are still to return to {found.node}.", Exit.UNFINISHED)
+    return _drain_report(found, failure)
 
 
 @click.command()
 @click.argument("node")
 @remote
-@click.option("--migrate", is_flag=True, help="Have the service migrate, not only plan.")
+@plans.migrate_option
 @click.option("--all-or-nothing", is_flag=True, help="Only if every guest can move.")
-@_storage_option
-@_reason_option
+@click.option(
+    "--stuck",
+    type=click.Choice(["leave", "refuse", "shutdown"], case_sensitive=False),
+    help="What if a guest cannot move. uncordon starts those that were shut down. [default: leave]",
+)
+@click.option(
+    "--stopped",
+    type=click.Choice(["move", "stay"], case_sensitive=False),
+    help="What stopped guests do. [default: move]",
+)
+@plans.storage_option
+@plans.bwlimit_option
+@plans.reason_option
 @dry_run_option
 @click.option("--status", is_flag=True, help="Only show how far its drain has come.")
 @click.option("--stop", is_flag=True, help="Call off the moves that have not started.")
@@ -116,13 +175,15 @@ def drain(
         found = client.stop_drain(node) if stop else client.get_drain(node)
         return _drain_report(found, None if stop else _unless_empty(found))
     found = client.drain(node, **request)
-    if request["migrate"] and not (detach or found.dry_run):
+    if (request["migrate"] or found.shutdowns) and not (detach or found.dry_run):
         found = _follow(client, node, found, timeout)
     return _drain_report(found, _unless_empty(found))
 
 
 def _unless_empty(found: "Drain") -> Failure | None:
     """Fail while anything may run there: after status 0, a script may well reboot the node."""
+    if found.state in ("returning", "returned"):
+        return Failure(f"{found.node} is open again, and not empty.", Exit.CONFLICT)
     if found.stuck:
         why = f"{len(found.stuck)} of the guests of {found.node} cannot leave, or did not start."
         return Failure(why, Exit.CONFLICT)
@@ -163,6 +224,7 @@ def _drain_report(found: "Drain", failure: Failure | None) -> Report:
     moves = [m for m in found.moves if (m.guest, m.name) not in stuck]
     rows = [
         *((m.guest, m.name, m.state, m.target, m.message) for m in moves),
+        *((s.guest, s.name, f"shutdown {s.state}", None, s.why) for s in found.shutdowns),
         *((each.guest, each.name, "stuck", None, each.why) for each in found.stuck),
         *((each.guest, each.name, "skipped", None, each.why) for each in found.skipped),
     ]
@@ -178,7 +240,8 @@ def _follow(client: "Client", node: str, begun: "Drain", timeout: float | None) 
 
         def describe(found: "Drain") -> None:
             if busy := plans.busy(found.moves):
-                show_step(f"{busy} of {len(found.moves)} guests have still to leave {found.node}")
+                verb = "return to" if found.state == "returning" else "leave"
+                show_step(f"{busy} of {len(found.moves)} guests have still to {verb} {found.node}")
 
         describe(begun)
         return client.wait_for_drain(node, timeout=timeout, on_poll=describe)

@@ -13,6 +13,20 @@ if TYPE_CHECKING:
     from placement.client import Client, DrainMove
 
 
+reason_option = click.option("--reason", metavar="TEXT", help="For the events.")
+migrate_option = click.option(
+    "--migrate", is_flag=True, help="Have the service migrate, not only plan."
+)
+storage_option = click.option(
+    "--storage",
+    metavar="ID",
+    help="For local disks, or pairs as in a:b,c:d. [default: the same id]",
+)
+bwlimit_option = click.option(
+    "--bwlimit", type=click.IntRange(1), metavar="KIB/S", help="For each migration."
+)
+
+
 def check_alone(request: Mapping[str, Any], **actions: bool) -> None:
     """Refuse an action such as --stop beside another, or beside an option of a new plan."""
     if sum(actions.values()) + any(request.values()) > 1:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.argument("name", metavar="[CLUSTER]", required=False)
 @remote
 @click.option("--max-moves", type=click.IntRange(1), metavar="N", help="[default: 10]")
-@click.option("--migrate", is_flag=True, help="Have the service migrate, not only plan.")
+@plans.migrate_option
 @click.option("--restart-containers", is_flag=True, help="Also move running containers.")
 @click.option(
     "--tolerance",
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     metavar="POINTS",
     help="Loads that differ by no more count as even. [default: 5]",
 )
-@click.option("--reason", metavar="TEXT", help="For the events.")
+@plans.reason_option
 @dry_run_option
 @click.option("--status", is_flag=True, help="Only show how far the latest one has come.")
 @click.option("--stop", is_flag=True, help="Call off the moves that have not started.")

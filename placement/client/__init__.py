@@ -30,6 +30,7 @@ from placement.client.node_results import (
     Nodes,
     Pool,
     Reservation,
+    Shutdown,
     Storage,
     Usage,
 )
@@ -56,6 +57,7 @@ from placement.client.results import (
     Removal,
     Victim,
 )
+from placement.client.rolls import Roll, RollStep
 
 __all__ = [
     "AllocationMoveFailed",
@@ -107,7 +109,10 @@ __all__ = [
     "Removal",
     "Reservation",
     "Restart",
+    "Roll",
+    "RollStep",
     "ServiceUnavailable",
+    "Shutdown",
     "Storage",
     "TooManyGuests",
     "Unauthorized",

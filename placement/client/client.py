@@ -8,6 +8,7 @@ from placement.client.nodes import NodeCalls
 from placement.client.rebalance import RebalanceCalls
 from placement.client.reports import ReportCalls
 from placement.client.reservations import ReservationCalls
+from placement.client.rolls import RollCalls
 
 
 class Client(
@@ -16,6 +17,7 @@ class Client(
     NodeCalls,
     FailoverCalls,
     RebalanceCalls,
+    RollCalls,
     ReservationCalls,
     AllocationCalls,
     ReportCalls,

@@ -103,12 +103,19 @@ class LeftBehind(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Shutdown(LeftBehind):
+    state: str | None = None
+    """`planned`, `stopping` or `stopped`."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Drain(Cordon):
     state: str
-    """`idle`, `draining`, `drained`, `stuck` or `stopped`."""
+    """`idle`, `draining`, `drained`, `stuck`, `stopped`, `returning` or `returned`."""
     moves: tuple[DrainMove, ...]
     stuck: tuple[LeftBehind, ...]
     skipped: tuple[LeftBehind, ...]
+    shutdowns: tuple[Shutdown, ...] = ()
     stale: str | None = None
     """Why sync does not know what runs there now."""
     dry_run: bool = False

@@ -24,18 +24,30 @@ class NodeCalls(Connection):
         query = {"reason": reason}
         return self._call("DELETE", "nodes", self._node(node), "cordon", query=query).one(Cordon)
 
+    def bring_back(
+        self, node: str, *, migrate: bool | None = None, reason: str | None = None
+    ) -> Drain:
+        """Lift a node's cordon, and hold the way back for the guests that its drain moved off."""
+        query = {"bring_back": True, "reason": reason}
+        query |= given(migrate=None if migrate is None else str(migrate))
+        return self._call("DELETE", "nodes", self._node(node), "cordon", query=query).one(Drain)
+
     def drain(
         self,
         node: str,
         *,
         migrate: bool = False,
         all_or_nothing: bool = False,
+        stuck: str | None = None,
+        stopped: str | None = None,
         storage: str | None = None,
+        bwlimit: int | None = None,
         reason: str | None = None,
         dry_run: bool = False,
     ) -> Drain:
         """Cordon a node and hold a target for each guest. With `migrate`, have them migrated."""
         body = given(migrate=migrate, all_or_nothing=all_or_nothing, storage=storage, reason=reason)
+        body |= given(stuck=stuck, stopped=stopped, bwlimit=bwlimit)
         path, query = ("nodes", self._node(node), "drain"), {"dry_run": dry_run}
         return self._call("POST", *path, query=query, body=body).one(Drain)
 
@@ -49,10 +61,12 @@ class NodeCalls(Connection):
         timeout: float | None = None,
         on_poll: Callable[[Drain], object] | None = None,
     ) -> Drain:
-        """Wait until the service has no guest left to migrate. Only `drained` means success."""
+        """Wait until the service has nothing left to do. Only `drained` means an empty node."""
 
         def unfinished(drain: Drain) -> str | None:
-            if not any(move.state in ("queued", "migrating") for move in drain.moves):
+            moves = {move.state for move in drain.moves}
+            is_stopping = drain.shutdowns and drain.state == "draining" and "held" not in moves
+            if not (is_stopping or moves & {"queued", "migrating"}):
                 return None
             if on_poll:
                 on_poll(drain)

@@ -2,6 +2,7 @@
 
 from placement.client.connection import Connection, given
 from placement.client.results import Event, Guest, Health, Job, Jobs
+from placement.client.waiting import wait_for
 
 _LARGEST_PAGE = 1000
 
@@ -43,6 +44,16 @@ class ReportCalls(Connection):
         query |= given(subject=subject, before=before, limit=limit)
         reply = self._call("GET", "jobs", query=query)
         return reply.one(Jobs, items=reply.many(Job, "jobs"))
+
+    def wait_for_job(self, id: int, *, timeout: float | None = None) -> Job:
+        """Wait until a job has ended. Only the state `done` means success."""
+        return wait_for(
+            f"The job {id}",
+            lambda: self.jobs(before=id + 1, limit=1)[0],
+            lambda job: None if job.ended_at else job.state,
+            timeout=timeout,
+            longest_outage=self._timeout,
+        )
 
     def resume_jobs(self) -> None:
         """Let expiry, preemption and jobs go on, as after a restore or an outage. For admins."""

@@ -54,6 +54,10 @@ class Move(Result):
     begun_at: datetime
     hold_until: datetime | None = None
     message: str | None = None
+    command: str | None = None
+    """Only as it begins: what to run on its source, if that is your part."""
+    job: int | None = None
+    """Only as it begins: the job that migrates it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -149,6 +149,7 @@ class ClusterSettings(Capacity):
     allow_create: bool = setting(Flag(), False)
     allow_destroy: bool = setting(Flag(), False)
     allow_migrate: bool = setting(Flag(), False)
+    allow_reboot: bool = setting(Flag(), False)
     allow_ha: bool = setting(Flag(), False)
     expiry: str = setting(Choice(["on_time", "on_need"]), "on_time")
     shutdown_grace: float = setting(Duration(1), 60.0)

@@ -60,6 +60,8 @@ def _purposes(settings: ClusterSettings, view: ClusterView) -> Iterator[_Purpose
         yield _Purpose("allow_destroy", "PlacementDestroy", proxmox.TO_DESTROY)
     if settings.allow_migrate:
         yield _Purpose("allow_migrate", "PlacementMigrate", proxmox.TO_MIGRATE)
+    if settings.allow_reboot:
+        yield _Purpose("allow_reboot", "PlacementReboot", proxmox.TO_REBOOT)
 
 
 def _to_create(view: ClusterView) -> Iterator[Privilege]:

@@ -14,7 +14,7 @@ from placement.proxmox import GuestConfig, GuestRef, Upid, errors
 from placement.store.claim_rows import CLAIMS
 
 ALLOW_CREATE, ALLOW_DESTROY, ALLOW_MIGRATE = "allow_create", "allow_destroy", "allow_migrate"
-ALLOW_HA = "allow_ha"
+ALLOW_HA, ALLOW_REBOOT = "allow_ha", "allow_reboot"
 
 
 class NotAllowed(Forbidden):

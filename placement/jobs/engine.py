@@ -30,7 +30,15 @@ from placement.errors import SetupError
 from placement.leader import Term
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.claim import Claim
-from placement.proxmox import Actions, GuestRow, ProxmoxError, Upid, errors
+from placement.proxmox import (
+    Actions,
+    GuestRow,
+    NodeActions,
+    ProxmoxError,
+    Upid,
+    errors,
+)
+from placement.proxmox import Connection as ProxmoxConnection
 from placement.store import pausing
 from placement.store.clusters import CLUSTERS
 
@@ -92,6 +100,15 @@ JobData = TypedDict(
         "found_on": str,
         "arrived_stopped": bool,
         "cause": str | None,
+        "homeward": bool,
+        # Of a shutdown or a start, whose source is its guest's node.
+        "appeared": int,
+        # Of the work on a node, which is its source.
+        "since": float,
+        "rebooted": bool,
+        "trust_quorum": bool,
+        "unsure": bool,
+        "in_maintenance": bool,
     },
     total=False,
 )
@@ -104,7 +121,7 @@ class Job:
     kind: str
     cluster: str
     consumer_uuid: str
-    """The claim, or the guest's own consumer."""
+    """The claim, or the guest's own consumer. For work on a node, the node's UUID."""
     subject: str
     """As in events."""
     project: str | None
@@ -158,10 +175,13 @@ class Kind:
 
 
 def start(tx: Transaction, kind: Kind, data: JobData, **fields: Any) -> Job:
-    """Add a job. `fields` are cluster, consumer_uuid, subject, project, who, why, maybe secrets."""
+    """Add a job, by default with all of its kind's steps.
+
+    `fields` are cluster, consumer_uuid, subject, project, who, why, and maybe secrets or steps.
+    """
     last = tx.connection.scalar(select(func.max(jobs.c.id))) or 0
-    steps = [step.name for step in kind.steps]
-    job = Job(id=last + 1, kind=kind.name, steps=steps, data=data, created_at=tx.now, **fields)
+    fields.setdefault("steps", [step.name for step in kind.steps])
+    job = Job(id=last + 1, kind=kind.name, data=data, created_at=tx.now, **fields)
     JOBS.add(tx.connection, job)
     return job
 
@@ -217,8 +237,16 @@ class Run:
 
     @property
     def actions(self) -> Actions:
+        return Actions(self._connection)
+
+    @property
+    def node_actions(self) -> NodeActions:
+        return NodeActions(self._connection)
+
+    @property
+    def _connection(self) -> ProxmoxConnection:
         try:
-            return Actions(self._connections.to(self.cluster))
+            return self._connections.to(self.cluster)
         except SetupError as error:
             raise errors.BadCredentials(str(error)) from None
 

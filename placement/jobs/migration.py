@@ -33,8 +33,13 @@ _STARTS = ("qmstart", "vzstart")
 _HA_AT_WORK = ("migrate", "relocate")
 
 
-def start(tx: Transaction, workload: Workload, who: str, why: str) -> None:
-    """Have the service carry out the workload's move, if it has a guest."""
+def start(
+    tx: Transaction, workload: Workload, who: str, why: str, *, homeward: bool = False
+) -> None:
+    """Have the service carry out the workload's move, if it has a guest.
+
+    A guest that is `homeward` may enter a node that its operator has closed to new ones.
+    """
     guest, move = workload.guest, workload.moving
     if guest and move:
         data: JobData = {
@@ -42,6 +47,7 @@ def start(tx: Transaction, workload: Workload, who: str, why: str) -> None:
             "move": move.migration_uuid,
             "source": move.source,
             "target": move.target,
+            "homeward": homeward,
         }
         whose = {"cluster": guest.cluster, "consumer_uuid": workload.uuid}
         told = {"subject": workload.subject, "project": workload.project, "who": who, "why": why}
@@ -136,6 +142,7 @@ def _send(run: Run, row: GuestRow, running: bool) -> Upid:
         restart=running,
         local_disks=running,
         target_storage=spec.storages,
+        bwlimit=spec.bwlimit,
     )
 
 
@@ -153,7 +160,7 @@ def _spec(run: Run, reading: ReadTransaction) -> MigrationSpec:
     target = reading.snapshot.providers[move.target_uuid]
     if target.labels.get(DISABLED_BECAUSE) == places.UNSEEN:
         raise Wait(f"Sync has yet to see {move.target} again.")
-    if DISABLED in target.traits:
+    if DISABLED in target.traits and not (job.data.get("homeward") and places.is_up(target)):
         raise JobFailed(f"{move.target} is {target.labels.get(DISABLED_BECAUSE, 'disabled')} now.")
     return MigrationSpec.of(reading.snapshot, guest, move)
 
@@ -264,6 +271,7 @@ def _end_move(tx: Transaction, job: Job) -> None:
         return
     cause = job.data.get("cause")
     told = f" Its log says: {cause}" if cause and cause not in (job.error or "") else ""
+    engine.JOBS.save(tx.connection, replace(job, error=f"{job.error}{told}"))
     moves.fail(tx, job.consumer_uuid, job.who, f"{job.error}{told}")
 
 

@@ -18,6 +18,7 @@ class MigrationSpec:
     local_disks: bool
     storages: str | None
     """`from:to` pairs, for the disks that change their storage id."""
+    bwlimit: int | None
 
     @classmethod
     def of(cls, snapshot: Snapshot, guest: Guest, move: Move) -> "MigrationSpec":
@@ -31,7 +32,7 @@ class MigrationSpec:
             if DISK_GB in new
         ]
         pairs = sorted(f"{old}:{new}" for old, new in disks if old and new and old != new)
-        return cls(guest, move.target, bool(disks), ",".join(pairs) or None)
+        return cls(guest, move.target, bool(disks), ",".join(pairs) or None, move.bwlimit)
 
     @property
     def command(self) -> str:
@@ -44,6 +45,8 @@ class MigrationSpec:
             notes.append("A container cannot migrate live: it is shut down, and started there.")
         if self.local_disks:
             notes.append("Its local disks are copied.")
+        if self.bwlimit and self.guest.facts.ha_managed:
+            notes.append("HA knows only the datacenter's bandwidth limit.")
         return " ".join(notes) or None
 
     @property
@@ -63,3 +66,5 @@ class MigrationSpec:
             yield "--with-local-disks"
         if self.storages:
             yield from ("--targetstorage" if is_vm else "--target-storage", self.storages)
+        if self.bwlimit:
+            yield from ("--bwlimit", str(self.bwlimit))

@@ -16,6 +16,8 @@ REPLICA_TYPE = "REPLICA"
 SYNC_PROJECT = "proxmox"
 _REMEMBERED = 2**15  # Every round asks for each guest's UUIDs, and hashing them adds up.
 MOVE_TYPE = "MIGRATION"
+HIBERNATED = "suspended"
+"""The one lock that stays for as long as its guest is left alone."""
 
 
 class HaRule(TypedDict):
@@ -154,6 +156,8 @@ class Tracking:
     """The revision of that consumer then."""
     released_by: str | None = None
     """The project that it counts for since its claim was released."""
+    downtime: Literal["begun", "over"] | None = None
+    """A drain has shut it down. Until it is seen running after that, it is not taken for idle."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from placement.config.section import setting
 from placement.errors import Conflict
-from placement.forms import Choice, Text
+from placement.forms import Choice, Count, Text
 from placement.model.usage import Relocation
 from placement.scheduler.strategies import STRATEGIES
 
@@ -13,6 +13,7 @@ STORAGE_HELP = (
     "For local disks: one id for all, or pairs as in `local-lvm:fast,tank:slow`. "
     "By default each keeps its storage id."
 )
+BWLIMIT_HELP = "For each migration, in KiB/s. Proxmox passes over it for a guest under HA."
 
 
 class MoveState(StrEnum):
@@ -53,6 +54,7 @@ class MoveRequest:
     target: str | None = setting(Text(), None, about="A node. Chosen if left out.")
     storage: str | None = setting(Text(), None, about=STORAGE_HELP)
     strategy: str | None = setting(Choice(STRATEGIES), None, about="How to choose the target.")
+    bwlimit: int | None = setting(Count(1), None, about=BWLIMIT_HELP)
 
     def storage_for(self, own: str | None) -> str | None:
         """Name the storage that is to take the disks of this one."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from placement.errors import Invalid, did_you_mean
 from placement.scheduler.model import Provider
-from placement.scheduler.names import DISK_GB, SHARES, custom_name
+from placement.scheduler.names import DISABLED_BECAUSE, DISK_GB, SHARES, custom_name
 from placement.scheduler.snapshot import Snapshot
 
 CLUSTER = "cluster"
@@ -41,6 +41,7 @@ ADDED = "added_by_sync"
 """The traits, aggregates and classes that are the service's to remove, not an operator's."""
 OFFLINE, IN_MAINTENANCE = "offline", "in maintenance"
 """Why a node is disabled that Proxmox's HA passes over too."""
+CORDON = "cordoned"
 SILENT = "not answering"
 RETIRED = "no longer synced"
 """Why a provider is disabled that has left its cluster, or its `nodes`, and cannot go yet."""
@@ -60,6 +61,11 @@ def node_name(root: Provider) -> str:
 
 def is_node(provider: Provider) -> bool:
     return provider.parent_uuid is None and SHARES not in provider.traits
+
+
+def is_up(node: Provider) -> bool:
+    """Say whether sync finds nothing wrong with a node, though its operator may have closed it."""
+    return node.labels.get(DISABLED_BECAUSE) in (None, CORDON, IN_MAINTENANCE)
 
 
 def has_bridge(node: Provider, name: str) -> bool:

@@ -102,10 +102,10 @@ class ClusterState:
         census = self.censuses[cluster].replacing(self.snapshot, (), workloads)
         return replace(self, censuses={**self.censuses, cluster: census})
 
-    def without_node(self, uuid: str) -> "ClusterState":
-        """The state in which this node is offline. Its workloads are still to be moved."""
+    def without_node(self, uuid: str, because: str = places.OFFLINE) -> "ClusterState":
+        """The state in which this node is disabled. Its workloads are still to be moved."""
         node = self.snapshot.providers[uuid]
-        labels = {**node.labels, DISABLED_BECAUSE: places.OFFLINE}
+        labels = {**node.labels, DISABLED_BECAUSE: because}
         offline = replace(node, traits=node.traits | {DISABLED}, labels=labels)
         return replace(self, snapshot=self.snapshot.updated([offline]))
 

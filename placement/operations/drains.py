@@ -1,30 +1,33 @@
-"""Planning, beginning and stopping a drain."""
+"""Planning, beginning and stopping a drain. Each step of a roll is one too."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 from uuid import uuid4
 
 from placement.claims import cordons, moves
 from placement.config.section import setting
 from placement.config.settings import Settings
 from placement.errors import listing
-from placement.forms import Flag, Text
+from placement.forms import Choice, Count, Flag, Text
 from placement.jobs import migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
-from placement.model.move import STORAGE_HELP, CannotMove, MoveRequest
-from placement.operations import drain_progress, migration_plans
+from placement.model.move import BWLIMIT_HELP, STORAGE_HELP, CannotMove, MoveRequest
+from placement.operations import drain_progress, drain_record, migration_plans, shutdowns
 from placement.operations.apply import apply, plan_then_apply
 from placement.operations.drain_progress import Progress
+from placement.operations.drain_record import Away, Stored, key, known, with_details
 from placement.operations.move_progress import shown_left, why_misfit
-from placement.planning.evacuate import evacuate
-from placement.planning.plan import Plan
+from placement.planning.emptying import Emptying, Terms, empty
+from placement.planning.homecoming import way_back
+from placement.planning.plan import Stuck
 from placement.scheduler.model import Provider
+from placement.scheduler.names import CORDONED
 from placement.store import events, plan_rows
 from placement.store.plan_rows import PLANS, StoredPlan
 from placement.store.state import load_node, load_state
+
+REFUSE, SHUTDOWN = "refuse", "shutdown"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,125 +38,228 @@ class DrainRequest:
     all_or_nothing: bool = setting(
         Flag(), False, about="Change nothing, not even the cordon, unless every guest can move."
     )
+    stuck: str = setting(
+        Choice(["leave", REFUSE, SHUTDOWN]),
+        "leave",
+        about="`refuse` is `all_or_nothing`. With `shutdown`, a guest that cannot move is shut "
+        "down once the others have left, and started again when the cordon is lifted.",
+    )
+    stopped: str = setting(Choice(["move", "stay"]), "move", about="What stopped guests do.")
     storage: str | None = setting(Text(), None, about=STORAGE_HELP)
+    bwlimit: int | None = setting(Count(1), None, about=BWLIMIT_HELP)
     reason: str | None = setting(Text(1000), None, about="For the events.")
+
+
+@dataclass(frozen=True)
+class InRoll:
+    """What a roll adds to the drain of one of its nodes."""
+
+    terms: Terms
+    return_guests: bool
+
+
+@dataclass(frozen=True)
+class Planned:
+    node: Provider
+    """Once it is cordoned."""
+    request: DrainRequest
+    emptying: Emptying
+    roll: InRoll | None
+
+    @property
+    def to_shut_down(self) -> list[Stuck]:
+        stuck = self.emptying.stuck if self.request.stuck == SHUTDOWN else ()
+        return [each for each in stuck if each.workload.guest]
+
+    @property
+    def left(self) -> list[Stuck]:
+        """Those that get neither a move nor a shutdown."""
+        chosen = {each.workload.uuid for each in self.to_shut_down}
+        return [each for each in self.emptying.plan.unplaced if each.workload.uuid not in chosen]
 
 
 def preview(
     tx: ReadTransaction, settings: Settings, typed: str, request: DrainRequest
 ) -> tuple[Provider, Progress]:
     """The node and its drain as `begin` would leave them."""
-    node, plan = _plan(tx, settings, typed, request)
-    stored = _stored(tx, settings, node, plan)
+    planned = plan(tx, settings, typed, request)
+    node, stored = planned.node, _stored(tx, settings, planned, "")
     state = drain_progress.load(tx.seeing(tx.snapshot.updated([node])), settings, node, stored)
     workloads = dict(state.workloads)
-    for each in plan.moves:
+    for each in planned.emptying.plan.moves:
         move = moves.prepared(tx, settings, each, stored.uuid)
         workloads[move.consumer_uuid] = replace(each.workload, move=move)
-    state, jobs = replace(state, workloads=workloads), migration.by_move(tx)
-    return node, drain_progress.judge(state, node, stored, jobs, all_queued=request.migrate)
+    state = replace(state, workloads=workloads)
+    return node, drain_progress.judge(tx, state, node, stored, all_queued=request.migrate)
 
 
 def begin(
     ledger: Ledger, settings: Settings, typed: str, request: DrainRequest, who: str
 ) -> tuple[Provider, Progress]:
     """Cordon the node, and hold a target for each workload that should leave and has none."""
-
-    def carry_out(tx: Transaction, planned: tuple[Provider, Plan]) -> tuple[Provider, Progress]:
-        node, plan = places.one_node(tx.snapshot, typed), planned[1]
-        why = request.reason or f"{places.node_name(node)} is being drained."
-        node = cordons.cordon(tx, node, who, why)
-        events.record(tx, who, "drain_planned", node.name, why)
-        stored = _stored(tx, settings, node, plan)
-        PLANS.save(tx.connection, stored)
-        current = load_state(tx, settings, load_node(tx, node))
-        apply(tx, settings, plan, who, current=current, plan_uuid=stored.uuid)
-        for each in plan.unplaced:
-            events.record(
-                tx, who, "drain_stuck", each.workload.subject, each.why, each.workload.project
-            )
-        if request.migrate:
-            leaving = (each for each in load_node(tx, node) if each.is_leaving(node))
-            migration_plans.queue(tx, leaving, who, why)
-        return node, drain_progress.of(tx, settings, node)
-
     with ledger.read() as reading:
-        has_misfits = any(_misfits(reading, settings, typed))
+        node = places.one_node(reading.snapshot, typed)
+        migration_plans.check_not_being_rolled(reading, node)
+        has_misfits = bool(misfits(reading, settings, node))
     if has_misfits:
         with ledger.write() as tx:
-            for uuid, why in list(_misfits(tx, settings, typed)):
-                moves.fail(tx, uuid, who, why)
-    return plan_then_apply(ledger, lambda tx: _plan(tx, settings, typed, request), carry_out)
+            fail_misfits(tx, settings, node, who)
+
+    def begin_unless_rolled(tx: Transaction, planned: Planned) -> None:
+        migration_plans.check_not_being_rolled(tx, node)
+        carry_out(tx, settings, planned, who)
+
+    plan_then_apply(ledger, lambda tx: plan(tx, settings, typed, request), begin_unless_rolled)
+    with ledger.read() as reading:
+        node = places.one_node(reading.snapshot, typed)
+        return node, drain_progress.of(reading, settings, node)
 
 
-def stop(tx: Transaction, node: Provider, who: str, *, forget: bool = False) -> None:
-    """Revert the drain's moves that have not started. With `forget`, the node is idle again."""
+def plan(
+    tx: ReadTransaction,
+    settings: Settings,
+    typed: str,
+    request: DrainRequest,
+    roll: InRoll | None = None,
+) -> Planned:
+    node = cordons.cordoned(places.one_node(tx.snapshot, typed))
+    cluster, name = node.labels.get(places.CLUSTER), places.node_name(node)
+    if request.migrate or request.stuck == SHUTDOWN:
+        if cluster is None:
+            what = "migrate" if request.migrate else SHUTDOWN
+            raise NotAllowed(f"{what} needs {ALLOW_MIGRATE}, and {name} is in no synced cluster.")
+        migration_plans.check_may_migrate(settings, cluster)
+    state = load_state(tx.seeing(tx.snapshot.updated([node])), settings, load_node(tx, node))
+    state.check_open(cluster)
+    terms = replace(
+        roll.terms if roll else Terms(),
+        move=move_request(tx, request.storage, request.bwlimit),
+        stopped_stay=request.stopped == "stay",
+    )
+    planned = Planned(node, request, empty(state, node, terms), roll)
+    if (stuck := planned.left) and (request.all_or_nothing or request.stuck == REFUSE):
+        raise CannotMove(
+            f"{name} was not drained, because {why_stuck(stuck)}",
+            stuck=[shown_left(each.workload, each.why) for each in stuck],
+        )
+    return planned
+
+
+def move_request(tx: ReadTransaction, storage: str | None, bwlimit: int | None) -> MoveRequest:
+    move = MoveRequest(storage=storage, bwlimit=bwlimit)
+    for name in move.storages_named:
+        places.storages_named(tx.snapshot, name)  # A slip must not just leave all stuck.
+    return move
+
+
+def why_stuck(stuck: list[Stuck]) -> str:
+    names = listing(each.workload.label for each in stuck)
+    return f"these cannot move: {names}. {stuck[0].workload.label}: {stuck[0].why}"
+
+
+def carry_out(tx: Transaction, settings: Settings, planned: Planned, who: str) -> None:
+    """Cordon and hold, as planned. May raise `StalePlan`."""
+    node, request = places.one_node(tx.snapshot, planned.node.uuid), planned.request
+    why = request.reason or f"{places.node_name(node)} is being drained."
+    stored = _stored(tx, settings, planned, who)
+    node = cordons.cordon(tx, node, who, why)
+    events.record(tx, who, "drain_planned", node.name, why)
+    PLANS.save(tx.connection, stored)
+    current = load_state(tx, settings, load_node(tx, node))
+    apply(tx, settings, planned.emptying.plan, who, current=current, plan_uuid=stored.uuid)
+    for each in planned.left:
+        events.record(
+            tx, who, "drain_stuck", each.workload.subject, each.why, each.workload.project
+        )
+    if request.migrate:
+        of_ha = stored.details.get("left_to_ha", ())
+        leaving = (w for w in load_node(tx, node) if w.is_leaving(node) and w.uuid not in of_ha)
+        migration_plans.queue(tx, leaving, who, why)
+
+
+def stop(tx: Transaction, node: Provider, who: str) -> None:
+    """Call off the drain's moves and shutdowns that have not started."""
     stored = plan_rows.drain_of(tx.connection, node.uuid)
     if stored is None:
         return
     why = f"The drain of {places.node_name(node)} was stopped."
     if not stored.stopped:
         events.record(tx, who, "drain_stopped", node.name, why)
-    if forget:
-        PLANS.remove(tx.connection, stored)
-    else:
-        PLANS.save(tx.connection, replace(stored, stopped=True))
+    PLANS.save(tx.connection, replace(stored, stopped=True))
     jobs = migration.by_move(tx)
     own = [
         each
         for each in load_node(tx, node)
         if each.move
-        and each.is_leaving(node)
-        and (each.move.migration_uuid in jobs or each.move.plan_uuid == stored.uuid)
+        and (
+            each.move.plan_uuid == stored.uuid
+            or (each.is_leaving(node) and each.move.migration_uuid in jobs)
+        )
     ]
     migration_plans.call_off(tx, own, who, why)
+    shutdowns.call_off(tx, stored, why)
 
 
-def _plan(
-    tx: ReadTransaction, settings: Settings, typed: str, request: DrainRequest
-) -> tuple[Provider, Plan]:
-    """The node once cordoned, and the plan that empties it."""
-    node = cordons.cordoned(places.one_node(tx.snapshot, typed))
-    cluster, name = node.labels.get(places.CLUSTER), places.node_name(node)
-    if request.migrate and cluster is None:
-        raise NotAllowed(f"migrate needs {ALLOW_MIGRATE}, and {name} is in no synced cluster.")
-    if request.migrate and cluster:
-        migration_plans.check_may_migrate(settings, cluster)
-    state = load_state(tx.seeing(tx.snapshot.updated([node])), settings, load_node(tx, node))
-    state.check_open(cluster)
-    move = MoveRequest(storage=request.storage)
-    for storage in move.storages_named:
-        places.storages_named(tx.snapshot, storage)  # A slip must not just leave all stuck.
-    plan = evacuate(state, node, move)
-    if (stuck := plan.unplaced) and request.all_or_nothing:
-        names = listing(each.workload.label for each in stuck)
-        raise CannotMove(
-            f"{name} was not drained, because these cannot move: {names}. "
-            f"{stuck[0].workload.label}: {stuck[0].why}",
-            stuck=[shown_left(each.workload, each.why) for each in stuck],
-        )
-    return node, plan
-
-
-def _misfits(tx: ReadTransaction, settings: Settings, typed: str) -> Iterator[tuple[str, str]]:
-    """Find the drain's held moves that would no longer work, to plan them anew."""
-    node = places.one_node(tx.snapshot, typed)
-    if stored := plan_rows.drain_of(tx.connection, node.uuid):
-        state, jobs = drain_progress.load(tx, settings, node, stored), migration.by_move(tx)
-        for each in state.workloads.values():
-            move = each.moving
-            is_held = move and move.plan_uuid == stored.uuid and move.migration_uuid not in jobs
-            if is_held and (why := why_misfit(state, each)):
-                yield each.uuid, why
-
-
-def _stored(tx: ReadTransaction, settings: Settings, node: Provider, plan: Plan) -> StoredPlan[Any]:
-    """The drain's row with this planning. A repeat goes on with the same drain."""
-    stored = plan_rows.drain_of(tx.connection, node.uuid) or StoredPlan(
-        uuid=str(uuid4()), kind=plan_rows.DRAIN, node_uuid=node.uuid, details={}, created_at=tx.now
+def misfits(tx: ReadTransaction, settings: Settings, node: Provider) -> dict[str, str]:
+    """Find the drain's held moves that would no longer work, each with the reason."""
+    stored = plan_rows.drain_of(tx.connection, node.uuid)
+    if stored is None:
+        return {}
+    state, jobs = drain_progress.load(tx, settings, node, stored), migration.by_move(tx)
+    held = (
+        each
+        for each in state.workloads.values()
+        if each.moving
+        and each.moving.plan_uuid == stored.uuid
+        and each.moving.migration_uuid not in jobs
+        and not (each.is_leaving(node) and each.uuid in stored.details.get("left_to_ha", ()))
     )
-    stuck = {each.workload.uuid: each.why for each in plan.unplaced}
-    for each in drain_progress.load(tx, settings, node, stored).workloads.values():
-        if each.guest and each.guest.facts.start_failure:
-            stuck[plan_rows.known_failure(each.uuid)] = each.guest.facts.start_failure
-    return replace(stored, stopped=False, stuck=stuck)
+    return {each.uuid: why for each in held if (why := why_misfit(state, each))}
+
+
+def fail_misfits(tx: Transaction, settings: Settings, node: Provider, who: str) -> None:
+    for uuid, why in misfits(tx, settings, node).items():
+        moves.fail(tx, uuid, who, why)
+
+
+def _stored(tx: ReadTransaction, settings: Settings, planned: Planned, who: str) -> Stored:
+    """The drain's row with this planning. A repeat goes on with the same drain."""
+    node, request, plan = planned.node, planned.request, planned.emptying.plan
+    stored: Stored | None = plan_rows.drain_of(tx.connection, node.uuid)
+    if stored is None:
+        stored = StoredPlan(
+            uuid=str(uuid4()),
+            kind=plan_rows.DRAIN,
+            node_uuid=node.uuid,
+            details={},
+            created_at=tx.now,
+        )
+    elif stored.details.get("returning") and not drain_record.is_of_a_roll(stored):
+        stored = replace(stored, details={}, created_at=tx.now)
+    workloads = drain_progress.load(tx, settings, node, stored).workloads
+    stuck = {each.workload.uuid: each.why for each in planned.left}
+    stuck |= drain_record.known_failures(workloads.values())
+    away = {key(each): each for each in stored.details.get("away", ())}
+    roll, of_ha = planned.roll, planned.emptying.left_to_ha
+    for move in plan.moves:
+        by_roll = roll is not None and (roll.return_guests or move.workload.uuid in of_ha)
+        entry = known(move.workload)
+        away[key(entry)] = Away(**entry, storages=way_back(tx.snapshot, move), by_roll=by_roll)
+    stored = with_details(
+        replace(stored, stopped=False, stuck=stuck),
+        who=who,
+        migrate=request.migrate,
+        bwlimit=request.bwlimit,
+        stopped_stay=request.stopped == "stay",
+        away=list(away.values()),
+        shutdowns=shutdowns.planned(tx, stored, workloads.values(), planned.to_shut_down),
+        returning=False,
+    )
+    details = stored.details.copy()
+    if roll:
+        held = (u for u in details.get("left_to_ha", ()) if u in workloads and workloads[u].moving)
+        details["left_to_ha"] = sorted({*held, *of_ha})
+        details.setdefault("was_cordoned", CORDONED in tx.snapshot.providers[node.uuid].traits)
+    else:
+        details.pop("was_cordoned", None)
+    return replace(stored, details=details)

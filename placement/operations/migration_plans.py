@@ -11,12 +11,14 @@ from placement.errors import Conflict
 from placement.jobs import consent, engine, migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
 from placement.ledger.transactions import ReadTransaction, Transaction
+from placement.model import places
 from placement.model.move import Move
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations.apply import apply
 from placement.operations.move_progress import has_started
 from placement.planning.plan import Plan
+from placement.scheduler.model import Provider
 from placement.store import plan_rows
 from placement.store.move_rows import MOVES
 from placement.store.plan_rows import PLANS, Details, StoredPlan
@@ -39,6 +41,17 @@ def check_none_under_way(tx: ReadTransaction, cluster: str) -> None:
             f"A {other.kind} of {cluster} is under way. Wait for it, or stop it with "
             f"`pve-placement {other.kind} --stop`."
         )
+
+
+def check_not_being_rolled(tx: ReadTransaction, node: Provider) -> None:
+    """Refuse to open or drain the node that a roll is at: it may be about to reboot."""
+    cluster = node.labels.get(places.CLUSTER, "")
+    for roll in plan_rows.under_way(tx.connection, cluster=cluster, kind=plan_rows.ROLL):
+        if roll.details["steps"][roll.details["at"]]["node_uuid"] == node.uuid:
+            raise PlanUnderWay(
+                f"The roll of {cluster} is at {places.node_name(node)}. Stop it first, with "
+                "`pve-placement roll --stop`."
+            )
 
 
 def create(tx: Transaction, cluster: str, kind: str, details: Details) -> StoredPlan[Details]:
@@ -70,21 +83,24 @@ def begin_moves(
     *,
     migrate: bool,
     current: ClusterState | None = None,
+    homeward: bool = False,
 ) -> list[Move]:
     """Hold the targets of a plan's moves, as `apply` does. With `migrate`, queue their jobs."""
     begun = apply(tx, settings, plan, who, current=current, plan_uuid=stored.uuid)
     if migrate:
         loaded = {w.uuid: w for w in load_workloads(tx, [move.consumer_uuid for move in begun])}
-        queue(tx, (loaded[move.consumer_uuid] for move in begun), who, why)
+        queue(tx, (loaded[move.consumer_uuid] for move in begun), who, why, homeward=homeward)
     return begun
 
 
-def queue(tx: Transaction, workloads: Iterable[Workload], who: str, why: str) -> None:
+def queue(
+    tx: Transaction, workloads: Iterable[Workload], who: str, why: str, *, homeward: bool = False
+) -> None:
     """Give a job to each of these moves that has none. Jobs take their turns in this order."""
     jobs = migration.by_move(tx)
     for each in workloads:
         if each.moving and each.moving.migration_uuid not in jobs:
-            migration.start(tx, each, who, why)
+            migration.start(tx, each, who, why, homeward=homeward)
 
 
 def workloads_of(tx: ReadTransaction, stored: StoredPlan[Any]) -> list[Workload]:

@@ -14,6 +14,7 @@ from placement.store import claim_rows, plan_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.clusters import CLUSTERS
 from placement.store.guest_rows import GUESTS
+from placement.store.plan_rows import PLANS
 
 CALLED_OFF = "placement.called_off"
 _WHY = "It was called off, since it came from a backup and may have ended already."
@@ -39,6 +40,9 @@ def call_off(tx: Transaction) -> None:
         kinds[job.kind].after_restore(tx, job)
     for plan in plan_rows.under_way(tx.connection):
         migration_plans.end(tx, replace(plan, stopped=True))
+    for drain in PLANS.all(tx.connection, kind=plan_rows.DRAIN):
+        if drain.details.get("shutdowns"):
+            PLANS.save(tx.connection, replace(drain, stopped=True))
     for claim in CLAIMS.all(tx.connection, state=State.QUEUED):
         waiters.dequeue(tx, claim)
         why = "It was queued in the backup. Adopt its guest if it has one, or else claim again."

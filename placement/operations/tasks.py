@@ -6,18 +6,34 @@ from placement.claims import addresses
 from placement.config.load import Config
 from placement.config.settings import Settings
 from placement.connections import Connections
-from placement.jobs import building, engine, migration
+from placement.jobs import building, downtime, engine, migration, node_work
 from placement.jobs.runner import Runner
 from placement.leader import PeriodicTask
 from placement.ledger.transactions import Ledger
 from placement.model.claim import State
-from placement.operations import abandoned_moves, deferral, expiry, queue, rebalancing, removal
+from placement.operations import (
+    abandoned_moves,
+    deferral,
+    expiry,
+    queue,
+    rebalancing,
+    removal,
+    rolls,
+    shutdowns,
+)
 from placement.operations.reservations import reconcile
 from placement.operations.reservations import record as reservations
 from placement.store import events, gaps
 from placement.store.claim_rows import CLAIMS
 
-KINDS: tuple[engine.Kind, ...] = (building.BUILD, removal.DESTROY, migration.MIGRATE)
+KINDS: tuple[engine.Kind, ...] = (
+    building.BUILD,
+    removal.DESTROY,
+    migration.MIGRATE,
+    downtime.SHUT_DOWN,
+    downtime.START_AGAIN,
+    node_work.NODE_WORK,
+)
 
 
 def tasks(config: Config, connections: Connections) -> list[PeriodicTask]:
@@ -33,6 +49,8 @@ def tasks(config: Config, connections: Connections) -> list[PeriodicTask]:
         ),
         PeriodicTask("moves", 5.0, lambda term: abandoned_moves.end(term.ledger)),
         PeriodicTask("rebalance", 1.0, lambda term: rebalancing.keep(term.ledger, config.settings)),
+        PeriodicTask("roll", 0.5, lambda term: rolls.keep(term.ledger, config.settings)),
+        PeriodicTask("shutdowns", 1.0, lambda term: shutdowns.keep(term.ledger, config.settings)),
         PeriodicTask("pruning", 3600.0, lambda term: _prune(term.ledger, config.settings)),
     ]
 

@@ -1,6 +1,6 @@
 """Workloads that leave a node, in units that must go to one node together, or not at all."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from placement.model import usage
@@ -12,7 +12,6 @@ from placement.planning.disk_copies import why_ids_stay
 from placement.planning.packing import Option
 from placement.planning.place import Placed, Unplaced, place
 from placement.planning.plan import PlannedMove, after
-from placement.planning.rule_units import must_stay_together
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 from placement.scheduler.query import Restriction
@@ -30,15 +29,17 @@ class AffinityUnit:
     members: Sequence[Workload]
     source: Provider
     request: MoveRequest
+    avoided: frozenset[str] = frozenset()
 
     @property
     def demands(self) -> list[Demand]:
         """Those whose disks must keep their storage ids are planned without another."""
         same_ids = replace(self.request, storage=None)
-        return [
+        demands = (
             Demand.to_move(each, same_ids if why_ids_stay(each.guest) else self.request)
             for each in self.members
-        ]
+        )
+        return [replace(each, avoided=self.avoided) for each in demands]
 
     def size(self, snapshot: Snapshot) -> tuple[int, ...]:
         held = usage.by_class(usage.total(each.local(snapshot) for each in self.members))
@@ -65,10 +66,3 @@ class AffinityUnit:
                 taken = usage.across_spaces(state.snapshot, usage.total(m.taken for m in moves))
                 needs = {(uuid, name): amount for uuid, name, amount in usage.entries(taken)}
                 yield Destination(node, needs, tuple(moves))
-
-
-def affinity_units(
-    workloads: Iterable[Workload], source: Provider, request: MoveRequest
-) -> list[AffinityUnit]:
-    """Each workload once, with all those that it must stay with."""
-    return [AffinityUnit(members, source, request) for members in must_stay_together(workloads)]

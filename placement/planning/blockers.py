@@ -52,7 +52,7 @@ def _of_guest(workload: Workload, node: Provider) -> Iterator[Blocker]:
     if node.labels.get(DISABLED_BECAUSE) == places.OFFLINE:
         yield Blocker(f"{name} is offline, and Proxmox migrates only from a node that is up.")
     if target := guest.facts.migrating_to:
-        yield Blocker(f"Proxmox is already migrating it to {target}.")
+        yield Blocker(f"Proxmox is already migrating it to {target}.", "it has arrived")
     if lock := guest.facts.lock:
         yield Blocker(f"It is locked ({lock}).", "the lock is gone")
     held, needed = (usage.by_class(each.allocations) for each in (workload, workload.in_full()))
@@ -68,7 +68,7 @@ def of_config(state: ClusterState, workload: Workload) -> Iterator[Blocker]:
     if (guest := workload.guest) is None:
         return
     if guest.charge is None or guest.facts.cpu_models is None:
-        yield Blocker("Sync has not read its config yet.")
+        yield Blocker("Sync has not read its config yet.", "it has")
     if ties := guest.facts.blockers:
         yield Blocker(f"{workload.subject} cannot migrate: {'; '.join(ties)}.")
     if rule := ha.rule_that_returns(state, guest):

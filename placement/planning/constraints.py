@@ -166,7 +166,7 @@ def allow(state: ClusterState, demand: Demand, node: str) -> bool:
 
 def penalties(state: ClusterState, demand: Demand) -> Counter[str]:
     """By node: what counts against it, whatever its score."""
-    found: Counter[str] = Counter()
+    found = Counter(demand.avoided)
     for rule in (each for each in demand.rules if not each.hard):
         for node in (n for each in state.others(rule, demand.workload) for n in each.nodes):
             found[node] += -1 if rule.together else 1

@@ -58,6 +58,8 @@ class Demand:
     """Its disks stay where they are, whichever storages the request names."""
     uses_default_storage: bool = True
     move: MoveRequest = field(default_factory=MoveRequest)
+    avoided: frozenset[str] = frozenset()
+    """The nodes that it takes only if it must."""
     planned: Claim | None = None
     """It may arrive only where this stands."""
 

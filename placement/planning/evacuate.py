@@ -14,12 +14,13 @@ from placement.model.move import MoveRequest
 from placement.model.state import ClusterState
 from placement.model.workload import APART, TOGETHER, Workload
 from placement.planning import constraints
-from placement.planning.affinity_units import AffinityUnit, Destination, affinity_units
+from placement.planning.affinity_units import AffinityUnit, Destination
 from placement.planning.blockers import blockers
 from placement.planning.packing import Item, Packing
 from placement.planning.place import Unplaced, place
 from placement.planning.plan import Plan, Stuck, after
 from placement.planning.query import preference_for, query_for
+from placement.planning.rule_units import must_stay_together
 from placement.scheduler.model import Provider
 
 REPAIR_STEPS = 60_000
@@ -30,7 +31,12 @@ Chosen = dict[AffinityUnit, Destination]
 
 
 def evacuate(
-    state: ClusterState, node: Provider, request: MoveRequest | None = None, *, forced: bool = False
+    state: ClusterState,
+    node: Provider,
+    request: MoveRequest | None = None,
+    *,
+    avoided: frozenset[str] = frozenset(),
+    forced: bool = False,
 ) -> Plan:
     """Plan a move for each of the state's workloads that should leave the node and has none.
 
@@ -44,7 +50,8 @@ def evacuate(
     ]
     stuck: list[Stuck] = []
     ready = []
-    for unit in affinity_units(leaving, node, request or MoveRequest()):
+    for members in must_stay_together(leaving):
+        unit = AffinityUnit(members, node, request or MoveRequest(), avoided)
         if blocked := _blocked(state, unit, forced=forced):
             stuck += blocked
         else:
@@ -75,9 +82,9 @@ def skip_reason(state: ClusterState, workload: Workload, node: Provider) -> str 
 
 
 def stuck_reason(
-    state: ClusterState, workload: Workload, node: Provider, verb: str = "Drain"
+    state: ClusterState, workload: Workload, node: Provider, verb: str = "Try"
 ) -> str | None:
-    """Why a drain cannot move it: a blocker, or that only its owner may."""
+    """Why a plan cannot move it: a blocker, or that only its owner may."""
     if found := blockers(state, workload, node):
         return found[0].text(verb)
     if workload.guest:
@@ -86,7 +93,7 @@ def stuck_reason(
         # Where sync does not look, no claim ever has a guest.
         return claim.cluster and (
             "The claim has no guest yet, and its owner was told to build on this node. "
-            "Drain again once it is built, or move or delete the claim."
+            f"{verb} again once it is built, or move or delete the claim."
         )
     if workload.consumer and workload.consumer.owner:
         return f"This room is held by {workload.consumer.owner}."

@@ -1,15 +1,16 @@
 """What planners return. `operations.apply` carries it out."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from placement.ledger.values import Write
+from placement.model import usage
 from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.model.move import Move
 from placement.model.order import Order
-from placement.model.state import ClusterState
+from placement.model.state import ClusterState, Member
 from placement.model.usage import Relocation
 from placement.model.workload import Workload
 from placement.planning.place import Placed
@@ -24,11 +25,18 @@ class PlannedMove:
     relocation: Relocation
     taken: Allocations
     """What it adds on the target."""
+    bwlimit: int | None = None
 
     @classmethod
     def of(cls, placed: Placed, source: Provider) -> "PlannedMove":
         workload, relocation = placed.demand.workload, placed.relocation(source)
-        return cls(workload, source, placed.node, relocation, placed.taken)
+        return cls(
+            workload, source, placed.node, relocation, placed.taken, placed.demand.move.bwlimit
+        )
+
+    def arrived(self, state: ClusterState) -> Workload:
+        """Its workload, as that will be on the target."""
+        return self.workload.moved(state.snapshot, self.target, self.relocation)
 
 
 @dataclass(frozen=True)
@@ -103,3 +111,25 @@ def after(state: ClusterState, moves: Iterable[PlannedMove]) -> ClusterState:
     for move in moves:
         state = state.adding(move.workload, move.target.uuid, move.taken)
     return state
+
+
+def ended(state: ClusterState, moves: Iterable[PlannedMove]) -> ClusterState:
+    """The state once these moves have ended. Its workloads stay as they were."""
+    for move in moves:
+        left = move.workload
+        before, now = _footprint(left), _footprint(move.arrived(state))
+        snapshot = state.snapshot.updated(usage.vacated(state.snapshot, usage.beyond(before, now)))
+        ruled = {
+            rule: {
+                **state.members.get(rule, {}),
+                left.uuid: Member(left.name_in(rule), move.target.uuid),
+            }
+            for rule in left.rules
+        }
+        members = {**state.members, **ruled} if ruled else state.members
+        state = replace(state, snapshot=snapshot, members=members).using(usage.net([now], [before]))
+    return state
+
+
+def _footprint(workload: Workload) -> Allocations:
+    return usage.total([workload.allocations, workload.replicas])

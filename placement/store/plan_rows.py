@@ -53,5 +53,6 @@ def of_cluster(connection: Connection, cluster: str, kind: str) -> StoredPlan[An
 
 def under_way(connection: Connection, **equal: str) -> list[StoredPlan[Any]]:
     """List the plans for whole clusters that have not ended."""
-    found = PLANS.all(connection, **equal)
-    return [plan for plan in found if plan.cluster and plan.ended_at is None]
+    conditions = [plans.c[key] == value for key, value in equal.items()]
+    open_ones = plans.c.cluster.is_not(None), plans.c.ended_at.is_(None)
+    return PLANS.where(connection, *open_ones, *conditions)

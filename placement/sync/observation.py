@@ -68,7 +68,10 @@ def observed(context: SyncContext, seen: proxmox.Guest, before: Guest | None) ->
     if facts.replicated_to or facts.replicas:
         facts = replace(facts, replicas=_replicas(context.provider_map, seen, facts))
     template = config.template if config else before.template if before else seen.template
-    stopped = facts.running is False
+    tracking = before.tracking if before else Tracking()
+    if tracking.downtime == "over" and facts.running:
+        tracking = replace(tracking, downtime=None)
+    stopped = facts.running is False and not tracking.downtime
     stopped_since = before.stopped_since if before else None
     if not stopped or template or (seen.config and seen.config.placeholder):
         stopped_since = None
@@ -85,7 +88,7 @@ def observed(context: SyncContext, seen: proxmox.Guest, before: Guest | None) ->
         consumer_uuid=before.consumer_uuid if before else own_consumer(cluster, ref.vmid),
         charge=_usage(context, seen, before.charge if before else None, idle),
         facts=facts,
-        tracking=before.tracking if before else Tracking(),
+        tracking=tracking,
         stopped_since=stopped_since,
         revision=before.revision if before else 0,
     )

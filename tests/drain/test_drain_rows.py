@@ -67,10 +67,10 @@ def test_a_dry_run_answers_as_the_drain_then_does(drain_lab, migrate):
 def test_a_plan_that_others_have_outdated_is_made_again(drain_lab, monkeypatch, change):
     drain_lab.add(100, 20)
     drain_lab.sync()
-    evacuate, plans = drains.evacuate, []
+    empty, plans = drains.empty, []
 
     def overtaken(*given):
-        plans.append(evacuate(*given))
+        plans.append(empty(*given))
         if len(plans) == 1:
             with ThreadPoolExecutor() as pool:  # Its own thread has the read open.
                 pool.submit(interfere).result()
@@ -85,9 +85,9 @@ def test_a_plan_that_others_have_outdated_is_made_again(drain_lab, monkeypatch, 
             drain_lab.add(101)
             drain_lab.sync()
 
-    monkeypatch.setattr(drains, "evacuate", overtaken)
+    monkeypatch.setattr(drains, "empty", overtaken)
     targets = by_vmid(drain_lab.drain().ok()["moves"], "target")
-    assert (len(plans), plans[0].moves[0].target.name) == (2, "lab/pve2")
+    assert (len(plans), plans[0].plan.moves[0].target.name) == (2, "lab/pve2")
     assert targets.keys() == {100, 101} if change == "arrival" else targets == {100: "pve3"}
     assert drain_lab.overfilled() == []
 

@@ -75,6 +75,9 @@ STEPS = {
     | {"add_to_ha", "remove_from_ha"},
     "destroy": {"check", "shutdown", "restart", "destroy"},
     "migrate": {"migrate", "look", "arrive"},
+    "shutdown": {"shutdown"},
+    "start": {"start"},
+    "node": {"healthy", "quorum", "empty", "reboot", "restarted", "seen"},
 }
 
 

@@ -26,7 +26,7 @@ from placement.api.versions import since
 from placement.claims import quotas
 from placement.errors import Invalid
 from placement.ledger import allocations, consumers, providers
-from placement.operations import spare
+from placement.operations import rolls, spare
 from placement.store import clusters
 from placement.tokens import Role
 
@@ -139,6 +139,8 @@ def _write(call: Call, bodies: Mapping[str, Any]) -> Reply:
         quotas.enforced(tx, settings, projects),
         spare.enforced(tx, settings, list(bodies)),
     ):
-        clusters.check_not_restored(tx, settings, (p for w in writes for p in w.allocations))
+        before, named = tx.snapshot, {uuid for each in writes for uuid in each.allocations}
+        clusters.check_not_restored(tx, settings, named)
         allocations.write(tx, writes, only_project=call.caller.only_project)
+        rolls.check_room_not_held(tx, before, named)
     return Reply()

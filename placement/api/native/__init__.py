@@ -13,6 +13,7 @@ from placement.api.native import (
     nodes,
     rebalance,
     reservations,
+    rolls,
 )
 
 __all__ = [
@@ -28,4 +29,5 @@ __all__ = [
     "nodes",
     "rebalance",
     "reservations",
+    "rolls",
 ]

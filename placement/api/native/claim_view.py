@@ -32,6 +32,8 @@ class MoveView(Schema):
     message = _text("Why it failed.")
     begun_at = Time()
     hold_until = about(MOVE_DEADLINE, Time(allow_none=True, attribute="deadline"))
+    command = _text("Only as it begins: what to run on its source, if that is your part.")
+    job = about("Only as it begins: the job that migrates it.", fields.Integer(allow_none=True))
 
 
 class DiskView(Schema):

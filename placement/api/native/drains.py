@@ -5,14 +5,15 @@ from typing import Any
 
 from marshmallow import Schema, fields
 
-from placement.api.native.plan_views import LeftView, PlanMoveView
+from placement.api.native.plan_views import LeftView, PlanMoveView, ShutdownView
 from placement.api.native.scope import DryRun
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import cordons
 from placement.config.section import schema_of
-from placement.forms import Form, Text
+from placement.errors import Invalid
+from placement.forms import Flag, Form, Text
 from placement.model import places
-from placement.operations import drain_progress, drains
+from placement.operations import drain_progress, drains, migration_plans, returns
 from placement.operations.drain_progress import Progress
 from placement.operations.drains import DrainRequest
 from placement.scheduler.model import Provider
@@ -21,10 +22,16 @@ from placement.tokens import Role
 
 _CORDON, _DRAIN = "/nodes/<node>/cordon", "/nodes/<node>/drain"
 _NO_NODE = {400: "No node has that name, or two clusters have one. Then use its UUID."}
+_ROLLED = "A roll is at this node (`placement.plan_under_way`)."
 
 
 class Reason(Form):
     reason = about("For the event.", Text(1000))
+
+
+class Reopening(Reason):
+    bring_back = about("Also hold the way back for the guests that its drain moved off.", Flag())
+    migrate = about("Have the service bring them back. By default, as in the drain.", Flag())
 
 
 class CordonView(Schema):
@@ -39,7 +46,7 @@ class CordonView(Schema):
 class DrainView(CordonView):
     state = about(
         "`idle` (no drain was begun), `draining`, `drained`, `stuck` (no move is under way, and "
-        "`stuck` lists guests) or `stopped`.",
+        "`stuck` lists guests) or `stopped`. After `bring_back`, `returning` and `returned`.",
         fields.String(),
     )
     moves = fields.List(fields.Nested(PlanMoveView))
@@ -47,6 +54,7 @@ class DrainView(CordonView):
         "What should leave but has no move, and what has arrived but did not start.",
         fields.List(fields.Nested(LeftView)),
     )
+    shutdowns = about("Those that cannot leave.", fields.List(fields.Nested(ShutdownView)))
     stale = about(
         "Why sync does not know what runs there now. Null while it does.",
         fields.String(allow_none=True),
@@ -63,13 +71,32 @@ def cordon_node(call: Call, node: str) -> Reply:
         return Reply(_node(cordons.cordon(tx, root, call.caller.name, call.body.get("reason"))))
 
 
-@native("DELETE", _CORDON, Role.ADMIN, query=Reason, reply=CordonView, errors=_NO_NODE)
+@native(
+    "DELETE",
+    _CORDON,
+    Role.ADMIN,
+    query=Reopening,
+    reply=DrainView,
+    errors={
+        **_NO_NODE,
+        403: "`migrate` needs the cluster's `allow_migrate` (`placement.not_allowed`).",
+        409: f"{_ROLLED} Or there is nothing to bring back, or the node is not up "
+        "(`placement.cannot_move`).",
+    },
+)
 def uncordon_node(call: Call, node: str) -> Reply:
-    """Lift a node's cordon, and stop its drain. A node that is offline stays disabled."""
+    """Lift a node's cordon, stop its drain, and start what that shut down.
+
+    A node that is offline stays disabled. Only `bring_back` adds a drain's keys to the reply.
+    """
+    who, reason, migrate = call.caller.name, call.query.get("reason"), call.query.get("migrate")
+    if call.query.get("bring_back"):
+        returns.bring_back(call.ledger, call.settings, node, who, reason, migrate)
+        return show_drain(call, node)
+    if migrate is not None:
+        raise Invalid("migrate goes only with bring_back.")
     with call.ledger.write() as tx:
-        who, reason = call.caller.name, call.query.get("reason")
-        drains.stop(tx, places.one_node(tx.snapshot, node), who, forget=True)
-        return Reply(_node(cordons.lift(tx, places.one_node(tx.snapshot, node), who, reason)))
+        return Reply(_node(returns.uncordon(tx, places.one_node(tx.snapshot, node), who, reason)))
 
 
 @native(
@@ -81,9 +108,9 @@ def uncordon_node(call: Call, node: str) -> Reply:
     reply=DrainView,
     errors={
         **_NO_NODE,
-        403: "`migrate` needs the cluster's `allow_migrate` (`placement.not_allowed`).",
+        403: "`migrate` and `shutdown` need `allow_migrate` (`placement.not_allowed`).",
         409: "With `all_or_nothing`, a guest cannot move (`placement.cannot_move`). The error "
-        "has `stuck`.",
+        f"has `stuck`. {_ROLLED}",
         503: "The cluster has not been seen for too long (`placement.cluster_stale`).",
     },
 )
@@ -106,11 +133,12 @@ def show_drain(call: Call, node: str) -> Reply:
         return Reply(_drain(root, drain_progress.of(reading, call.settings, root)))
 
 
-@native("DELETE", _DRAIN, Role.ADMIN, reply=DrainView, errors=_NO_NODE)
+@native("DELETE", _DRAIN, Role.ADMIN, reply=DrainView, errors={**_NO_NODE, 409: _ROLLED})
 def stop_drain(call: Call, node: str) -> Reply:
     """Revert the moves that have not started. The others go on, and the cordon stays."""
     with call.ledger.write() as tx:
         root = places.one_node(tx.snapshot, node)
+        migration_plans.check_not_being_rolled(tx, root)
         drains.stop(tx, root, call.caller.name)
         return Reply(_drain(root, drain_progress.of(tx, call.settings, root)))
 

@@ -1,4 +1,4 @@
-"""Moves of claims and of synced guests. These change the ledger; the caller migrates the guest."""
+"""Moves of claims and of synced guests. The caller migrates the guest, or asks the service to."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -12,16 +12,16 @@ from placement.claims import moves
 from placement.config.section import schema_of
 from placement.jobs import migration
 from placement.ledger.transactions import ReadTransaction, Transaction
-from placement.model.move import Move, MoveRequest
-from placement.operations import spare
-from placement.operations.apply import apply
-from placement.planning.plan import Plan
+from placement.model.move import Move
+from placement.operations import single_moves, spare
+from placement.operations.single_moves import BeginRequest
 from placement.store import claim_rows, guest_rows
 from placement.tokens import Role
 
 Step = Callable[[Call, Transaction, str], Move]
 
 _NO_GUEST = "Sync knows no such guest."
+_MAY_NOT = "`migrate` needs the cluster's `allow_migrate` (`placement.not_allowed`)."
 _NO_TARGET = (
     "No node can take it (`placement.not_enough_resources`), or it cannot move now "
     "(`placement.cannot_move`), or a node's loss could then not be borne "
@@ -45,16 +45,17 @@ _ENDS_GUEST: dict[str, Any] = {"reply": MoveView, "errors": {404: _NO_GUEST, 409
     _CLAIM,
     Role.CLAIMER,
     query=DryRunScope,
-    body=schema_of(MoveRequest),
+    body=schema_of(BeginRequest),
     reply=ClaimView,
-    errors={404: NO_CLAIM, 409: _NO_TARGET},
+    errors={403: _MAY_NOT, 404: NO_CLAIM, 409: _NO_TARGET},
 )
 def begin_claim_move(call: Call, name: str) -> Reply:
     """Hold room on another node, named in `status.move`. Until the move ends, both are charged."""
     with _access(call) as tx:
         claim = claim_rows.require(tx.connection, project_of(call), name)
-        move = _begin(call, tx, claim.uuid)
-    return Reply(view(claim, move, dry_run=call.query.get("dry_run")))
+        move, shown = _begin(call, tx, claim.uuid)
+    reply = view(claim, move, dry_run=call.query.get("dry_run"))
+    return Reply(reply | {"status": reply["status"] | {"move": shown}})
 
 
 @native("POST", f"{_CLAIM}/confirm", Role.CLAIMER, **_ENDS_CLAIM)
@@ -74,15 +75,15 @@ def revert_claim_move(call: Call, name: str) -> Reply:
     _GUEST,
     Role.ADMIN,
     query=DryRun,
-    body=schema_of(MoveRequest),
+    body=schema_of(BeginRequest),
     reply=MoveView,
-    errors={404: _NO_GUEST, 409: _NO_TARGET},
+    errors={403: _MAY_NOT, 404: _NO_GUEST, 409: _NO_TARGET},
 )
 def begin_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
     """Hold room on another node for any guest that sync knows."""
     with _access(call) as tx:
         guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
-        return Reply(_begin(call, tx, guest.consumer_uuid))
+        return Reply(_begin(call, tx, guest.consumer_uuid)[1])
 
 
 @native("POST", f"{_GUEST}/confirm", Role.ADMIN, **_ENDS_GUEST)
@@ -102,13 +103,8 @@ def _access(call: Call) -> AbstractContextManager[ReadTransaction]:
     return call.ledger.read() if call.query.get("dry_run") else call.ledger.write()
 
 
-def _begin(call: Call, tx: ReadTransaction, consumer: str) -> Move:
-    planned = moves.plan(tx, call.settings, consumer, call.body, spare.kept(tx, call.settings))
-    if isinstance(planned, Move):
-        return planned
-    if isinstance(tx, Transaction):
-        return apply(tx, call.settings, Plan(moves=[planned]), call.caller.name)[0]
-    return moves.prepared(tx, call.settings, planned)
+def _begin(call: Call, tx: ReadTransaction, consumer: str) -> tuple[Move, dict[str, Any]]:
+    return single_moves.begin(tx, call.settings, consumer, call.body, call.caller.name)
 
 
 def _confirm(call: Call, tx: Transaction, consumer: str) -> Move:

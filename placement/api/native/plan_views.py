@@ -39,3 +39,7 @@ class PlanMoveView(WorkloadView):
 class LeftView(WorkloadView):
     reason = fields.String()
     why = about("The same as `reason`.", fields.String())
+
+
+class ShutdownView(LeftView):
+    state = about("`planned`, `stopping` or `stopped`.", fields.String())

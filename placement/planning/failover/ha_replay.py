@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,17 +72,30 @@ class HaReplay:
         """Name the nodes to which HA would send more than they have free."""
         tied = {each.uuid for each, _, _ in self._spare.loss(lost).tied}  # These do not start.
         homeless = [pair for at in lost for pair in self._managed[at] if pair[1].uuid not in tied]
+        arriving = defaultdict(list)
+        for workload, at in self._choices(homeless, lost):
+            arriving[at].append(workload.in_full().local(self._spare.state.snapshot))
+        return sorted(self._names[at] for at, held in arriving.items() if self._overfills(at, held))
+
+    def targets(self, node: str, workloads: Iterable[Workload]) -> dict[str, str]:
+        """Find where HA would send these, were their node in maintenance. All go by UUID."""
+        restarts, leaving = self._spare.restarts, [(w.guest, w) for w in workloads if w.guest]
+        choices = self._choices(leaving, (restarts.position[node],))
+        return {workload.uuid: restarts.nodes[at].uuid for workload, at in choices}
+
+    def _choices(
+        self, homeless: Iterable[tuple[Guest, Workload]], lost: Lost
+    ) -> Iterator[tuple[Workload, int]]:
         online = [
             a for a, n in enumerate(self._nodes.values()) if ha.is_available(n) and a not in lost
         ]
-        load, moved, arriving = self._load.copy(), dict[int, int](), defaultdict(list)
+        load, moved = self._load.copy(), dict[int, int]()
         for guest, workload in sorted(homeless, key=lambda pair: _service_id(pair[0])):
             if allowed := self._allowed(guest, workload, lost, online, moved):
                 scores = dict(zip(online, self._scores(guest, load, online).tolist(), strict=True))
                 at = moved[guest.vmid] = min(allowed, key=lambda a: (-scores[a], self._names[a]))
                 load[:, at] += self._weight(guest, at)
-                arriving[at].append(workload.in_full().local(self._spare.state.snapshot))
-        return sorted(self._names[at] for at, held in arriving.items() if self._overfills(at, held))
+                yield workload, at
 
     def _overfills(self, at: int, held: list[Allocations]) -> bool:
         node = self._spare.state.snapshot.providers[self._spare.restarts.nodes[at].uuid]

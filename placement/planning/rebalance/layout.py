@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from placement.model import places, usage
+from placement.model import places
 from placement.model.census import Census, Residents
-from placement.model.state import ClusterState, Member
+from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.planning.failover.restarts import Restarts
 from placement.planning.failover.spare import Lost, Spare, in_order
-from placement.planning.plan import PlannedMove
-from placement.scheduler.model import Allocations, Resources
+from placement.planning.plan import PlannedMove, ended
+from placement.scheduler.model import Resources
 from placement.scheduler.names import DISABLED, MEMORY_MB, SET_ASIDE, VCPU
 from placement.scheduler.provider_index import Mask, Vector
 
@@ -97,26 +97,11 @@ class Layout:
 
     def after(self, moves: Sequence[PlannedMove]) -> "Layout":
         """Suppose that these moves have ended."""
-        state, used, arrivals = self.state, self.used.copy(), []
+        state, used = ended(self.state, moves), self.used.copy()
         for move in moves:
-            left = move.workload
-            arrived = left.moved(state.snapshot, move.target, move.relocation)
-            growth = usage.net([_footprint(arrived)], [_footprint(left)])
-            freed = usage.beyond(_footprint(left), _footprint(arrived))
-            snapshot = state.snapshot.updated(usage.vacated(state.snapshot, freed))
-            ruled = {
-                rule: {
-                    **state.members.get(rule, {}),
-                    left.uuid: Member(left.name_in(rule), move.target.uuid),
-                }
-                for rule in left.rules
-            }
-            members = {**state.members, **ruled} if ruled else state.members
-            state = replace(state, snapshot=snapshot, members=members).using(growth)
-            used[self.restarts.position[move.source.uuid]] -= needs_of([left])
-            used[self.restarts.position[move.target.uuid]] += needs_of([left])
-            arrivals.append(arrived)
-        census = self.census.replacing(state.snapshot, (), arrivals)
+            used[self.restarts.position[move.source.uuid]] -= needs_of([move.workload])
+            used[self.restarts.position[move.target.uuid]] += needs_of([move.workload])
+        census = self.census.replacing(state.snapshot, (), [move.arrived(state) for move in moves])
         return replace(self, state=state, census=census, used=used)
 
 
@@ -127,7 +112,3 @@ def amounts(held: Resources) -> Vector:
 def needs_of(workloads: Sequence[Workload]) -> Vector:
     held = [resources for each in workloads for resources in each.allocations.values()]
     return np.array([sum(each.get(name, 0) for each in held) for name in CLASSES], np.float64)
-
-
-def _footprint(workload: Workload) -> Allocations:
-    return usage.total([workload.allocations, workload.replicas])
