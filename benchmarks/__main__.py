@@ -20,6 +20,7 @@ from benchmarks import (
     quality,
     rebalance,
     replanning,
+    rules,
     simulated,
     storm,
     sync_cost,
@@ -242,6 +243,14 @@ def run_rebalance(seeds: int, large: bool) -> None:
         with rig() as servers:
             found = [(name, *astuple(each)) for name, each in rebalance.at_size(servers.database())]
         show(("50 nodes, 5,000 guests", *figures), found)
+
+
+@main.command("rules")
+def run_rules() -> None:
+    """A quiet round of sync and a claim, with 200 rules on 5,000 guests and without."""
+    with rig() as servers:
+        rows = list(rules.measure((servers.database(), servers.database())))
+    show(("", "Without rules, ms", "With them, ms", "Times as long"), rows)
 
 
 @main.command("quality")

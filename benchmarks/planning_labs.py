@@ -45,7 +45,7 @@ def simulated(described: Json) -> Cluster:
     cluster.add_storage("ceph", 1_000_000, shared=True)
     for index, guest in enumerate(described["guests"]):
         size = {"cores": guest["cpus"], "memory_mb": guest["memory_mb"], "storage": "ceph"}
-        cluster.add_guest(100 + index, guest["node"], **size)
+        cluster.add_guest(100 + index, guest["node"], **size, **guest.get("more", {}))
     cluster.cache_statistics(every=60)
     return cluster
 

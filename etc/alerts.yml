@@ -94,6 +94,13 @@ groups:
         annotations:
           summary: "A job failed. `pve-placement jobs --state failed` says why."
 
+      - alert: PlacementRuleBroken
+        expr: max by (job, cluster) (pve_placement_violations) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Guests of {{ $labels.cluster }} break a rule. `pve-placement violations` says which."
+
       - alert: PlacementFailoverAtRisk
         expr: max by (job, cluster) (pve_placement_failover_survives) == 0
         for: 15m

@@ -35,6 +35,7 @@ class Service:
         gc.set_threshold(50_000)
         self.config = config
         self.ledger = Ledger(open_database(config.settings.database_url), clock)
+        self._gate = tokens.Gate(self.ledger.database, clock)
         self.connections = Connections()
         self.syncer = Syncer(config, self.connections)
         self._admin_digest = admin_token and tokens.digest(admin_token)
@@ -56,12 +57,14 @@ class Service:
 
     def close(self) -> None:
         self.syncer.close()
+        self._gate.close()
+        self._gate = tokens.Gate(self.ledger.database, self.ledger.clock)  # It stays usable.
         self.ledger.database.close()
 
     def identify(self, secret: str) -> Caller | None:
         if hmac.compare_digest(tokens.digest(secret), self._admin_digest):
             return _ADMIN
-        return tokens.identify(self.ledger.database, secret)
+        return self._gate.identify(secret)
 
     def digests_of(self, name: str) -> list[tuple[Caller, str]]:
         """Return the digests of the live tokens with this name.
@@ -70,7 +73,7 @@ class Service:
         """
         given = [(_ADMIN, self._admin_digest)] if self._admin_digest and name == _ADMIN.name else []
         with self.ledger.database.read() as connection:
-            return given + tokens.digests_of(connection, name)
+            return given + tokens.digests_of(connection, name, self.ledger.clock())
 
     def tasks(self) -> list[PeriodicTask]:
         """List what the leader does in the background."""

@@ -7,10 +7,13 @@ from pathlib import Path
 from placement.config.cluster import DEFAULT_CAPACITY, ClusterSettings, NodeSettings, NumaCell
 from placement.config.ip_pools import IpPool
 from placement.config.load import Config
+from placement.config.rules import RuleSettings
+from placement.config.selector import Selector
 from placement.config.settings import Quota, SchedulerSettings, Settings
 
 SAMPLE = (Path(__file__).parents[1] / "etc/placement.toml").read_text()
 SECTIONS = (Settings, SchedulerSettings, ClusterSettings, NodeSettings, NumaCell, IpPool, Quota)
+SECTIONS += (RuleSettings, Selector)
 
 
 def load(folder, text):

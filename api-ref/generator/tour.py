@@ -151,6 +151,12 @@ def maintenance(show, lab):
     for vmid in (200, 201):
         lab.cluster.add_guest(vmid, "pve1", name=f"cache-{vmid}", memory_mb=16384)
     lab.sync(after=10)
+    settings = {"rules": {"caches": {"match": {"name": "cache-*"}, "policy": "anti-affinity"}}}
+    lab.site.configure(**settings, quotas={"web": {"claims": 10, "resources": {"VCPU": 16}}})
+    show("POST /adoptions?project=web", {"match": {"name": "cache-*"}})
+    show("GET /reports/usage?by=project")
+    show("GET /quotas")
+    show("GET /violations")
     show("POST /clusters/lab/rebalance", {"max_moves": 1})
     show("GET /clusters/lab/rebalance")
     show("DELETE /clusters/lab/rebalance")

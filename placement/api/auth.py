@@ -1,5 +1,7 @@
 """Who is calling, and whether they may."""
 
+from contextlib import suppress
+
 from flask import Request
 
 from placement.api.dashboard import cookie
@@ -34,7 +36,9 @@ def authorize(request: Request, service: Service, least: Role | None, page: bool
 def identify(request: Request, service: Service) -> Caller:
     """Return the caller of a route that needs no token. A bad token counts as none."""
     secret = _secret(request)
-    return (service.identify(secret) if secret else None) or ANONYMOUS
+    with suppress(Unauthorized):
+        return (service.identify(secret) if secret else None) or ANONYMOUS
+    return ANONYMOUS
 
 
 def _secret(request: Request) -> str:

@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from placement.api.metrics_recording import PREFIX, recorded
 from placement.api.routing import Call, Reply, native
+from placement.claims import quotas
 from placement.config.settings import Settings
 from placement.jobs import engine
 from placement.ledger.transactions import ReadTransaction
@@ -20,6 +21,7 @@ from placement.operations import capacity, deferral
 from placement.planning.failover.spare import Spare
 from placement.store import clusters, overview, pausing
 from placement.store.overview import Overview, Usages
+from placement.store.violations import load_violations
 from placement.tokens import Role
 
 TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -51,6 +53,8 @@ def show_metrics(call: Call) -> Reply:
             *_capacity(overview.read(reading, settings)),
             *_sync(reading, settings),
             *_work(reading, settings),
+            _violations(reading, settings),
+            *_quotas(reading, settings),
         ]
         closed = clusters.closed_to_claims(
             reading.connection, reading.snapshot, settings, reading.now
@@ -114,6 +118,25 @@ def _failover(settings: Settings, spares: Sequence[Spare]) -> Iterator[Metric]:
     )
     text = "Guests that would have no room if it died."
     yield _gauge("failover_no_room", text, ["cluster", "node"], by_node)
+
+
+def _violations(reading: ReadTransaction, settings: Settings) -> Metric:
+    counts = Counter(name for each in load_violations(reading, settings) for name in each.clusters)
+    by_cluster = (([name], counts[name]) for name in settings.cluster)
+    return _gauge("violations", "Rules that are broken now.", ["cluster"], by_cluster)
+
+
+def _quotas(reading: ReadTransaction, settings: Settings) -> Iterator[Metric]:
+    rows = [
+        ([project, name], figures)
+        for project in settings.quotas
+        for name, figures in quotas.beside_use(reading, settings, project).items()
+    ]
+    names = ["project", "resource_class"]
+    limits = ((labels, each.limit) for labels, each in rows if each.limit is not None)
+    yield _gauge("project_limit", "Its quota, by class and of claims.", names, limits)
+    used = ((labels, each.used) for labels, each in rows)
+    yield _gauge("project_used", "What a project with a quota holds.", names, used)
 
 
 def _work(reading: ReadTransaction, settings: Settings) -> Iterator[Metric]:

@@ -27,7 +27,8 @@ from placement.store import claim_rows, clusters, disk_space, events, guest_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.store.move_rows import MOVES
-from placement.store.state import load_state, load_templates, load_workload
+from placement.store.state import load_state
+from placement.store.workloads import load_templates, load_workload
 
 _ACTIONS: dict[str, Action] = {
     MoveState.MOVING: "move_begun",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -12,6 +13,7 @@ from placement.ledger import consumers
 from placement.ledger.consumers import Usage
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.ledger.values import Write
+from placement.ledger.vocabulary import standard_first
 from placement.model import places, usage
 from placement.model.guest import MOVE_TYPE
 from placement.model.state import ClusterState
@@ -23,6 +25,11 @@ class TooManyGuests(Conflict):
 
 class QuotaExceeded(Conflict):
     code = "placement.quota_exceeded"
+
+
+class Limit(NamedTuple):
+    limit: int | None
+    used: int
 
 
 @contextmanager
@@ -73,6 +80,15 @@ def left(tx: ReadTransaction, settings: Settings, project: str) -> dict[str, int
     used = _usage(tx, project)
     found = {name: most - used.resources.get(name, 0) for name, most in quota.resources.items()}
     return found | ({} if quota.claims is None else {"claims": quota.claims - used.consumers})
+
+
+def beside_use(tx: ReadTransaction, settings: Settings, project: str) -> dict[str, Limit]:
+    """List a project's limits, and all that it uses: `claims` first, and then by class."""
+    quota, used = settings.quotas.get(project, Quota()), _usage(tx, project)
+    return {"claims": Limit(quota.claims, used.consumers)} | {
+        name: Limit(quota.resources.get(name), used.resources.get(name, 0))
+        for name in standard_first({*quota.resources, *used.resources})
+    }
 
 
 def _compare(tx: ReadTransaction, project: str, quota: Quota, before: Usage, after: Usage) -> None:

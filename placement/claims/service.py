@@ -17,7 +17,7 @@ from placement.model.order import CannotChange, Order
 from placement.model.request import ClaimRequest, to_keep
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning import templates
+from placement.planning import projects, templates
 from placement.planning.demand import Demand, Mode
 from placement.planning.place import Unplaced, fits, place
 from placement.planning.plan import Decision
@@ -151,6 +151,9 @@ def _repeat(
             f"The claim {before.name} has an address from {old.ip_pool}, which its guest may be "
             "using. To change its ip_pool, delete it and claim again."
         )
+    if request.ip_pool and not before.ip:
+        name = look_up("IP pool", request.ip_pool, state.settings.ip_pools)[0]
+        projects.check_ip_pool(state.settings, before.project, name)
     group = request.group.name if request.group else None
     claim = replace(before, request=sent, group=group, reservation=request.reservation)
     workload = replace(state.workloads.get(claim.uuid, Workload(claim.uuid)), claim=claim)

@@ -116,36 +116,61 @@ def extend(
 
 
 @click.command()
-@click.argument("name")
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @remote
 @click.option("--destroy", is_flag=True, help="Also destroy its guest, with its disks.")
 @follow_options
 @project_option
 def release(
-    client: "Client", name: str, destroy: bool, detach: bool, timeout: float | None
+    client: "Client", names: tuple[str, ...], destroy: bool, detach: bool, timeout: float | None
 ) -> Report:
-    """Give a claim up. Its guest stays, unless --destroy.
+    """Give claims up. Their guests stay, unless --destroy.
 
-    It also succeeds if there is no such claim, so that it is safe to repeat.
+    It also succeeds if there is no such claim, so that it is safe to repeat. Of several, one that
+    is refused does not hold up the others.
     """
+    from placement.client import Conflict, Forbidden
+
+    told, pending, failures = {}, [], {}
+    for name in dict.fromkeys(names):
+        try:
+            told[name] = _outcome(client, name, destroy=destroy)
+            if client.release_claim(name, destroy=destroy):
+                pending.append(name)
+        except (Conflict, Forbidden) as error:
+            if len(names) == 1:
+                raise
+            status = exit_for(error.code, error.status or 500)
+            failures[name] = Failure(f"{name}: {error.detail}", status)
+    for name in pending:
+        if detach:
+            told[name] = f"{name} is released once its guest is gone."
+        elif stayed := _follow(client, name, timeout):
+            failures[name] = Failure(
+                f"The claim {name} stays. {stayed.status.message or ''}".strip()
+            )
+    failed = list(failures.values())
+    if failed and len(names) == 1:
+        raise failed[0]
+    unfinished = {*failures, *(pending if detach else ())}
+    data = [{"name": name, "released": name not in unfinished} for name in dict.fromkeys(names)]
+    shown = [text for name, text in told.items() if name not in failures]
+    if len(names) == 1:
+        return Report("claim", data[0], shown)
+    failure = Failure(" ".join(map(str, failed)), failed[0].status) if failed else None
+    return Report("claims", data, shown, failure=failure)
+
+
+def _outcome(client: "Client", name: str, *, destroy: bool) -> str:
+    """Word a release that is about to be made."""
     from placement.client import NotFound
 
-    outcome = f"Released {name}."
     try:
-        if client.get_claim(name).status.state in ("bound", "moving") and not destroy:
-            outcome += " Its guest still exists, and stays counted."
+        has_guest = client.get_claim(name).status.state in ("bound", "moving") and not destroy
     except NotFound:
         # The DELETE is still sent: only its answer tells this from a wrong URL.
-        outcome = f"There is no claim {name}, so nothing was released."
-    gone = Report("claim", {"name": name, "released": True}, [outcome])
-    if client.release_claim(name, destroy=destroy) is None:
-        return gone
-    if detach:
-        pending = f"{name} is released once its guest is gone."
-        return Report("claim", {"name": name, "released": False}, [pending])
-    if stayed := _follow(client, name, timeout):
-        raise Failure(f"The claim {name} stays. {stayed.status.message or ''}".strip())
-    return gone
+        return f"There is no claim {name}, so nothing was released."
+    return f"Released {name}.{' Its guest still exists, and stays counted.' * has_guest}"
 
 
 def claim_report(claim: "Claim", why: str | None = None) -> Report:

@@ -1,5 +1,6 @@
 """`db`: backups, restores, checks and moves."""
 
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
         "backup, then run `pve-placement jobs resume`."
     )
     with existing_ledger(target) as ledger, ledger.database.read() as connection:
-        if not tokens.has_live_admin(connection):
+        if not tokens.has_live_admin(connection, time.time()):
             note(
                 "The restored books have no live admin token. Unless the service is given "
                 "PLACEMENT_ADMIN_TOKEN, run `pve-placement tokens create NAME --role admin` "

@@ -29,14 +29,19 @@ def doctor(config: Path | None) -> Report:
 
     It only reads. The exit status is 1 if something would stop the service from working.
     """
+    from placement.doctor import rules
     from placement.doctor.checks import Examination
 
-    clusters = load_config(config).settings.clusters
-    if not clusters:
+    settings = load_config(config).settings
+    if not settings.clusters:
         raise Failure(
             "There is no [[cluster]] to check. Give --config, or run `pve-placement init`."
         )
-    found = {cluster.name: examine(Examination(cluster)) for cluster in clusters}
+    examined = {cluster.name: Examination(cluster) for cluster in settings.clusters}
+    found = {name: examine(each) for name, each in examined.items()}
+    views = {name: e.view for name, e in examined.items() if e.view and e.view.healthy}
+    # Rules span the clusters, so what is said of them comes last.
+    found[settings.clusters[-1].name] += rules.findings(settings, views)
     lines = [line for name, each in found.items() for line in (f"{name}:", *described(each))]
     data = [{"cluster": name, **asdict(one)} for name, each in found.items() for one in each]
     failed = [name for name, each in found.items() if has_failed(each)]

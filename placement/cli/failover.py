@@ -30,13 +30,14 @@ _cluster_argument = click.argument("name", metavar="[CLUSTER]", required=False)
     metavar="N",
     help="With 2, also try every pair of nodes.",
 )
+@click.option("--across", metavar="LABEL", help="Also try losing each whole rack, or the like.")
 def failover(client: "Client", name: str | None, tied: bool, **options: Any) -> Report:
     """Check that the cluster survives the loss of any node.
 
     The exit status is 8 if some guests would have no room. CLUSTER is needed if there are several.
     """
     found = client.failover(only_cluster(client, name), **options)
-    losses = [*found.nodes, *found.pairs]
+    losses = [*found.nodes, *found.pairs, *found.domains]
     rows = [
         (
             _lost(each),
@@ -132,6 +133,8 @@ def _mix(file: str) -> Any:
 
 
 def _lost(loss: "Loss") -> str:
+    if loss.name:
+        return f"{loss.name} ({', '.join(loss.nodes)})"
     return loss.node or " and ".join(loss.nodes)
 
 

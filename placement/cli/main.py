@@ -22,19 +22,28 @@ from placement.cli import (
     roll,
     serve,
     sync,
+    teams,
     tokens,
 )
 from placement.cli.exits import explained
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Set up": [init.init, doctor.doctor, serve.serve, demo.demo],
-    "Look around": [nodes.nodes, nodes.guests, nodes.candidates, history.events],
+    "Look around": [
+        nodes.nodes,
+        nodes.guests,
+        nodes.candidates,
+        teams.usage,
+        teams.quotas,
+        history.events,
+    ],
     "Place guests": [
         claims.claim,
         claims.claims,
         claims.show,
         claims.extend,
         claims.release,
+        teams.adopt,
         moves.move,
         reservations.reservations,
     ],
@@ -45,6 +54,7 @@ SECTIONS: dict[str, list[click.Command]] = {
         moves.uncordon,
         moves.drain,
         roll.roll,
+        rebalance.violations,
         rebalance.rebalance,
         clusters.skip_unread,
         clusters.forget_cluster,

@@ -92,6 +92,8 @@ def candidates(client: "Client", **given: Any) -> Report:
 @remote
 @click.option("--cluster", metavar="NAME")
 @click.option("--node", metavar="NAME")
+@click.option("--tag", metavar="TAG", help="With this Proxmox tag, or one of a,b.")
+@click.option("--proxmox-pool", metavar="NAME")
 @click.option("--templates", is_flag=True, help="Only the templates.")
 def guests(client: "Client", templates: bool, **filters: Any) -> Report:
     """List the guests that sync has seen, and what each takes."""
@@ -104,10 +106,12 @@ def guests(client: "Client", templates: bool, **filters: Any) -> Report:
             each.node,
             _activity(each),
             *(amount(name, each.resources.get(name, 0)) for name in SIZES),
+            each.proxmox_pool,
+            each.tags,
         )
         for each in found
     ]
-    headers = ("guest", "name", "type", "node", "state", *SIZES.values())
+    headers = ("guest", "name", "type", "node", "state", *SIZES.values(), "pool", "tags")
     table = Table(headers, rows, "There are no guests.")
     return Report("guests", [each.raw for each in found], [table])
 
@@ -143,7 +147,8 @@ def _fuller_than_allocated(storages: Iterable["Storage"]) -> Iterator[tuple[obje
 
 def _remarks(node: "Node") -> list[str]:
     state = [node.disabled_because or node.state] if node.state != "enabled" else []
-    return [*state, *(["set aside"] if node.set_aside else []), *node.pools]
+    labels = (f"{key}={value}" for key, value in node.labels.items())
+    return [*state, *(["set aside"] if node.set_aside else []), *node.pools, *labels]
 
 
 def _activity(guest: "Guest") -> str:

@@ -1,5 +1,6 @@
 """What commands print: tables for people, JSON or shell variables for scripts."""
 
+import csv
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from typing import Any
 import click
 
 from placement.cli.exits import Failure
+from placement.cli.values import Command
 from placement.logs import printable
 from placement.units import format_duration
 
@@ -45,23 +47,36 @@ class Report:
     dry_run: bool = False
     failure: Failure | None = None
     """Ends the command, once the rest is printed."""
+    rows: Sequence[Sequence[object]] = ()
+    """For `--format csv`, with the header."""
+
+
+def with_csv(command: Command) -> Command:
+    """Offer `--format csv`, for a command whose report has `rows`."""
+    vars(command)["has_csv"] = True
+    return command
 
 
 def reporting(command: Callable[..., Report]) -> Callable[..., None]:
     """Give a command `--format`, and print the report that it returns."""
+    has_csv = getattr(command, "has_csv", False)
 
     @click.option(
         "--format",
         "form",
-        type=click.Choice(["table", "json", "env"], case_sensitive=False),
+        type=click.Choice(
+            ["table", "json", "env", *(["csv"] if has_csv else [])], case_sensitive=False
+        ),
         default="table",
-        help="For people (the default), as JSON, or as shell variables.",
+        help="For people (the default), or for scripts.",
     )
     @wraps(command)
     def run(form: str, **options: Any) -> None:
         report = command(**options)
         if form == "json":
             click.echo(json.dumps(report.data, indent=2))
+        elif form == "csv":
+            csv.writer(sys.stdout).writerows(map(_inert, row) for row in report.rows)
         elif form == "env":
             source = report.data if report.variables is None else report.variables
             for name, value in _variables(report.name, source):
@@ -136,6 +151,14 @@ def bar(used: float, capacity: float) -> str:
         return (full if used > 0 else empty) * _BAR_WIDTH
     filled = min(max(round(used / capacity * _BAR_WIDTH), 1), _BAR_WIDTH - 1)
     return full * filled + empty * (_BAR_WIDTH - filled)
+
+
+def _inert(value: object) -> object:
+    """Keep a spreadsheet from running a name as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text
 
 
 def _cell(value: object) -> str:

@@ -1,4 +1,4 @@
-"""`rebalance`."""
+"""`violations` and `rebalance`."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,20 @@ from placement.cli.remote import dry_run_option, remote
 
 if TYPE_CHECKING:
     from placement.client import Balance, Client, Rebalance
+
+
+@click.command()
+@remote
+def violations(client: "Client") -> Report:
+    """List the rules that are broken now.
+
+    The exit status is 8 if there are any. `rebalance` mends them first.
+    """
+    found = client.violations()
+    rows = [(each.rule, each.kind, each.project, each.vmids, each.message) for each in found]
+    table = Table(("rule", "kind", "project", "vmids", "what"), rows, "No rule is broken.")
+    failure = Failure(f"{len(found)} rule(s) are broken.", Exit.CONFLICT) if found else None
+    return Report("violations", {"violations": [v.raw for v in found]}, [table], failure=failure)
 
 
 @click.command()

@@ -52,6 +52,7 @@ shape_options = options(
         metavar="POLICY",
         help=f"{', '.join(_POLICIES)}.",
     ),
+    option("--across", metavar="LABEL", help="For --group: by this label, as in rack."),
     option("--ip-pool", metavar="NAME", help="Also hold an address from this pool."),
     choice_options,
     option("--template", metavar="NAME", help="A template's name or VMID, or an ostemplate."),
@@ -68,7 +69,7 @@ claim_options = options(
     option("--set", "settings", type=values.PAIR, multiple=True, help="For --create: tags=ci."),
     option("--ssh-keys-file", metavar="FILE", help="For --create: public keys to let in."),
     option("--password-file", metavar="FILE", help="For --create. With -, stdin or a prompt."),
-    option("--adopt", type=int, metavar="VMID", help="Take over this existing guest."),
+    option("--adopt", type=int, metavar="VMID", help="Take over this guest. It needs no sizes."),
     option("--hold", type=DURATION, help="How long to hold while there is no guest."),
     option(
         "--on-lapse",
@@ -116,7 +117,7 @@ def _is_given(value: object) -> bool:
 def _resources(left: dict[str, Any]) -> dict[str, int]:
     pairs = [(name, left.pop(key)) for name, key in SIZES.items() if key in left]
     pairs += left.pop("resource", ())
-    if not pairs:
+    if not (pairs or "adopt" in left):
         raise click.UsageError("Say how much, as in --cpus 2 --memory 8G --disk 40G.")
     if len(dict(pairs)) < len(pairs):
         raise click.UsageError("--resource names a class that is given already.")
@@ -125,9 +126,10 @@ def _resources(left: dict[str, Any]) -> dict[str, int]:
 
 def _group(left: dict[str, Any]) -> dict[str, str] | None:
     if "group" in left:
-        return {"name": left.pop("group"), "policy": left.pop("policy", _POLICIES[0])}
-    if "policy" in left:
-        raise click.UsageError("--policy needs --group.")
+        group = {"name": left.pop("group"), "policy": left.pop("policy", _POLICIES[0])}
+        return group | ({"across": left.pop("across")} if "across" in left else {})
+    for key in left.keys() & {"policy", "across"}:
+        raise click.UsageError(f"--{key} needs --group.")
     return None
 
 

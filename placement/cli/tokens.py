@@ -9,8 +9,8 @@ import click
 from placement.cli.groups import ListsByDefault
 from placement.cli.local import config_option, database_of, database_option, existing_ledger
 from placement.cli.output import Report, Table, note, reporting
-from placement.cli.values import Value
-from placement.units import format_time
+from placement.cli.values import DURATION, Value
+from placement.units import format_time, parse_duration
 
 
 def _name(text: str) -> str:
@@ -37,11 +37,17 @@ def group() -> None:
     show_default=True,
 )
 @click.option("--project", type=_NAME, help="Whose claims it works on. [default: its name]")
+@click.option("--expires-in", type=DURATION, help="As in 90d. [default: never]")
 @config_option
 @database_option
 @reporting
 def create(
-    name: str, role: str, project: str | None, config: Path | None, database: str | None
+    name: str,
+    role: str,
+    project: str | None,
+    expires_in: str | None,
+    config: Path | None,
+    database: str | None,
 ) -> Report:
     """Make a token and print it. It cannot be shown again."""
     from placement import tokens
@@ -53,11 +59,13 @@ def create(
         with schema.changing_schema(chosen) as connection:
             schema.upgrade(connection, str(chosen))
     with existing_ledger(chosen) as ledger, ledger.write() as tx:
-        secret = tokens.create(tx, name, tokens.Role[role.upper()], project)
+        end = tx.now + parse_duration(expires_in) if expires_in else None
+        secret = tokens.create(tx, name, tokens.Role[role.upper()], project, end)
     if is_new or not (config or database):
         where = f"{chosen}, which is new" if is_new else chosen
         note(f"Made in {where}. For another database, give --config or --database.")
-    data = {"name": name, "role": role, "project": project, "token": secret}
+    data: dict[str, str | None] = {"name": name, "role": role, "project": project, "token": secret}
+    data["expires_at"] = format_time(end) if end else None
     return Report("placement", data, [secret], {"token": secret})
 
 
@@ -77,14 +85,22 @@ def list_tokens(config: Path | None, database: str | None) -> Report:
                 "project": each.project,
                 "created_at": format_time(each.created_at),
                 "revoked_at": each.revoked_at and format_time(each.revoked_at),
+                "expires_at": each.expires_at and format_time(each.expires_at),
+                "last_used_at": each.last_used_at and format_time(each.last_used_at),
             }
             for each in tokens.list_all(db)
         ]
+    times = "created", "last used", "expires", "revoked"
     rows = [
-        (t["name"], t["role"], t["project"], _moment(t["created_at"]), _moment(t["revoked_at"]))
+        (
+            t["name"],
+            t["role"],
+            t["project"],
+            *(_moment(t[f"{k.replace(' ', '_')}_at"]) for k in times),
+        )
         for t in listed
     ]
-    table = Table(("name", "role", "project", "created", "revoked"), rows, "There are no tokens.")
+    table = Table(("name", "role", "project", *times), rows, "There are no tokens.")
     return Report("tokens", listed, [table])
 
 

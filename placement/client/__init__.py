@@ -58,8 +58,10 @@ from placement.client.results import (
     Victim,
 )
 from placement.client.rolls import Roll, RollStep
+from placement.client.teams import Adoption, Limit, Quota, Sums, UsageReport
 
 __all__ = [
+    "Adoption",
     "AllocationMoveFailed",
     "Balance",
     "BookedNode",
@@ -88,6 +90,7 @@ __all__ = [
     "Job",
     "Jobs",
     "LeftBehind",
+    "Limit",
     "Loss",
     "Move",
     "NearestMiss",
@@ -103,6 +106,7 @@ __all__ = [
     "PlacementError",
     "Pool",
     "Problem",
+    "Quota",
     "QuotaExceeded",
     "Rebalance",
     "RebalanceMove",
@@ -114,10 +118,12 @@ __all__ = [
     "ServiceUnavailable",
     "Shutdown",
     "Storage",
+    "Sums",
     "TooManyGuests",
     "Unauthorized",
     "UnplacedGuest",
     "Usage",
+    "UsageReport",
     "Victim",
     "Violation",
     "WaitTimedOut",

@@ -17,7 +17,7 @@ class ClaimCalls(Connection):
     def claim(
         self,
         name: str,
-        resources: Mapping[str, int | str],
+        resources: Mapping[str, int | str] | None = None,
         *,
         required: Collection[str] | None = None,
         cluster: str | None = None,
@@ -34,7 +34,8 @@ class ClaimCalls(Connection):
     ) -> Claim:
         """Choose and hold a node, storage, VMID and IP. Safe to repeat; other sizes resize it.
 
-        `fields` are further fields of the request, sent as they are.
+        `fields` are further fields of the request, sent as they are. With `adopt`, `resources`
+        may be left out.
         """
         body = given(
             resources=resources,

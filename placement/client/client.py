@@ -9,6 +9,7 @@ from placement.client.rebalance import RebalanceCalls
 from placement.client.reports import ReportCalls
 from placement.client.reservations import ReservationCalls
 from placement.client.rolls import RollCalls
+from placement.client.teams import TeamCalls
 
 
 class Client(
@@ -18,6 +19,7 @@ class Client(
     FailoverCalls,
     RebalanceCalls,
     RollCalls,
+    TeamCalls,
     ReservationCalls,
     AllocationCalls,
     ReportCalls,

@@ -27,7 +27,7 @@ class Restart(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Loss(Result):
-    """Of one `node`, or of two `nodes`."""
+    """Of one `node`, or of several `nodes`. Those that share a label have its value as `name`."""
 
     survives: bool
     no_room: tuple[UnplacedGuest, ...]
@@ -37,6 +37,7 @@ class Loss(Result):
     restarts: int
     node: str | None = None
     nodes: tuple[str, ...] = ()
+    name: str | None = None
     plan: tuple[Restart, ...] = ()
 
 
@@ -46,6 +47,7 @@ class Failover(Result):
     survives: bool
     nodes: tuple[Loss, ...]
     pairs: tuple[Loss, ...] = ()
+    domains: tuple[Loss, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,10 +66,15 @@ class Capacity(Result):
 
 class FailoverCalls(Connection):
     def failover(
-        self, cluster: str, *, plan: bool = False, tolerate_node_failures: int | None = None
+        self,
+        cluster: str,
+        *,
+        plan: bool = False,
+        tolerate_node_failures: int | None = None,
+        across: str | None = None,
     ) -> Failover:
         """Ask, for each node, whether its guests could restart elsewhere. `plan` shows where."""
-        query = given(plan=plan, tolerate_node_failures=tolerate_node_failures)
+        query = given(plan=plan, across=across, tolerate_node_failures=tolerate_node_failures)
         return self._call("GET", "clusters", cluster, "failover", query=query).one(Failover)
 
     def capacity(

@@ -1,7 +1,7 @@
 """What the calls about nodes and reservations return."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from placement.client.reading import Listing, Result
@@ -32,6 +32,7 @@ class Node(Result):
     resources: Mapping[str, Usage]
     cluster: str | None = None
     disabled_because: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

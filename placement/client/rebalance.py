@@ -1,4 +1,4 @@
-"""Rebalancing a cluster."""
+"""Broken rules, and rebalancing a cluster."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -34,6 +34,9 @@ class Violation(Result):
     rule: str
     vmids: tuple[int, ...]
     message: str
+    kind: str | None = None
+    project: str | None = None
+    clusters: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +66,10 @@ class Rebalance(Result):
 
 
 class RebalanceCalls(Connection):
+    def violations(self) -> list[Violation]:
+        """List the hard rules, hard groups and claims' constraints that are broken now."""
+        return self._call("GET", "violations").many(Violation, "violations")
+
     def rebalance(
         self,
         cluster: str,

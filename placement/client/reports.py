@@ -68,11 +68,14 @@ class ReportCalls(Connection):
         name: str | None = None,
         type: str | None = None,
         template: bool | None = None,
+        tag: str | None = None,
+        proxmox_pool: str | None = None,
     ) -> list[Guest]:
         """List every guest and template that sync has seen and that matches, by cluster
         and VMID.
         """
         query = given(cluster=cluster, node=node, vmid=vmid, name=name)
+        query |= given(tag=tag, proxmox_pool=proxmox_pool)
         return self._every(Guest, "guests", query | given(type=type, template=template))
 
     def health(self) -> Health:

@@ -214,6 +214,8 @@ class Guest(Result):
     resources: Mapping[str, int]
     name: str | None = None
     running: bool | None = None
+    tags: tuple[str, ...] = ()
+    proxmox_pool: str | None = None
     lock: str | None = None
     migrating_to: str | None = None
     blockers: tuple[str, ...] | None = None

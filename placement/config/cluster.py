@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from marshmallow import ValidationError, fields
 from marshmallow.validate import Length, Range, Regexp
 
+from placement.config.rules import Label
 from placement.config.section import Location, setting, table, tables_by_name
 from placement.errors import did_you_mean
 from placement.forms import Choice, CommaList, Count, Duration, Flag, Size, Text
@@ -106,6 +107,7 @@ class NumaCell:
 @dataclass(frozen=True, kw_only=True)
 class NodeSettings(Capacity):
     numa: tuple[NumaCell, ...] = setting(CommaList(table(NumaCell)), ())
+    labels: Mapping[str, str] = setting(fields.Dict(keys=Label(), values=Text()), {})
 
 
 @dataclass(frozen=True, kw_only=True)

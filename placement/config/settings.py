@@ -1,7 +1,7 @@
 """Everything that the config file can say."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +12,12 @@ from marshmallow.validate import Length
 
 from placement.config.cluster import ClusterSettings
 from placement.config.ip_pools import IpPool
+from placement.config.rules import RuleBook, RuleSettings
 from placement.config.scheduling import Randomize, Weights, overridden
 from placement.config.section import Location, setting, table, tables_by_name
 from placement.errors import Invalid, did_you_mean, listing
 from placement.files import default_state_folder
-from placement.forms import Amounts, Choice, Count, Duration, Lifetime, Text
+from placement.forms import Amounts, Choice, CommaList, Count, Duration, Lifetime, Text
 from placement.scheduler.names import custom_name
 from placement.scheduler.query import DEFAULT_CAP, Preference, Shuffle
 from placement.scheduler.strategies import STRATEGIES
@@ -43,6 +44,10 @@ class Quota:
     claims: int | None = setting(Count(), None)
     resources: Mapping[str, int] = setting(Amounts(0), {})
     max_priority: int = setting(Count(), 0)
+    clusters: tuple[str, ...] | None = setting(CommaList(Text()), None)
+    pools: tuple[str, ...] | None = setting(CommaList(Text()), None)
+    storages: tuple[str, ...] | None = setting(CommaList(Text()), None)
+    ip_pools: tuple[str, ...] | None = setting(CommaList(Text()), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +70,7 @@ class Settings:
     )
     ip_pools: Mapping[str, IpPool] = setting(tables_by_name(IpPool), {})
     quotas: Mapping[str, Quota] = setting(tables_by_name(Quota), {})
+    rules: Mapping[str, RuleSettings] = setting(tables_by_name(RuleSettings), {})
 
     def __post_init__(self) -> None:
         bind = _BIND.fullmatch(self.bind)
@@ -74,11 +80,18 @@ class Settings:
             raise ValueError("tls_cert_file and tls_key_file go together.")
         if len({custom_name("CLUSTER", each.name) for each in self.clusters}) < len(self.clusters):
             raise ValueError("Two clusters have the same name, case and punctuation aside.")
-        known = {each.name.lower() for each in self.clusters}
         for name, pool in self.ip_pools.items():
-            for cluster in (each for each in pool.clusters if each.lower() not in known):
-                hint = did_you_mean(cluster, self.cluster)
-                raise ValueError(f"ip_pools.{name}.clusters: There is no cluster {cluster}.{hint}")
+            _check_known(f"ip_pools.{name}.clusters", "cluster", pool.clusters, self.cluster)
+        pools = [pool for cluster in self.clusters for pool in cluster.pools]
+        for name, quota in self.quotas.items():
+            _check_known(f"quotas.{name}.clusters", "cluster", quota.clusters, self.cluster)
+            _check_known(f"quotas.{name}.ip_pools", "IP pool", quota.ip_pools, self.ip_pools)
+            if pools:  # Without any, a pool is a trait that was set by hand.
+                _check_known(f"quotas.{name}.pools", "pool", quota.pools, pools)
+
+    @cached_property
+    def rulebook(self) -> RuleBook:
+        return RuleBook(self.rules)
 
     @cached_property
     def cluster(self) -> Mapping[str, ClusterSettings]:
@@ -91,6 +104,12 @@ class Settings:
     @property
     def database_url(self) -> str:
         return self.database or f"sqlite:///{self.state_folder / 'placement.db'}"
+
+
+def _check_known(key: str, what: str, named: Iterable[str] | None, known: Collection[str]) -> None:
+    for name in named or ():
+        if name.lower() not in map(str.lower, known):
+            raise ValueError(f"{key}: There is no {what} {name}.{did_you_mean(name, known)}")
 
 
 def look_up(what: str, typed: str, known: Mapping[str, Value]) -> tuple[str, Value]:

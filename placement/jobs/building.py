@@ -144,7 +144,13 @@ def _record_guest(tx: Transaction, claim: Claim, job: Job) -> None:
 
     Without waiting for sync, which then corrects the guest's record, or misses the guest.
     """
-    if GUESTS.one(tx.connection, cluster=job.cluster, vmid=claim.vmid) is None:
+    if seen := GUESTS.one(tx.connection, cluster=job.cluster, vmid=claim.vmid):
+        # Sync saw it half built, and rules must not lose sight of it until the next round.
+        asked, facts = claim.identity, seen.facts
+        facts = replace(facts, tags=tuple(asked.tags) or facts.tags, pool=facts.pool or asked.pool)
+        if facts != seen.facts:
+            guest_rows.save(tx, replace(seen, facts=facts))
+    else:
         guest = Guest(
             cluster=job.cluster,
             vmid=job.data["vmid"],

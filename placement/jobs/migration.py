@@ -24,7 +24,7 @@ from placement.store import events, guest_rows, move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.store.move_rows import MOVES
-from placement.store.state import load_workload
+from placement.store.workloads import load_workload
 
 HA_TIMEOUT = 180.0
 """Seconds for the HA manager to take up a request. It looks every ten."""

@@ -16,6 +16,8 @@ Action = Literal[
     "reservation_booked", "reservation_changed", "reservation_started", "reservation_extended",
     "reservation_cancelled", "reservation_ended", "reservation_overstayed", "reservation_moved",
     "reservation_at_risk", "reservation_safe",
+    # Of a rule, a group, or a claim's own request.
+    "rule_broken", "rule_mended",
     # Of a cluster, or the service.
     "sync_failing", "sync_recovered", "cluster_forgotten", "unread_skipped", "paused", "resumed",
     "rebalance_planned", "rebalance_stopped", "rebalance_ended",

@@ -1,14 +1,19 @@
 """All the workloads of one cluster, by node: what a question about failover needs."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from placement.config.settings import Settings
 from placement.model import places
 from placement.model.guest import MOVE_TYPE, REPLICA_TYPE, Guest
-from placement.model.workload import Workload
+from placement.model.workload import Member, Members, Rule, Workload
 from placement.scheduler.model import Allocations
 from placement.scheduler.snapshot import Snapshot
+
+UNSYNCED = ""
+"""Stands for a cluster's name, for the claims on providers that sync does not manage."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +23,19 @@ class Residents:
     workloads: Mapping[str, Workload] = field(default_factory=dict)
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     """What planners have worked out from this very value."""
+
+    def members(self, settings: Settings, node: str) -> Members:
+        """Find, for each rule, those of its members that are here. This is the node's UUID."""
+        known: tuple[Settings, Members] | None = self.memo.get("members")
+        if known is None or known[0] is not settings:
+            found: dict[Rule, dict[str, Member]] = defaultdict(dict)
+            for each in self.workloads.values():
+                for rule in each.rules(settings):
+                    move = each.moving
+                    nodes = (move.source_uuid, move.target_uuid) if move else (node,)
+                    found[rule][each.uuid] = Member(each.name_in(rule), *nodes)
+            known = self.memo["members"] = settings, dict(found)
+        return known[1]
 
     def becoming(self, workloads: Mapping[str, Workload]) -> "Residents":
         """Reuse the last successor if it is the same, as it is for each member of a batch."""
@@ -75,5 +93,9 @@ class Census:
         roots = {known[uuid].root_uuid for uuid in workload.allocations if uuid in known}
         for root in roots | ({workload.moving.source_uuid} if workload.moving else set()):
             node = known.get(root)
-            if node and places.is_node(node) and node.labels.get(places.CLUSTER) == self.cluster:
+            if (
+                node
+                and places.is_node(node)
+                and node.labels.get(places.CLUSTER, UNSYNCED) == self.cluster
+            ):
                 yield root

@@ -6,6 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, TypedDict
 
+from placement.config.selector import Identity
 from placement.ledger.values import Write
 from placement.model import places
 from placement.model.actions import Action
@@ -128,6 +129,8 @@ class Claim:
     """It came from a backup, and sync has yet to find it true."""
     conflict: str | None = None
     """Who else has its address or its VMID, in a sentence."""
+    violation: str | None = None
+    """The rules that its place breaks, in sentences."""
 
     @classmethod
     def supposed(cls, project: str, name: str, asked: ClaimRequest) -> "Claim":
@@ -141,6 +144,16 @@ class Claim:
     @cached_property
     def asked(self) -> ClaimRequest:
         return parse(self.request)
+
+    @property
+    def identity(self) -> Identity:
+        """What rules know of its guest before that exists."""
+        # Parsing a request takes longer than all the rest.
+        may_create = not self.request or any(k.strip().lower() == "create" for k in self.request)
+        given = self.asked.create.options if may_create and self.asked.create else {}
+        names = self.name, given.get("name"), given.get("hostname")
+        tags = filter(None, given.get("tags", "").split(";"))
+        return Identity.of(names, tags, given.get("pool"), self.vmid)
 
     @property
     def kept_forever(self) -> bool:

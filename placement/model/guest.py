@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal, NotRequired, TypedDict
 from uuid import NAMESPACE_URL, uuid5
 
+from placement.config.selector import Identity
 from placement.ledger.values import Write
 from placement.model import places, usage
 from placement.scheduler.model import Allocations
@@ -72,6 +73,8 @@ class GuestFacts:
     migrating_to: str | None = None
     """None while it stays."""
     tags: tuple[str, ...] = ()
+    pool: str | None = None
+    """Its Proxmox pool. None if it is in none."""
     protected: bool = False
     markers: tuple[str, ...] | None = None
     """Those of claims, in its description."""
@@ -182,6 +185,10 @@ class Guest:
     @property
     def label(self) -> str:
         return f"{self.cluster}/{self.vmid}"
+
+    @property
+    def identity(self) -> Identity:
+        return Identity.of([self.name], self.facts.tags, self.facts.pool, self.vmid)
 
     @property
     def own_consumer(self) -> str:

@@ -37,6 +37,8 @@ FILES = "files"
 """On a node: those of the guests' `files` that it has."""
 OSTEMPLATES = "ostemplates"
 """On a node: the volume ids of the container templates that it can read."""
+LABELS = "labels"
+"""On a node: the operator's own, such as its rack."""
 ADDED = "added_by_sync"
 """The traits, aggregates and classes that are the service's to remove, not an operator's."""
 OFFLINE, IN_MAINTENANCE = "offline", "in maintenance"
@@ -73,6 +75,16 @@ def has_bridge(node: Provider, name: str) -> bool:
     if BRIDGES in node.labels:
         return name in node.labels[BRIDGES]
     return custom_name("BRIDGE", name) in node.traits
+
+
+def domains(snapshot: Snapshot, label: str) -> Mapping[str, str]:
+    """Find the value of this label on each node that has it, by UUID and in lower case."""
+
+    def find() -> dict[str, str]:
+        own = ((uuid, each.labels.get(LABELS, ())) for uuid, each in snapshot.providers.items())
+        return {uuid: labels[label].lower() for uuid, labels in own if label in labels}
+
+    return snapshot.cached(("domains", label), find)
 
 
 def select(snapshot: Snapshot, test: Callable[[Provider], object]) -> frozenset[str]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from marshmallow import Schema, fields
+from marshmallow import Schema, ValidationError, fields
 from marshmallow.validate import Length
 
+from placement.config.rules import POLICIES, Label, TraitTerms
 from placement.config.scheduling import Randomize, Weights
 from placement.config.section import schema_of, setting, table
 from placement.forms import (
@@ -29,32 +30,20 @@ from placement.scheduler.query import Shuffle
 from placement.scheduler.strategies import STRATEGIES
 from placement.units import GIB
 
-POLICIES = ("affinity", "anti-affinity", "soft-affinity", "soft-anti-affinity")
 DISK_KEY = "_disk"
 OUR_KEYS = frozenset({"name", "held", "placement", "status"})
 """Keys of the reply that a request may carry, so that a reply can be sent back as it is."""
-
-
-class TraitTerms(CommaList):
-    """One term to an item. Commas part terms, except those of an `in:`."""
-
-    def __init__(self) -> None:
-        advice = 'A node pool is a trait, as in "required": ["CUSTOM_POOL_GOLD"].'
-        hints = dict.fromkeys(("pool", "pools", "node_pool"), advice)
-        super().__init__(Text(2000), validate=Length(max=100), metadata={"hints": hints})
-
-    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:
-        items = [value] if isinstance(value, str) and value.strip() else value
-        terms: list[str] = []
-        for item in super()._deserialize(items, *args, **kwargs):
-            terms += [item] if item.lower().startswith("in:") else item.split(",")
-        return tuple(filter(None, map(str.strip, terms)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupRequest:
     name: str = setting(Text(), about="Groups are scoped by project, and exist by being named.")
     policy: str = setting(Choice(POLICIES), about="Every member must give the same.")
+    across: str | None = setting(
+        Label(),
+        None,
+        about="A label such as `rack`, to which the policy applies in place of nodes.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +55,9 @@ class DiskRequest:
 @dataclass(frozen=True, kw_only=True)
 class ClaimRequest:
     resources: Mapping[str, int] = setting(
-        Amounts(validate=Length(1, 32)), about='Amounts by class. Sizes such as `"8G"` work.'
+        Amounts(validate=Length(1, 32)),
+        {},
+        about='Amounts by class. Sizes such as `"8G"` work. Only with `adopt` may it be left out.',
     )
     required: tuple[str, ...] = setting(
         TraitTerms(), (), about="Traits: `A`, `!B` to forbid, `in:C,D` for either."
@@ -126,13 +117,17 @@ class ClaimRequest:
     )
     reservation: str | None = setting(Text(), None, about="Draw on this one of the project's.")
     name: Any = setting(
-        fields.Raw(), None, about="Ignored, except in a batch, where it names the claim."
+        fields.Raw(), None, about="Ignored, except in a batch or a count, where it names the claim."
     )
     held: Any = setting(fields.Raw(), None, about="Ignored.")
     placement: Any = setting(fields.Raw(), None, about="Ignored.")
     status: Any = setting(fields.Raw(), None, about="Ignored.")
 
     def __post_init__(self) -> None:
+        if not (self.resources or self.adopt):
+            raise ValidationError({"resources": ["Missing data for required field."]})
+        if self.adopt and not self.resources and (self.disks or self.numa):
+            raise ValueError("disks and numa need resources.")
         if self.storage and "DISK_GB" not in self.resources:
             raise ValueError("storage needs DISK_GB in resources.")
         if self.adopt and self.source:

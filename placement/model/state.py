@@ -11,7 +11,7 @@ from placement.ledger.vocabulary import Vocabulary
 from placement.model import places, usage
 from placement.model.census import Census
 from placement.model.guest import Guest
-from placement.model.workload import Rule, Workload
+from placement.model.workload import Member, Members, Rule, Workload
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE, DISK_GB, SET_ASIDE
 from placement.scheduler.snapshot import Snapshot
@@ -22,20 +22,6 @@ class ClusterStale(Unavailable):
 
 
 @dataclass(frozen=True)
-class Member:
-    """Where one member of a rule is. Nodes are root UUIDs."""
-
-    label: str
-    node: str
-    target: str | None = None
-    """While it moves. It then counts on both."""
-
-    @property
-    def nodes(self) -> tuple[str, ...]:
-        return (self.node, self.target) if self.target else (self.node,)
-
-
-@dataclass(frozen=True)
 class ClusterState:
     """Every provider, and of the rest only what the question needs. `store.state` loads it."""
 
@@ -43,10 +29,10 @@ class ClusterState:
     settings: Settings
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     workloads: Mapping[str, Workload] = field(default_factory=dict)
-    members: Mapping[Rule, Mapping[str, Member]] = field(default_factory=dict)
+    members: Members = field(default_factory=dict)
     """By rule and workload UUID. Promised places count."""
     policies: Mapping[Rule, str] = field(default_factory=dict)
-    """For a group: the policy that its other members have, which a newcomer must share."""
+    """For a group: the `terms` that its other members have, which a newcomer must share."""
     templates: Sequence[Guest] = ()
     closed: Mapping[str, str] = field(default_factory=dict)
     """The clusters that take no claims now, each with the cause."""
@@ -82,7 +68,7 @@ class ClusterState:
     def adding(self, workload: Workload, node: str, taken: Allocations) -> "ClusterState":
         """The state with the workload on this node. If it is elsewhere already, it is on both."""
         members = dict(self.members)
-        for rule in workload.rules:
+        for rule in workload.rules(self.settings):
             known = members.get(rule, {})
             was = known.get(workload.uuid)
             member = replace(was, target=node) if was else Member(workload.name_in(rule), node)
@@ -143,11 +129,17 @@ class ClusterState:
         members = {r: dict(m) for r, m in self.disregarding(unsaved.values()).members.items()}
         policies = dict(self.policies)
         for rule, known in members.items():
-            for uuid, claim in ((uuid, each.claim) for uuid, each in unsaved.items()):
-                if claim and claim.root_uuid and rule.is_group_of(claim):
+            for uuid, each in unsaved.items():
+                if not ((claim := each.claim) and claim.root_uuid):
+                    continue
+                if rule.is_group_of(claim):
                     known[uuid] = Member(claim.name, claim.root_uuid)
                     if claim.held:
-                        policies[rule] = unsaved[uuid].rules[0].policy
+                        policies[rule] = each.own_rules[0].terms
+                elif rule.kind == "rule" and rule.name in each.selected_by(self.settings):
+                    known[uuid] = Member(each.name_in(rule), claim.root_uuid)
+                    if each.guest:  # Adopted, so it is no longer a member as sync's own.
+                        known.pop(each.guest.own_consumer, None)
         return replace(self, members=members, policies=policies, unsaved=unsaved)
 
     def disregarding(self, workloads: Iterable[Workload]) -> "ClusterState":

@@ -1,12 +1,15 @@
 """Whatever takes resources on a node, and the rules that tie it to others."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from placement.config.selector import Identity
+from placement.config.settings import Settings
 from placement.ledger.values import Consumer
 from placement.model import places, usage
-from placement.model.claim import Claim
+from placement.model.claim import Claim, State
 from placement.model.guest import Guest
 from placement.model.move import Move, MoveState
 from placement.model.request import ClaimRequest
@@ -21,16 +24,27 @@ _HA_POLICIES = {"together": TOGETHER, "apart": APART}
 
 @dataclass(frozen=True)
 class Rule:
-    """A claim's group, or a rule of Proxmox's HA, that keeps its members together or apart."""
+    """A claim's group, an operator's rule or one of HA's. It keeps members together or apart."""
 
-    kind: Literal["group", "ha_rule"]
+    kind: Literal["group", "rule", "ha_rule"]
     scope: str
     """The project of a group, the cluster of an HA rule."""
     name: str
     policy: str
+    across: str | None = None
+    """The label whose values it keeps them in or apart by. None for nodes."""
 
     def __str__(self) -> str:
-        return f"the {'group' if self.kind == 'group' else 'HA rule'} {self.name}"
+        return f"the {self.kind.replace('ha_', 'HA ')} {self.name}"
+
+    @property
+    def terms(self) -> str:
+        """What all of a group's members must agree on."""
+        return f"{self.policy} across {self.across}" if self.across else self.policy
+
+    @property
+    def shares_a_node(self) -> bool:
+        return self.policy == TOGETHER and not self.across
 
     @property
     def together(self) -> bool:
@@ -45,10 +59,34 @@ class Rule:
         return (self.kind, self.scope, self.name) == ("group", claim.project, claim.group)
 
 
+@dataclass(frozen=True)
+class Member:
+    """Where one member of a rule is. Nodes are root UUIDs."""
+
+    label: str
+    node: str
+    target: str | None = None
+    """While it moves. It then counts on both."""
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return (self.node, self.target) if self.target else (self.node,)
+
+
+Members = Mapping[Rule, Mapping[str, Member]]
+"""By rule and workload UUID."""
+
+
 def group_rules(project: str, request: ClaimRequest | None) -> tuple[Rule, ...]:
     """The rule of the request's group, if it has one."""
     group = request.group if request else None
-    return (Rule("group", project, group.name, group.policy),) if group else ()
+    return (Rule("group", project, group.name, group.policy, group.across),) if group else ()
+
+
+def operators_rules(settings: Settings, names: Iterable[str]) -> tuple[Rule, ...]:
+    """Those of these rules that have a policy."""
+    found = ((name, settings.rules[name]) for name in names)
+    return tuple(Rule("rule", "", name, r.policy, r.across) for name, r in found if r.policy)
 
 
 @dataclass(frozen=True)
@@ -99,7 +137,30 @@ class Workload:
         return self.move if self.move and self.move.state == MoveState.MOVING else None
 
     @cached_property
-    def rules(self) -> tuple[Rule, ...]:
+    def identity(self) -> Identity:
+        """What the operator's rules select it by. A guest's own tags count once it is built."""
+        claim, guest = self.claim, self.guest
+        if claim is None:
+            return guest.identity if guest else Identity()
+        if guest and guest.name and claim.state != State.CREATING:
+            return guest.identity.joined(Identity.of([claim.name], (), None, None))
+        return guest.identity.joined(claim.identity) if guest else claim.identity
+
+    def selected_by(self, settings: Settings) -> tuple[str, ...]:
+        """Name the operator's rules that bear on it."""
+        if not settings.rules or (self.guest and self.guest.template):
+            return ()
+        return settings.rulebook.selecting(self.identity)
+
+    def rules(self, settings: Settings) -> tuple[Rule, ...]:
+        """All that keep it together with others, or apart."""
+        if names := self.selected_by(settings):
+            return self.own_rules + operators_rules(settings, names)
+        return self.own_rules
+
+    @cached_property
+    def own_rules(self) -> tuple[Rule, ...]:
+        """Its claim's group, and HA's rules."""
         claim, guest = self.claim, self.guest
         rules = list(group_rules(claim.project, claim.asked) if claim and claim.group else ())
         for each in guest.facts.ha_rules if guest else ():

@@ -11,7 +11,7 @@ from placement.model.claim import Claim, State
 from placement.model.order import CannotChange, Order
 from placement.model.request import to_keep
 from placement.model.state import ClusterStale, ClusterState
-from placement.model.workload import Workload
+from placement.model.workload import Workload, operators_rules
 from placement.operations import spare, waiters
 from placement.operations.apply import StalePlan, apply, plan_then_apply
 from placement.operations.preemption import SCARCITY, Preemption
@@ -23,7 +23,8 @@ from placement.planning.plan import Decision, Placement, Plan
 from placement.store import clusters
 from placement.store.claim_rows import CLAIMS
 from placement.store.move_rows import MOVES
-from placement.store.state import load_state, load_workload
+from placement.store.state import load_state
+from placement.store.workloads import load_workload
 
 BEHIND = "It is behind others in the queue."
 _BUSY = (State.QUEUED, State.CREATING, State.DESTROYING)
@@ -46,6 +47,7 @@ def put(ledger: Ledger, settings: Settings, order: Order, *, dry_run: bool = Fal
         with ledger.read() as reading:
             return decide(reading, settings, order)
     spare.warm(ledger, settings)
+    _warm_rules(ledger, settings, order)
     if not (order.request.preempt or _expires_on_need(settings)):
         with ledger.write() as tx:
             return admit(tx, settings, order)
@@ -97,12 +99,12 @@ def decide(
         if before.held and not may_build and to_keep(order.sent) == before.request:
             return _unchanged(tx, order, before)
         workload = load_workload(tx, before.uuid, before)
-        state = load_state(tx, settings, [workload], request, order.project, unsaved=unsaved)
+        state = load_state(tx, settings, [workload], request, order.project, unsaved, order.name)
         if isinstance(granted := _grant(tx, spare.guarded(tx, state), order, before), Unplaced):
             raise granted.refusal()
         return granted
     order = building.confined(tx.snapshot, settings, order)
-    state = load_state(tx, settings, request=request, project=order.project, unsaved=unsaved)
+    state = load_state(tx, settings, (), request, order.project, unsaved, order.name)
     return _arrive(Preemption(tx, spare.guarded(tx, state), order, before, among))
 
 
@@ -115,6 +117,15 @@ def grant_or_evict(ask: Preemption) -> Plan | Unplaced:
             return evicting
         raise
     return (ask.plan() or granted) if isinstance(granted, Unplaced) else granted
+
+
+def _warm_rules(ledger: Ledger, settings: Settings, order: Order) -> None:
+    """Catch up on a rule's members outside the write lock: a process's first look is slow."""
+    if settings.rules:
+        asking = Workload("", claim=Claim.supposed(order.project, order.name, order.request))
+        if operators_rules(settings, asking.selected_by(settings)):
+            with ledger.read() as reading:
+                load_state(reading, settings, [asking])
 
 
 def _unchanged(tx: ReadTransaction, order: Order, claim: Claim) -> Plan:

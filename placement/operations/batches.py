@@ -19,8 +19,9 @@ from placement.operations import admission, waiters
 from placement.operations.apply import StalePlan, plan_then_apply
 from placement.planning.plan import Plan
 from placement.scheduler.query import SearchTooLarge
-from placement.store.state import load_workload
+from placement.store.workloads import load_workload
 
+MOST = 500
 SECONDS = 10
 """For planning, and again for writing, where it is half of what other writers will wait."""
 

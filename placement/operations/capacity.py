@@ -75,7 +75,7 @@ class CapacityRequest:
             raise ValueError("Give either shape or mix.")
         if sum(each.count for each in self.add_nodes) > MOST_ADDED:
             raise ValueError(f"At most {MOST_ADDED} nodes can be added.")
-        groups = {(g.name, g.policy) for s in self.shares if (g := s.shape.group)}
+        groups = {(g.name, (g.policy, g.across)) for s in self.shares if (g := s.shape.group)}
         if len(groups) > len(dict(groups)):
             raise ValueError("The shapes of one group must have the same policy.")
         if any(s.shape.adopt or s.shape.reservation or s.shape.preempt for s in self.shares):
@@ -171,7 +171,10 @@ def question(
     if removed or request.add_nodes:  # Supposed nodes must not displace what claims have cached.
         census = replace(census, memo={})
     leaving = [w for node in removed for w in census.residents(node.uuid).workloads.values()]
-    parts = [load_state(tx, settings, request=s.shape, project=project) for s in request.shares]
+    parts = [
+        load_state(tx, settings, (), s.shape, project, name=headroom.name_of(s.shape))
+        for s in request.shares
+    ]
     parts.append(load_state(tx, settings, leaving))
     state = replace(
         state,

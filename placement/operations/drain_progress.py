@@ -21,7 +21,7 @@ from placement.planning.evacuate import stuck_reason
 from placement.scheduler.model import Provider
 from placement.store import clusters, plan_rows
 from placement.store.move_rows import MOVES
-from placement.store.state import load_node, load_workloads
+from placement.store.workloads import load_node, load_workloads
 
 BUILD_GRACE = 30.0
 """Seconds for which a roll waits for the guest of a new claim to appear."""

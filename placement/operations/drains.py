@@ -25,7 +25,8 @@ from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED
 from placement.store import events, plan_rows
 from placement.store.plan_rows import PLANS, StoredPlan
-from placement.store.state import load_node, load_state
+from placement.store.state import load_state
+from placement.store.workloads import load_node
 
 REFUSE, SHUTDOWN = "refuse", "shutdown"
 

@@ -22,7 +22,7 @@ from placement.scheduler.model import Provider
 from placement.store import plan_rows
 from placement.store.move_rows import MOVES
 from placement.store.plan_rows import PLANS, Details, StoredPlan
-from placement.store.state import load_workloads
+from placement.store.workloads import load_workloads
 
 
 class PlanUnderWay(Conflict):

@@ -29,7 +29,7 @@ from placement.planning.victims import EvictionCost
 from placement.store import gaps, identifiers, pausing
 from placement.store.claim_rows import CLAIMS
 from placement.store.gaps import Gaps
-from placement.store.state import load_workloads
+from placement.store.workloads import load_workloads
 
 SCARCITY = (NoCapacity, FailoverAtRisk, NoVmid, NoAddress, TooManyGuests, QuotaExceeded)
 """The refusals that others' leaving can cure."""

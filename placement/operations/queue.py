@@ -9,6 +9,7 @@ from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.model import places
 from placement.model.claim import Claim, State
 from placement.model.state import ClusterStale
+from placement.model.workload import Workload
 from placement.operations import admission, spare, waiters
 from placement.operations.apply import apply
 from placement.operations.preemption import Preemption
@@ -38,7 +39,7 @@ def serve(ledger: Ledger, settings: Settings) -> None:
     refused: set[str] = set()
     for waiter in queue:
         claim, now = claims[waiter.claim_uuid], ledger.clock()
-        needs = _needs(claim)
+        needs = _needs(settings, claim)
         if waiter.promise:
             is_due = waiters.is_ready(waiter, now)
         else:
@@ -51,12 +52,13 @@ def serve(ledger: Ledger, settings: Settings) -> None:
             refused.add(needs)
 
 
-def _needs(claim: Claim) -> str:
+def _needs(settings: Settings, claim: Claim) -> str:
     """A key that is equal for claims that would be refused alike."""
     asked = claim.asked
     rank = asked.priority if asked.preempt else None
     rights = (rank, asked.reservation, asked.preemptible, not asked.create)
-    return repr((claim.project, asked.shape, asked.constraints, asked.ip_pool, rights))
+    rules = Workload(claim.uuid, claim=claim).selected_by(settings)
+    return repr((claim.project, asked.shape, asked.constraints, asked.ip_pool, rights, rules))
 
 
 def _hand_over(ledger: Ledger, settings: Settings, uuid: str) -> None:
@@ -112,7 +114,9 @@ def _turn(
         order = order.limited(Restriction("queue", reason, awaited, keep=False, passing=True))
     try:
         order = building.confined(tx.snapshot, settings, order)
-        state = load_state(tx, settings, request=order.request, project=order.project)
+        state = load_state(
+            tx, settings, request=order.request, project=order.project, name=order.name
+        )
         result = admission.grant_or_evict(
             Preemption(tx, spare.guarded(tx, state), order, claim, among)
         )

@@ -17,7 +17,7 @@ from placement.planning.rebalance.options import CONTAINER, HA_BALANCED
 from placement.planning.rebalance.planner import Rebalance
 from placement.planning.violations import Violation
 from placement.store.plan_rows import StoredPlan
-from placement.store.state import load_workloads
+from placement.store.workloads import load_workloads
 
 PLANNED = "planned"
 _WAITS = "It is held once the earlier moves have made way for it."

@@ -129,7 +129,7 @@ def _plan(
             migration_plans.check_none_under_way(tx, cluster)
         tolerated = {cluster: settings.cluster[cluster].tolerate_node_failures}
         census = spare.censuses(tx, settings, tolerated)[cluster]
-        ruled = [each for each in census.workloads().values() if each.rules]
+        ruled = [each for each in census.workloads().values() if each.rules(settings)]
         state = replace(load_state(tx, settings, ruled), templates=census.templates)
         state.check_open(cluster)
         policy = _policy(tx, settings, cluster, restart_containers=request.restart_containers)

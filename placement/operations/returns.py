@@ -17,7 +17,8 @@ from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.store import plan_rows
 from placement.store.plan_rows import PLANS
-from placement.store.state import load_state, load_workloads
+from placement.store.state import load_state
+from placement.store.workloads import load_workloads
 
 
 @dataclass(frozen=True)

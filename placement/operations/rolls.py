@@ -176,7 +176,7 @@ def _plan(
     with ledger.read() as tx:
         migration_plans.check_none_under_way(tx, cluster)
         census = spare.censuses(tx, settings, {cluster: 0})[cluster]
-        ruled = [each for each in census.workloads().values() if each.rules]
+        ruled = [each for each in census.workloads().values() if each.rules(settings)]
         state = replace(load_state(tx, settings, ruled), templates=census.templates)
         state.check_open(cluster)
         nodes = _nodes(tx.snapshot, cluster, request)

@@ -14,7 +14,7 @@ from placement.planning.plan import Stuck
 from placement.scheduler.model import Provider
 from placement.store import plan_rows
 from placement.store.plan_rows import PLANS
-from placement.store.state import load_workloads
+from placement.store.workloads import load_workloads
 
 
 def planned(

@@ -15,7 +15,7 @@ from placement.operations import migration_plans, spare
 from placement.operations.apply import apply
 from placement.planning.plan import Plan
 from placement.store.guest_rows import GUESTS
-from placement.store.state import load_workload
+from placement.store.workloads import load_workload
 
 
 @dataclass(frozen=True, kw_only=True)

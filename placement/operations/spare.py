@@ -18,7 +18,7 @@ from placement.scheduler.model import Allocations
 from placement.scheduler.snapshot import Snapshot
 from placement.store import promises
 from placement.store.census import load_census
-from placement.store.state import load_workloads
+from placement.store.workloads import load_workloads
 
 
 def is_kept(settings: Settings) -> bool:

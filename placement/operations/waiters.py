@@ -26,7 +26,8 @@ from placement.scheduler.model import Allocations
 from placement.scheduler.snapshot import Snapshot
 from placement.store import claim_rows, identifiers
 from placement.store.claim_rows import CLAIMS
-from placement.store.state import load_state, load_workloads
+from placement.store.state import load_state
+from placement.store.workloads import load_workloads
 
 PROMISED = ("cluster", "root_uuid", "node", "vmid", "ip", "parts", "details")
 _IN_VAIN = "The claim that needed its room can no longer be placed there."
@@ -179,7 +180,7 @@ def _hand_over(
 ) -> tuple[Decision, bool]:
     """Decide on the promised place, with the victims gone. Also says whether a build is due."""
     order = waiter.order(claim)
-    state = load_state(tx, settings, request=order.request, project=claim.project)
+    state = load_state(tx, settings, request=order.request, project=claim.project, name=claim.name)
     state = state.removing(load_workloads(tx, [claim.uuid, *waiter.victims]))
     decision = consume.decide(tx, state, order, replace(claim, **(waiter.promise or {})))
     if isinstance(decision, Unplaced):

@@ -45,8 +45,9 @@ class AffinityUnit:
         held = usage.by_class(usage.total(each.local(snapshot) for each in self.members))
         return tuple(held.get(name, 0) for name in (MEMORY_MB, VCPU, DISK_GB))
 
-    def rules(self, policy: str) -> frozenset[Rule]:
-        return frozenset(r for each in self.members for r in each.rules if r.policy == policy)
+    def rules(self, state: ClusterState, policy: str) -> frozenset[Rule]:
+        every = (rule for each in self.members for rule in each.rules(state.settings))
+        return frozenset(rule for rule in every if rule.policy == policy)
 
     def destinations(self, state: ClusterState, limit: int) -> Iterator[Destination]:
         """The ways for all of them to go, best first."""

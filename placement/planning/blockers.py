@@ -7,7 +7,7 @@ from placement.model import places, usage
 from placement.model.claim import State
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning import compatibility, ha
+from placement.planning import compatibility, ha, rules
 from placement.planning.demand import Demand, Mode
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED_BECAUSE, MEMORY_MB
@@ -65,6 +65,8 @@ def _of_guest(workload: Workload, node: Provider) -> Iterator[Blocker]:
 
 def of_config(state: ClusterState, workload: Workload) -> Iterator[Blocker]:
     """Find what keeps a guest on its node for as long as its config and its HA rules stay."""
+    if name := rules.pinned_by(state, Demand(workload, Mode.MOVE)):
+        yield Blocker(f"The rule {name} pins it to its node.")
     if (guest := workload.guest) is None:
         return
     if guest.charge is None or guest.facts.cpu_models is None:
@@ -84,9 +86,9 @@ def misfit(state: ClusterState, workload: Workload, target: Provider) -> str | N
     if blocker := next(of_config(state, workload), None):
         return blocker.why
     demand = Demand(workload, Mode.MOVE)
-    for constraint in compatibility.CONSTRAINTS:
+    for constraint in (*compatibility.CONSTRAINTS, rules.required):
         for each in constraint(state, demand):
-            if target.uuid not in each.uuids:
+            if (target.uuid in each.uuids) != each.keep:
                 return f"Its target {places.node_name(target)} is now {each.reason}."
     return None
 

@@ -9,11 +9,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from placement.config.settings import look_up
-from placement.errors import Conflict
 from placement.model import places
 from placement.model.state import ClusterState
-from placement.planning import compatibility, ha, storage_policy, templates
-from placement.planning.demand import Demand, Mode, NamedRestriction, ProviderRestriction
+from placement.planning import compatibility, ha, projects, rules, storage_policy, templates
+from placement.planning.demand import Demand, Mode, ProviderRestriction
 from placement.scheduler.names import custom_name
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
@@ -68,6 +67,7 @@ def ip_pool(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     if not (demand.request and demand.request.ip_pool) or (claim and claim.ip):
         return
     name, pool = look_up("IP pool", demand.request.ip_pool, settings.ip_pools)
+    projects.check_ip_pool(settings, demand.workload.project, name)
     if pool.clusters:
         served = (places.of_cluster(state.snapshot, c) for c in settings.cluster if pool.serves(c))
         reason = f"outside the clusters of the IP pool {name}"
@@ -88,38 +88,6 @@ def template(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
         )
 
 
-def affinity(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    """Hard groups and HA rules. A moving member bars both its nodes, or draws to its target."""
-    for rule in demand.rules:
-        if (theirs := state.policies.get(rule, rule.policy)) != rule.policy:
-            raise Conflict(
-                f"The group {rule.name} has the policy {theirs}, not {rule.policy}.",
-                code="placement.group_policy_differs",
-            )
-        if not (rule.hard and (others := state.others(rule, demand.workload))):
-            continue
-        nodes = {n for each in others for n in (each.nodes[-1:] if rule.together else each.nodes)}
-        moving = [each.label for each in others if each.target]
-        if rule.kind == "ha_rule":
-            whom = " or ".join(sorted(each.label for each in others)[:5])
-            reason = f"{'away from' if rule.together else 'holding'} {whom}, against {rule}"
-            if rule.together and len(nodes) > 1:  # HA wants it beside every one of them.
-                nodes = set()
-        elif rule.together and moving and not demand.leaves:
-            # Either of its two nodes may turn out to be the wrong one.
-            reason = f"closed while {moving[0]} is moving, to the {rule.policy} group {rule.name}"
-            nodes = set()
-        else:
-            where = "away from" if rule.together else "already holding a member of"
-            reason = f"{where} the {rule.policy} group {rule.name}"
-        if demand.mode is Mode.AUDIT and rule.together and len(nodes) > 1:
-            nodes = set()  # Or a group that is split into pairs would pass.
-        passing, uuids = rule.kind == "group", frozenset(nodes)
-        yield NamedRestriction(
-            rule.kind, reason, uuids, rule.together, passing, name=rule.name, scope=rule.scope
-        )
-
-
 def callers_limits(_: ClusterState, demand: Demand) -> Iterable[Restriction]:
     return demand.limits
 
@@ -128,6 +96,13 @@ def open_clusters(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     if demand.mode in (Mode.ARRIVE, Mode.MOVE):
         yield from (unseen(state.snapshot, name) for name in state.closed)
 
+
+_OF_DISKS: list[Constraint] = [
+    projects.storages,
+    storage_policy.excluded_storages,
+    storage_policy.default_storage,
+]
+"""These bear on a resize too, which may add a disk."""
 
 CONSTRAINTS: list[Constraint] = [
     named_target,
@@ -139,11 +114,13 @@ CONSTRAINTS: list[Constraint] = [
     ip_pool,
     ip_pool_bridge,
     template,
-    affinity,
+    rules.required,
+    rules.pinned,
+    rules.affinity,
+    projects.nodes,
     open_clusters,
     callers_limits,
-    storage_policy.excluded_storages,
-    storage_policy.default_storage,
+    *_OF_DISKS,
 ]
 """An explanation counts each node under the first of these that rules it out.
 
@@ -153,9 +130,8 @@ The default storage gives way only to the constraints that come before it.
 
 def restrictions(state: ClusterState, demand: Demand) -> list[Restriction]:
     """What all the constraints say of this demand."""
-    if demand.mode is Mode.RESIZE:
-        return []
-    return [each for constraint in CONSTRAINTS for each in constraint(state, demand)]
+    bearing = _OF_DISKS if demand.mode is Mode.RESIZE else CONSTRAINTS
+    return [each for constraint in bearing for each in constraint(state, demand)]
 
 
 def allow(state: ClusterState, demand: Demand, node: str) -> bool:
@@ -167,9 +143,7 @@ def allow(state: ClusterState, demand: Demand, node: str) -> bool:
 def penalties(state: ClusterState, demand: Demand) -> Counter[str]:
     """By node: what counts against it, whatever its score."""
     found = Counter(demand.avoided)
-    for rule in (each for each in demand.rules if not each.hard):
-        for node in (n for each in state.others(rule, demand.workload) for n in each.nodes):
-            found[node] += -1 if rule.together else 1
+    found.update(rules.penalties(state, demand))
     if guest := demand.migrant:
         nodes = places.nodes_by_name(state.snapshot, guest.cluster) if guest.facts.ha_rules else {}
         for preferred in ha.node_rules(guest):

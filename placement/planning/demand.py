@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from placement.config.settings import Settings
 from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.model.move import MoveRequest
 from placement.model.request import ClaimRequest
-from placement.model.workload import Rule, Workload, group_rules
+from placement.model.workload import Rule, Workload, group_rules, operators_rules
 from placement.scheduler.names import DISK_GB
 from placement.scheduler.query import Restriction
 
@@ -85,12 +86,17 @@ class Demand:
         guest = self.workload.guest if self.mode is Mode.MOVE else None
         return guest is not None and guest.kind == "qemu" and guest.facts.running is not False
 
-    @property
-    def rules(self) -> tuple[Rule, ...]:
+    def selected_by(self, settings: Settings) -> tuple[str, ...]:
+        """Name the operator's rules that it must obey. A guest that stays breaks none anew."""
+        is_there = self.workload.guest and not (self.arrives or self.mode is Mode.AUDIT)
+        return () if is_there else self.workload.selected_by(settings)
+
+    def rules(self, settings: Settings) -> tuple[Rule, ...]:
         """HA's rules bear only on a move or an audit."""
         if self.leaves or self.mode is Mode.AUDIT:
-            return self.workload.rules
-        return group_rules(self.workload.project or "", self.request)
+            return self.workload.rules(settings)
+        own = group_rules(self.workload.project or "", self.request)
+        return own + operators_rules(settings, self.selected_by(settings))
 
     @property
     def migrant(self) -> Guest | None:

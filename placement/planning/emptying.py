@@ -52,7 +52,9 @@ def empty(state: ClusterState, node: Provider, terms: Terms) -> Emptying:
     of_ha: list[list[Workload]] = []
     passing: set[str] = set()
     # One that could stay goes along with those that it must stay with.
-    for unit in must_stay_together(w for w in here if not skip_reason(state, w, node)):
+    for unit in must_stay_together(
+        state.settings, (w for w in here if not skip_reason(state, w, node))
+    ):
         if all(why_stays(state, each, node, terms) for each in unit):
             continue
         found = [blockers(state, each, node) for each in unit]

@@ -50,7 +50,7 @@ def evacuate(
     ]
     stuck: list[Stuck] = []
     ready = []
-    for members in must_stay_together(leaving):
+    for members in must_stay_together(state.settings, leaving):
         unit = AffinityUnit(members, node, request or MoveRequest(), avoided)
         if blocked := _blocked(state, unit, forced=forced):
             stuck += blocked
@@ -116,7 +116,7 @@ def _blocked(state: ClusterState, unit: AffinityUnit, *, forced: bool) -> list[S
     if not reasons:
         return []
     names = listing(each.label for each in unit.members if each.uuid in reasons)
-    tied = f"It must stay with {names}, which cannot move ({_bonds(unit)})."
+    tied = f"It must stay with {names}, which cannot move ({_bonds(state, unit)})."
     return [Stuck(each, reasons.get(each.uuid, tied)) for each in unit.members]
 
 
@@ -136,7 +136,7 @@ def _repaired(
 
     def item(unit: AffinityUnit) -> Item:
         ways = list(islice(unit.destinations(state, REPAIR_OPTIONS), REPAIR_OPTIONS))
-        return Item(ways, unit.rules(APART))
+        return Item(ways, unit.rules(state, APART))
 
     stranded = {unit: item(unit) for unit in units if unit not in chosen}
     hopeful = [each for each in stranded.values() if each.options]
@@ -170,9 +170,9 @@ def _left_over(state: ClusterState, unit: AffinityUnit) -> list[Stuck]:
         lead = f"No node can take it from {places.node_name(unit.source)}."
         return [Stuck(first, found.refusal(lead).detail)]
     names = listing(each.label for each in unit.members)
-    why = f"No node can take {names}, which must stay together ({_bonds(unit)})."
+    why = f"No node can take {names}, which must stay together ({_bonds(state, unit)})."
     return [Stuck(each, why) for each in unit.members]
 
 
-def _bonds(unit: AffinityUnit) -> str:
-    return listing(set(map(str, unit.rules(TOGETHER))))
+def _bonds(state: ClusterState, unit: AffinityUnit) -> str:
+    return listing({str(rule) for rule in unit.rules(state, TOGETHER) if rule.shares_a_node})

@@ -7,8 +7,9 @@ from itertools import cycle, islice
 
 from placement.model.claim import Claim
 from placement.model.order import Order
-from placement.model.state import ClusterState, Member
-from placement.model.workload import Rule, Workload
+from placement.model.request import ClaimRequest
+from placement.model.state import ClusterState
+from placement.model.workload import Member, Rule, Workload
 from placement.planning.demand import Demand, Mode
 from placement.planning.evacuate import evacuate
 from placement.planning.place import Unplaced, place
@@ -55,8 +56,8 @@ def fill(
     turns = cycle(shape for shape, (_, count) in enumerate(mix) for _ in range(count))
     for number, shape in enumerate(islice(turns, most)):
         order = mix[shape][0]
-        claim = Claim.supposed(order.project, f"guest {number + 1}", order.request)
-        workload = Workload(claim.uuid, claim=claim)
+        claim = Claim.supposed(order.project, name_of(order.request), order.request)
+        workload = Workload(f"guest {number + 1}", claim=claim)
         placed = place(
             found.state, Demand(workload, Mode.ARRIVE, order.request, order.restrictions)
         )
@@ -75,6 +76,11 @@ def fill(
             why = f"The count took too long, and stopped at {number + 1:,}. More may fit."
             return replace(found, why=why)
     return found
+
+
+def name_of(shape: ClaimRequest) -> str:
+    """A shape's name matters only to the rules that select by name."""
+    return str(shape.name or "a new guest")
 
 
 def without_nodes(

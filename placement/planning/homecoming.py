@@ -54,7 +54,7 @@ def bring_home(
     now = replace(state, snapshot=state.snapshot.updated([opened]))
     for uuid, workloads in away.items():
         source = state.snapshot.providers[uuid]
-        for unit in must_stay_together(workloads):
+        for unit in must_stay_together(state.settings, workloads):
             pairs = ",".join(pair for each in unit for pair in storages[each.uuid])
             request = MoveRequest(target=home.uuid, storage=pairs or None, bwlimit=bwlimit)
             plan = evacuate(replace(now, workloads={w.uuid: w for w in unit}), source, request)

@@ -10,9 +10,9 @@ from placement.model.claim import Claim
 from placement.model.guest import Guest
 from placement.model.move import Move
 from placement.model.order import Order
-from placement.model.state import ClusterState, Member
+from placement.model.state import ClusterState
 from placement.model.usage import Relocation
-from placement.model.workload import Workload
+from placement.model.workload import Member, Workload
 from placement.planning.place import Placed
 from placement.scheduler.model import Allocations, Provider
 
@@ -124,7 +124,7 @@ def ended(state: ClusterState, moves: Iterable[PlannedMove]) -> ClusterState:
                 **state.members.get(rule, {}),
                 left.uuid: Member(left.name_in(rule), move.target.uuid),
             }
-            for rule in left.rules
+            for rule in left.rules(state.settings)
         }
         members = {**state.members, **ruled} if ruled else state.members
         state = replace(state, snapshot=snapshot, members=members).using(usage.net([now], [before]))

@@ -1,6 +1,5 @@
 """A demand, as a query for the scheduler."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -19,10 +18,9 @@ from placement.scheduler.model import Provider
 from placement.scheduler.names import CELL_CLASSES, DISK_GB, is_device
 from placement.scheduler.query import Clauses, Group, Preference, Query, Restriction
 from placement.scheduler.snapshot import Snapshot
-from placement.scheduler.trait_terms import ANY_OF, Terms, read_terms
+from placement.scheduler.trait_terms import Terms, read_typed_terms
 
 _STORAGE_PREFIX = "CUSTOM_STORAGE_"
-_SPACED_NOT = re.compile(r"!\s+")
 _MOVED_DISK = "_disk"
 
 Limits = tuple[tuple[str, Restriction], ...]
@@ -95,9 +93,8 @@ def origin_of(group: Group) -> str | None:
 
 def traits(state: ClusterState, typed: tuple[str, ...]) -> Terms:
     """Read trait terms as people type them."""
-    tidy = (_SPACED_NOT.sub("!", term.upper()).replace("IN:", ANY_OF, 1) for term in typed)
     try:
-        terms = read_terms(tidy)
+        terms = read_typed_terms(typed)
     except ValueError as error:
         raise Invalid(f"required: {error}") from None
     state.vocabulary.check_terms("required", terms)

@@ -40,7 +40,7 @@ def default_storage(state: ClusterState, demand: Demand) -> Iterator[Restriction
     clusters = [each for each in state.settings.clusters if each.default_storage]
     if not (clusters and demand.uses_default_storage):
         return
-    parts = tuple(key for key, storage in _new_disks(demand).items() if storage is None)
+    parts = tuple(key for key, storage in new_disks(demand).items() if storage is None)
     snapshot, index = state.snapshot, state.snapshot.index
     for cluster in clusters if parts else ():
         name = str(cluster.default_storage)
@@ -72,7 +72,7 @@ def excluded_storages(state: ClusterState, demand: Demand) -> Iterator[Restricti
             uuid for uuid in excluded if known[uuid].labels[places.STORAGE] not in on
         )
         yield ProviderRestriction("storage", reason, barred, keep=False)
-    elif new := _new_disks(demand):
+    elif new := new_disks(demand):
         for name in filter(None, new.values()):
             if places.storages_named(snapshot, name) <= excluded:
                 raise Forbidden(
@@ -86,7 +86,7 @@ def _holds_disk(demand: Demand, provider: str) -> bool:
     return DISK_GB in demand.workload.allocations[provider]
 
 
-def _new_disks(demand: Demand) -> dict[str, str | None]:
+def new_disks(demand: Demand) -> dict[str, str | None]:
     """Find the disks that have no place yet: by part, the storage that the request names."""
     request, claim = demand.request, demand.workload.claim
     if request is None or request.adopt or demand.leaves:

@@ -1,12 +1,15 @@
 """The rules that are broken now: each restriction that rules out a workload's own node."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from placement.errors import Refusal
 from placement.model import places
-from placement.model.state import ClusterState, Member
-from placement.model.workload import Workload
+from placement.model.census import Census
+from placement.model.state import ClusterState
+from placement.model.workload import Member, Rule, Workload
 from placement.planning import constraints
 from placement.planning.demand import Demand, Mode, NamedRestriction, ProviderRestriction
 from placement.planning.query import node_traits
@@ -24,10 +27,17 @@ class Violation:
     """As in explanations: `group`, `ha_rule`, `nodes`, `required` and so on."""
     workloads: Sequence[Workload]
     message: str
+    project: str | None = None
+    """Whose group or claim it is. Others may not learn its names."""
 
     @property
     def vmids(self) -> list[int]:
         return sorted(each.vmid for each in self.workloads if each.vmid is not None)
+
+    @property
+    def clusters(self) -> set[str]:
+        holders = (each.guest or each.claim for each in self.workloads)
+        return {each.cluster for each in holders if each and each.cluster}
 
 
 def violations(state: ClusterState, workloads: Iterable[Workload]) -> list[Violation]:
@@ -35,13 +45,60 @@ def violations(state: ClusterState, workloads: Iterable[Workload]) -> list[Viola
 
     The state must have the members of their rules.
     """
+    return _gathered(_breaches(_settled(state), workloads))
+
+
+def in_censuses(state: ClusterState, censuses: Sequence[Census]) -> list[Violation]:
+    """Find all that is broken. A node is judged again only if what it depends on has changed."""
+    settings, snapshot = state.settings, state.snapshot
+    nodes = [(uuid, each) for census in censuses for uuid, each in census.by_node.items()]
+    members: dict[Rule, dict[str, Member]] = defaultdict(dict)
+    for uuid, residents in nodes:
+        for rule, here in residents.members(settings, uuid).items():
+            members[rule] |= here
+    templates = [each for census in censuses for each in census.templates]
+    state, found = replace(state, members=members, templates=templates), list[Breach]()
+    shapes = [(p.shape(), p.labels) for p in snapshot.providers.values()]
+    surroundings = settings, shapes, state.vocabulary.stamp, templates
+    for census in censuses:  # So that each node's own can be compared by identity.
+        if census.memo.get("surroundings") == surroundings:
+            surroundings = census.memo["surroundings"]
+        census.memo["surroundings"] = surroundings
+    settled = cache(partial(_settled, state))
+    for uuid, residents in nodes:
+        premises = surroundings, {rule: members[rule] for rule in residents.members(settings, uuid)}
+        if (known := residents.memo.get("breaches")) is None or known[0] != premises:
+            breaches = list(_breaches(settled(), residents.workloads.values()))
+            known = residents.memo["breaches"] = premises, breaches
+        found += known[1]
+    return _gathered(found)
+
+
+Breach = tuple[tuple[str, str, str], Workload, str]
+"""The name, kind and scope of what is broken, by whom, and that in words."""
+
+
+def _settled(state: ClusterState) -> ClusterState:
     arrived = {
         rule: {uuid: Member(each.label, each.nodes[-1]) for uuid, each in members.items()}
         for rule, members in state.members.items()
     }
-    state = replace(state, members=arrived)
-    found: dict[tuple[str, str, str], dict[str, tuple[Workload, str]]] = {}
+    return replace(state, members=arrived)
+
+
+def _gathered(breaches: Iterable[Breach]) -> list[Violation]:
+    found: dict[tuple[str, str, str], dict[str, tuple[Workload, str]]] = defaultdict(dict)
+    for key, workload, told in breaches:
+        found[key].setdefault(workload.uuid, (workload, told))
+    return [_violation(*key, found[key].values()) for key in sorted(found)]
+
+
+def _breaches(state: ClusterState, workloads: Iterable[Workload]) -> Iterator[Breach]:
     for workload in workloads:
+        guest = workload.guest
+        is_bound = workload.claim or (guest and guest.facts.ha_rules)
+        if not (is_bound or workload.selected_by(state.settings)):
+            continue
         if (node := _destination(state, workload)) is None:
             continue
         for each in _broken(state, workload, node):
@@ -49,9 +106,9 @@ def violations(state: ClusterState, workloads: Iterable[Workload]) -> list[Viola
                 key = each.name, each.rule, each.scope
             else:
                 key = workload.subject, each.rule, workload.project or ""
-            told = f"{workload.subject} is on {places.node_name(node)}, a node {each.reason}."
-            found.setdefault(key, {}).setdefault(workload.uuid, (workload, told))
-    return [_violation(key[0], key[1], found[key].values()) for key in sorted(found)]
+            whom = workload.subject if _project(*key[1:]) else _public_name(workload)
+            told = f"{whom} is on {places.node_name(node)}, a node {each.reason}."
+            yield key, workload, told
 
 
 def _destination(state: ClusterState, workload: Workload) -> Provider | None:
@@ -84,9 +141,23 @@ def _unmet_traits(state: ClusterState, demand: Demand, node: Provider) -> Iterat
         yield Restriction("forbidden", f"with {trait}", frozenset())
 
 
-def _violation(name: str, kind: str, found: Iterable[tuple[Workload, str]]) -> Violation:
+def _project(kind: str, scope: str) -> str | None:
+    return None if kind in ("rule", "ha_rule") else scope or None
+
+
+def _public_name(workload: Workload) -> str:
+    if workload.guest:
+        return workload.guest.label + (f" ({workload.guest.name})" if workload.guest.name else "")
+    return f"A claim of {workload.project}"
+
+
+def _violation(
+    name: str, kind: str, scope: str, found: Iterable[tuple[Workload, str]]
+) -> Violation:
     ordered = sorted(found, key=lambda each: (each[0].vmid or 0, each[0].subject))
     told = [text for _, text in ordered[:_MOST_TOLD]]
     if len(ordered) > _MOST_TOLD:
         told.append(f"{len(ordered) - _MOST_TOLD} more break it too.")
-    return Violation(name, kind, [workload for workload, _ in ordered], " ".join(told))
+    return Violation(
+        name, kind, [each for each, _ in ordered], " ".join(told), _project(kind, scope)
+    )

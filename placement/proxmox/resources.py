@@ -27,7 +27,7 @@ class GuestRef:
 
 @dataclass(frozen=True, slots=True)
 class GuestRow:
-    """A guest as listed. `ref`, `lock`, `tags` and `ha_state` are current.
+    """A guest as listed. `ref`, `lock`, `tags`, `pool` and `ha_state` are current.
 
     In the cluster's list the rest comes from a cache that lags by seconds, or by minutes on a
     dead node, and can describe the previous owner of the VMID. None means not known.
@@ -44,6 +44,8 @@ class GuestRow:
     memory_mb: int | None
     boot_disk_bytes: int | None
     uptime: int
+    pool: str | None = None
+    """Only the cluster's list has it."""
 
     @property
     def running(self) -> bool | None:
@@ -150,6 +152,7 @@ def parse_guest_row(data: object, node: str, kind: GuestKind) -> GuestRow:
         memory_mb=math.ceil(memory / MIB) if memory else None,
         boot_disk_bytes=values.positive(sizes.get("maxdisk"), "maxdisk"),
         uptime=values.integer(row.get("uptime") or 0, "uptime"),
+        pool=values.optional_text(row.get("pool"), "pool"),
     )
 
 

@@ -1,11 +1,13 @@
 """The syntax of `required`, for candidates and claims alike: `A,B`, `!C` and `in:D,E`."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from placement.scheduler.query import Clauses
 
 ANY_OF = "in:"
+_SPACED_NOT = re.compile(r"!\s+")
 
 
 class Terms(NamedTuple):
@@ -38,3 +40,8 @@ def read_terms(terms: Iterable[str]) -> Terms:
         else:
             clauses.append(frozenset(names))
     return Terms(tuple(dict.fromkeys(clauses)), frozenset(forbidden))
+
+
+def read_typed_terms(terms: Iterable[str]) -> Terms:
+    """As `read_terms`, in any case and with stray spaces."""
+    return read_terms(_SPACED_NOT.sub("!", t.upper()).replace("IN:", ANY_OF, 1) for t in terms)

@@ -1,6 +1,6 @@
 """Loading a cluster's census. Each process keeps the last one, and reads only what has changed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
@@ -11,8 +11,10 @@ from placement.db.tables.claims import claims, guests
 from placement.db.tables.ledger import allocations, consumers
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
-from placement.model.census import Census
-from placement.store.state import load_templates, load_workloads
+from placement.model.census import UNSYNCED, Census
+from placement.model.move import MoveState
+from placement.store.move_rows import MOVES
+from placement.store.workloads import load_templates, load_workloads
 
 Revisions = Mapping[str, int]
 """By consumer UUID."""
@@ -28,8 +30,9 @@ _HOLDERS = Statement(
 class _Watch:
     """Finds the revisions of a cluster's rows in one table, mostly without listing them all."""
 
-    def __init__(self, key: Column[str]) -> None:
-        revision, ours = key.table.c.revision, key.table.c.cluster == bindparam("cluster")
+    def __init__(self, key: Column[str], *, is_synced: bool = True) -> None:
+        revision, cluster = key.table.c.revision, key.table.c.cluster
+        ours = cluster == bindparam("cluster") if is_synced else cluster.is_(None)
         self._sums = Statement(select(func.count(), func.sum(revision)).where(ours))
         self._newer = Statement(select(key, revision).where(ours, revision > bindparam("since")))
 
@@ -51,6 +54,7 @@ class _Watch:
 
 
 _GUESTS, _CLAIMS = _Watch(guests.c.consumer_uuid), _Watch(claims.c.uuid)
+_UNSYNCED_CLAIMS = _Watch(claims.c.uuid, is_synced=False)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class _Kept:
     claims: Revisions = field(default_factory=dict)
     holders: Mapping[str, tuple[object, Revisions]] = field(default_factory=dict)
     """By provider: its stamp and usage, and its consumers then."""
+    moving: frozenset[str] = frozenset()
 
 
 _KEPT: WeakKeyDictionary[object, dict[str, _Kept]] = WeakKeyDictionary()
@@ -76,7 +81,7 @@ def load_census(tx: ReadTransaction, cluster: str) -> Census:
     kept = own.get(cluster) or shared.get(cluster) or _Kept(Census(cluster))
     at = tx.revision - writing, tx.state.checksum
     if kept.at != at or (writing and cluster in own):
-        kept = _caught_up(tx, kept, at)
+        kept = (_claims_caught_up if cluster == UNSYNCED else _caught_up)(tx, kept, at)
     own[cluster] = kept
     return kept.census
 
@@ -99,13 +104,26 @@ def _caught_up(tx: ReadTransaction, kept: _Kept, at: tuple[int, int]) -> _Kept:
             # One transaction can write a consumer twice, under the same revision.
             stale |= _differing(before[1], now) | {u for u in now if now[u] > at[0]}
     stale.update(uuid for gone in kept.holders.keys() - holders for uuid in kept.holders[gone][1])
-    uuids = sorted(stale)
-    batches = (uuids[start : start + _BATCH] for start in range(0, len(uuids), _BATCH))
-    workloads = [each for batch in batches for each in load_workloads(tx, batch)]
-    census = kept.census.replacing(tx.snapshot, (), workloads)
+    census = _reloading(tx, kept.census, stale)
     if of_guests is not kept.guests:
         census = replace(census, templates=[t for t in load_templates(tx) if t.cluster == cluster])
     return _Kept(census, at, of_guests, of_claims, holders)
+
+
+def _claims_caught_up(tx: ReadTransaction, kept: _Kept, at: tuple[int, int]) -> _Kept:
+    """Outside a cluster only claims count. A move shows in no revision of theirs."""
+    of_claims = _UNSYNCED_CLAIMS.read(tx.connection, UNSYNCED, kept.claims)
+    under_way = MOVES.all(tx.connection, state=MoveState.MOVING) if of_claims else ()
+    moving = frozenset(move.consumer_uuid for move in under_way).intersection(of_claims)
+    stale = _differing(kept.claims, of_claims) | moving | kept.moving
+    return _Kept(_reloading(tx, kept.census, stale), at, claims=of_claims, moving=moving)
+
+
+def _reloading(tx: ReadTransaction, census: Census, stale: Collection[str]) -> Census:
+    uuids = sorted(stale)
+    batches = (uuids[start : start + _BATCH] for start in range(0, len(uuids), _BATCH))
+    workloads = [each for batch in batches for each in load_workloads(tx, batch)]
+    return census.replacing(tx.snapshot, (), workloads)
 
 
 def _differing(before: Revisions, now: Revisions) -> set[str]:

@@ -49,6 +49,8 @@ class Cluster:
     """Those that an admin has said not to wait for."""
     dhcp_ranges: Sequence[Sequence[str]] = ()
     """The first and last address of each range that its SDN leases from."""
+    violations: Sequence[Sequence[str | None]] = ()
+    """The name, kind and project of each broken rule that an event has told of."""
 
     @property
     def restored(self) -> bool:

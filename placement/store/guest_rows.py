@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, tuple_
 
+from placement.config.selector import Selector
 from placement.db.records import Records
 from placement.db.tables.claims import guests
 from placement.errors import NotFound
@@ -54,11 +55,21 @@ def require(connection: Connection, cluster: str, vmid: int) -> Guest:
     return guest
 
 
-def page(connection: Connection, limit: int, after: tuple[str, int], **equal: Any) -> list[Guest]:
+def page(
+    connection: Connection,
+    limit: int | None,
+    after: tuple[str, int],
+    selector: Selector | None = None,
+    **equal: Any,
+) -> list[Guest]:
     """List guests, by cluster and VMID."""
     order = (guests.c.cluster, guests.c.vmid)
     matching = [guests.c[key] == value for key, value in equal.items()]
-    return GUESTS.where(connection, tuple_(*order) > after, *matching, order_by=order, limit=limit)
+    most = None if selector else limit
+    found = GUESTS.where(connection, tuple_(*order) > after, *matching, order_by=order, limit=most)
+    return (
+        [each for each in found if selector.selects(each.identity)][:limit] if selector else found
+    )
 
 
 def save(tx: Transaction, guest: Guest) -> Guest:

@@ -57,6 +57,7 @@ class Node:
     disabled_because: str | None
     cordoned: bool
     set_aside: bool
+    labels: Mapping[str, str]
     guests: int
     resources: Usages
     """Of its whole tree, without the shared storage that it reaches."""
@@ -173,6 +174,7 @@ def _nodes(
                 or (places.UNSEEN if cluster in closed else None),
                 cordoned=names.CORDONED in root.traits,
                 set_aside=names.SET_ASIDE in root.traits,
+                labels=root.labels.get(places.LABELS, {}),
                 guests=guest_counts.get((cluster, name), 0),
                 resources=summed(trees[root.uuid]),
             )

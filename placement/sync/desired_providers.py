@@ -143,6 +143,8 @@ class DesiredProviders:
             if node.name.lower() in map(str.lower, members):
                 root.traits.add(trait := custom_name("POOL", pool))
                 root.aggregates.add(stable_uuid("pool", trait))
+        if labels := self._settings.settings_of(node.name).labels:
+            root.labels[places.LABELS] = dict(labels)
         reached = [each for each in node.storages.values() if each.shared and self._usable(each)]
         root.labels[places.SHARED_STORAGES] = sorted(storage.name for storage in reached)
         own = (each for each in node.storages.values() if not each.shared and self._usable(each))

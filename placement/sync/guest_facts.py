@@ -29,6 +29,7 @@ def updated(
         "ha_managed": row.ha_managed,
         "migrating_to": seen.migrating_to,
         "tags": tuple(row.tags),
+        "pool": row.pool,
     }
     if row.running is not None:
         facts["running"] = row.running

@@ -18,7 +18,7 @@ from placement.scheduler.names import DISABLED_BECAUSE
 from placement.scheduler.snapshot import Snapshot
 from placement.store import events
 from placement.store.clusters import CLUSTERS, Cluster
-from placement.sync import closing, free_space, in_use, providers, restored
+from placement.sync import closing, free_space, in_use, providers, restored, violations
 from placement.sync.guests import WHO, Baseline, GuestSync
 from placement.sync.observation import SyncContext
 from placement.sync.provider_map import ProviderMap
@@ -83,6 +83,7 @@ class Rounds:
             releases.resolve(ledger, settings.name, baseline.revision, view.guests)
             restored.check(ledger, self._config.settings, settings.name, view)
             conflicts.flag_addresses(ledger, self._config.settings, WHO)
+            violations.report(ledger, self._config.settings, settings.name, WHO)
         self._log_news(after)
         return after
 

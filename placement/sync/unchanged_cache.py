@@ -51,7 +51,7 @@ def _grounds(entries: Entries, seen: proxmox.Guest) -> object:
     if entries.move_of(vmid) or any(tagged_consumers(row.tags)):
         return None
     held = map(entries.consumers.get, guest.sync_consumers)
-    listed = row.ref, row.lock, row.tags, row.ha_state, row.status
+    listed = row.ref, row.lock, row.tags, row.pool, row.ha_state, row.status
     return (
         guest,
         *held,

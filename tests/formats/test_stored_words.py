@@ -60,6 +60,7 @@ CLAIMS = [
     {"priority": -5, "preemptible": True, "preempt": "true"},
     {"seed": 7, "weights": {"vcpu": 0.5}, "keep_room_for": {"MEMORY_MB": "48G"}},
     {"adopt": 100},
+    {"group": {"name": "web", "policy": "affinity", "across": "Rack"}},
     {"create": EITHER | CONTAINER},
     {"create": EITHER | VM},
     *({"strategy": each} for each in WAYS),

@@ -27,6 +27,7 @@ from placement.claims import quotas
 from placement.errors import Invalid
 from placement.ledger import allocations, consumers, providers
 from placement.operations import rolls, spare
+from placement.planning import projects
 from placement.store import clusters
 from placement.tokens import Role
 
@@ -132,15 +133,18 @@ def list_provider_allocations(call: Call, uuid: str) -> Reply:
 
 def _write(call: Call, bodies: Mapping[str, Any]) -> Reply:
     writes = [to_write(call, consumer, body) for consumer, body in bodies.items()]
-    projects, settings = {write.project for write in writes}, call.settings
+    whose, settings = {write.project for write in writes}, call.settings
     spare.warm(call.ledger, settings)
     with (
         call.ledger.write() as tx,
-        quotas.enforced(tx, settings, projects),
+        quotas.enforced(tx, settings, whose),
         spare.enforced(tx, settings, list(bodies)),
     ):
         before, named = tx.snapshot, {uuid for each in writes for uuid in each.allocations}
         clusters.check_not_restored(tx, settings, named)
         allocations.write(tx, writes, only_project=call.caller.only_project)
         rolls.check_room_not_held(tx, before, named)
+        for each in (each for each in writes if each.project in settings.quotas):
+            for uuid in each.allocations:
+                projects.check_growth(before, tx.snapshot, settings, each.project, uuid)
     return Reply()

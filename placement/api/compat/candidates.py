@@ -13,6 +13,7 @@ from placement.config.scheduling import overridden
 from placement.ledger.vocabulary import Kind
 from placement.model.state import ClusterState
 from placement.operations import spare
+from placement.planning import projects
 from placement.planning.failover import changes
 from placement.planning.failover.admission import Admission
 from placement.scheduler.explain import explain_choice
@@ -48,6 +49,8 @@ def list_candidates(call: Call) -> Reply:
     if query.skip_disabled != "none":
         stale = clusters.stale_restrictions(call.ledger, state.snapshot)
         query = replace(query, restrictions=stale) if stale else query
+    if call.caller.only_project in settings.quotas:
+        query = projects.limited(query, state.snapshot, settings, call.caller.project)
     preference = overridden(settings.scheduler.preference, given)
     cap = settings.scheduler.max_candidates
     with _SEARCHES:

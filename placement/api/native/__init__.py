@@ -1,6 +1,7 @@
 """Our own routes. They have no versions, and read input as people write it."""
 
 from placement.api.native import (
+    adoptions,
     claims,
     clusters,
     drains,
@@ -14,9 +15,12 @@ from placement.api.native import (
     rebalance,
     reservations,
     rolls,
+    usage,
+    violations,
 )
 
 __all__ = [
+    "adoptions",
     "claims",
     "clusters",
     "drains",
@@ -30,4 +34,6 @@ __all__ = [
     "rebalance",
     "reservations",
     "rolls",
+    "usage",
+    "violations",
 ]

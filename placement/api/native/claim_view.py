@@ -109,7 +109,7 @@ def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str
     status = {
         "state": MoveState.MOVING if moving else claim.state,
         "code": claim.failure_code,
-        "message": " ".join(filter(None, (claim.conflict, claim.message))) or None,
+        "message": " ".join(filter(None, (claim.conflict, claim.message, claim.violation))) or None,
         "project": claim.project,
         "created_at": claim.created_at,
         "hold_until": claim.deadline,

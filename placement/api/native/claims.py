@@ -17,6 +17,7 @@ from placement.api.native.scope import (
     project_of,
 )
 from placement.api.routing import Call, Reply, about, native
+from placement.claims import adoption
 from placement.config.section import schema_of
 from placement.errors import Forbidden, Invalid
 from placement.forms import Choice, Count, Flag, Form, KeepDuration, Lifetime, Text
@@ -31,7 +32,6 @@ from placement.store.claim_rows import CLAIMS
 from placement.store.move_rows import MOVES
 from placement.tokens import Role
 
-MAX_BATCH = 500
 PAGE = 1000
 NO_CLAIM = "The project has no such claim."
 _REFUSALS = {
@@ -64,7 +64,7 @@ class Batch(Form):
     claims = about(
         "Placed in this order. Each needs a `name`.",
         fields.List(
-            fields.Nested(schema_of(ClaimRequest)), required=True, validate=Length(1, MAX_BATCH)
+            fields.Nested(schema_of(ClaimRequest)), required=True, validate=Length(1, batches.MOST)
         ),
     )
 
@@ -211,7 +211,10 @@ def _order(call: Call, name: str, request: ClaimRequest, sent: Mapping[str, Any]
     order = Order(project_of(call), name, call.caller.name, request, sent, explain)
     if request.priority > 0 and call.caller.role is not Role.ADMIN:
         admission.check_priority(call.settings, order)
-    return order
+    if request.resources:
+        return order
+    with call.ledger.read() as reading:
+        return adoption.with_sizes(reading, call.settings, order)
 
 
 def _status(plans: list[Plan]) -> int:

@@ -7,6 +7,7 @@ from marshmallow import Schema, fields
 
 from placement.api.native.scope import Scope, path_cluster, project_of
 from placement.api.routing import Call, Reply, about, native
+from placement.config.rules import Label
 from placement.config.section import schema_of
 from placement.forms import Count, Flag, Form
 from placement.model.workload import Workload
@@ -26,6 +27,7 @@ _ERRORS = {
 class FailoverQuery(Form):
     plan = about("Also show where each guest would restart.", Flag())
     tolerate_node_failures = about("With 2, every pair of nodes is tried too.", Count(1, 2))
+    across = about("A label such as `rack`: also try losing all nodes with each value.", Label())
 
 
 class GuestName(Schema):
@@ -73,6 +75,10 @@ class PairLossView(LossView):
     nodes = fields.List(fields.String())
 
 
+class DomainLossView(PairLossView):
+    name = about("The label's value.", fields.String())
+
+
 class FailoverView(Schema):
     cluster = fields.String()
     survives = about("Whether it survives every loss that was tried.", fields.Boolean())
@@ -81,6 +87,7 @@ class FailoverView(Schema):
         "With `tolerate_node_failures=2`: the first 20 pairs that it does not survive.",
         fields.List(fields.Nested(PairLossView)),
     )
+    domains = about("With `across`: each of them.", fields.List(fields.Nested(DomainLossView)))
 
 
 class CapacityView(Schema):
@@ -109,7 +116,7 @@ class CapacityView(Schema):
     Role.READER,
     query=FailoverQuery,
     reply=FailoverView,
-    errors=_ERRORS,
+    errors={400: "No node has the label in `across`.", **_ERRORS},
 )
 def show_failover(call: Call, name: str) -> Reply:
     """Say, for each node, whether its guests and claims could all restart elsewhere if it died."""
@@ -129,6 +136,10 @@ def show_failover(call: Call, name: str) -> Reply:
         failing = (lost for lost in spare.losses(failures) if len(lost) > 1 and spare.left(lost))
         pairs = [shown(lost) for lost, _ in zip(failing, range(20), strict=False)]
         body |= {"survives": body["survives"] and not pairs, "pairs": pairs}
+    if label := call.query.get("across"):
+        domains = [shown(lost) | {"name": name} for name, lost in spare.domains(label).items()]
+        survives = body["survives"] and all(each["survives"] for each in domains)
+        body |= {"survives": survives, "domains": domains}
     return Reply(body)
 
 
@@ -186,9 +197,9 @@ def _loss(call: Call, found: Outcome) -> dict[str, Any]:
 def _unplaced(call: Call, stuck: Iterable[Stuck]) -> list[dict[str, Any]]:
     def reason(each: Stuck) -> str:
         # A reason may quote a claim's name, its group, or that of a guest which goes with it.
-        claim, rules = each.workload.claim, each.workload.rules
+        claim, rules = each.workload.claim, each.workload.rules(call.settings)
         quotes_its_own = claim and (claim.group or claim.name in each.why)
-        quotes_others = any(rule.together and rule.kind != "group" for rule in rules)
+        quotes_others = any(rule.shares_a_node and rule.kind != "group" for rule in rules)
         if quotes_others and call.caller.only_project:
             return "It must stay with other guests, so only admins can see why."
         if quotes_its_own and not _may_see(call, each.workload):

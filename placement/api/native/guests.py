@@ -7,6 +7,7 @@ from marshmallow import Schema, fields
 from placement.api.native.scope import Time, path_vmid, place_filter
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import linking
+from placement.config.selector import Selector
 from placement.errors import Invalid
 from placement.forms import Choice, Count, Flag, Form, Text
 from placement.model import usage
@@ -39,6 +40,8 @@ class GuestView(Schema):
     consumer_uuid = about("Its claim's, its linked consumer's, or sync's own.", fields.String())
     resources = about("What it takes, by class.", fields.Dict(fields.String(), fields.Integer()))
     running = _fact("Null if Proxmox has never said.", fields.Boolean(), "running")
+    tags = fields.List(fields.String(), attribute="facts.tags")
+    proxmox_pool = _fact("Null if it is in none.", fields.String(), "pool")
     lock = _fact("Proxmox's lock, such as `backup`.", fields.String(), "lock")
     migrating_to = _fact("While Proxmox migrates it.", fields.String(), "migrating_to")
     blockers = _fact("Why it cannot migrate.", fields.List(fields.String()), "blockers")
@@ -57,6 +60,8 @@ class GuestFilter(Schema):
     name = Text()
     type = Choice(["qemu", "lxc"])
     template = Flag()
+    tag = about("Has this tag, or one of these with commas between.", Text())
+    proxmox_pool = about("Is in this pool, or one of these.", Text())
     consumer_uuid = Text()
     limit = about(f"Guests on a page: {PAGE} unless less.", Count(1))
     after = about("The `next` of the page before.", Text())
@@ -73,12 +78,14 @@ def list_guests(call: Call) -> Reply:
     if "consumer_uuid" in equal:
         equal["consumer_uuid"] = equal["consumer_uuid"].lower()
     equal |= place_filter(call, guest_rows.GUESTS)
+    tags, pools = (_split(equal.pop(key, None)) for key in ("tag", "proxmox_pool"))
+    selector = Selector(tag=tags, proxmox_pool=pools) if tags or pools else None
     limit, after = min(equal.pop("limit", PAGE), PAGE), equal.pop("after", "/0")
     cluster, _, vmid = after.rpartition("/")
     if not (vmid.isascii() and vmid.isdigit() and len(vmid) <= 9):
         raise Invalid("after must be the `next` of the page before, such as lab/100.")
     with call.ledger.database.read() as connection:
-        found = guest_rows.page(connection, limit + 1, (cluster, int(vmid)), **equal)
+        found = guest_rows.page(connection, limit + 1, (cluster, int(vmid)), selector, **equal)
     last = found[limit - 1].label if len(found) > limit else None
     return Reply({"guests": [_view(guest) for guest in found[:limit]], "next": last})
 
@@ -104,6 +111,10 @@ def unlink_guest(call: Call, cluster: str, vmid: str) -> Reply:
         guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
         linking.unlink(tx, guest, call.caller.name, call.caller.only_project)
     return Reply()
+
+
+def _split(text: str | None) -> tuple[str, ...]:
+    return tuple(map(str.strip, text.split(","))) if text else ()
 
 
 def _view(guest: Guest) -> dict[str, Any]:

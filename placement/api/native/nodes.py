@@ -35,6 +35,7 @@ class NodeView(Schema):
     disabled_because = _text("Such as `offline`, `in maintenance` or `cordoned`.")
     cordoned = fields.Boolean()
     set_aside = about("Whether it is kept for reservations.", fields.Boolean())
+    labels = about("From the config.", fields.Dict(fields.String(), fields.String()))
     guests = about("How many sync has seen on it, templates aside.", fields.Integer())
     resources = _usages("By class. `DISK_GB` is the sum of its local storages, each space once.")
 

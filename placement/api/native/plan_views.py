@@ -43,3 +43,11 @@ class LeftView(WorkloadView):
 
 class ShutdownView(LeftView):
     state = about("`planned`, `stopping` or `stopped`.", fields.String())
+
+
+class ViolationView(Schema):
+    rule = about(
+        "The name of a group or rule, or of a claim whose request is not met.", fields.String()
+    )
+    vmids = fields.List(fields.Integer())
+    message = fields.String()

@@ -2,7 +2,7 @@
 
 from marshmallow import Schema, fields
 
-from placement.api.native.plan_views import UNDER_WAY, LeftView, PlanMoveView
+from placement.api.native.plan_views import UNDER_WAY, LeftView, PlanMoveView, ViolationView
 from placement.api.native.scope import DryRun, path_cluster
 from placement.api.routing import Call, Reply, about, native
 from placement.config.section import schema_of
@@ -33,14 +33,6 @@ class NodeLoadView(Schema):
     )
     memory = about("Allocated, in percent of capacity.", fields.Float())
     cpu = about("Allocated, in percent of capacity.", fields.Float())
-
-
-class ViolationView(Schema):
-    rule = about(
-        "The name of a group or rule, or of a claim whose request is not met.", fields.String()
-    )
-    vmids = fields.List(fields.Integer())
-    message = fields.String()
 
 
 class BalanceView(Schema):

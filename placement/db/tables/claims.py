@@ -28,6 +28,7 @@ clusters = Table(
     Column("read", Document, nullable=False),
     Column("skipped", Document, nullable=False),
     Column("dhcp_ranges", Document, nullable=False),
+    Column("violations", Document, nullable=False),
 )
 
 guests = Table(
@@ -45,6 +46,7 @@ guests = Table(
     Column("stopped_since", Moment),
     Column("missing_since", Moment),
     Column("revision", BigInteger, nullable=False),
+    Index("ix_guests_revision", "cluster", "revision"),
 )
 
 claims = Table(
@@ -79,9 +81,11 @@ claims = Table(
     Column("restored", Boolean, nullable=False),
     Column("held", Boolean, nullable=False),
     Column("conflict", Text, index=True),
+    Column("violation", Text),
     UniqueConstraint("project", "name"),
     UniqueConstraint("cluster", "vmid"),
     Index("ix_claims_group", "project", "group"),
+    Index("ix_claims_revision", "cluster", "revision"),
     Index("ix_claims_state", "state", "deadline"),
 )
 

@@ -13,6 +13,8 @@ tokens = Table(
     Column("project", Text, nullable=False),
     Column("created_at", Moment, nullable=False),
     Column("revoked_at", Moment),
+    Column("expires_at", Moment),
+    Column("last_used_at", Moment),
 )
 
 revocations = Table(

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from placement.claims.quotas import QuotaExceeded
-from placement.config.settings import Quota, SchedulerSettings, Settings
+from placement.config.settings import SchedulerSettings, Settings
 from placement.errors import Conflict, Invalid, listing
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.actions import Action
+from placement.model.claim import Claim
 from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
@@ -80,7 +82,6 @@ def plan(
             + ("It can be extended or cancelled." if was_open else "Book under another name.")
         )
     start, end = _period(request, tx.now, before if was_open else None)
-    _check_quota(settings.quotas.get(project, Quota()), project, request)
     wanted = Reservation(
         project=project,
         name=name,
@@ -92,6 +93,7 @@ def plan(
         places={},
         promised={},
     )
+    _check_quota(tx, settings, wanted)
     booked = placed(
         tx, settings, Occupancy(tx, settings, _rivals(tx, wanted, within)), wanted, within
     )
@@ -193,6 +195,7 @@ def plan_extension(
     if not was_until < end <= tx.now + LONGEST_DURATION:
         raise Invalid(f"The new end must be after {format_time(was_until)}, within 100 years.")
     longer = replace(reservation, end=end)
+    _check_quota(tx, settings, replace(longer, start=was_until))
     counted = _rivals(tx, longer, within)
     if reopens:
         longer = replace(longer, announced=Phase.ACTIVE, reported=())
@@ -251,19 +254,29 @@ def _period(request: BookingRequest, now: float, before: Reservation | None) -> 
     return start, end
 
 
-def _check_quota(quota: Quota, project: str, request: BookingRequest) -> None:
-    """Refuse a booking that is larger than the project's quota.
+def _check_quota(tx: ReadTransaction, settings: Settings, wanted: Reservation) -> None:
+    """Refuse a booking that takes the project's reservations beyond its quota at any moment.
 
     A project could never draw more than its quota, so the rest would be kept idle.
     """
-    limits = [("claims", request.count, quota.claims)] + [
-        (name, amount * request.count, quota.resources.get(name))
-        for name, amount in request.resources.items()
-    ]
-    for name, asked, limit in limits:
-        if limit is not None and asked > limit:
+    if (quota := settings.quotas.get(project := wanted.project)) is None:
+        return
+    column = RESERVATIONS.c
+    during = column.start < wanted.end, column.end > wanted.start
+    others = record.still_open(tx, column.project == project, column.name != wanted.name, *during)
+    limits = {"claims": quota.claims} | {c: quota.resources.get(c) for c in wanted.resources}
+    for name, limit in ((name, n) for name, n in limits.items() if n is not None):
+        asked = wanted.total(name)
+        changes = sorted(
+            pair for r in others for pair in ((r.start, r.total(name)), (r.end, -r.total(name)))
+        )
+        booked = max(accumulate(amount for _, amount in changes), default=0)
+        if asked + booked > limit:
+            names = listing((each.name for each in others), 5)
+            beside = f", beside {booked:,} of its other reservations ({names})" if booked else ""
             raise QuotaExceeded(
-                f"This books {asked:,} {name}, but the quota (quotas.{project}) is {limit:,}."
+                f"This books {asked:,} {name}{beside}, "
+                f"but the quota (quotas.{project}) is {limit:,}."
             )
 
 
@@ -287,7 +300,8 @@ def _places(
     inside = occupancy.under(tx.snapshot, nodes)
     local = ProviderRestriction("set_aside", reason, inside, classes=tuple(asked.resources))
     aside = Restriction("set_aside", "not set aside for reservations", nodes)
-    demand = Demand(Workload(""), Mode.ARRIVE, guest, (local, aside), enters_set_aside=True)
+    whose = Workload("", claim=Claim.supposed(wanted.project, "", guest))
+    demand = Demand(whose, Mode.ARRIVE, guest, (local, aside), enters_set_aside=True)
     # The scheduler's defaults, so that no configured shuffle reorders the sites.
     plain = replace(settings, scheduler=SchedulerSettings())
     return place(ClusterState(tx.snapshot.emptied(), plain, tx.vocabulary), demand, limit=None)

@@ -64,6 +64,10 @@ class Reservation:
     def key(self) -> tuple[str, str]:
         return self.project, self.name
 
+    def total(self, name: str) -> int:
+        """Sum what it books of a class, or of `claims`."""
+        return self.count * (1 if name == "claims" else self.resources.get(name, 0))
+
     def phase(self, now: float) -> Phase:
         if self.announced not in NOT_FINAL:
             return Phase(self.announced)

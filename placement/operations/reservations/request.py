@@ -9,9 +9,9 @@ from typing import Any
 from marshmallow import ValidationError, fields
 from marshmallow.validate import Length
 
+from placement.config.rules import TraitTerms
 from placement.config.section import setting
 from placement.forms import Amounts, Count, Lifetime, Text
-from placement.model.request import TraitTerms
 
 NOW = -math.inf
 """As a start. It is earlier than any moment, and a start in the past means at once."""

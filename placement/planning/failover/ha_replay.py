@@ -70,7 +70,9 @@ class HaReplay:
 
     def overfills(self, lost: Lost) -> list[str]:
         """Name the nodes to which HA would send more than they have free."""
-        tied = {each.uuid for each, _, _ in self._spare.loss(lost).tied}  # These do not start.
+        # These do not start. HA knows nothing of the operator's rules, though.
+        settings, found = self._spare.state.settings, self._spare.loss(lost).tied
+        tied = {each.uuid for each, _, why in found if why.tie or not each.selected_by(settings)}
         homeless = [pair for at in lost for pair in self._managed[at] if pair[1].uuid not in tied]
         arriving = defaultdict(list)
         for workload, at in self._choices(homeless, lost):
@@ -145,4 +147,4 @@ def _service_id(guest: Guest) -> str:
 
 
 def _ha_rules(workload: Workload) -> list[Rule]:
-    return [rule for rule in workload.rules if rule.kind == "ha_rule"]
+    return [rule for rule in workload.own_rules if rule.kind == "ha_rule"]

@@ -7,10 +7,12 @@ from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
+from placement.errors import Invalid, did_you_mean
+from placement.model import places
 from placement.model.census import Census, Residents
-from placement.model.state import ClusterState, Member
-from placement.model.workload import Rule, Workload
-from placement.planning import constraints
+from placement.model.state import ClusterState
+from placement.model.workload import APART, Member, Members, Rule, Workload
+from placement.planning import rules
 from placement.planning.demand import Demand, Mode
 from placement.planning.failover.fitting import Fit, Kind, Problem
 from placement.planning.failover.restarts import Limit, Restart, Restarts
@@ -20,7 +22,6 @@ from placement.scheduler.provider_index import Vector
 
 Lost = tuple[int, ...]
 """The nodes that fail at once, as positions in `Restarts.nodes`."""
-Members = Mapping[Rule, Mapping[str, Member]]
 
 _NOBODY = Residents()
 _NO_RULES = frozenset[Rule]()
@@ -64,6 +65,18 @@ class Spare:
         nodes = range(len(self.restarts.nodes))
         return [lost for count in range(1, most + 1) for lost in combinations(nodes, count)]
 
+    def domains(self, label: str) -> dict[str, Lost]:
+        """List the nodes that have each value of this label."""
+        values, nodes = places.domains(self.state.snapshot, label), self.restarts.nodes
+        if not (names := sorted({values[node.uuid] for node in nodes if node.uuid in values})):
+            known = {key for node in nodes for key in node.labels.get(places.LABELS, ())}
+            hint = did_you_mean(label, known) or " Labels are set in [cluster.node.NAME]."
+            raise Invalid(f"No node of {self.census.cluster} has the label {label}.{hint}")
+        return {
+            name: tuple(at for at, node in enumerate(nodes) if values.get(node.uuid) == name)
+            for name in names
+        }
+
     @cached_property
     def _free(self) -> Vector:
         return self.restarts.free(self.state.snapshot, self._taken)
@@ -93,8 +106,10 @@ class Spare:
     def loss(self, lost: Lost) -> Loss:
         """Sort the workloads of these nodes. It is redone only if they or their rules change."""
         residents = [self._residents(at) for at in lost]
-        rules = {rule: self.members[rule] for at in lost for rule in self._members_on(at)}
-        premises, key = (self.restarts, residents[1:], rules), f"loss {lost}"
+        ruled = {
+            rule: self.members[rule] for at in lost for rule in self._members_on(at) if rule.hard
+        }
+        premises, key = (self.restarts, residents[1:], ruled), f"loss {lost}"
         if (known := residents[0].memo.get(key)) is None or known[0] != premises:
             known = premises, self._loss(lost)
             if residents[0] is not _NOBODY:
@@ -104,7 +119,7 @@ class Spare:
 
     @cached_property
     def members(self) -> Members:
-        """Where the members of each hard rule are."""
+        """Where the members of each rule are."""
         members: dict[Rule, dict[str, Member]] = defaultdict(dict)
         for at in range(len(self.restarts.nodes)):
             for rule, here in self._members_on(at).items():
@@ -118,17 +133,7 @@ class Spare:
         return self.census.by_node.get(self.restarts.nodes[at].uuid, _NOBODY)
 
     def _members_on(self, at: int) -> Members:
-        residents, node = self._residents(at), self.restarts.nodes[at].uuid
-        if "members" not in residents.memo:
-            found: dict[Rule, dict[str, Member]] = defaultdict(dict)
-            for each in residents.workloads.values():
-                for rule in (rule for rule in each.rules if rule.hard):
-                    move = each.moving
-                    nodes = (move.source_uuid, move.target_uuid) if move else (node,)
-                    found[rule][each.uuid] = Member(each.name_in(rule), *nodes)
-            residents.memo["members"] = found
-        members: Members = residents.memo["members"]
-        return members
+        return self._residents(at).members(self.state.settings, self.restarts.nodes[at].uuid)
 
     def _loss(self, lost: Lost) -> Loss:
         loss, restarts, dead = Loss(), self.restarts, frozenset(lost)
@@ -144,7 +149,7 @@ class Spare:
                     loss.held.append((each, at, other))
                 else:
                     going[each.uuid] = each, at, restart
-        units = list(self._units(going, [each for each, _, _ in loss.tied]))
+        units = self._in_domains(list(self._units(going, [w for w, _, _ in loss.tied])), dead)
         rivals = Counter(rule for unit in units for rule in unit.apart)
         listed = {hosts: tuple(sorted(hosts - dead)) for hosts in {unit.hosts for unit in units}}
         kinds: dict[Kind, list[Unit]] = defaultdict(list)
@@ -160,26 +165,26 @@ class Spare:
     def _units(
         self, going: Mapping[str, tuple[Workload, int, Restart]], down: Sequence[Workload]
     ) -> Iterator[Unit]:
-        workloads = []
+        workloads, settings = [], self.state.settings
         for each, source, restart in going.values():
-            if each.rules:
+            if each.rules(settings):
                 workloads.append(each)
             else:
                 yield Unit([each], source, restart.needs, restart.limits, restart.hosts, _NO_RULES)
         if not workloads:
             return
         workloads.sort(key=in_order)
-        rules = {rule for each in workloads for rule in each.rules if rule.hard}
-        members = {rule: self.members[rule] for rule in rules}
+        hard = {rule for each in workloads for rule in each.rules(settings) if rule.hard}
+        members = {rule: self.members[rule] for rule in hard}
         # Only those that go on running elsewhere hold the others to a node, or keep them off it.
         state = ClusterState(self.state.snapshot, self.state.settings, members=members)
         state = state.disregarding([*workloads, *down])
-        for together in must_stay_together(workloads):
+        for together in must_stay_together(settings, workloads):
             (_, source, first), *others = (going[each.uuid] for each in together)
             restarts = [first, *(restart for _, _, restart in others)]
             limits = [limit for each in restarts for limit in each.limits]
             for each in together:
-                found = constraints.affinity(state, Demand(each, Mode.RESTART))
+                found = rules.affinity(state, Demand(each, Mode.RESTART))
                 limits += [self.restarts.limit(rule, is_lasting=False) for rule in found]
             yield Unit(
                 together,
@@ -187,8 +192,39 @@ class Spare:
                 tuple(map(sum, zip(*(each.needs for each in restarts), strict=True))),
                 tuple(limits),
                 first.hosts.intersection(*(limit.nodes for limit in limits)),
-                frozenset(r for each in together for r in each.rules if r.hard and not r.together),
+                frozenset(
+                    r for each in together for r in each.rules(settings) if r.policy == APART
+                ),
             )
+
+    def _in_domains(self, units: list[Unit], dead: frozenset[int]) -> list[Unit]:
+        """Settle the domain of each unit that a rule across a label ties to another of these.
+
+        The packing knows only nodes, so it could otherwise break that rule.
+        """
+        by_rule: dict[Rule, list[int]] = defaultdict(list)
+        for number, unit in enumerate(units):
+            own = {rule for each in unit.members for rule in each.rules(self.state.settings)}
+            for rule in (rule for rule in own if rule.hard and rule.across):
+                by_rule[rule].append(number)
+        for rule in sorted((rule for rule in by_rule if len(by_rule[rule]) > 1), key=repr):
+            numbers, labels = by_rule[rule], places.domains(self.state.snapshot, str(rule.across))
+            domain = [labels.get(node.uuid) for node in self.restarts.nodes]
+            usable = (
+                at for n in numbers for at in units[n].hosts - dead if self.restarts.is_open[at]
+            )
+            ranked = [
+                name for name, _ in Counter(domain[at] for at in sorted(usable)).most_common()
+            ]
+            for turn, number in enumerate(numbers):
+                share = ranked[:1] if rule.together else ranked[turn :: len(numbers)]
+                nodes = frozenset(at for at, name in enumerate(domain) if name in share)
+                unit = units[number]
+                limit = Limit(f"outside the {rule.across} that {rule} leaves it", nodes, False)
+                units[number] = unit._replace(
+                    limits=(*unit.limits, limit), hosts=unit.hosts & nodes
+                )
+        return units
 
 
 def in_order(workload: Workload) -> tuple[object, ...]:

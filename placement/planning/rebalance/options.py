@@ -108,7 +108,7 @@ class Options:
             here = (each for each in layout.workloads_on(at) if not each.is_leaving(node))
             self._units[residents] = [
                 Unit(members, at, needs, sum(_cost(layout, each) for each in members))
-                for members in must_stay_together(here)
+                for members in must_stay_together(layout.state.settings, here)
                 if not any(map(self._policy.leaves_alone, members))
                 and (needs := needs_of(members)).any()
             ]
@@ -154,7 +154,7 @@ class Options:
         then, hosts = self._refused.get(unit.key, (None, ()))
         if then is None or layout.uuid(target) in hosts:
             return False
-        has_rules = any(each.rules for each in unit.members)
+        has_rules = any(each.rules(layout.state.settings) for each in unit.members)
         same_rules = then.state.members is layout.state.members or not has_rules
         return same_rules and then.residents(target) is layout.residents(target)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from placement.planning import constraints
+from placement.planning import rules
 from placement.planning.demand import Demand
 from placement.planning.failover import changes
 from placement.planning.failover.admission import Admission
@@ -37,10 +37,8 @@ class Safeguard:
     def _harms_soft_group(self, unit: Unit, target: int) -> bool:
         layout = self._layout
         for each in unit.members:
-            if any(not rule.hard for rule in each.rules):
-                # Without its guest, only its group counts.
-                demand = Demand.to_move(replace(each, guest=None))
-                against = constraints.penalties(layout.state, demand)
+            if any(not rule.hard for rule in each.rules(layout.state.settings)):
+                against = rules.penalties(layout.state, Demand.to_move(each))
                 if against[layout.uuid(target)] > against[layout.uuid(unit.source)]:
                     return True
         return False

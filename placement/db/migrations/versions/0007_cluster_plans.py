@@ -1,4 +1,4 @@
-"""Plans for a whole cluster, and a move's bandwidth limit."""
+"""Plans for a whole cluster, a move's bandwidth limit, broken rules, and tokens that expire."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Text, text
@@ -25,3 +25,9 @@ def upgrade() -> None:
         Column("ended_at", Double),
     )
     op.bulk_insert(plans, [{**drain, "details": "{}"} for drain in drains])
+    op.add_column("clusters", Column("violations", Text, nullable=False, server_default="[]"))
+    op.add_column("claims", Column("violation", Text))
+    op.add_column("tokens", Column("expires_at", Double))
+    op.add_column("tokens", Column("last_used_at", Double))
+    op.create_index("ix_guests_revision", "guests", ["cluster", "revision"])
+    op.create_index("ix_claims_revision", "claims", ["cluster", "revision"])
