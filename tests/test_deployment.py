@@ -23,7 +23,7 @@ ETC = ROOT / "etc"
 
 
 def test_alerts_and_docs_name_only_what_is_served(make_lab):
-    lab = make_lab(1, pools={"gold": ["pve1"]})
+    lab = make_lab(1, pools={"gold": ["pve1"]}, top={"quotas": {"ci": {"claims": 1}}})
     lab.sync()
     lab.api.claim("web", {"VCPU": 1}).ok()
     samples = Scrape(lab.api).samples

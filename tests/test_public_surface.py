@@ -89,7 +89,7 @@ def test_no_public_name_goes_or_comes_unnoticed(make_lab):
         *(f"event {action}" for action in ACTIONS),
         *(line for name in client.__all__ for line in members(name)),
         *keys(fields.Nested(schema_of(Settings)), ""),
-        *metrics(make_lab(1, pools={"gold": ["pve1"]})),
+        *metrics(make_lab(1, pools={"gold": ["pve1"]}, top={"quotas": {"ci": {"claims": 1}}})),
     }
     promised = set(LISTING.read_text().splitlines())
     if os.environ.get("WRITE_SURFACE"):

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from placement.client import Client, Cordon, Drain, Move
 
 
+_SHUTDOWN = {"planned": "to shut down", "stopped": "shut down"}
+
+
 @click.group(cls=NamesItsCommands)
 def move() -> None:
     """Hold room on another node while a guest is migrated.
@@ -128,7 +131,7 @@ def uncordon(
     found = found if detach else _follow(client, node, found, timeout)
     failure = None
     if found.stuck:
-        failure = Failure(f"{len(found.stuck)} guest(s) did not return.", Exit.CONFLICT)
+        failure = Failure(f"{len(found.stuck)} guest(s) did not return, or start.", Exit.CONFLICT)
     elif found.state == "returning":
         failure = Failure(f"Guests are still to return to {found.node}.", Exit.UNFINISHED)
     return _drain_report(found, failure)
@@ -224,7 +227,10 @@ def _drain_report(found: "Drain", failure: Failure | None) -> Report:
     moves = [m for m in found.moves if (m.guest, m.name) not in stuck]
     rows = [
         *((m.guest, m.name, m.state, m.target, m.message) for m in moves),
-        *((s.guest, s.name, f"shutdown {s.state}", None, s.why) for s in found.shutdowns),
+        *(
+            (s.guest, s.name, _SHUTDOWN.get(s.state or "", s.state), None, s.why)
+            for s in found.shutdowns
+        ),
         *((each.guest, each.name, "stuck", None, each.why) for each in found.stuck),
         *((each.guest, each.name, "skipped", None, each.why) for each in found.skipped),
     ]

@@ -49,7 +49,7 @@ def commands(moves: Iterable["DrainMove"], *, dry_run: bool, kind: str) -> list[
     for source, own in by_source.items():
         advice = f"Run these on {source}. Sync confirms each move."
         if dry_run:
-            advice = f"No target is held, so do not run these yet. A real {kind} would print:"
+            advice = f"No target is held, so do not run these yet. A real {kind} has, for {source}:"
         lines += ["", advice, *own]
     return lines
 

@@ -81,12 +81,15 @@ def roll(
     cluster = only_cluster(client, name)
     if status or stop:
         found = client.stop_roll(cluster) if stop else client.get_roll(cluster)
-    elif go_on:
-        found = client.continue_roll(cluster)
-    elif resume:
+    elif go_on or resume:
         found = client.get_roll(cluster)
-        if found.state == "failed":
-            found = client.continue_roll(cluster, node=found.node, stage=found.stage)
+        for pause in (each for each in hooks if found.steps and each not in found.pauses):
+            raise click.UsageError(
+                f"This roll was begun without {_OPTIONS[pause]}, so it would not wait for that "
+                "command. Stop it, and begin again."
+            )
+        if go_on or found.state in ("waiting", "failed"):
+            found = client.continue_roll(cluster, node=found.node, stage=found.stage, again=resume)
     else:
         request["nodes"] = [n for text in request["nodes"] for n in text.split(",")] or None
         request["return_guests"] = not request.pop("no_return")

@@ -106,7 +106,7 @@ class LeftBehind(Result):
 @dataclass(frozen=True, kw_only=True)
 class Shutdown(LeftBehind):
     state: str | None = None
-    """`planned`, `stopping` or `stopped`."""
+    """`planned`, `stopping`, `stopped` or `starting`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,8 +65,8 @@ class NodeCalls(Connection):
 
         def unfinished(drain: Drain) -> str | None:
             moves = {move.state for move in drain.moves}
-            is_stopping = drain.shutdowns and drain.state == "draining" and "held" not in moves
-            if not (is_stopping or moves & {"queued", "migrating"}):
+            is_at_work = drain.shutdowns and drain.state in ("draining", "returning")
+            if not ((is_at_work and "held" not in moves) or moves & {"queued", "migrating"}):
                 return None
             if on_poll:
                 on_poll(drain)

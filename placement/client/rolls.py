@@ -33,6 +33,7 @@ class Roll(Result):
     stage: str | None = None
     message: str | None = None
     migrate: bool = False
+    pauses: tuple[str, ...] = ()
     dry_run: bool = False
 
     @property
@@ -98,11 +99,19 @@ class RollCalls(Connection):
         )
 
     def continue_roll(
-        self, cluster: str, *, node: str | None = None, stage: str | None = None
+        self,
+        cluster: str,
+        *,
+        node: str | None = None,
+        stage: str | None = None,
+        again: bool = False,
     ) -> Roll:
-        """End a pause, or try again after a failure. `node` and `stage` make a repeat harmless."""
+        """End a pause, or try again after a failure. `node` and `stage` make a repeat harmless.
+
+        With `again` no pause is ended: before the work, the node is checked once more.
+        """
         path = "clusters", cluster, "roll", "continue"
-        return self._call("POST", *path, body=given(node=node, stage=stage)).one(Roll)
+        return self._call("POST", *path, body=given(node=node, stage=stage, again=again)).one(Roll)
 
     def stop_roll(self, cluster: str) -> Roll:
         """End it where it is. Its node stays cordoned."""

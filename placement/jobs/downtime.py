@@ -21,11 +21,11 @@ LEAST_GRACE = 180
 _HA_FAILED = "error"
 
 
-def start(tx: Transaction, kind: Kind, workload: Workload, node: str, who: str, why: str) -> Job:
-    """Begin a `SHUT_DOWN` or a `START_AGAIN` of a guest, for as long as it is on the node."""
+def start(tx: Transaction, kind: Kind, workload: Workload, who: str, why: str) -> Job:
+    """Begin a `SHUT_DOWN` or a `START_AGAIN` of a guest."""
     if (guest := workload.guest) is None:
         raise ValueError("Only a guest can be shut down or started.")
-    data: JobData = {"vmid": guest.vmid, "source": node, "appeared": guest.tracking.appeared}
+    data: JobData = {"vmid": guest.vmid, "source": guest.node, "appeared": guest.tracking.appeared}
     whose = {"cluster": guest.cluster, "consumer_uuid": workload.uuid, "project": workload.project}
     return engine.start(tx, kind, data, subject=workload.subject, who=who, why=why, **whose)
 
@@ -56,16 +56,17 @@ def _start_again(run: Run) -> Upid | None:
     if ref is None or run.actions.status(ref).running:
         return None
     run.await_earlier_write()
+    run.remember(was_running=False)
     return run.send(lambda: run.actions.start(ref))
 
 
 def _locate(run: Run) -> GuestRef | None:
-    """Find the very guest that was meant, unless it has left its node or gone."""
+    """Find the very guest that was meant. One that has left its node need not be shut down."""
     with run.term.ledger.read() as reading:
         if _guest(reading, run.job) is None:
             return None
     row = run.locate(run.job.data["vmid"])
-    if row is None or row.ref.node != run.job.data["source"]:
+    if row is None or (row.ref.node != run.job.data["source"] and run.job.kind == SHUT_DOWN.name):
         return None
     if row.lock:
         raise Wait(f"The guest {row.ref.vmid} is locked ({row.lock}).")
@@ -96,7 +97,10 @@ def _after_shutdown(tx: Transaction, job: Job) -> None:
 
 def _after_start(tx: Transaction, job: Job) -> None:
     _mark(tx, job, "over")
-    _tell(tx, job, "started_again")
+    if job.state == JobState.FAILED:
+        events.record(tx, job.who, "start_failed", job.subject, job.error or "", job.project)
+    elif "was_running" in job.data:
+        _tell(tx, job, "started_again")
 
 
 SHUT_DOWN = Kind(
@@ -107,7 +111,7 @@ SHUT_DOWN = Kind(
 )
 START_AGAIN = Kind(
     "start",
-    (Step("start", _start_again),),
+    (Step("start", _start_again, patient=True),),
     finish=lambda tx, _, job: _after_start(tx, job),
     after_restore=_after_start,
 )

@@ -158,6 +158,8 @@ class Step:
     undo: tuple["Step", ...] = ()
     concurrency_limits: Callable[[Job, ClusterSettings], Mapping[str, int]] | None = None
     """Bounds: for each name, how many of the cluster's jobs may be in such a step at once."""
+    patient: bool = False
+    """It waits for Proxmox past `job_timeout`, for as long as its guest's node is synced."""
 
 
 @dataclass(frozen=True)

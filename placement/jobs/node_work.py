@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from placement.errors import listing
 from placement.jobs import consent, engine
 from placement.jobs.consent import ALLOW_REBOOT
-from placement.jobs.engine import Job, JobData, JobFailed, Kind, Run, Step, Wait
-from placement.ledger.transactions import Transaction
+from placement.jobs.engine import Job, JobData, JobFailed, JobState, Kind, Run, Step, Wait
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
 from placement.model.guest import HIBERNATED
 from placement.proxmox import ProxmoxError, errors
@@ -14,6 +14,9 @@ from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.store import clusters, events
 from placement.store.guest_rows import GUESTS
+
+GOING_DOWN = 120.0
+"""Seconds within which an empty node that was told to reboot is sure to have gone offline."""
 
 
 def start(
@@ -23,6 +26,15 @@ def start(
     whose = {"cluster": node.labels[places.CLUSTER], "consumer_uuid": node.uuid, "project": None}
     told = {"subject": node.name, "who": who, "why": why}
     return engine.start(tx, NODE_WORK, data, steps=[step.name for step in steps], **whose, **told)
+
+
+def may_be_going_down(tx: ReadTransaction, node: Provider) -> bool:
+    """Say whether a reboot that nobody saw end is recent. A node stays online for a while."""
+    last = engine.newest(tx.connection, 1, None, kind=NODE_WORK.name, consumer_uuid=node.uuid)
+    return any(
+        job.state != JobState.DONE and tx.now - job.data.get("since", -GOING_DOWN) < GOING_DOWN
+        for job in last
+    )
 
 
 def _healthy(run: Run) -> None:

@@ -19,6 +19,7 @@ from placement.jobs.engine import (
     JobState,
     Kind,
     Run,
+    Step,
     Wait,
 )
 from placement.leader import Deposed, Term
@@ -141,7 +142,7 @@ def _advance(run: Run, kind: Kind) -> bool:
         try:
             return _work(run, kind) and _step_done(run, kind)
         except (Wait, *PASSING) as cause:
-            _wait(run, cause)
+            _wait(run, cause, kind.step(run.job.steps[0]))
             return False
     except (JobFailed, ProxmoxError) as failure:
         return _step_failed(run, kind, _told(run.job, failure))
@@ -182,12 +183,12 @@ def _poll(run: Run) -> bool:
     return status.succeeded
 
 
-def _wait(run: Run, cause: Exception) -> None:
+def _wait(run: Run, cause: Exception, step: Step) -> None:
     job, message = run.job, _told(run.job, cause)
     # The clock may have been set back since the wait began.
     since = run.now if job.waiting_since is None else min(job.waiting_since, run.now)
     # To give up on an undo because Proxmox is away would leave an orphan.
-    patient = job.state == JobState.UNDOING and not isinstance(cause, Wait)
+    patient = (step.patient or job.state == JobState.UNDOING) and not isinstance(cause, Wait)
     if _has_timed_out(run, since, run.cluster.job_timeout) and (
         not (patient or job.task)
         or (isinstance(cause, errors.NodeUnreachable) and _node_has_left(run))

@@ -8,7 +8,8 @@ Action = Literal[
     "failed", "adopted", "overstayed", "destroying", "destroyed", "spared", "released",
     # Of a guest.
     "move_begun", "move_confirmed", "move_reverted", "move_failed", "migration_queued",
-    "drain_stuck", "shut_down", "started_again", "followed", "linked", "unlinked", "vanished",
+    "drain_stuck", "shut_down", "started_again", "start_failed", "followed",
+    "linked", "unlinked", "vanished",
     # Of a node.
     "cordoned", "uncordoned", "drain_planned", "drain_stopped", "rebooted", "set_aside",
     "taken_back",

@@ -6,7 +6,8 @@ from typing import Any
 
 from placement.config.settings import Settings
 from placement.jobs import migration
-from placement.jobs.engine import ACTIVE, JOBS, Job, JobState
+from placement.jobs.downtime import START_AGAIN
+from placement.jobs.engine import ACTIVE, JOBS, Job, JobState, newest
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.move import Move, MoveState
@@ -143,8 +144,21 @@ def _of_return(tx: ReadTransaction, settings: Settings, node: Provider, stored: 
             progress.stuck.append(shown_left(each, why))
         elif why := _why_not_made(move):
             progress.note_failure(each, why)
-    progress.state = "returning" if progress.is_moving else "returned"
+    down = drain_record.consumers(tx, node, stored.details.get("shutdowns", ()))
+    for each in load_workloads(tx, down) if down else ():
+        _add_start(progress, tx, each)
+    progress.state = "returning" if progress.is_moving or progress.shutdowns else "returned"
     return progress
+
+
+def _add_start(progress: Progress, tx: ReadTransaction, workload: Workload) -> None:
+    own = {"kind": START_AGAIN.name, "consumer_uuid": workload.uuid}
+    is_down = workload.guest and workload.guest.tracking.downtime
+    for job in newest(tx.connection, 1, None, **own) if is_down else ():
+        if job.state in ACTIVE:
+            progress.shutdowns.append(shown_left(workload, job.why) | {"state": "starting"})
+        elif job.state == JobState.FAILED:
+            progress.note_failure(workload, f"It was shut down, and did not start. {job.error}")
 
 
 def _add_move(

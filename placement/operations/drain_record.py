@@ -27,12 +27,15 @@ class Away(Known):
     """The `from:to` pairs for its way back."""
     by_roll: bool
     """A roll is to bring it back."""
+    was_running: bool
 
 
 class Shutdown(Known):
     why: str
     """Why it cannot leave."""
     job: int | None
+    by_roll: bool
+    """A roll is to start it again."""
 
 
 class Details(TypedDict, total=False):

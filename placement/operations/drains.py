@@ -1,5 +1,6 @@
 """Planning, beginning and stopping a drain. Each step of a roll is one too."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
@@ -18,6 +19,7 @@ from placement.operations.apply import apply, plan_then_apply
 from placement.operations.drain_progress import Progress
 from placement.operations.drain_record import Away, Stored, key, known, with_details
 from placement.operations.move_progress import shown_left, why_misfit
+from placement.planning.blockers import of_config
 from placement.planning.emptying import Emptying, Terms, empty
 from placement.planning.homecoming import way_back
 from placement.planning.plan import Stuck
@@ -57,6 +59,8 @@ class InRoll:
 
     terms: Terms
     return_guests: bool
+    foreseen: Collection[int | None]
+    """The guests that its first plan found stuck."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,14 @@ class Planned:
     @property
     def to_shut_down(self) -> list[Stuck]:
         stuck = self.emptying.stuck if self.request.stuck == SHUTDOWN else ()
-        return [each for each in stuck if each.workload.guest]
+        return [each for each in stuck if each.workload.guest and self._may_shut_down(each)]
+
+    def _may_shut_down(self, stuck: Stuck) -> bool:
+        """A guest that a roll meant to move is not shut down because others have taken its room."""
+        state, workload = self.emptying.plan.basis, stuck.workload
+        if self.roll is None or workload.vmid in self.roll.foreseen:
+            return True
+        return state is not None and any(of_config(state, workload))
 
     @property
     def left(self) -> list[Stuck]:
@@ -244,8 +255,11 @@ def _stored(tx: ReadTransaction, settings: Settings, planned: Planned, who: str)
     roll, of_ha = planned.roll, planned.emptying.left_to_ha
     for move in plan.moves:
         by_roll = roll is not None and (roll.return_guests or move.workload.uuid in of_ha)
-        entry = known(move.workload)
-        away[key(entry)] = Away(**entry, storages=way_back(tx.snapshot, move), by_roll=by_roll)
+        entry, guest = known(move.workload), move.workload.guest
+        earlier = away.get(key(entry))
+        ran = bool(guest and guest.facts.running) or bool(earlier and earlier["was_running"])
+        storages = way_back(tx.snapshot, move)
+        away[key(entry)] = Away(**entry, storages=storages, by_roll=by_roll, was_running=ran)
     stored = with_details(
         replace(stored, stopped=False, stuck=stuck),
         who=who,
@@ -253,7 +267,9 @@ def _stored(tx: ReadTransaction, settings: Settings, planned: Planned, who: str)
         bwlimit=request.bwlimit,
         stopped_stay=request.stopped == "stay",
         away=list(away.values()),
-        shutdowns=shutdowns.planned(tx, stored, workloads.values(), planned.to_shut_down),
+        shutdowns=shutdowns.planned(
+            tx, stored, workloads.values(), planned.to_shut_down, by_roll=roll is not None
+        ),
         returning=False,
     )
     details = stored.details.copy()

@@ -44,7 +44,7 @@ def check_none_under_way(tx: ReadTransaction, cluster: str) -> None:
 
 
 def check_not_being_rolled(tx: ReadTransaction, node: Provider) -> None:
-    """Refuse to open or drain the node that a roll is at: it may be about to reboot."""
+    """Refuse to cordon, open or drain the node that a roll is at: it may be about to reboot."""
     cluster = node.labels.get(places.CLUSTER, "")
     for roll in plan_rows.under_way(tx.connection, cluster=cluster, kind=plan_rows.ROLL):
         if roll.details["steps"][roll.details["at"]]["node_uuid"] == node.uuid:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from placement.claims import cordons
 from placement.config.settings import Settings
+from placement.jobs import node_work
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.move import CannotMove
@@ -19,6 +20,7 @@ from placement.store import plan_rows
 from placement.store.plan_rows import PLANS
 from placement.store.state import load_state
 from placement.store.workloads import load_workloads
+from placement.units import format_duration
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ def uncordon(tx: Transaction, node: Provider, who: str, why: str | None) -> Prov
     if stored := plan_rows.drain_of(tx.connection, node.uuid):
         if not stored.details.get("returning"):
             drains.stop(tx, node, who)
-            shutdowns.start_again(tx, stored, node, who)
+        shutdowns.start_again(tx, stored, node, who)
         PLANS.remove(tx.connection, stored)
     return cordons.lift(tx, tx.snapshot.providers[node.uuid], who, why)
 
@@ -52,12 +54,16 @@ def bring_back(
         if not places.is_up(node):
             because = node.labels[DISABLED_BECAUSE]
             raise CannotMove(f"{places.node_name(node)} is {because}, so it stays cordoned.")
+        if node_work.may_be_going_down(tx, node):
+            raise CannotMove(
+                f"{places.node_name(node)} was told to reboot a moment ago, so it stays cordoned. "
+                f"Try again {format_duration(node_work.GOING_DOWN)} after that."
+            )
         if not stored.details.get("returning"):
             drains.stop(tx, node, who)
 
     def hold_and_lift(tx: Transaction, planned: Planned) -> None:
-        if not planned.drain.details.get("returning"):
-            shutdowns.start_again(tx, planned.drain, node, who)
+        shutdowns.start_again(tx, planned.drain, node, who)
         carry_out(tx, settings, planned, who, migrate=bool(migrate))
         cordons.lift(tx, tx.snapshot.providers[node.uuid], who, why)
         # From here on it is the operator's, even if a roll began it.

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from marshmallow import validate
 
 from placement.config.section import setting
+from placement.errors import listing
 from placement.forms import Choice, CommaList, Count, Flag, Text
 from placement.model import places
 from placement.model.move import BWLIMIT_HELP, STORAGE_HELP
@@ -37,6 +38,7 @@ class Stage(StrEnum):
     RECOVERING = "recovering"
     STARTING = "starting"
     RETURNING = "returning"
+    RESTARTING = "restarting"
 
 
 PAUSES = (Stage.BEFORE, Stage.WORK, Stage.AFTER)
@@ -209,7 +211,8 @@ def shown(stored: Stored, live: Progress | None = None) -> dict[str, Any]:
         "state": state,
         "node": None if is_over else steps[at]["node"],
         "stage": None if is_over else position["stage"],
-        "message": None if is_over else _message(stored, state),
+        "message": None if is_over else _message(stored, state, live),
+        "pauses": [each for each in PAUSES if request_of(stored).pauses_at(each)],
         "migrate": stored.details["request"]["migrate"],
         "steps": steps,
     }
@@ -226,7 +229,7 @@ def _shown_step(stored: Stored, step: StoredStep) -> dict[str, Any]:
     return {**step, **{part: list(map(move, step[part])) for part in ("moves", "returns")}}
 
 
-def _message(stored: Stored, state: str) -> str | None:
+def _message(stored: Stored, state: str, live: Progress | None) -> str | None:
     position, node = stored.details["position"], step_of(stored)["node"]
     reopen = f"`pve-placement uncordon {node} --bring-back`"
     if state == "stopped":
@@ -235,8 +238,15 @@ def _message(stored: Stored, state: str) -> str | None:
         return f"{position['failure']} `pve-placement roll --continue` goes on regardless."
     if state == "failed":
         return (
-            f"{position['failure']} Mend that and go on with `pve-placement roll --resume`, or "
-            f"give up with `pve-placement roll --stop` and {reopen}."
+            f"{str(position['failure']).rstrip('.')}. Mend that and go on with "
+            f"`pve-placement roll --resume`, or give up with "
+            f"`pve-placement roll --stop` and {reopen}."
+        )
+    if state == "waiting" and position["stage"] == Stage.WORK and live and live.stuck:
+        names = listing(each["guest"] for each in live.stuck)
+        return (
+            f"{node} was empty, but is no longer: {names}. If its work is still to be done, "
+            "`pve-placement roll --resume` empties it again. Otherwise give `--continue`."
         )
     if state == "waiting":
         due: dict[str, str] = {

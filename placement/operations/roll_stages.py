@@ -176,7 +176,9 @@ def _plan_drain(tx: ReadTransaction, turn: Turn) -> drains.Planned:
         terms_for(tx, turn.settings, turn.cluster, asked),
         avoided=avoided(nodes, details["at"], return_guests=asked.return_guests),
     )
-    roll = InRoll(terms, asked.return_guests)
+    roll = InRoll(
+        terms, asked.return_guests, {each["vmid"] for each in step_of(turn.stored)["stuck"]}
+    )
     planned = drains.plan(tx, turn.settings, turn.node.uuid, request, roll)
     if stuck := [s for s in planned.left if s.workload.uuid not in planned.emptying.passing]:
         raise Conflict(f"{turn.name} cannot be emptied, because {drains.why_stuck(stuck)}")
@@ -258,7 +260,7 @@ def _starting(turn: Turn) -> Outcome:
     drain, node = turn.drain, turn.node
     if drain.details["shutdowns"] and not turn.position["planned"]:
         return lambda tx: {
-            "jobs": shutdowns.start_again(tx, drain, node, turn.who),
+            "jobs": shutdowns.start_again(tx, drain, node, turn.who, by_roll=True),
             "planned": True,
         }
     return _following(turn)
@@ -285,6 +287,13 @@ def _returning(turn: Turn) -> Outcome:
     return turn.onward
 
 
+def _restarting(turn: Turn) -> Outcome:
+    drain, node = turn.drain, turn.node
+    if turn.position["planned"]:
+        return _following(turn)
+    return lambda tx: {"jobs": shutdowns.start_returned(tx, drain, node, turn.who), "planned": True}
+
+
 def reopen(tx: Transaction, turn: Turn) -> None:
     """Leave the node as it was found. An operator's own cordon and drain stay."""
     node = tx.snapshot.providers[turn.node.uuid]
@@ -293,7 +302,8 @@ def reopen(tx: Transaction, turn: Turn) -> None:
         raise StalePlan
     if drain.details.pop("was_cordoned") and CORDONED in node.traits:
         away = [each for each in drain.details["away"] if not each["by_roll"]]
-        PLANS.save(tx.connection, with_details(drain, away=away, shutdowns=[], returning=False))
+        down = [each for each in drain.details["shutdowns"] if not each["by_roll"]]
+        PLANS.save(tx.connection, with_details(drain, away=away, shutdowns=down, returning=False))
     else:
         PLANS.remove(tx.connection, drain)
         cordons.lift(tx, node, turn.who, f"The roll is done with {turn.name}.")
@@ -364,5 +374,6 @@ BY_STAGE: dict[str, Callable[[Turn], Outcome]] = {
     Stage.RECOVERING: _recovering,
     Stage.STARTING: _starting,
     Stage.RETURNING: _returning,
+    Stage.RESTARTING: _restarting,
 }
 """A pause has none: only `continue` ends it."""

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from placement.config.section import setting
 from placement.config.settings import Settings
 from placement.errors import Conflict, Invalid, Refusal, Unavailable, did_you_mean, listing
-from placement.forms import Choice, Text
+from placement.forms import Choice, Flag, Text
 from placement.jobs import consent, engine
 from placement.jobs.consent import ALLOW_REBOOT, NotAllowed
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
@@ -66,6 +66,11 @@ class _Idle(Exception):
 class ContinueRequest:
     node: str | None = setting(Text(), None, about="Refuse unless the roll is at this node.")
     stage: str | None = setting(Choice(Stage), None, about="Refuse unless it is at this stage.")
+    again: bool = setting(
+        Flag(),
+        False,
+        about="Pass nothing. Only retry a failure, or make sure once more that the work may begin.",
+    )
 
 
 def preview(
@@ -102,7 +107,7 @@ def progress(tx: ReadTransaction, settings: Settings, cluster: str) -> dict[str,
     stored = plan_rows.of_cluster(tx.connection, cluster, ROLL)
     if stored is None:
         unset = dict.fromkeys(("node", "stage", "message"))
-        return {"cluster": cluster, "state": "idle", "steps": [], **unset}
+        return {"cluster": cluster, "state": "idle", "steps": [], "pauses": [], **unset}
     return roll_record.shown(stored, None if stored.ended_at else _live(tx, settings, stored))
 
 
@@ -119,7 +124,11 @@ def go_on(
     if state == "running" or not is_meant:
         doing = "waits for nobody" if state == "running" else f"is {state}"
         raise NotWaiting(f"The roll {doing}, at the stage {stage} of {node}.")
-    if state == "waiting":
+    if state == "waiting" and request.again:
+        if stage != Stage.WORK:
+            return
+        changes = entering(Stage.VERIFYING, tx.now)
+    elif state == "waiting":
         stored = at_position(stored, {"passed": [*position.get("passed", ()), stage]})
         changes = Turn(tx, settings, stored).onward(tx)
     else:
@@ -127,7 +136,7 @@ def go_on(
         is_up = STAGES.index(stage) <= STAGES.index(Stage.REBOOTING) and not _is_down(stored)
         again = Stage.EMPTYING if is_up and stage != Stage.CHECKING else stage
         changes = {**entering(again, tx.now), "failure": None, "unsure": False}
-    if state == "needs_consent":
+    if state == "needs_consent" and not request.again:
         trusting = {**stored.details["request"], "trust_quorum": True}
         stored = replace(stored, details={**stored.details, "request": trusting})
     events.record(tx, who, "roll_continued", cluster, f"It goes on from {stage} on {node}.")
@@ -225,8 +234,8 @@ def _refusal(details: Details) -> CannotMove | None:
     nodes, names = {each["node"] for each in stuck}, (each["guest"] for each in stuck)
     return CannotMove(
         f"The roll cannot start. {listing(nodes)} cannot be emptied of {listing(names)}. "
-        f"{stuck[0]['guest']}: {stuck[0]['reason']} With stuck set to shutdown, such guests are "
-        "shut down during their node's work.",
+        f"{stuck[0]['guest']}: {stuck[0]['reason']} With stuck set to shutdown it starts, waits "
+        "for locks, and shuts down the guests that cannot move.",
         stuck=stuck,
     )
 

@@ -18,7 +18,12 @@ from placement.store.workloads import load_workloads
 
 
 def planned(
-    tx: ReadTransaction, stored: Stored, workloads: Iterable[Workload], chosen: Sequence[Stuck]
+    tx: ReadTransaction,
+    stored: Stored,
+    workloads: Iterable[Workload],
+    chosen: Sequence[Stuck],
+    *,
+    by_roll: bool,
 ) -> list[Shutdown]:
     """List a drain's shutdowns after a planning. Of the earlier ones, only those begun are kept."""
     down = {key(known(w)) for w in workloads if w.guest and w.guest.tracking.downtime}
@@ -29,7 +34,7 @@ def planned(
         if key(each) in down or each["job"] in active
     }
     for each in chosen:
-        entry = Shutdown(**known(each.workload), why=each.why, job=None)
+        entry = Shutdown(**known(each.workload), why=each.why, job=None, by_roll=by_roll)
         if entries.get(key(entry), entry)["job"] not in active:
             entries[key(entry)] = entry
     return list(entries.values())
@@ -42,7 +47,7 @@ def begin(tx: Transaction, stored: Stored, node: Provider) -> None:
     jobs = {}
     for each in load_workloads(tx, drain_record.consumers(tx, node, due.values())):
         why = f"It cannot leave {name}. {due[key(known(each))]['why']}"
-        job = downtime.start(tx, downtime.SHUT_DOWN, each, name, stored.details["who"], why)
+        job = downtime.start(tx, downtime.SHUT_DOWN, each, stored.details["who"], why)
         jobs[key(known(each))] = job.id
     begun: list[Shutdown] = [{**each, "job": jobs.get(key(each), each["job"])} for each in entries]
     PLANS.save(tx.connection, with_details(stored, shutdowns=[e for e in begun if e["job"]]))
@@ -53,15 +58,33 @@ def call_off(tx: Transaction, stored: Stored, why: str) -> None:
         engine.cancel(tx, job, why)
 
 
-def start_again(tx: Transaction, stored: Stored, node: Provider, who: str) -> list[int]:
+def start_again(
+    tx: Transaction, stored: Stored, node: Provider, who: str, *, by_roll: bool = False
+) -> list[int]:
     """Start those that were shut down and have not been seen running since. Gives their jobs."""
-    name, found = places.node_name(node), stored.details.get("shutdowns", ())
-    why = f"It was shut down for the work on {name}."
+    found = (each for each in stored.details.get("shutdowns", ()) if each["by_roll"] or not by_roll)
+    workloads = load_workloads(tx, drain_record.consumers(tx, node, found))
+    why = f"It was shut down for the work on {places.node_name(node)}."
+    down = (each for each in workloads if each.guest and each.guest.tracking.downtime)
+    return [_start(tx, each, who, why) for each in down]
+
+
+def start_returned(tx: Transaction, stored: Stored, node: Provider, who: str) -> list[int]:
+    """Start those that left running, failed to start elsewhere, and have come back stopped."""
+    left = (each for each in stored.details["away"] if each["by_roll"] and each["was_running"])
+    name = places.node_name(node)
     return [
-        downtime.start(tx, downtime.START_AGAIN, each, name, who, why).id
-        for each in load_workloads(tx, drain_record.consumers(tx, node, found))
-        if each.guest and each.guest.tracking.downtime
+        _start(tx, each, who, f"It ran when it left {name}.")
+        for each in load_workloads(tx, drain_record.consumers(tx, node, left))
+        if (guest := each.guest) and guest.node == name
+        if guest.facts.start_failure and not guest.facts.running
     ]
+
+
+def _start(tx: Transaction, workload: Workload, who: str, why: str) -> int:
+    kind = downtime.START_AGAIN
+    under_way = engine.active(tx.connection, kind=kind.name, consumer_uuid=workload.uuid)
+    return (under_way[0] if under_way else downtime.start(tx, kind, workload, who, why)).id
 
 
 def keep(ledger: Ledger, settings: Settings) -> None:
@@ -78,7 +101,7 @@ def _due(tx: ReadTransaction, settings: Settings) -> list[tuple[Stored, Provider
     due = []
     for stored in PLANS.all(tx.connection, kind=plan_rows.DRAIN, stopped=False):
         is_waiting = any(each["job"] is None for each in stored.details.get("shutdowns", ()))
-        if is_waiting and not drain_record.is_of_a_roll(stored):
+        if is_waiting and not (drain_record.is_of_a_roll(stored) or stored.details["returning"]):
             node = tx.snapshot.providers[stored.node_uuid or ""]
             progress = drain_progress.of(tx, settings, node)
             if not (progress.is_moving or progress.stuck or progress.stale):

@@ -52,15 +52,20 @@ def bring_home(
     # Its cordon keeps the room for these very guests.
     opened = replace(home, traits=home.traits - {DISABLED, SET_ASIDE})
     now = replace(state, snapshot=state.snapshot.updated([opened]))
-    for uuid, workloads in away.items():
-        source = state.snapshot.providers[uuid]
-        for unit in must_stay_together(state.settings, workloads):
-            pairs = ",".join(pair for each in unit for pair in storages[each.uuid])
-            request = MoveRequest(target=home.uuid, storage=pairs or None, bwlimit=bwlimit)
-            plan = evacuate(replace(now, workloads={w.uuid: w for w in unit}), source, request)
-            if any(each.until for w in unit for each in blockers(now, w, source)[:1]):
-                passing.update(each.uuid for each in unit)
-            moves += plan.moves
-            stuck += plan.unplaced
-            now = after(now, plan.moves)
+    units = [
+        (state.snapshot.providers[uuid], unit)
+        for uuid, workloads in away.items()
+        for unit in must_stay_together(state.settings, workloads)
+    ]
+    # In one order wherever they went, so that a plan and its run leave the same guests out.
+    units.sort(key=lambda found: min(each.vmid or 0 for each in found[1]))
+    for source, unit in units:
+        pairs = ",".join(pair for each in unit for pair in storages[each.uuid])
+        request = MoveRequest(target=home.uuid, storage=pairs or None, bwlimit=bwlimit)
+        plan = evacuate(replace(now, workloads={w.uuid: w for w in unit}), source, request)
+        if any(each.until for w in unit for each in blockers(now, w, source)[:1]):
+            passing.update(each.uuid for each in unit)
+        moves += plan.moves
+        stuck += plan.unplaced
+        now = after(now, plan.moves)
     return Emptying(Plan(basis=state, moves=moves, unplaced=stuck), (), passing)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from placement.errors import listing
 from placement.model.census import Census
 from placement.model.state import ClusterState
 from placement.planning.blockers import misfit
@@ -31,7 +32,8 @@ def roll(
     return_guests: bool,
 ) -> Iterator[Step]:
     """Plan each node's step. The state must have the members of every rule in the census."""
-    for number, node in enumerate(nodes):
+    for number, uuid in enumerate(each.uuid for each in nodes):
+        node = state.snapshot.providers[uuid]
         residents = sorted(census.residents(node.uuid).workloads.values(), key=in_order)
         # Its step will wait for these, and then plan for what has become of them.
         here = {each.uuid: each for each in residents if not is_in_the_works(each)}
@@ -42,14 +44,23 @@ def roll(
         )
         emptying = empty(replace(state, workloads=here), node, own)
         returning, lasting, barred = [], [], []
+        # Its room is held, so only a node that is overfull now cannot take them all back.
+        left = {name: node.free(name) for name in node.used}
         for move in emptying.plan.moves:
+            for name, amount in move.workload.allocations.get(node.uuid, {}).items():
+                left[name] += amount
+        for move in sorted(emptying.plan.moves, key=lambda each: in_order(each.workload)):
+            needs = move.workload.allocations.get(node.uuid, {})
+            lacking = [name for name, amount in needs.items() if amount > left[name]]
+            no_room = f"Its node is overfull, and short of {listing(lacking)}." if lacking else None
             if not (return_guests or move.workload.uuid in emptying.left_to_ha):
                 lasting.append(move)
-            elif why := misfit(state, move.arrived(state), node):
+            elif why := no_room or misfit(state, move.arrived(state), node):
                 lasting.append(move)
                 barred.append(Stuck(move.workload, why))
             else:
                 returning.append(move)
+                left |= {name: left[name] - amount for name, amount in needs.items()}
         yield Step(node, emptying.plan.moves, returning, emptying.plan.unplaced, barred)
         state = ended(state, lasting)
         census = census.replacing(state.snapshot, (), [move.arrived(state) for move in lasting])

@@ -50,7 +50,11 @@ class Story:
             end = self.random.choice(["/confirm", "/revert"]) if moving else ""
             answer = self.api.post(f"/claims/{name}/move{end}")
             assert answer.status == 200 or not moving, answer.content
-            if self.record(f"move{end}", name, answer) and end == "/confirm":
+            done = self.record(f"move{end}", name, answer)
+            if done and not moving:
+                # Only the reply that begins a move has these.
+                self.claims[name]["status"]["move"] |= {"command": None, "job": None}
+            if done and end == "/confirm":
                 place = self.claims[name]["placement"]
                 if place["vmid"] in self.lab.cluster.guests:
                     self.lab.cluster.move_guest(place["vmid"], place["node"])

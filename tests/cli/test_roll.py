@@ -41,6 +41,7 @@ def test_a_command_that_fails_leaves_the_roll_waiting(cli, patching, tmp_path):
     assert (failed.status, "--run ended with status 3 on pve1" in failed.err) == (8, True)
     assert (cli("roll --status").status, patching.cluster.reboots) == (10, [])
     assert cli("roll --resume").status == 10
+    assert "begun without --before" in cli("roll --resume --before true").err
     for slip in ("--stop --migrate", "--status --run x", "--detach --run x", "--run ''"):
         assert cli(f"roll {slip}").status == 2
     assert cli("roll --continue --run", "echo {node} >>log").status == 0

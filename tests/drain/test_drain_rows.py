@@ -108,7 +108,10 @@ def test_a_drain_under_way_in_the_released_format_goes_on(drain_lab, pruned, mig
             "DROP TABLE plans",
             "ALTER TABLE moves DROP COLUMN plan_uuid",
             "ALTER TABLE moves DROP COLUMN bwlimit",
-            "ALTER TABLE claims DROP COLUMN held",
+            *(f"DROP INDEX ix_{table}_revision" for table in ("guests", "claims")),
+            *(f"ALTER TABLE claims DROP COLUMN {name}" for name in ("held", "violation")),
+            *(f"ALTER TABLE tokens DROP COLUMN {name}_at" for name in ("expires", "last_used")),
+            "ALTER TABLE clusters DROP COLUMN violations",
             "UPDATE schema_version SET version_num = '0005'",
             *([f"DELETE FROM events WHERE at < {drain_lab.clock()}"] if pruned else []),
         ):

@@ -12,7 +12,9 @@ from tests.support.server import wait_until
 
 
 def everything(lab):
-    return tables_of(lab.site.ledger.database)
+    """All rows, but for the notes of when a token was used, which come in their own time."""
+    tables = tables_of(lab.site.ledger.database)
+    return tables | {"tokens": [row | {"last_used_at": None} for row in tables["tokens"]]}
 
 
 def test_the_table_has_every_route(site):

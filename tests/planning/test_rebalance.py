@@ -259,5 +259,5 @@ def test_violations_name_their_rule_and_guests():
         ("licensed", "ha_rule"): [10],
         ("dns", "ha_rule"): [12, 13],
     }
-    assert found[3].message == "c/10 is on n0, a node outside the HA rule licensed."
+    assert found[3].message == "c/10 (g10) is on n0, a node outside the HA rule licensed."
     assert planned([100] * 3, guests).broken_after == []

@@ -153,3 +153,56 @@ def test_a_stop_or_a_withdrawn_consent_comes_before_the_reboot(three):
     three.api.delete(PATH).ok()
     three.turn()
     assert (three.rebooted(), three.jobs("running")) == ([], [])
+
+
+def test_a_node_that_fills_during_its_pause_is_emptied_again_before_the_work(three):
+    three.roll(migrate=True).ok()
+    three.run()
+    three.cluster.start_guest(102)
+    three.turn()
+    assert "was empty, but is no longer: lab/102" in three.progress()["message"]
+    three.go_on(again=True).ok()
+    assert "pve1 is empty" in three.run()["message"]
+    assert three.layout()[102][0] != "pve1"
+    three.cluster.kill_node("pve3")
+    three.go_on(again=True).ok()
+    assert "quorum needs 2" in three.run()["message"]
+
+
+def test_claims_do_not_get_a_guest_shut_down_that_was_to_move(three):
+    three.roll(**PATCH_NIGHT, stuck="shutdown").ok()
+    for node in ("pve2", "pve3"):
+        three.claim(f"big-{node}", 40, nodes=[node]).ok()
+    assert ("pve1 cannot be emptied" in three.run()["message"], three.writes()) == (True, [])
+
+
+def test_a_guest_that_was_shut_down_is_started_where_it_has_been_moved(three):
+    three.add(110, "pve1", 1, config={"hookscript": "local:snippets/gone.sh"})
+    three.sync()
+    three.roll(migrate=True, stuck="shutdown", nodes=["pve1"]).ok()
+    three.run()
+    three.cluster.configure_guest(110, hookscript=None)
+    three.cluster.move_guest(110, "pve2")
+    three.go_on().ok()
+    assert (three.run()["state"], three.layout()[110]) == ("done", ("pve2", True))
+
+
+def test_a_container_that_did_not_start_elsewhere_runs_again_at_home(three):
+    before, bridges = three.layout(), three.cluster.nodes["pve2"].bridges
+    three.api.put("/nodes/pve3/cordon").ok()
+    three.cluster.plan_task("vzmigrate", before=bridges.clear)
+    three.cluster.remove_guest(100)
+    three.sync(after=1)
+    three.roll(**PATCH_NIGHT, nodes=["pve1"]).ok()
+    assert "did not start there" in three.run()["message"]
+    three.go_on().ok()
+    assert (three.run()["state"], three.layout()[101]) == ("done", before[101])
+
+
+def test_nothing_returns_to_a_node_that_has_just_been_told_to_reboot(three):
+    three.roll(**PATCH_NIGHT).ok()
+    three.run(until=three.rebooted)
+    three.api.delete(PATH).ok()
+    assert "told to reboot" in three.api.delete("/nodes/pve1/cordon?bring_back=true").detail
+    three.turn(120)
+    three.api.delete("/nodes/pve1/cordon?bring_back=true").ok()

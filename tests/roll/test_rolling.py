@@ -43,7 +43,7 @@ def test_without_a_reboot_it_waits_for_the_operator_and_keeps_the_room_at_home(t
     direct = holding({three.lab.uuid("pve2"): {"MEMORY_MB": 1}})
     refused = three.api.put("/allocations/44444444-0000-4000-8000-444444444444", direct)
     assert "held for the guests that will return" in refused.detail
-    for request in ("DELETE /cordon", "POST /drain", "DELETE /drain"):
+    for request in ("PUT /cordon", "DELETE /cordon", "POST /drain", "DELETE /drain"):
         method, path = request.split()
         assert three.api.request(method, f"/nodes/pve2{path}").code == "placement.plan_under_way"
     three.go_on(node="pve2", stage="work").ok()
@@ -174,3 +174,17 @@ def test_guests_that_must_stay_together_leave_and_return_together(three):
     assert three.layout()[pair[0]][0] == three.layout()[pair[1]][0] != home
     three.go_on().ok()
     assert (three.run()["state"], three.layout()) == ("done", before)
+
+
+def test_the_plan_says_who_cannot_return_to_an_overfull_node(make_roll_lab):
+    lab = make_roll_lab(32, 64, 64)
+    for vmid in (100, 101, 102):
+        lab.add(vmid, "pve1", 12)
+    lab.sync()
+    [planned] = lab.plan(**PATCH_NIGHT, nodes=["pve1"])["steps"]
+    lab.roll(**PATCH_NIGHT, nodes=["pve1"]).ok()
+    while (found := lab.progress())["state"] == "running":
+        lab.sync(after=20)
+        lab.site.run("roll", "jobs", "jobs")
+    for step in (planned, *found["steps"]):
+        assert ([each["vmid"] for each in step["not_returned"]], len(step["returns"])) == ([102], 2)

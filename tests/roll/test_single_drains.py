@@ -85,3 +85,40 @@ def test_one_move_gives_its_command_or_is_made_by_the_service(three):
     assert "no guest" in three.api.post("/claims/bare/move", {"migrate": True}).detail
     three.lab.configure(allow_migrate=False)
     assert three.api.post(path, {"migrate": True}).code == "placement.not_allowed"
+
+
+def test_bringing_back_calls_off_a_shutdown_that_has_not_begun(three):
+    three.add(110, "pve1", 1, config=TIED)
+    three.sync()
+    three.api.post(DRAIN, {"stuck": "shutdown"}).ok()
+    three.api.delete(BACK).ok()
+    assert (settle(three)["state"], three.writes()) == ("returned", [])
+
+
+def test_a_start_that_fails_is_told_of_and_tried_again(three):
+    three.add(110, "pve1", 1, config=TIED)
+    three.sync()
+    three.api.post(DRAIN, {"stuck": "shutdown", "migrate": True}).ok()
+    settle(three)
+    three.roll(migrate=True, reboot=True, nodes=["pve1"]).ok()
+    assert (three.run()["state"], three.layout()[110]) == ("done", ("pve1", False))
+    three.cluster.plan_task("qmstart", error="no device")
+    three.api.delete(BACK).ok()
+    [stuck] = settle(three)["stuck"]
+    assert ("no device" in stuck["reason"], three.actions("lab/110")[-1]) == (True, "start_failed")
+    three.api.delete(BACK).ok()
+    assert (settle(three)["stuck"], three.layout()[110]) == ([], ("pve1", True))
+
+
+def test_a_start_waits_for_as_long_as_its_node_is_down(three):
+    three.add(110, "pve1", 1, config=TIED)
+    three.sync()
+    three.api.post(DRAIN, {"stuck": "shutdown", "migrate": True}).ok()
+    settle(three)
+    three.cluster.kill_node("pve1")
+    three.api.delete("/nodes/pve1/cordon").ok()
+    for _ in range(3):
+        three.turn(3600)
+    three.cluster.revive_node("pve1")
+    three.turn()
+    assert three.layout()[110] == ("pve1", True)

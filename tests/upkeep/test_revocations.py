@@ -1,5 +1,6 @@
 """A restore revives no revoked token, and revokes no other."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -42,8 +43,11 @@ class Operator:
         return self.do("db", "restore", path, "--replace")
 
     def accepts(self, *secrets):
-        with closing(Database(self.url)) as database:
-            return [tokens.identify(database, secret) is not None for secret in secrets]
+        with (
+            closing(Database(self.url)) as database,
+            closing(tokens.Gate(database, time.time)) as gate,
+        ):
+            return [gate.identify(secret) is not None for secret in secrets]
 
     def in_0004(self, url):
         """The same books as the release of that format would hold them."""
@@ -63,8 +67,8 @@ def test_a_token_revoked_after_the_backup_stays_revoked(site, operator, tmp_path
 
     operator.restore(backup)
 
-    assert [site.api.with_token(each).get("/claims").status for each in secrets] == [401, 200]
     assert operator.do("tokens", "list", "--format", "json").out == listed
+    assert [site.api.with_token(each).get("/claims").status for each in secrets] == [401, 200]
 
 
 @pytest.mark.parametrize("old_target", [False, True], ids=["to current", "to 0004"])

@@ -33,7 +33,10 @@ class MoveView(Schema):
     begun_at = Time()
     hold_until = about(MOVE_DEADLINE, Time(allow_none=True, attribute="deadline"))
     command = _text("Only as it begins: what to run on its source, if that is your part.")
-    job = about("Only as it begins: the job that migrates it.", fields.Integer(allow_none=True))
+    job = about(
+        "Only as it begins: the job that migrates it.",
+        fields.Integer(allow_none=True, dump_default=None),
+    )
 
 
 class DiskView(Schema):

@@ -63,11 +63,14 @@ class DrainView(CordonView):
     dry_run = about("Present on a dry run.", fields.Boolean())
 
 
-@native("PUT", _CORDON, Role.ADMIN, body=Reason, reply=CordonView, errors=_NO_NODE)
+@native(
+    "PUT", _CORDON, Role.ADMIN, body=Reason, reply=CordonView, errors={**_NO_NODE, 409: _ROLLED}
+)
 def cordon_node(call: Call, node: str) -> Reply:
     """Keep new guests off a node. Those that are there stay."""
     with call.ledger.write() as tx:
         root = places.one_node(tx.snapshot, node)
+        migration_plans.check_not_being_rolled(tx, root)  # It would lift this cordon with its own.
         return Reply(_node(cordons.cordon(tx, root, call.caller.name, call.body.get("reason"))))
 
 

@@ -42,7 +42,7 @@ class LeftView(WorkloadView):
 
 
 class ShutdownView(LeftView):
-    state = about("`planned`, `stopping` or `stopped`.", fields.String())
+    state = about("`planned`, `stopping`, `stopped` or `starting`.", fields.String())
 
 
 class ViolationView(Schema):

@@ -41,6 +41,7 @@ class RollView(Schema):
     )
     message = about("What it waits for, or how to go on.", fields.String(allow_none=True))
     migrate = fields.Boolean()
+    pauses = about("The stages at which it waits for `continue`.", fields.List(fields.String()))
     steps = about("Those to come are as first planned.", fields.List(fields.Nested(RollStepView)))
     dry_run = about("Present on a dry run.", fields.Boolean())
 
