@@ -97,12 +97,13 @@ def open_clusters(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
         yield from (unseen(state.snapshot, name) for name in state.closed)
 
 
-_OF_DISKS: list[Constraint] = [
+_OF_SIZES: list[Constraint] = [
+    projects.growth,
     projects.storages,
     storage_policy.excluded_storages,
     storage_policy.default_storage,
 ]
-"""These bear on a resize too, which may add a disk."""
+"""These bear on a resize too, which may take more, or add a disk."""
 
 CONSTRAINTS: list[Constraint] = [
     named_target,
@@ -120,7 +121,7 @@ CONSTRAINTS: list[Constraint] = [
     projects.nodes,
     open_clusters,
     callers_limits,
-    *_OF_DISKS,
+    *_OF_SIZES,
 ]
 """An explanation counts each node under the first of these that rules it out.
 
@@ -130,7 +131,7 @@ The default storage gives way only to the constraints that come before it.
 
 def restrictions(state: ClusterState, demand: Demand) -> list[Restriction]:
     """What all the constraints say of this demand."""
-    bearing = _OF_DISKS if demand.mode is Mode.RESIZE else CONSTRAINTS
+    bearing = _OF_SIZES if demand.mode is Mode.RESIZE else CONSTRAINTS
     return [each for constraint in bearing for each in constraint(state, demand)]
 
 

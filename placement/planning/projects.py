@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from placement.config.settings import Quota, Settings
 from placement.errors import Forbidden, listing
-from placement.model import places
+from placement.model import places, usage
 from placement.model.state import ClusterState
 from placement.planning.demand import Demand, Mode, ProviderRestriction
 from placement.planning.rules import with_any_trait
@@ -48,6 +48,26 @@ def storages(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
             if limit.uuids.isdisjoint(places.storages_named(snapshot, name)):
                 raise OffLimits(state.settings, project, "storages", f"the storage {name}")
         yield ProviderRestriction(limit.rule, limit.reason, limit.uuids, parts=tuple(new))
+
+
+def growth(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
+    """What a claim holds outside its project's limits may stay and shrink, but not grow."""
+    request, claim, held = demand.request, demand.workload.claim, demand.workload.allocations
+    if not (request and claim and claim.project in state.settings.quotas):
+        return
+    if demand.mode is Mode.RESIZE and usage.beyond(
+        {"": request.totals}, {"": usage.by_class(held)}
+    ):
+        yield from node_limits(state.snapshot, state.settings, claim.project).values()
+    limit = storage_limit(state.snapshot, state.settings, claim.project)
+    if limit and demand.mode in (Mode.RESIZE, Mode.STAY):
+        sizes = [request.resources[DISK_GB]] if DISK_GB in request.resources else []
+        sizes += [disk.size for disk in request.disks]
+        asked = dict(zip(request.disk_keys, sizes, strict=True))
+        on = {key: claim.parts[key]["provider"] for key in asked if key in claim.parts}
+        grown = usage.beyond(usage.total({on[key]: {DISK_GB: asked[key]}} for key in on), held)
+        if parts := tuple(key for key in on if on[key] in grown):
+            yield ProviderRestriction(limit.rule, limit.reason, limit.uuids, parts=parts)
 
 
 def limited(query: Query, snapshot: Snapshot, settings: Settings, project: str) -> Query:

@@ -195,3 +195,19 @@ def test_many_guests_are_adopted_at_once(populated):
     assert sums(populated.api, "project") == {"shop": (3, 13 * 1024)}
     again = adopt().ok()
     assert (again["claims"], [each["vmid"] for each in again["skipped"]]) == ([], [100, 101, 102])
+
+
+def test_what_a_project_holds_outside_its_limits_may_shrink_but_not_grow(racks):
+    team = racks.site.as_role("claimer", "ci")
+
+    def resize(disk=4, **sizes):
+        return team.claim("a", SMALL | sizes, storage="ceph", disks=[{"size": disk}], nodes="pve6")
+
+    resize(VCPU=2).ok()
+    racks.site.configure(quotas={"ci": {"pools": "win"}})
+    assert "quotas.ci.pools" in resize(VCPU=3).detail
+    assert resize(VCPU=1).status == 200
+    racks.site.configure(quotas={"ci": {"storages": []}})
+    for refusal in (resize(DISK_GB=9), resize(disk=5)):
+        assert (refusal.status, "quotas.ci.storages" in refusal.detail) == (409, True)
+    assert (resize(VCPU=3).status, resize(DISK_GB=7).status) == (200, 200)
