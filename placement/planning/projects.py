@@ -1,10 +1,11 @@
 """The clusters, node pools, storages and IP pools that a project is limited to."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from placement.config.settings import Quota, Settings
 from placement.errors import Forbidden, listing
+from placement.ledger.values import Consumer, Write
 from placement.model import places, usage
 from placement.model.state import ClusterState
 from placement.planning.demand import Demand, Mode, ProviderRestriction
@@ -84,19 +85,26 @@ def check_ip_pool(settings: Settings, project: str | None, name: str) -> None:
     _check_named(settings, project or "", "ip_pools", "the IP pool", name)
 
 
-def check_growth(
-    before: Snapshot, after: Snapshot, settings: Settings, project: str, uuid: str
+def check_writes(
+    snapshot: Snapshot, settings: Settings, writes: Sequence[Write], before: Collection[Consumer]
 ) -> None:
-    """Refuse a direct allocation that has taken more of a provider which is off limits."""
-    provider, used = after.providers[uuid], before.providers[uuid].used
-    grown = {name for name, amount in provider.used.items() if amount > used.get(name, 0)}
-    if grown and places.is_node(after.providers[provider.root_uuid]):
-        for key, limit in node_limits(after, settings, project).items():
-            if provider.root_uuid not in limit.uuids:
-                raise OffLimits(settings, project, key, provider.name)
-    disks = storage_limit(after, settings, project) if DISK_GB in grown else None
-    if disks and uuid not in disks.uuids:
-        raise OffLimits(settings, project, "storages", f"the disks of {provider.name}")
+    """Refuse direct allocations that give a project more of a provider which is off limits.
+
+    `before` are their consumers, as they were. One that changes its project is all new to that.
+    """
+    for project in sorted({each.project for each in writes} & settings.quotas.keys()):
+        held = usage.total(each.allocations for each in before if each.project == project)
+        wanted = usage.total(each.allocations for each in writes if each.project == project)
+        on_nodes = node_limits(snapshot, settings, project)
+        disks = storage_limit(snapshot, settings, project)
+        for uuid, grown in usage.beyond(wanted, held).items():
+            provider = snapshot.providers[uuid]
+            is_on_node = places.is_node(snapshot.providers[provider.root_uuid])
+            for key, limit in on_nodes.items():
+                if is_on_node and provider.root_uuid not in limit.uuids:
+                    raise OffLimits(settings, project, key, provider.name)
+            if disks and DISK_GB in grown and uuid not in disks.uuids:
+                raise OffLimits(settings, project, "storages", f"the disks of {provider.name}")
 
 
 def node_limits(snapshot: Snapshot, settings: Settings, project: str) -> dict[str, Restriction]:

@@ -211,3 +211,13 @@ def test_what_a_project_holds_outside_its_limits_may_shrink_but_not_grow(racks):
     for refusal in (resize(DISK_GB=9), resize(disk=5)):
         assert (refusal.status, "quotas.ci.storages" in refusal.detail) == (409, True)
     assert (resize(VCPU=3).status, resize(DISK_GB=7).status) == (200, 200)
+
+
+def test_direct_allocations_are_judged_by_what_each_project_gains(racks):
+    api, other = racks.api, CONSUMER.replace("0000", "1111")
+    there = {racks.lab.uuid("pve6"): {"VCPU": 1}}
+    api.put(CONSUMER, holding(there, project="ci")).ok()
+    racks.site.configure(quotas={"ci": {"pools": "win"}})
+    both = {CONSUMER: api.get(CONSUMER).ok(), other: holding(there, project="other")}
+    api.post("/allocations", {path.rpartition("/")[2]: body for path, body in both.items()}).ok()
+    assert "quotas.ci.pools" in api.put(other, api.get(other).ok() | {"project_id": "ci"}).detail

@@ -142,9 +142,9 @@ def _write(call: Call, bodies: Mapping[str, Any]) -> Reply:
     ):
         before, named = tx.snapshot, {uuid for each in writes for uuid in each.allocations}
         clusters.check_not_restored(tx, settings, named)
+        limited = [each.consumer for each in writes if each.project in settings.quotas]
+        earlier = consumers.get_many(tx.connection, limited) if limited else {}
         allocations.write(tx, writes, only_project=call.caller.only_project)
         rolls.check_room_not_held(tx, before, named)
-        for each in (each for each in writes if each.project in settings.quotas):
-            for uuid in each.allocations:
-                projects.check_growth(before, tx.snapshot, settings, each.project, uuid)
+        projects.check_writes(tx.snapshot, settings, writes, earlier.values())
     return Reply()
