@@ -132,6 +132,14 @@ class Workload:
         return self.claim.project if self.claim else None
 
     @property
+    def limited_as(self) -> str:
+        """The project whose limits on places hold for it: its claim's, or its linked consumer's."""
+        consumer = self.consumer
+        if not self.claim and self.guest and consumer and not consumer.owner:
+            return consumer.project
+        return self.project or ""
+
+    @property
     def moving(self) -> Move | None:
         """Its move, while that is under way."""
         return self.move if self.move and self.move.state == MoveState.MOVING else None

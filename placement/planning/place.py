@@ -82,7 +82,7 @@ class Unplaced:
         explanation, ever = explain(snapshot, self.query), could_ever_fit(snapshot, self.query)
         refusal = NoCapacity(lead or self._lead(), explanation, can_ever_fit=ever)
         if any(only.rule == "project" for group in self.query.groups for _, only in group.only):
-            refusal.detail += f" Only quotas.{self.demand.workload.project}.storages were tried."
+            refusal.detail += f" Only quotas.{self.demand.workload.limited_as}.storages were tried."
         refusal.detail = f"{refusal.detail} {self.note}".strip()
         return refusal
 

@@ -29,7 +29,7 @@ class OffLimits(Forbidden):
 
 
 def nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    project, request = demand.workload.project or "", demand.request
+    project, request = demand.workload.limited_as, demand.request
     if request and request.cluster and demand.mode is Mode.ARRIVE:
         _check_named(state.settings, project, "clusters", "the cluster", request.cluster)
     yield from node_limits(state.snapshot, state.settings, project).values()
@@ -37,7 +37,7 @@ def nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 
 def storages(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     """Keep new disks to the project's storages. One that is elsewhere may move with its guest."""
-    snapshot, project = state.snapshot, demand.workload.project or ""
+    snapshot, project = state.snapshot, demand.workload.limited_as
     if (limit := storage_limit(snapshot, state.settings, project)) is None:
         return
     if demand.mode is Mode.MOVE:

@@ -96,7 +96,7 @@ def _gathered(breaches: Iterable[Breach]) -> list[Violation]:
 def _breaches(state: ClusterState, workloads: Iterable[Workload]) -> Iterator[Breach]:
     for workload in workloads:
         guest = workload.guest
-        is_bound = workload.claim or (guest and guest.facts.ha_rules)
+        is_bound = workload.limited_as or (guest and guest.facts.ha_rules)
         if not (is_bound or workload.selected_by(state.settings)):
             continue
         if (node := _destination(state, workload)) is None:
@@ -105,7 +105,7 @@ def _breaches(state: ClusterState, workloads: Iterable[Workload]) -> Iterator[Br
             if isinstance(each, NamedRestriction):
                 key = each.name, each.rule, each.scope
             else:
-                key = workload.subject, each.rule, workload.project or ""
+                key = workload.subject, each.rule, workload.limited_as
             whom = workload.subject if _project(*key[1:]) else _public_name(workload)
             told = f"{whom} is on {places.node_name(node)}, a node {each.reason}."
             yield key, workload, told

@@ -221,3 +221,16 @@ def test_direct_allocations_are_judged_by_what_each_project_gains(racks):
     both = {CONSUMER: api.get(CONSUMER).ok(), other: holding(there, project="other")}
     api.post("/allocations", {path.rpartition("/")[2]: body for path, body in both.items()}).ok()
     assert "quotas.ci.pools" in api.put(other, api.get(other).ok() | {"project_id": "ci"}).detail
+
+
+def test_a_linked_guest_keeps_to_the_limits_of_its_consumers_project(racks):
+    racks.add(100, "pve1", 1)
+    racks.site.configure(quotas={"ci": {"pools": "win"}})
+    racks.sync(after=1)
+    held = {racks.lab.uuid("pve1"): {"VCPU": 1, "MEMORY_MB": 1024}}
+    racks.api.put(CONSUMER, holding(held, project="ci")).ok()
+    racks.api.put("/guests/lab/100/consumer", {"consumer_uuid": CONSUMER.rpartition("/")[2]}).ok()
+    assert (racks.drained("pve1"), racks.broken()) == ({100: "pve5"}, {})
+    assert "quotas.ci.pools" in racks.api.post("/guests/lab/100/move", {"target": "pve6"}).detail
+    racks.site.configure(quotas={"ci": {"pools": []}})
+    assert racks.broken() == {"lab/100": [100]}
