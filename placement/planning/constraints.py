@@ -5,10 +5,11 @@ bookings and their explanations all take them from here.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from placement.config.settings import look_up
+from placement.errors import Invalid
 from placement.model import places
 from placement.model.state import ClusterState
 from placement.planning import compatibility, ha, projects, rules, storage_policy, templates
@@ -58,7 +59,10 @@ def named_cluster(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
 
 def named_nodes(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     if demand.request and demand.request.nodes:
-        uuids = places.nodes_named(state.snapshot, demand.request.nodes)
+        names: Sequence[str] = demand.request.nodes
+        if demand.leaves or demand.mode is Mode.AUDIT:  # One may have left since it was placed.
+            names = [name for name in names if _is_a_node(state.snapshot, name)]
+        uuids = places.nodes_named(state.snapshot, names)
         yield Restriction("nodes", "not among those named", uuids)
 
 
@@ -162,6 +166,16 @@ def unseen(snapshot: Snapshot, cluster: str) -> Restriction:
     return Restriction(
         "stale", reason, places.of_cluster(snapshot, cluster), keep=False, passing=True
     )
+
+
+def _is_a_node(snapshot: Snapshot, name: str) -> bool:
+    def find() -> bool:
+        try:
+            return bool(places.nodes_named(snapshot, [name]))
+        except Invalid:
+            return False
+
+    return snapshot.cached(("is a node", name), find)
 
 
 def _pool_bridge(state: ClusterState, demand: Demand) -> str | None:

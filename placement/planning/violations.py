@@ -120,16 +120,15 @@ def _destination(state: ClusterState, workload: Workload) -> Provider | None:
 
 
 def _broken(state: ClusterState, workload: Workload, node: Provider) -> list[Restriction]:
-    def under(demand: Demand) -> list[Restriction]:
-        found = constraints.restrictions(state, demand)
-        on_nodes = (each for each in found if not isinstance(each, ProviderRestriction))
-        broken = [each for each in on_nodes if (node.uuid in each.uuids) != each.keep]
-        return [*broken, *_unmet_traits(state, demand, node)]
-
-    try:
-        return under(Demand(workload, Mode.AUDIT, workload.claim.asked if workload.claim else None))
-    except Refusal:  # Its request names something that is gone. Its rules still count.
-        return under(Demand(workload, Mode.AUDIT))
+    demand = Demand(workload, Mode.AUDIT, workload.claim.asked if workload.claim else None)
+    found: list[Restriction] = []
+    for constraint in (*constraints.CONSTRAINTS, partial(_unmet_traits, node=node)):
+        try:
+            found += constraint(state, demand)
+        except Refusal:  # The request names something that is gone. The rest of it still counts.
+            continue
+    on_nodes = (each for each in found if not isinstance(each, ProviderRestriction))
+    return [each for each in on_nodes if (node.uuid in each.uuids) != each.keep]
 
 
 def _unmet_traits(state: ClusterState, demand: Demand, node: Provider) -> Iterator[Restriction]:

@@ -71,3 +71,20 @@ def test_a_guest_that_breaks_a_rule_can_be_adopted_and_resized(racks):
     racks.sync(after=1)
     assert "the rule windows requires" in racks.status("old")["message"]
     assert racks.claim("old", 8, adopt=100).status == 200
+
+
+def test_a_claim_that_names_a_removed_node_is_still_judged_and_mended(racks):
+    vmid = racks.run_guest("licensed", required=["CUSTOM_POOL_WIN"], nodes=["pve1", "pve3"])
+    racks.sync(after=1)
+    racks.cluster.move_guest(vmid, "pve2")
+    del racks.cluster.nodes["pve3"]
+    for _ in range(3):
+        racks.sync(after=4000)
+    assert "pve3" not in [each["node"] for each in racks.api.get("/nodes").ok()["nodes"]]
+    found = racks.api.get("/violations").ok()["violations"]
+    assert [(each["kind"], each["vmids"]) for each in found] == [
+        ("nodes", [vmid]),
+        ("required", [vmid]),
+    ]
+    moves = racks.api.post("/clusters/lab/rebalance?dry_run=true", {}).ok()["moves"]
+    assert [(move["vmid"], move["target"]) for move in moves] == [(vmid, "pve1")]
