@@ -14,9 +14,8 @@ from placement.model import places
 from placement.model.claim import State
 from placement.model.guest import Guest
 from placement.model.move import CannotMove, Move, MoveState
-from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning.blockers import misfit
+from placement.planning.blockers import misfit_of_held
 from placement.proxmox import GuestRow, ProxmoxError, Upid, parse_upid
 from placement.proxmox.tasks import cause_in
 from placement.scheduler.names import DISABLED, DISABLED_BECAUSE
@@ -24,6 +23,7 @@ from placement.store import events, guest_rows, move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.store.move_rows import MOVES
+from placement.store.state import load_state
 from placement.store.workloads import load_workload
 
 HA_TIMEOUT = 180.0
@@ -120,15 +120,16 @@ def _migrate(run: Run) -> Upid | None:
 def _check_still_works(run: Run, row: GuestRow, running: bool) -> None:
     """Judge the move again: Proxmox shuts a container down before it refuses, or crashes a VM."""
     with run.term.ledger.read() as reading:
-        workload, snapshot = load_workload(reading, run.job.consumer_uuid), reading.snapshot
+        workload = load_workload(reading, run.job.consumer_uuid)
+        state = load_state(reading, run.settings, [workload])
     if workload.guest and workload.moving:
         if running and workload.guest.facts.running is False:
             raise Wait("It has been started since sync last saw it.")
         facts, config = workload.guest.facts, run.actions.config(row.ref)
         if facts.cpu_models is None or facts.needs_digest != config.needs_digest:
             raise Wait("Sync has yet to read its config as it is now.")
-        target = snapshot.providers[workload.moving.target_uuid]
-        if why := misfit(ClusterState(snapshot, run.settings), workload, target):
+        target = state.snapshot.providers[workload.moving.target_uuid]
+        if why := misfit_of_held(state, workload, target):
             raise JobFailed(why)
 
 

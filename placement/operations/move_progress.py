@@ -8,7 +8,7 @@ from placement.jobs.migration_spec import MigrationSpec
 from placement.model.move import Move, MoveState
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning.blockers import misfit
+from placement.planning.blockers import misfit_of_held
 
 BUSY = ("queued", "migrating")
 """The shown states of a move that needs nothing but time."""
@@ -56,7 +56,7 @@ def why_misfit(state: ClusterState, workload: Workload) -> str | None:
     move = workload.moving
     if move is None or migration.was_seen(workload.guest):
         return None
-    return misfit(state, workload, state.snapshot.providers[move.target_uuid])
+    return misfit_of_held(state, workload, state.snapshot.providers[move.target_uuid])
 
 
 def named(workload: Workload) -> dict[str, str | int | None]:

@@ -1,13 +1,13 @@
 """Why a workload cannot leave its node, wherever it might go. Moves and drains both ask here."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from placement.model import places, usage
 from placement.model.claim import State
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning import compatibility, ha, rules
+from placement.planning import compatibility, ha, projects, rules
 from placement.planning.demand import Demand, Mode
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED_BECAUSE, MEMORY_MB
@@ -86,11 +86,25 @@ def misfit(state: ClusterState, workload: Workload, target: Provider) -> str | N
     if blocker := next(of_config(state, workload), None):
         return blocker.why
     demand = Demand(workload, Mode.MOVE)
-    for constraint in (*compatibility.CONSTRAINTS, rules.required):
+    for constraint in (*compatibility.CONSTRAINTS, rules.required, projects.nodes):
         for each in constraint(state, demand):
             if (target.uuid in each.uuids) != each.keep:
                 return f"Its target {places.node_name(target)} is now {each.reason}."
     return None
+
+
+def misfit_of_held(state: ClusterState, workload: Workload, target: Provider) -> str | None:
+    """As `misfit`, for a target that is held: somebody may have put a member of its rules there."""
+    settled = {
+        rule: {uuid: each for uuid, each in members.items() if not each.target}
+        for rule, members in state.members.items()
+        if not rule.together and rule.kind != "ha_rule"
+    }
+    apart = replace(state, members=settled, policies={})
+    for each in rules.affinity(apart, Demand(workload, Mode.MOVE)):
+        if (target.uuid in each.uuids) != each.keep:
+            return f"Its target {places.node_name(target)} is now {each.reason}."
+    return misfit(state, workload, target)
 
 
 def _empty(state: ClusterState, workload: Workload) -> Iterator[Blocker]:

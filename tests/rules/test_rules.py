@@ -131,3 +131,24 @@ def test_a_mistake_in_a_rule_is_refused_by_its_key(rule, words):
     with pytest.raises(SetupError) as raised:
         parse_settings({"rules": {"x": rule}})
     assert words in str(raised.value)
+
+
+@pytest.mark.parametrize(("across", "taken"), [(None, "pve3"), ("rack", "pve4")])
+def test_a_held_move_is_not_made_once_a_member_has_come_to_its_target(racks, across, taken):
+    racks.add(100, "pve1", 1, name="etcd-1")
+    racks.add(101, "pve5", 1, name="etcd-2")
+    racks.rule(etcd=ETCD | ({"across": across} if across else {}))
+    racks.api.post("/guests/lab/100/move", {"target": "pve3", "migrate": True}).ok()
+    racks.cluster.move_guest(101, taken)
+    racks.sync(after=1)
+    racks.finish()
+    assert (racks.calls("/migrate"), racks.broken()) == ([], {})
+
+
+def test_a_held_move_is_not_made_once_its_target_is_off_limits(racks):
+    racks.run_guest("a", nodes=["pve1", "pve3"])
+    racks.sync(after=1)
+    racks.api.post("/claims/a/move", {"migrate": True}).ok()
+    racks.site.configure(quotas={"admin": {"pools": []}})
+    racks.finish()
+    assert racks.calls("/migrate") == []
