@@ -28,6 +28,8 @@ class Identity(NamedTuple):
         cls, names: Iterable[str | None], tags: Iterable[str], pool: str | None, vmid: int | None
     ) -> "Identity":
         named = frozenset(name.lower() for name in names if name)
+        if vmid and not named:  # So that `*` selects a guest without a name too.
+            named = frozenset([""])
         return cls(named, frozenset(map(str.lower, tags)), pool and pool.lower(), vmid)
 
     def joined(self, other: "Identity") -> "Identity":

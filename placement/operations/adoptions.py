@@ -53,7 +53,7 @@ def orders(
             admission.decide(tx, settings, order)
         except (QuotaExceeded, TooManyGuests):
             raise
-        except Conflict as refusal:
+        except (Conflict, Invalid) as refusal:
             skipped.append((guest, refusal.detail))
         else:
             made[name] = order

@@ -234,3 +234,13 @@ def test_a_linked_guest_keeps_to_the_limits_of_its_consumers_project(racks):
     assert "quotas.ci.pools" in racks.api.post("/guests/lab/100/move", {"target": "pve6"}).detail
     racks.site.configure(quotas={"ci": {"pools": []}})
     assert racks.broken() == {"lab/100": [100]}
+
+
+def test_adopting_all_takes_a_nameless_guest_and_skips_one_with_an_unfit_name(racks):
+    racks.add(100, "pve1", 1)
+    racks.add(101, "pve1", 1, name=".".join(["a" * 60] * 4))
+    racks.sync()
+    found = racks.api.post("/adoptions", {"match": {"name": "*"}}).ok()
+    assert [each["name"] for each in found["claims"]] == ["guest-100"]
+    [skipped] = found["skipped"]
+    assert (skipped["vmid"], "1 to 200" in skipped["reason"]) == (101, True)
