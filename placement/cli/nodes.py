@@ -92,11 +92,12 @@ def candidates(client: "Client", **given: Any) -> Report:
 @remote
 @click.option("--cluster", metavar="NAME")
 @click.option("--node", metavar="NAME")
-@click.option("--tag", metavar="TAG", help="With this Proxmox tag, or one of a,b.")
-@click.option("--proxmox-pool", metavar="NAME")
+@click.option("--tag", multiple=True, metavar="TAG", help="With this Proxmox tag, or one of a,b.")
+@click.option("--proxmox-pool", multiple=True, metavar="NAME")
 @click.option("--templates", is_flag=True, help="Only the templates.")
 def guests(client: "Client", templates: bool, **filters: Any) -> Report:
     """List the guests that sync has seen, and what each takes."""
+    filters |= {key: ",".join(filters[key]) or None for key in ("tag", "proxmox_pool")}
     found = client.guests(template=templates or None, **filters)
     rows = [
         (

@@ -98,3 +98,8 @@ def test_the_doctor_reports_rules_that_cannot_work(run, tagged, other, words):
         run("doctor", "--config", str(tagged.site.config_file), "--format", "json").out
     )
     assert any(words in each["message"] for each in found if each["check"] == "rules"), found
+
+
+def test_a_repeated_filter_of_guests_means_any_of_its_values(cli, tagged):
+    listed = cli.json("guests --tag db --tag web --proxmox-pool shop --proxmox-pool it")
+    assert [each["vmid"] for each in listed] == [100, 101]
