@@ -129,7 +129,7 @@ def release(
     It also succeeds if there is no such claim, so that it is safe to repeat. Of several, one that
     is refused does not hold up the others.
     """
-    from placement.client import Conflict, Forbidden
+    from placement.client import Conflict, Forbidden, InvalidRequest
 
     told, pending, failures = {}, [], {}
     for name in dict.fromkeys(names):
@@ -137,10 +137,10 @@ def release(
             told[name] = _outcome(client, name, destroy=destroy)
             if client.release_claim(name, destroy=destroy):
                 pending.append(name)
-        except (Conflict, Forbidden) as error:
+        except (Conflict, Forbidden, InvalidRequest) as error:
             if len(names) == 1:
                 raise
-            status = exit_for(error.code, error.status or 500)
+            status = exit_for(error.code, error.status or 400)
             failures[name] = Failure(f"{name}: {error.detail}", status)
     for name in pending:
         if detach:

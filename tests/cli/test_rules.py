@@ -103,3 +103,10 @@ def test_the_doctor_reports_rules_that_cannot_work(run, tagged, other, words):
 def test_a_repeated_filter_of_guests_means_any_of_its_values(cli, tagged):
     listed = cli.json("guests --tag db --tag web --proxmox-pool shop --proxmox-pool it")
     assert [each["vmid"] for each in listed] == [100, 101]
+
+
+def test_a_mistyped_name_does_not_hold_up_the_release_of_the_others(cli, lab):
+    for name in "ab":
+        cli.json("claim --cpus 1", name)
+    released = cli("release a lab/100 b")
+    assert (released.status, released.out.count("Released"), cli.json("claims")) == (2, 2, [])
