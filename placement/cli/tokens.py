@@ -53,6 +53,8 @@ def create(
     from placement import tokens
     from placement.db import schema
 
+    if expires_in and not parse_duration(expires_in):
+        raise click.UsageError("That token would never work. For no end, leave out --expires-in.")
     project, chosen = project or name, database_of(config, database)
     is_new = schema.find_version(chosen) is None
     if is_new:  # Tokens may be made before the service first starts.

@@ -72,7 +72,8 @@ def test_a_token_is_made_to_expire(run, lab):
     [listed] = json.loads(run("tokens", "list", *config).out)
     assert (listed["expires_at"], listed["last_used_at"]) == (made["expires_at"], None)
     assert made["expires_at"] > listed["created_at"]
-    assert run("tokens", "create", "x", "--expires-in", "90", *config).status == 2
+    for slip in ("90", "0s"):
+        assert run("tokens", "create", "x", "--expires-in", slip, *config).status == 2
 
 
 @pytest.mark.parametrize(
