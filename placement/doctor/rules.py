@@ -87,6 +87,8 @@ def _contradictions(
         if rule.required:
             nodes = frozenset(node for node in view.nodes if _may_suit(cluster, node, rule))
             demands.append(_Demand(named, vmids, nodes, rule))
+            if not nodes:
+                yield f"The rule {name} selects guests in {cluster.name}, where no node meets it."
         if rule.pinned and (managed := [v for v in vmids if view.guests[v].row.ha_managed]):
             yield f"The rule {name} pins {listing(managed)}, but HA may move them."
     ours = {f"the rule {name}" for name in settings.rules}

@@ -87,6 +87,7 @@ def test_a_token_is_made_to_expire(run, lab):
         ({"required": "CUSTOM_POOL_BULK_1"}, "other contradicts the HA rule fast: lab/100 "),
         ({"required": "CUSTOM_POOL_GLD"}, "Did you mean CUSTOM_POOL_GOLD?"),
         ({"policy": "affinity", "across": "room"}, "no node has that label"),
+        ({"required": "CUSTOM_POOL_GOLD,CUSTOM_POOL_BULK_1"}, "in lab, where no node meets it"),
         ({"pinned": True}, "pins 100, but HA may move them"),
         ({"policy": "affinity", "across": "rack"}, "contradicts no other"),
     ],
