@@ -56,9 +56,8 @@ def growth(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     request, claim, held = demand.request, demand.workload.claim, demand.workload.allocations
     if not (request and claim and claim.project in state.settings.quotas):
         return
-    if demand.mode is Mode.RESIZE and usage.beyond(
-        {"": request.totals}, {"": usage.by_class(held)}
-    ):
+    had = usage.by_class(held)
+    if demand.mode is Mode.RESIZE and any(n > had.get(c, 0) for c, n in request.totals.items()):
         yield from node_limits(state.snapshot, state.settings, claim.project).values()
     limit = storage_limit(state.snapshot, state.settings, claim.project)
     if limit and demand.mode in (Mode.RESIZE, Mode.STAY):

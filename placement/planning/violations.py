@@ -122,7 +122,8 @@ def _destination(state: ClusterState, workload: Workload) -> Provider | None:
 def _broken(state: ClusterState, workload: Workload, node: Provider) -> list[Restriction]:
     demand = Demand(workload, Mode.AUDIT, workload.claim.asked if workload.claim else None)
     found: list[Restriction] = []
-    for constraint in (*constraints.CONSTRAINTS, partial(_unmet_traits, node=node)):
+    of_traits: constraints.Constraint = partial(_unmet_traits, node=node)
+    for constraint in (*constraints.CONSTRAINTS, of_traits):
         try:
             found += constraint(state, demand)
         except Refusal:  # The request names something that is gone. The rest of it still counts.
