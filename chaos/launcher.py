@@ -89,8 +89,8 @@ def _drop_some_commits() -> None:
     write, requests = Ledger.write, itertools.count(1)
 
     @contextmanager
-    def forgetful(ledger: Ledger) -> Iterator[Transaction]:
-        with suppress(_Dropped), write(ledger) as tx:
+    def forgetful(ledger: Ledger, **options: bool) -> Iterator[Transaction]:
+        with suppress(_Dropped), write(ledger, **options) as tx:
             yield tx
             if has_request_context() and next(requests) % 10 == 0:
                 raise _Dropped

@@ -14,6 +14,7 @@ from placement.db.statement import Statement
 from placement.db.tables.service import leader
 from placement.errors import Unavailable
 from placement.ledger.transactions import Ledger, ReadTransaction
+from placement.turns import party
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +129,7 @@ class Leader:
 
 
 def guarded(name: str, work: Callable[..., object], *arguments: object) -> None:
+    party.set(f"task {name}")
     try:
         work(*arguments)
     except Deposed:

@@ -20,7 +20,7 @@ def test_writers_give_up_on_a_frozen_one_and_leave_no_lock_behind(site, database
     node = api.add_provider("pve", VCPU=8)
 
     with monkeypatch.context() as patch, frozen.write():
-        patch.setattr("placement.db.database.WRITER_TIMEOUT", 0.2)
+        patch.setattr("placement.db.group_commit.WRITER_TIMEOUT", 0.2)
         refused = at_once(lambda number: api.claim(f"web-{number}", {"VCPU": 1}), range(4))
         assert all(map(is_told_to_retry, refused))
         assert api.usage(node) == {"VCPU": 0}

@@ -22,6 +22,7 @@ from placement.errors import Invalid, NotFound, Refusal
 from placement.logs import request_id
 from placement.service import Service
 from placement.tokens import Role
+from placement.turns import party
 
 log = logging.getLogger("placement.api")
 
@@ -116,6 +117,7 @@ def _serve(
         if route.subject:
             route.subject(call, variables)
         call.body = load_body(call.sent, route, version)
+    party.set(caller.project)
     with _hiding_database() if caller is ANONYMOUS else nullcontext():
         reply = route.handler(call, **variables)
     return respond(request, route, version, reply, service.ledger.clock())

@@ -49,7 +49,7 @@ def save(tx: Transaction, decision: Decision, who: str) -> Claim:
     if claim is before:
         return claim
     if decision.writes:
-        allocations.write(tx, decision.writes)
+        allocations.write(tx, decision.writes, are_new=not (before or decision.adopted))
     had = claim_rows.identifiers_of(before) if before else set()
     identifiers.hold(tx, claim.uuid, claim_rows.identifiers_of(claim) - had)
     if guest := decision.adopted:

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, create_engine, event, exc
+from sqlalchemy.pool import ConnectionPoolEntry
 
-from placement.db.statement import Statement
+from placement.db.statement import NEW_CURSOR, Statement
 from placement.errors import Unavailable
 
 WRITER_TIMEOUT = 20
 """Seconds that a writer waits for its turn before its request gets 503."""
+OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 
 
 class DatabaseUnavailable(Unavailable):
@@ -22,9 +25,21 @@ class DatabaseBusy(DatabaseUnavailable):
         super().__init__("Other writers have kept the database busy for too long.")
 
 
+class DatabaseMigrated(DatabaseUnavailable):
+    code = "placement.database_migrated"
+
+    def __init__(self, found: str, own: str) -> None:
+        super().__init__(
+            f"The database is now in format {found}, and this process runs a release for {own}, "
+            "so it writes nothing. Restart it with the release that migrated the database."
+        )
+
+
 class Backend(ABC):
     begin_read: Statement
     begin_write: Statement
+    defers_writes = False
+    """Whether a round trip costs enough, and one statement can hold several writes."""
 
     def __init__(self, url: URL, **connect_args: Any) -> None:
         self.url = url
@@ -39,7 +54,14 @@ class Backend(ABC):
             pool_use_lifo=True,
             hide_parameters=True,  # Errors are logged, and parameters may be secrets.
         )
-        event.listen(self.engine, "connect", lambda raw, _: self.prepare_connection(raw))
+        event.listen(self.engine, "connect", self._connected)
+
+    def _connected(self, raw: Any, record: ConnectionPoolEntry) -> None:
+        self.prepare_connection(raw)
+        record.info[NEW_CURSOR] = partial(self.new_cursor, raw)
+
+    def new_cursor(self, raw: Any) -> Any:
+        return raw.cursor()
 
     @abstractmethod
     def prepare_connection(self, raw: Any) -> None:

@@ -8,16 +8,15 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, exc, make_url, text
 
-from placement.db.backend import WRITER_TIMEOUT, Backend, DatabaseBusy, DatabaseUnavailable
+from placement.db.backend import OUTAGES, WRITER_TIMEOUT, Backend, DatabaseBusy, DatabaseUnavailable
 from placement.db.postgresql import PostgreSQL
 from placement.db.sqlite import SQLite
-from placement.db.statement import Statement, Values
+from placement.db.statement import DEFERRED, Statement, Values
 from placement.errors import SetupError
 
 Record = Row[*tuple[Any, ...]]
 
 _COMMIT = Statement(text("COMMIT"))
-_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 
 
 class Database:
@@ -53,20 +52,23 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """Open a durable transaction. The writers of one process queue here."""
-        deadline = time.monotonic() + WRITER_TIMEOUT
-        if not self._writer.acquire(timeout=WRITER_TIMEOUT):
+    def write(self, timeout: float = WRITER_TIMEOUT) -> Iterator[Connection]:
+        """Open a durable transaction. It may be ended by another thread than began it."""
+        deadline = time.monotonic() + timeout
+        if not self._writer.acquire(timeout=max(0, timeout)):
             raise DatabaseBusy
         try:
             turn = self.backend.writer_turn(deadline - time.monotonic())
-            with turn, self._transaction(self.backend.begin_write) as opened:
+            with (
+                turn,
+                self._transaction(self.backend.begin_write, self.backend.defers_writes) as opened,
+            ):
                 yield opened
         finally:
             self._writer.release()
 
     @contextmanager
-    def _transaction(self, begin: Statement) -> Iterator[Connection]:
+    def _transaction(self, begin: Statement, defers: bool = False) -> Iterator[Connection]:
         with self.connection() as connection:
             try:
                 try:
@@ -74,8 +76,11 @@ class Database:
                 except exc.DBAPIError as error:
                     _reconnect_or_raise(connection, error)
                     begin.run(connection)
+                if defers:
+                    connection.info[DEFERRED] = {}
                 yield connection
                 _COMMIT.run(connection)
+                connection.info.pop(DEFERRED, None)
             except BaseException:
                 _roll_back(connection)
                 raise
@@ -86,7 +91,7 @@ class Database:
         try:
             with self.backend.engine.connect() as connection:
                 yield connection
-        except _OUTAGES as error:
+        except OUTAGES as error:
             cause = " ".join(str(getattr(error, "orig", None) or error).split())
             raise DatabaseUnavailable(f"The database is unavailable: {cause}") from error
 
@@ -104,6 +109,7 @@ def _reconnect_or_raise(connection: Connection, error: exc.DBAPIError) -> None:
 def _roll_back(connection: Connection) -> None:
     if connection.invalidated:
         return
+    connection.info.pop(DEFERRED, None)
     try:
         connection.exec_driver_sql("ROLLBACK")
     except exc.DBAPIError:

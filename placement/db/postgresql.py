@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, event, func, select, text
 
 from placement.db.backend import WRITER_TIMEOUT, Backend
-from placement.db.statement import Statement
+from placement.db.statement import Statement, flush
 from placement.errors import SetupError
 
 _SCHEMA_LOCK = 0x7076_6570  # Any number will do, so long as every release uses the same.
@@ -29,6 +29,7 @@ class PostgreSQL(Backend):
     )
     # After waiting for the revision row, a writer must see what its predecessor committed.
     begin_write = Statement(text("BEGIN ISOLATION LEVEL READ COMMITTED"))
+    defers_writes = True
 
     def __init__(self, url: URL) -> None:
         try:
@@ -40,6 +41,7 @@ class PostgreSQL(Backend):
         super().__init__(url.set(drivername="postgresql+psycopg"), **defaults)
         connect = Connector().connect
         event.listen(self.engine, "do_connect", lambda _d, _r, args, more: connect(*args, **more))
+        event.listen(self.engine, "before_cursor_execute", lambda opened, *_: flush(opened))
 
     def prepare_connection(self, raw: Any) -> None:
         raw.execute(
@@ -51,6 +53,9 @@ class PostgreSQL(Backend):
             " WHERE current_setting('synchronous_commit') = 'off'"
         )
         raw.commit()
+
+    def new_cursor(self, raw: Any) -> Any:
+        return raw.raw_cursor()
 
     def allow_idling(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")

@@ -39,6 +39,9 @@ class WatchedConnection(psycopg.Connection[Any]):
 
     probe: Callable[[], object]
 
+    def raw_cursor(self) -> psycopg.RawCursor[Any]:
+        return psycopg.RawCursor(self)
+
     def wait(self, gen: Generator[Any, Any, Any], *arguments: Any, **options: Any) -> Any:
         return super().wait(self._watched(gen), *arguments, **options)
 

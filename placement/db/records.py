@@ -47,7 +47,7 @@ class Records(Generic[Item]):
         return self._items(connection.execute(query))
 
     def add(self, connection: Connection, item: Item) -> None:
-        self._insert.run(connection, self._columns(item))
+        self._insert.defer(connection, self._columns(item))
 
     def save(self, connection: Connection, item: Item) -> None:
         """Update it, or add it if it is not there."""

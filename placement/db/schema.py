@@ -9,13 +9,15 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, exc, inspect
+from sqlalchemy import Connection, column, exc, inspect, select, table
 
+from placement.db.backend import DatabaseMigrated
 from placement.db.database import Database
 from placement.db.tables import metadata
 from placement.errors import SetupError, Unavailable, listing
 
 VERSION_TABLE = "schema_version"
+FORMAT = select(table(VERSION_TABLE, column("version_num"))).scalar_subquery().label("format")
 
 
 def open_database(url: str) -> Database:
@@ -81,6 +83,11 @@ def check_known(version: str, name: str) -> None:
         )
 
 
+def check_current(version: str) -> None:
+    if version != (own := known_versions()[0]):
+        raise DatabaseMigrated(version, own)
+
+
 def upgrade(connection: Connection, name: str, to: str = "head") -> None:
     if version := stored_version(connection):
         check_known(version, name)
@@ -89,6 +96,9 @@ def upgrade(connection: Connection, name: str, to: str = "head") -> None:
             f"{name} holds another program's tables ({listing(taken)}). Use an empty database."
         )
     if (version, to) != (known_versions()[0], "head"):
+        if version and connection.dialect.name == "postgresql":
+            # Writers wait here before they take a snapshot, so they see the new format and stop.
+            connection.exec_driver_sql("LOCK TABLE revision")
         command.upgrade(_config(connection), to)
 
 

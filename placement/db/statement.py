@@ -4,9 +4,10 @@
 that is rare, or whose shape varies.
 """
 
+import re
 from collections import namedtuple
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 from sqlalchemy import Boolean, Connection, Dialect, Table, bindparam, exc, insert
@@ -17,6 +18,12 @@ from placement.db.tables.base import Document
 
 Values = Mapping[str, Any]
 _ROWS_IN_ONE_INSERT = 16
+_MOST_DEFERRED = 12
+_MOST_CURSORS = 200
+NEW_CURSOR = "new cursor"
+"""In a connection's `info`: makes a cursor that takes numbered or positional parameters."""
+DEFERRED = "deferred"
+"""In a connection's `info`: the writes that it has yet to send. Without it, none are put off."""
 
 
 class Statement:
@@ -38,6 +45,21 @@ class Statement:
         """Run the statement, and return how many rows it changed."""
         return int(self._send(connection, values or {}, lambda cursor: cursor.rowcount))
 
+    def defer(self, connection: Connection, values: Values, row: Hashable = None) -> None:
+        """Run a write by the next other statement, in one round trip with those beside it.
+
+        They do not see each other's rows, so this is for an insert, or a change of the one `row`.
+        """
+        waiting = connection.info.get(DEFERRED)
+        if waiting is None:
+            self.run(connection, values)
+            return
+        key = (self, row) if row else object()
+        if key in waiting or len(waiting) == _MOST_DEFERRED:
+            flush(connection)
+        compiled = self._compiled_for(connection, values)
+        waiting[key] = compiled, compiled.parameters(values)
+
     def _read(self, row: Sequence[Any]) -> list[Any]:
         cells = list(row)
         for index, reader in self._readers:
@@ -46,19 +68,50 @@ class Statement:
         return cells
 
     def _send(self, connection: Connection, values: Values, result: Callable[[Any], Any]) -> Any:
+        flush(connection)
+        compiled = self._compiled_for(connection, values)
+        return _execute(connection, compiled.sql, compiled.parameters(values), result)
+
+    def _compiled_for(self, connection: Connection, values: Values) -> "_Compiled":
         key = (connection.dialect.name, *values)
         compiled = self._compiled.get(key)
         if compiled is None:
             compiled = self._compiled[key] = _Compiled(self._clause, connection.dialect, values)
-        try:
-            # A cursor that is kept for one statement keeps that statement's type adapters too.
-            cursor = connection.info.get(compiled)
-            if cursor is None:
-                cursor = connection.info[compiled] = connection.connection.cursor()
-            cursor.execute(compiled.sql, compiled.parameters(values))
-            return result(cursor)
-        except connection.dialect.loaded_dbapi.Error as error:
-            raise _translated(connection, compiled.sql, error) from error
+        return compiled
+
+
+def flush(connection: Connection) -> None:
+    """Send the deferred writes."""
+    if waiting := connection.info.get(DEFERRED):
+        writes = list(waiting.values())
+        waiting.clear()
+        sql = _as_one(tuple(compiled for compiled, _ in writes))
+        _execute(connection, sql, [value for _, own in writes for value in own], lambda _: None)
+
+
+@lru_cache(maxsize=256)
+def _as_one(writes: tuple["_Compiled", ...]) -> str:
+    parts, taken = [], 0
+    for index, each in enumerate(writes):
+        pieces = re.split(r"(?<=\$)(\d+)", each.sql)
+        pieces[1::2] = [str(int(number) + taken) for number in pieces[1::2]]
+        parts.append(f"w{index} AS ({''.join(pieces)})")
+        taken += len(each.order)
+    return f"WITH {', '.join(parts)} SELECT"
+
+
+def _execute(connection: Connection, sql: str, values: Any, result: Callable[[Any], Any]) -> Any:
+    try:
+        # A cursor that is kept for one statement keeps that statement's type adapters too.
+        cursors = connection.info.setdefault("cursors", {})
+        if sql not in cursors:
+            if len(cursors) == _MOST_CURSORS:
+                cursors.clear()
+            cursors[sql] = connection.info[NEW_CURSOR]()
+        cursors[sql].execute(sql, values)
+        return result(cursors[sql])
+    except connection.dialect.loaded_dbapi.Error as error:
+        raise _translated(connection, sql, error) from error
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
@@ -68,7 +121,7 @@ def insert_rows(connection: Connection, table: Table, rows: Sequence[Values]) ->
         values = {
             f"{name}__{n}": value for n, row in enumerate(some) for name, value in row.items()
         }
-        _inserting(table, len(some)).run(connection, values)
+        _inserting(table, len(some)).defer(connection, values)
 
 
 @cache
@@ -82,18 +135,20 @@ def _inserting(table: Table, count: int) -> Statement:
 
 class _Compiled:
     def __init__(self, clause: ClauseElement, dialect: Dialect, values: Values) -> None:
+        # With named parameters, psycopg would parse a long statement anew each time.
+        dialect = dialect if dialect.positional else type(dialect)(paramstyle="numeric_dollar")  # type: ignore[call-arg]
         compiled = clause.compile(dialect=dialect, column_keys=list(values))
         assert isinstance(compiled, SQLCompiler)
-        self.sql, self._order = compiled.string, compiled.positiontup
+        self.sql, self.order = compiled.string, compiled.positiontup or ()
         binds = {name: compiled.binds[name] for name in compiled.params}
         self._constants = {name: bind.value for name, bind in binds.items() if not bind.required}
         self._documents = [name for name, bind in binds.items() if isinstance(bind.type, Document)]
 
-    def parameters(self, values: Values) -> Any:
+    def parameters(self, values: Values) -> list[Any]:
         named = {**self._constants, **values}
         for name in self._documents:
             named[name] = Document.encode(named[name])
-        return named if self._order is None else [named[name] for name in self._order]
+        return [named[name] for name in self.order]
 
 
 def _reader(column_type: object) -> Callable[[Any], Any] | None:

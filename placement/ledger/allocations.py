@@ -42,9 +42,15 @@ def write(
     *,
     force: bool = False,
     only_project: str | None = None,
+    are_new: bool = False,
 ) -> None:
-    """Apply all the writes as one. With `force` they are recorded whether or not they fit."""
-    before = consumers.get_many(tx.connection, [each.consumer for each in writes])
+    """Apply all the writes as one. With `force` they are recorded whether or not they fit.
+
+    `are_new` says that their UUIDs were drawn just now, which spares a query.
+    """
+    before = (
+        {} if are_new else consumers.get_many(tx.connection, [each.consumer for each in writes])
+    )
     advanced: set[str] = set()
     for each in writes:
         current = before.get(each.consumer)

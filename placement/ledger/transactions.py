@@ -6,11 +6,13 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, bindparam, delete, insert, update
 
+from placement.db import schema
 from placement.db.database import Database
+from placement.db.group_commit import GroupCommit
 from placement.db.statement import Statement
 from placement.db.tables.ledger import providers, revision
 from placement.ledger.provider_rows import all_columns, usage_columns
@@ -23,7 +25,10 @@ from placement.units import Clock
 _is_head = revision.c.id == 1
 _SET_HEAD = Statement(update(revision).where(_is_head))
 _RAISE_REVISION = Statement(
-    update(revision).where(_is_head).values(number=revision.c.number + 1).returning(*revision.c)
+    update(revision)
+    .where(_is_head)
+    .values(number=revision.c.number + 1)
+    .returning(*revision.c, schema.FORMAT)
 )
 _INSERT_PROVIDER = Statement(insert(providers))
 _UPDATE_PROVIDER = Statement(update(providers).where(providers.c.uuid == bindparam("key")))
@@ -68,7 +73,9 @@ class Transaction(ReadTransaction):
         alike = before and (before.shape(), before.labels) == (provider.shape(), provider.labels)
         columns = usage_columns(provider) if alike else all_columns(provider)
         columns["revision"] = self.revision
-        if before:
+        if alike:
+            _UPDATE_PROVIDER.defer(self.connection, columns | {"key": provider.uuid}, provider.uuid)
+        elif before:
             _UPDATE_PROVIDER.run(self.connection, columns | {"key": provider.uuid})
         else:
             _INSERT_PROVIDER.run(self.connection, columns | {"uuid": provider.uuid})
@@ -98,14 +105,23 @@ class Transaction(ReadTransaction):
                 self.connection.exec_driver_sql("RELEASE SAVEPOINT part")
 
 
+@dataclass
+class _Head:
+    """A write transaction that holds the revision row, and what has been written in it so far."""
+
+    connection: Connection
+    state: State
+
+
 class Ledger:
     def __init__(self, database: Database, clock: Clock = time.time) -> None:
         self.database, self.clock = database, clock
         self._replica = Replica(database)
+        self._writers = GroupCommit(self._commit)
         self._fences: tuple[Callable[[Transaction], None], ...] = ()
 
     def fenced(self, check: Callable[[Transaction], None]) -> "Ledger":
-        """The same ledger, where every write must first pass `check` too."""
+        """The same ledger, for background work. Its every write must first pass `check` too."""
         ledger = copy.copy(self)
         ledger._fences = (*self._fences, check)
         return ledger
@@ -121,25 +137,46 @@ class Ledger:
             yield ReadTransaction(connection, state, self.clock())
 
     @contextmanager
-    def write(self) -> Iterator[Transaction]:
-        """Commit on leaving, unless there was an exception."""
-        with self.database.write() as connection, self.write_within(connection) as tx:
-            yield tx
-        self._replica.state = tx.state
+    def write(self, *, is_long: bool = False) -> Iterator[Transaction]:
+        """One revision, which is durable on leaving, or after an exception is undone.
+
+        Writers share commits. With `is_long`, those before this one do not wait for it.
+        """
+        with self._writers.member(is_long=is_long or bool(self._fences)) as head:
+            yield from self._revise(head)
 
     @contextmanager
     def write_within(self, connection: Connection) -> Iterator[Transaction]:
         """One revision, in a database transaction that the caller began and will end."""
-        # One locked row, not a sequence: those commit out of order.
-        [head] = _RAISE_REVISION.rows(connection)
-        state = self._replica.state
-        if not state.matches(head):
-            state = replace(self._replica.seen_by(connection), revision=head.number - 1)
-            self._replica.state = state
-        tx = Transaction(connection, state.updated(head.number, ()), self.clock())
+        with self._locked(connection) as head:
+            yield from self._revise(head)
+
+    def _revise(self, head: _Head) -> Iterator[Transaction]:
+        state = replace(head.state, revision=head.state.revision + 1)
+        tx = Transaction(head.connection, state, self.clock())
         for check in self._fences:
             check(tx)
         yield tx
-        if not tx.state.matches(head):
-            sums = {"checksum": tx.state.checksum, "vocabulary_stamp": tx.vocabulary.stamp}
-            _SET_HEAD.run(connection, sums)
+        head.state = tx.state
+
+    @contextmanager
+    def _commit(self, timeout: float) -> Iterator[_Head]:
+        with self.database.write(timeout) as connection, self._locked(connection) as head:
+            yield head
+        self._replica.state = head.state
+
+    @contextmanager
+    def _locked(self, connection: Connection) -> Iterator[_Head]:
+        # One locked row, not a sequence: those commit out of order.
+        [row] = _RAISE_REVISION.rows(connection)
+        schema.check_current(row.format)
+        state = self._replica.state
+        if not state.matches(row):
+            state = replace(self._replica.seen_by(connection), revision=row.number - 1)
+            self._replica.state = state
+        head = _Head(connection, replace(state, revision=row.number - 1))
+        yield head
+        state = head.state
+        if state.revision != row.number or not state.matches(row):
+            sums = {"checksum": state.checksum, "vocabulary_stamp": state.vocabulary.stamp}
+            _SET_HEAD.defer(connection, sums | {"number": state.revision})

@@ -86,9 +86,9 @@ def plan_then_apply(
     for _ in range(TRIES_WITHOUT_LOCK):
         with ledger.read() as reading:
             planned = plan(reading)
-        with suppress(StalePlan), ledger.write() as tx:
+        with suppress(StalePlan), ledger.write(is_long=True) as tx:
             return carry_out(tx, planned)
-    with ledger.write() as tx:
+    with ledger.write(is_long=True) as tx:
         try:
             return carry_out(tx, plan(tx))
         except StalePlan as stale:

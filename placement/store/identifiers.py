@@ -12,10 +12,21 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import ip_address
-from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, Integer, bindparam, delete, func, insert, select
+from sqlalchemy import (
+    Connection,
+    Integer,
+    Text,
+    bindparam,
+    delete,
+    false,
+    func,
+    insert,
+    select,
+    true,
+    union_all,
+)
 
 from placement.db.records import Records
 from placement.db.statement import Statement
@@ -39,6 +50,21 @@ _HOLDERS = Statement(select(table.c.holder, table.c.released_at).where(_is_this)
 _DELETE = Statement(delete(table).where(_is_this, _is_holder))
 _INSERT = Statement(insert(table))
 _EVER_USED = Statement(select(table.c.value).where(_is_among))
+_cursor = select(identifier_cursors.c.value).where(identifier_cursors.c.pool == bindparam("pool"))
+_start = select(func.coalesce(_cursor.scalar_subquery(), bindparam("first", type_=Text)))
+_ahead = (
+    select(table.c.value)
+    .where(_in_space, table.c.value >= _start.scalar_subquery())
+    .order_by(table.c.value)
+    .limit(_BATCH)
+    .subquery()
+)
+_FROM_CURSOR = Statement(
+    union_all(
+        select(_start.scalar_subquery().label("value"), false().label("used")),
+        select(_ahead.c.value, true()),
+    )
+)
 _LONGEST_FREE = Statement(
     select(table.c.value)
     .where(_is_among, table.c.released_at <= bindparam("cooled"))
@@ -118,8 +144,8 @@ def released_at(connection: Connection, identifier: Identifier) -> float | None:
 def hold(tx: Transaction, holder: str, added: Iterable[Identifier]) -> None:
     """Add to what the holder has."""
     for key in map(_key, added):
-        _DELETE.run(tx.connection, key | {"holder": _NOBODY})
-        _INSERT.run(tx.connection, key | {"holder": holder})
+        _DELETE.defer(tx.connection, key | {"holder": _NOBODY}, tuple(key.values()))
+        _INSERT.defer(tx.connection, key | {"holder": holder})
 
 
 def hold_exactly(tx: Transaction, holder: str, wanted: Collection[Identifier] = ()) -> None:
@@ -189,17 +215,24 @@ def count_free(
 def _never_used(
     tx: ReadTransaction, pool: str, space: str, spans: Spans, skip: Collection[int]
 ) -> int | None:
-    cursor = _CURSORS.one(tx.connection, pool=pool)
-    numbers, found = _numbers(spans, int(cursor.value, 16) if cursor else 0), None
-    while found is None and (batch := list(islice(numbers, _BATCH))):
-        rows = _EVER_USED.rows(tx.connection, _among(space, batch[0], batch[-1]))
-        used = {int(row.value, 16) for row in rows}
-        found = next(
-            (number for number in batch if number not in used and number not in skip), None
-        )
-    reached = _Cursor(pool, _text(spans[-1][1] if found is None else found))
-    if reached != cursor and isinstance(tx, Transaction):  # It only speeds the next look up.
-        _CURSORS.save(tx.connection, reached)
+    rows = _FROM_CURSOR.rows(
+        tx.connection, {"pool": pool, "space": space, "first": _text(spans[0][0])}
+    )
+    [start] = (int(row.value, 16) for row in rows if not row.used)
+    used = {int(row.value, 16) for row in rows if row.used}
+    known_until, found = max(used) if len(rows) > _BATCH else spans[-1][1], None
+    for number in _numbers(spans, start):
+        if number > known_until:
+            known_until = number + _BATCH
+            rows = _EVER_USED.rows(tx.connection, _among(space, number, known_until))
+            used = {int(row.value, 16) for row in rows}
+        if number not in used and number not in skip:
+            found = number
+            break
+    reached = spans[-1][1] if found is None else found
+    # It only speeds the next look up, so it need not follow every step.
+    if reached - start >= _BATCH // 4 and isinstance(tx, Transaction):
+        _CURSORS.save(tx.connection, _Cursor(pool, _text(reached)))
     return found
 
 

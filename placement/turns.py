@@ -1,0 +1,61 @@
+"""A lock that projects take in turn, so that one's many requests cannot crowd out the others'."""
+
+import threading
+from collections import deque
+from contextvars import ContextVar
+
+party: ContextVar[str] = ContextVar("party", default="")
+"""Whom this thread works for: a project, or one of the leader's tasks."""
+
+
+class Turnstile:
+    """The parties that wait get one turn each, in a circle. Each party's own wait in line."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._holder: str | None = None
+        self._waiting: dict[str, deque[threading.Lock]] = {}
+
+    def enter(self, timeout: float) -> bool:
+        """Wait for a turn, and say whether it came in time."""
+        name, ticket = party.get(), threading.Lock()
+        with self._guard:
+            if self._holder is None:
+                self._holder = name
+                return True
+            ticket.acquire()
+            self._waiting.setdefault(name, deque()).append(ticket)
+        if ticket.acquire(timeout=timeout):
+            return True
+        with self._guard:
+            if ticket not in self._waiting.get(name, ()):
+                return True  # It came just now.
+            self._waiting[name].remove(ticket)
+            if not self._waiting[name]:
+                del self._waiting[name]
+            return False
+
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._waiting)
+
+    def pass_on(self) -> bool:
+        """Give the turn to whoever is next. If nobody waits, keep it and return False."""
+        with self._guard:
+            return self._call_next()
+
+    def leave(self) -> None:
+        with self._guard:
+            if not self._call_next():
+                self._holder = None
+
+    def _call_next(self) -> bool:
+        if self._holder in self._waiting:
+            self._waiting[self._holder] = self._waiting.pop(self._holder)  # To the back.
+        if not self._waiting:
+            return False
+        self._holder, tickets = next(iter(self._waiting.items()))
+        tickets.popleft().release()
+        if not tickets:
+            del self._waiting[self._holder]
+        return True
