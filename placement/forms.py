@@ -5,6 +5,7 @@ from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, pre_load, validate
 
+from placement import containers
 from placement.errors import did_you_mean, listing
 from placement.units import LONGEST_DURATION, UNIT_BY_SUFFIX, parse_duration, parse_size
 
@@ -154,7 +155,7 @@ class KeepDuration(Lifetime, WaitDuration):
     """A lifetime, or true for no end, or false for none."""
 
 
-class CommaList(fields.List[Any]):
+class CommaList(containers.List):
     """A list, or one string with commas between its items."""
 
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:
@@ -175,6 +176,7 @@ class Amounts(fields.Dict):
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> dict[str, int]:
         if not isinstance(value, Mapping):
             raise ValidationError('Must map resource classes to amounts, as in {"VCPU": 2}.')
+        containers.check_length(self, value)
         amounts: dict[Any, Any] = {}
         for typed, amount in value.items():
             try:

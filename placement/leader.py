@@ -79,16 +79,30 @@ class PeriodicTask:
     run: Callable[[Term], object]
 
 
+@dataclass(frozen=True)
+class Chore:
+    """What every process does now and then, whether it leads or not."""
+
+    name: str
+    interval: float
+    run: Callable[[], object]
+
+
 class Leader:
     """Stands for election, and while it leads runs each task in a thread of its own."""
 
-    def __init__(self, ledger: Ledger, tasks: Sequence[PeriodicTask] = ()) -> None:
+    def __init__(
+        self, ledger: Ledger, tasks: Sequence[PeriodicTask] = (), chores: Sequence[Chore] = ()
+    ) -> None:
         self._ledger = ledger
         self._stopping = threading.Event()
         self._term: Term | None = None
         self._threads = [
             threading.Thread(target=self._repeat, args=[task], name=task.name, daemon=True)
             for task in tasks
+        ] + [
+            threading.Thread(target=self._do, args=[chore], name=chore.name, daemon=True)
+            for chore in chores
         ]
         self._campaign = threading.Thread(target=self._stand, name="election", daemon=True)
 
@@ -120,6 +134,11 @@ class Leader:
         except Deposed:
             log.warning("Another process has taken the lead.")
             self._term = None
+
+    def _do(self, chore: Chore) -> None:
+        while not self._stopping.is_set():
+            guarded(chore.name, chore.run)
+            self._stopping.wait(chore.interval)
 
     def _repeat(self, task: PeriodicTask) -> None:
         while not self._stopping.is_set():

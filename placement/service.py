@@ -15,11 +15,13 @@ from placement.db.schema import open_database
 from placement.db.sqlite import SQLite
 from placement.errors import SetupError
 from placement.files import write_private
-from placement.leader import PeriodicTask
+from placement.leader import Chore, PeriodicTask
 from placement.ledger.transactions import Ledger
 from placement.operations.tasks import tasks as operations_tasks
+from placement.store import replicas
 from placement.sync.syncer import Syncer
 from placement.tokens import ADMIN_PROJECT, Caller, Role
+from placement.turns import OneAtATime
 from placement.units import Clock
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Service:
         self.config = config
         self.ledger = Ledger(open_database(config.settings.database_url), clock)
         self._gate = tokens.Gate(self.ledger.database, clock)
+        self.heavy_work = OneAtATime()
         self.connections = Connections()
         self.syncer = Syncer(config, self.connections)
         self._admin_digest = admin_token and tokens.digest(admin_token)
@@ -82,6 +85,12 @@ class Service:
             PeriodicTask("leases", 1.0, lambda term: leases.lapse_unmanaged(term.ledger)),
             *operations_tasks(self.config, self.connections),
         ]
+
+    def chores(self) -> list[Chore]:
+        def announce() -> None:
+            replicas.announce(self.ledger, self.config.settings)
+
+        return [Chore("replica", replicas.INTERVAL, announce)]
 
     @property
     def admin_token_file(self) -> Path:

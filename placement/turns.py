@@ -2,7 +2,15 @@
 
 import threading
 from collections import deque
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from weakref import WeakValueDictionary
+
+from placement.errors import Unavailable
+
+LONGEST_WAIT = 60
+"""Seconds that heavy work waits for its project's earlier work."""
 
 party: ContextVar[str] = ContextVar("party", default="")
 """Whom this thread works for: a project, or one of the leader's tasks."""
@@ -59,3 +67,32 @@ class Turnstile:
         if not tickets:
             del self._waiting[self._holder]
         return True
+
+
+class TooMuchAtOnce(Unavailable):
+    code = "placement.too_much_at_once"
+
+
+class OneAtATime:
+    """Keeps each party to one thread for each kind of heavy work.
+
+    More would finish no sooner, since they share one interpreter, and would slow everyone else.
+    """
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._lines: WeakValueDictionary[Hashable, Turnstile] = WeakValueDictionary()
+
+    @contextmanager
+    def turn(self, kind: Hashable) -> Iterator[None]:
+        with self._guard:
+            line = self._lines.setdefault((party.get(), kind), Turnstile())
+        if not line.enter(LONGEST_WAIT):
+            raise TooMuchAtOnce(
+                f"Earlier requests like this one from the project {party.get()} have kept it "
+                f"waiting for {LONGEST_WAIT} s. Send fewer at once."
+            )
+        try:
+            yield
+        finally:
+            line.leave()

@@ -13,7 +13,7 @@ from werkzeug.exceptions import ClientDisconnected
 from placement.api.auth import ANONYMOUS, authorize, identify
 from placement.api.dashboard.layout import refusal_page
 from placement.api.metrics_recording import record
-from placement.api.parsing import load_body, read_json, read_query
+from placement.api.parsing import LARGE_BODY_BYTES, load_body, read_body, read_json, read_query
 from placement.api.responses import JSON, refuse, respond
 from placement.api.routing import Call, Route
 from placement.api.versions import OLDEST, NotAcceptable, needs, requested_version
@@ -112,15 +112,18 @@ def _serve(
     if route.reply and method == "GET" and not route.native and route.role is not None:
         _check_accepts_json(request)
     call = Call(service, version, caller, read_query(request, route, version))
-    if route.body:
-        call.sent = read_json(request, route)
-        if route.subject:
-            route.subject(call, variables)
-        call.body = load_body(call.sent, route, version)
+    raw = read_body(request, route) if route.body else b""
+    is_large = len(raw) > LARGE_BODY_BYTES
     party.set(caller.project)
-    with _hiding_database() if caller is ANONYMOUS else nullcontext():
-        reply = route.handler(call, **variables)
-    return respond(request, route, version, reply, service.ledger.clock())
+    with service.heavy_work.turn(route) if route.heavy or is_large else nullcontext():
+        if route.body:
+            call.sent = read_json(raw, route)
+            if route.subject:
+                route.subject(call, variables)
+            call.body = load_body(call.sent, route, version, is_large=is_large)
+        with _hiding_database() if caller is ANONYMOUS else nullcontext():
+            reply = route.handler(call, **variables)
+        return respond(request, route, version, reply, service.ledger.clock())
 
 
 @contextmanager

@@ -12,13 +12,15 @@ from werkzeug.exceptions import RequestEntityTooLarge
 
 from placement.api.routing import ROUTES, Route, field_as_of, parameters_as_of
 from placement.api.versions import LATEST, advice, needs
+from placement.containers import MOST_PROBLEMS
 from placement.errors import Invalid, Refusal, did_you_mean
 from placement.forms import problems
 from placement.text import NotText, decode
 
 MAX_BODY_BYTES = 1024 * 1024
 MAX_DEPTH = 32
-MOST_PROBLEMS_SHOWN = 5
+LARGE_BODY_BYTES = 64 * 1024
+"""A larger body is heavy work, and is not tried against later versions for the sake of a hint."""
 _ESCAPED_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
 _NUL = "Text cannot contain the NUL character."
 
@@ -45,7 +47,7 @@ def read_query(request: Request, route: Route, version: int) -> dict[str, Any]:
     return _advising(route, version, lambda it, each: _load_query(it.query or Schema, given, each))
 
 
-def read_json(request: Request, route: Route) -> Any:
+def read_body(request: Request, route: Route) -> bytes:
     if not route.native and request.mimetype != "application/json":
         if request.content_length and not request.mimetype:
             raise Invalid("A body needs the header 'Content-Type: application/json'.")
@@ -59,6 +61,10 @@ def read_json(request: Request, route: Route) -> Any:
         raise BodyTooLarge(f"The body may have at most {MAX_BODY_BYTES:,} bytes.")
     if len(raw) < (request.content_length or 0):
         raise Invalid("The body ended before its Content-Length.")
+    return raw
+
+
+def read_json(raw: bytes, route: Route) -> Any:
     try:
         text = decode(raw)
         if "\\u0000" in text and _ESCAPED_NUL.search(text):
@@ -73,13 +79,13 @@ def read_json(request: Request, route: Route) -> Any:
     return sent
 
 
-def load_body(sent: Any, route: Route, version: int) -> Any:
+def load_body(sent: Any, route: Route, version: int, *, is_large: bool) -> Any:
     def load(variant: Route, each: int) -> Any:
         if variant.body is None:
             raise ValidationError("Takes no body.")
         return field_as_of(each, variant.body).deserialize(sent)
 
-    return _advising(route, version, load)
+    return _advising(route, version, load, version if is_large else LATEST)
 
 
 def _check_depth(sent: Any) -> None:
@@ -120,7 +126,7 @@ def _load_query(
             loaded[key] = field.deserialize(values if field.metadata.get("repeats") else values[-1])
         except ValidationError as error:
             errors[key] = error.messages
-            if len(errors) == MOST_PROBLEMS_SHOWN:
+            if len(errors) == MOST_PROBLEMS:
                 break
     for key, field in parameters.items():
         if field.required and key not in given:
@@ -140,7 +146,9 @@ def _suffixed(key: str, parameters: Mapping[str, fields.Field[Any]]) -> fields.F
     raise ValidationError(f"Unknown parameter.{did_you_mean(key, names)}")
 
 
-def _advising(route: Route, version: int, parse: Callable[[Route, int], Parsed]) -> Parsed:
+def _advising(
+    route: Route, version: int, parse: Callable[[Route, int], Parsed], last: int = LATEST
+) -> Parsed:
     """Parse at the request's version. If a later one would do better, the refusal says so."""
     try:
         return parse(route, version)
@@ -148,7 +156,7 @@ def _advising(route: Route, version: int, parse: Callable[[Route, int], Parsed])
         found = _problems(error)
     hint, fewest = "", len(found)
     variants = [route, *_later_variants(route)]
-    for later in range(version + 1, LATEST + 1):
+    for later in range(version + 1, last + 1):
         variant = next(each for each in variants if each.since <= later <= each.until)
         try:
             parse(variant, later)
@@ -165,4 +173,4 @@ def _advising(route: Route, version: int, parse: Callable[[Route, int], Parsed])
 
 
 def _problems(error: ValidationError) -> list[str]:
-    return list(islice(problems(error.messages), MOST_PROBLEMS_SHOWN))
+    return list(islice(problems(error.messages), MOST_PROBLEMS))

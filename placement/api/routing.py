@@ -66,6 +66,8 @@ class Route:
     """Ours, not Placement's: it has no versions, and minds no media types."""
     page: bool = False
     """Of the dashboard: it takes the sign-in cookie, and its refusals are pages too."""
+    heavy: bool = False
+    """It can compute for long, so a project's calls of it run one at a time in each worker."""
     subject: Callable[..., object] | None = None
     """Looks up what the path names, so that its 404 comes before a 400 for the body."""
     query: type[Schema] | None = None

@@ -7,6 +7,7 @@ from typing import Any
 from marshmallow import ValidationError, fields
 from marshmallow.validate import Range
 
+from placement import containers
 from placement.forms import Name
 from placement.scheduler.query import Preference, Shuffle
 
@@ -19,7 +20,7 @@ class Randomize(fields.Field[Shuffle]):
             raise ValidationError(str(error)) from None
 
 
-class Weights(fields.Dict):
+class Weights(containers.Dict):
     def __init__(self, **options: Any) -> None:
         weight = fields.Float(validate=Range(0, 1e6))
         super().__init__(keys=Name(), values=weight, validate=_some_weight, **options)

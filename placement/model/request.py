@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import orjson
 from marshmallow import Schema, ValidationError, fields
 from marshmallow.validate import Length
 
 from placement.config.rules import POLICIES, Label, TraitTerms
 from placement.config.scheduling import Randomize, Weights
 from placement.config.section import schema_of, setting, table
+from placement.errors import Invalid
 from placement.forms import (
     MAX_INT,
     Amounts,
@@ -31,6 +33,7 @@ from placement.scheduler.strategies import STRATEGIES
 from placement.units import GIB
 
 DISK_KEY = "_disk"
+MOST_BYTES = 32 * 1024
 OUR_KEYS = frozenset({"name", "held", "placement", "status"})
 """Keys of the reply that a request may carry, so that a reply can be sent back as it is."""
 
@@ -187,6 +190,17 @@ def to_keep(sent: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in sent.items()
         if (name := key.strip().lower()) not in OUR_KEYS
     }
+
+
+def check_size(sent: Mapping[str, Any]) -> None:
+    """Refuse a request that is too large to store. Spaces within its text count."""
+    size = len(orjson.dumps({k: v for k, v in sent.items() if k.strip().lower() not in OUR_KEYS}))
+    if size > MOST_BYTES:
+        raise Invalid(
+            f"A claim's request is stored as it is sent, and may have at most {MOST_BYTES:,} "
+            f"bytes of JSON. This one has {size:,}.",
+            code="placement.request_too_large",
+        )
 
 
 def parse(sent: Mapping[str, Any]) -> ClaimRequest:

@@ -106,6 +106,7 @@ def test_a_drain_under_way_in_the_released_format_goes_on(drain_lab, pruned, mig
     with schema.changing_schema(drain_lab.site.ledger.database) as connection:
         for statement in (
             "DROP TABLE plans",
+            "DROP TABLE replicas",
             "ALTER TABLE moves DROP COLUMN plan_uuid",
             "ALTER TABLE moves DROP COLUMN bwlimit",
             *(f"DROP INDEX ix_{table}_revision" for table in ("guests", "claims")),

@@ -34,10 +34,15 @@ def write_dump(lab, path):
     owner = busy.fill(lab)
     owner.claim("dropped", {"VCPU": 1}, ip_pool=next(iter(busy.TOP["ip_pools"]))).ok()
     owner.delete("/claims/dropped").ok()
+    for number in range(8):  # So that a cursor is stored.
+        owner.claim(f"brief{number}", {"VCPU": 1}).ok()
+        owner.delete(f"/claims/brief{number}").ok()
     lab.api.post("/nodes/pve1/drain", {"migrate": True}).ok()
     lab.clock.jump(1000)
     lab.site.run("clock")
     lab.site.term.resign()
+    for chore in lab.site.service.chores():
+        chore.run()
     with lab.site.ledger.write() as tx:
         pausing.pause(tx, "For the dump.")
         tokens.create(tx, "rotated", tokens.Role.READER, "owner")

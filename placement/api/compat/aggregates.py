@@ -1,7 +1,8 @@
 """A provider's aggregates."""
 
-from marshmallow import Schema, fields
+from marshmallow import Schema
 
+from placement import containers
 from placement.api.compat.values import (
     NO_PROVIDER,
     STALE_PROVIDER,
@@ -21,7 +22,7 @@ _PATH = "/resource_providers/<uuid>/aggregates"
 
 
 class ProviderAggregates(Schema):
-    aggregates = fields.List(Uuid(), required=True, validate=no_repeats)
+    aggregates = containers.List(Uuid(), required=True, validate=no_repeats)
     generation = since(19, provider_generation())
 
 
@@ -39,7 +40,7 @@ def list_aggregates(call: Call, uuid: str) -> Reply:
     since=1,
     until=18,
     subject=provider_in_path,
-    body=fields.List(Uuid(), validate=no_repeats),
+    body=containers.List(Uuid(), validate=no_repeats),
     reply=ProviderAggregates,
     errors={404: NO_PROVIDER},
 )

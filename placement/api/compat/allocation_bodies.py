@@ -6,6 +6,7 @@ from typing import Any
 from marshmallow import Schema, ValidationError, fields
 from marshmallow.validate import Length, Regexp
 
+from placement import containers
 from placement.api.compat.values import ByUuid, Uuid, Whole, amounts, symbol, text
 from placement.api.routing import Call, about
 from placement.api.versions import since, until
@@ -41,7 +42,9 @@ class ListedHolding(Schema):
 
 def mappings() -> fields.Dict:
     suffix = fields.String(validate=Regexp(r"^[a-zA-Z0-9_-]{0,64}$", error="Not a suffix."))
-    by_suffix = fields.Dict(suffix, fields.List(Uuid(), validate=Length(1)), validate=Length(1))
+    by_suffix = containers.Dict(
+        suffix, containers.List(Uuid(), validate=Length(1)), validate=Length(1)
+    )
     return since(34, about("The providers that serve each group. Ignored in a write.", by_suffix))
 
 
@@ -76,7 +79,7 @@ class ConsumerWrite(ConsumerFields):
 class SingleWrite(ConsumerFields):
     listed = until(
         11,
-        fields.List(
+        containers.List(
             fields.Nested(ListedHolding), required=True, validate=_not_empty, data_key="allocations"
         ),
     )

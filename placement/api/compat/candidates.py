@@ -37,6 +37,7 @@ _SEARCHES = threading.BoundedSemaphore(4)
     query=CandidateQuery,
     reply=AllocationCandidates,
     errors={400: "A name is unknown, or the search is too large (`placement.search_too_large`)."},
+    heavy=True,
 )
 def list_candidates(call: Call) -> Reply:
     """List the ways to serve a request, best first. Nothing is held.

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from marshmallow import Schema, ValidationError, fields
+from marshmallow import Schema, ValidationError
 
+from placement import containers
 from placement.api.compat.query_fields import QueryText
 from placement.api.compat.values import (
     NO_PROVIDER,
@@ -41,7 +42,7 @@ class TraitFilter(Schema):
 
 
 class TraitNames(Schema):
-    traits = fields.List(text(), required=True)
+    traits = containers.List(text(), required=True)
 
 
 class ProviderTraits(TraitNames):

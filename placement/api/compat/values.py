@@ -7,6 +7,7 @@ from uuid import UUID
 from marshmallow import Schema, ValidationError, fields
 from marshmallow.validate import Length, Range, Regexp
 
+from placement import containers
 from placement.api.routing import Call, about
 from placement.forms import MAX_INT
 from placement.ledger import providers
@@ -65,12 +66,12 @@ class Whole(fields.Integer):
         raise ValidationError("Must be a whole number.")
 
 
-class ByUuid(fields.Dict):
+class ByUuid(containers.Dict):
     def __init__(self, values: fields.Field[Any], **options: Any) -> None:
         super().__init__(keys=Uuid(), values=values, **options)
 
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> Any:
-        loaded = super()._deserialize(value, *args, **kwargs)  # type: ignore[no-untyped-call]
+        loaded = super()._deserialize(value, *args, **kwargs)
         if len(loaded) < len(value):
             raise ValidationError("One UUID is given twice, in two spellings.")
         return loaded
@@ -91,7 +92,7 @@ def symbol(**options: Any) -> fields.String:
 
 
 def amounts(**options: Any) -> fields.Dict:
-    return about("Amounts by resource class.", fields.Dict(symbol(), whole(), **options))
+    return about("Amounts by resource class.", containers.Dict(symbol(), whole(), **options))
 
 
 def provider_generation(*, required: bool = True) -> fields.Integer:

@@ -32,6 +32,7 @@ class Adopted(Schema):
         409: "Together they exceed the project's quota. None is adopted then.",
         503: "The cluster has not been seen for too long (`placement.cluster_stale`).",
     },
+    heavy=True,
 )
 def adopt_guests(call: Call) -> Reply:
     """Give each matching guest a claim of its own name and sizes. It is safe to repeat.

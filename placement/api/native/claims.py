@@ -1,12 +1,14 @@
 """Named claims."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 from urllib.parse import quote
 
 from marshmallow import Schema, fields
 from marshmallow.validate import Length
 
+from placement import containers
 from placement.api.native.claim_view import ClaimView, victim_view, view
 from placement.api.native.scope import (
     OTHER_PROJECT,
@@ -24,7 +26,7 @@ from placement.forms import Choice, Count, Flag, Form, KeepDuration, Lifetime, T
 from placement.model.claim import State
 from placement.model.move import MoveState
 from placement.model.order import Order
-from placement.model.request import ClaimRequest
+from placement.model.request import ClaimRequest, check_size
 from placement.operations import admission, batches, expiry, removal
 from placement.planning.plan import Plan
 from placement.store import claim_rows
@@ -40,7 +42,7 @@ _REFUSALS = {
     409: "`placement.not_enough_resources` (with `explanation` and `can_ever_fit`), "
     "`placement.failover_at_risk`, `placement.no_available_vm_id`, `placement.no_available_ip`, "
     "`placement.exceeded_number_of_vms`, `placement.quota_exceeded`, "
-    "`placement.group_policy_differs` or `placement.claim_cannot_change`.",
+    "`placement.queue_full`, `placement.group_policy_differs` or `placement.claim_cannot_change`.",
     503: "Its cluster has had no healthy sync for too long (`placement.cluster_stale`).",
 }
 
@@ -63,7 +65,7 @@ class Extension(Form):
 class Batch(Form):
     claims = about(
         "Placed in this order. Each needs a `name`.",
-        fields.List(
+        containers.List(
             fields.Nested(schema_of(ClaimRequest)), required=True, validate=Length(1, batches.MOST)
         ),
     )
@@ -106,7 +108,8 @@ def put_claim(call: Call, name: str) -> Reply:
     202 while it is queued, for `wait` or until its victims are gone.
     """
     order, dry_run = _order(call, name, call.body, call.sent), call.query.get("dry_run", False)
-    plan = admission.put(call.ledger, call.settings, order, dry_run=dry_run)
+    with call.service.heavy_work.turn("claim") if order.request.preempt else nullcontext():
+        plan = admission.put(call.ledger, call.settings, order, dry_run=dry_run)
     is_new = plan.placements[0].decision.before is None
     location = f"/claims/{quote(name, safe='')}" if is_new else None
     return Reply(_view(call, plan), status=_status([plan]), location=location)
@@ -118,6 +121,7 @@ def put_claim(call: Call, name: str) -> Reply:
     Role.CLAIMER,
     query=PutOptions,
     body=Batch,
+    heavy=True,
     reply=Claims,
     statuses=(201, 200, 202),
     errors=_REFUSALS,
@@ -146,7 +150,7 @@ def show_claim(call: Call, name: str) -> Reply:
         return Reply(view(claim, MOVES.one(connection, consumer_uuid=claim.uuid)))
 
 
-@native("GET", "/claims", Role.READER, query=ClaimFilter, reply=ClaimPage)
+@native("GET", "/claims", Role.READER, query=ClaimFilter, reply=ClaimPage, heavy=True)
 def list_claims(call: Call) -> Reply:
     """List the project's claims, by name."""
     query, limit = call.query, min(call.query.get("limit", PAGE), PAGE)
@@ -207,6 +211,7 @@ def extend_claim(call: Call, name: str) -> Reply:
 def _order(call: Call, name: str, request: ClaimRequest, sent: Mapping[str, Any]) -> Order:
     if request.adopt and call.caller.role is not Role.ADMIN:
         raise Forbidden("Only an admin may adopt a guest.")
+    check_size(sent)
     explain = call.query.get("explain", False)
     order = Order(project_of(call), name, call.caller.name, request, sent, explain)
     if request.priority > 0 and call.caller.role is not Role.ADMIN:

@@ -117,6 +117,7 @@ class CapacityView(Schema):
     query=FailoverQuery,
     reply=FailoverView,
     errors={400: "No node has the label in `across`.", **_ERRORS},
+    heavy=True,
 )
 def show_failover(call: Call, name: str) -> Reply:
     """Say, for each node, whether its guests and claims could all restart elsewhere if it died."""
@@ -151,6 +152,7 @@ def show_failover(call: Call, name: str) -> Reply:
     body=schema_of(CapacityRequest),
     reply=CapacityView,
     errors=_ERRORS,
+    heavy=True,
 )
 def count_capacity(call: Call, name: str) -> Reply:
     """Count how many more guests of a shape fit, and say what runs out first. Nothing changes."""

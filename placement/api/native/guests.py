@@ -71,7 +71,7 @@ class Link(Form):
     consumer_uuid = about("A consumer made with `PUT /allocations`.", fields.UUID(required=True))
 
 
-@native("GET", "/guests", Role.READER, query=GuestFilter, reply=GuestPage)
+@native("GET", "/guests", Role.READER, query=GuestFilter, reply=GuestPage, heavy=True)
 def list_guests(call: Call) -> Reply:
     """List the guests and templates that sync has seen, by cluster and VMID."""
     equal = {"kind" if key == "type" else key: value for key, value in call.query.items()}

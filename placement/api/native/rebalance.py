@@ -82,6 +82,7 @@ class RebalanceView(Schema):
         409: UNDER_WAY,
         503: "The cluster has not been seen for too long (`placement.cluster_stale`).",
     },
+    heavy=True,
 )
 def rebalance_cluster(call: Call, name: str) -> Reply:
     """Plan moves that mend overfull nodes, broken rules and failover, and even out the load."""

@@ -86,6 +86,7 @@ class Prolongation(Form):
         "time would do), `placement.reservation_cannot_change`, `placement.failover_at_risk` or "
         "`placement.quota_exceeded`.",
     },
+    heavy=True,
 )
 def put_reservation(call: Call, name: str) -> Reply:
     """Book places for `count` guests on set-aside nodes: 201 when new, 200 when repeated.
@@ -108,7 +109,9 @@ def put_reservation(call: Call, name: str) -> Reply:
     return booking.book(call.ledger, decide, call.caller.name, show)
 
 
-@native("GET", "/reservations", Role.READER, query=ReservationFilter, reply=Reservations)
+@native(
+    "GET", "/reservations", Role.READER, query=ReservationFilter, reply=Reservations, heavy=True
+)
 def list_reservations(call: Call) -> Reply:
     """List the project's reservations, by start."""
     with call.ledger.read() as reading:

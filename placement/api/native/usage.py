@@ -50,7 +50,7 @@ class Quotas(Schema):
     quotas = about("By project.", fields.Dict(fields.String(), fields.Nested(QuotaView)))
 
 
-@native("GET", "/reports/usage", Role.READER, query=UsageQuery, reply=UsageReport)
+@native("GET", "/reports/usage", Role.READER, query=UsageQuery, reply=UsageReport, heavy=True)
 def show_usage(call: Call) -> Reply:
     """Sum guests and resources. Templates, replicas and the sources of moves are left out.
 

@@ -25,7 +25,7 @@ class Violations(Schema):
     violations = fields.List(fields.Nested(FullViolationView))
 
 
-@native("GET", "/violations", Role.READER, reply=Violations)
+@native("GET", "/violations", Role.READER, reply=Violations, heavy=True)
 def list_violations(call: Call) -> Reply:
     """List each hard rule, hard group and claim's constraint that is broken, as sync last saw.
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, Integer, Table, Text
 
-from placement.db.tables.base import Moment, metadata
+from placement.db.tables.base import Document, Moment, metadata
 
 tokens = Table(
     "tokens",
@@ -31,6 +31,14 @@ leader = Table(
     Column("holder", Text),
     Column("expires_at", Moment, nullable=False),
     Column("seen_at", Moment),
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digests", Document, nullable=False),
+    Column("seen_at", Moment, nullable=False),
 )
 
 gaps = Table(

@@ -1,4 +1,4 @@
-"""Plans for a whole cluster, a move's bandwidth limit, broken rules, and tokens that expire."""
+"""Plans for a whole cluster, a move's bandwidth limit, broken rules, expiring tokens, replicas."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Text, text
@@ -31,3 +31,9 @@ def upgrade() -> None:
     op.add_column("tokens", Column("last_used_at", Double))
     op.create_index("ix_guests_revision", "guests", ["cluster", "revision"])
     op.create_index("ix_claims_revision", "claims", ["cluster", "revision"])
+    op.create_table(
+        "replicas",
+        Column("name", Text, primary_key=True),
+        Column("digests", Text, nullable=False),
+        Column("seen_at", Double, nullable=False),
+    )
