@@ -9,6 +9,7 @@ from enum import IntEnum
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
+from placement.db import schema
 from placement.db.database import Database, Record
 from placement.db.statement import Statement
 from placement.db.tables.service import revocations, tokens
@@ -86,6 +87,7 @@ class Gate:
 
     def _note(self, hashed: str, now: float) -> None:
         with suppress(Unavailable), self._database.write() as connection:
+            schema.check_not_migrated(connection)
             noting = update(tokens).where(tokens.c.digest == hashed).values(last_used_at=now)
             connection.execute(noting)
 

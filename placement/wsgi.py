@@ -21,7 +21,7 @@ _config = Config(
 )
 set_up_logging(_config.settings.log_level)
 _service = Service.for_serving(_config)
-_leader = Leader(_service.ledger, _service.tasks())
+_leader = Leader(_service.ledger, _service.tasks(), _service.chores())
 _leader.start()
 atexit.register(_leader.stop)
 

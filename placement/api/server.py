@@ -65,7 +65,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(key, value)
 
     def load(self) -> Flask:
-        self._leader = Leader(self._service.ledger, self._service.tasks())
+        self._leader = Leader(self._service.ledger, self._service.tasks(), self._service.chores())
         self._leader.start()
         return create_app(self._service)
 

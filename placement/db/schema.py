@@ -83,6 +83,11 @@ def check_known(version: str, name: str) -> None:
         )
 
 
+def check_not_migrated(connection: Connection) -> None:
+    """Raise `DatabaseMigrated` unless the database is still in this release's format."""
+    check_current(connection.execute(select(FORMAT)).scalar_one())
+
+
 def check_current(version: str) -> None:
     if version != (own := known_versions()[0]):
         raise DatabaseMigrated(version, own)

@@ -10,17 +10,19 @@ from placement.api.native.scope import Time
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import conflicts
 from placement.config.settings import Settings
+from placement.db import schema
 from placement.errors import listing
 from placement.ledger.transactions import ReadTransaction
 from placement.model.claim import Claim
 from placement.operations import deferral
-from placement.store import clusters
+from placement.store import clusters, replicas
 from placement.store.clusters import Cluster
 from placement.tokens import Caller
 
 DESTROYS_WAITING = "placement.destroys_waiting"
 CLAIMS_IN_CONFLICT = "placement.claims_in_conflict"
 ADDRESSES_UNREAD = "placement.addresses_unread"
+REPLICAS_DIFFER = "placement.replicas_differ"
 
 
 class ClusterHealth(Schema):
@@ -51,10 +53,12 @@ class Health(Schema):
 def show_health(call: Call) -> Reply:
     """Say whether the service works, and how well it sees each cluster.
 
-    It answers 200 so long as the database does: a cluster's trouble is no reason for a proxy to
-    drop a replica. Without a valid token it gives only states and codes.
+    It answers 200 so long as this replica can use the database: a cluster's trouble is no reason
+    for a proxy to drop it. Without a valid token it gives only states and codes.
     """
     settings, detailed = call.settings, call.caller is not ANONYMOUS
+    with call.ledger.database.read() as connection:
+        schema.check_not_migrated(connection)
     with call.ledger.read() as reading:
         known = clusters.known(reading.connection, settings)
         problems = [
@@ -79,6 +83,11 @@ def _problems(
     if claims := conflicts.flagged(reading.connection):
         why = "Another holder has the address or the VMID of"
         yield CLAIMS_IN_CONFLICT, f"{why} {_names(claims, caller)}. Each claim's message names it."
+    for name, keys in replicas.differing(reading, settings).items():
+        yield (
+            REPLICAS_DIFFER,
+            f"The replica {name} has other settings than this one: {listing(keys)}.",
+        )
     for name in settings.cluster:
         is_waited_for = any(pool.serves(name) for pool in settings.ip_pools.values())
         if is_waited_for and (cause := known[name].why_unread()):
