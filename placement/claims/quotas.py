@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from placement.config.settings import Quota, Settings
+from placement.db.statement import Statement
 from placement.db.tables.ledger import consumers as table
 from placement.errors import Conflict, listing
 from placement.ledger import consumers
@@ -17,6 +18,9 @@ from placement.ledger.vocabulary import standard_first
 from placement.model import places, usage
 from placement.model.guest import MOVE_TYPE
 from placement.model.state import ClusterState
+
+_theirs = table.c.project == bindparam("project"), table.c.owner.startswith(places.sync_owner(""))
+_RELEASED = Statement(select(table.c.user).where(*_theirs))
 
 
 class TooManyGuests(Conflict):
@@ -53,7 +57,7 @@ def check(
         return
     unsaved = state.unsaved.values()
     assumed = [
-        *(each.claim.write(each.allocations) for each in unsaved if each.claim),
+        *(each.claim.write(each.allocations) for each in unsaved if each.claim and each.consumer),
         *(each.guest.own_write({}) for each in unsaved if each.guest),
         *(Write(each.uuid, {}) for each in state.removed),
         *assumed,
@@ -121,8 +125,7 @@ def _released_guests(tx: ReadTransaction, project: str) -> list[str]:
 
     Sync's consumer for a guest has the guest's label as its user.
     """
-    theirs = table.c.project == project, table.c.owner.startswith(places.sync_owner(""))
-    return list(tx.connection.scalars(select(table.c.user).where(*theirs)))
+    return [row.user for row in _RELEASED.rows(tx.connection, {"project": project})]
 
 
 def _usage(tx: ReadTransaction, project: str) -> Usage:

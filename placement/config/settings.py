@@ -43,6 +43,7 @@ class SchedulerSettings:
 class Quota:
     claims: int | None = setting(Count(), None)
     resources: Mapping[str, int] = setting(Amounts(0), {})
+    queued: int = setting(Count(), 2000)
     max_priority: int = setting(Count(), 0)
     clusters: tuple[str, ...] | None = setting(CommaList(Text()), None)
     pools: tuple[str, ...] | None = setting(CommaList(Text()), None)

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, null, select, union_all
 
 from placement.db.database import Record
 from placement.db.statement import Statement
@@ -53,6 +54,18 @@ def on_providers(connection: Connection, uuids: Collection[str]) -> dict[str, Co
     )
 
 
+def holding_on(connection: Connection, uuids: Collection[str], *, but_owned: str) -> set[str]:
+    """Name whoever holds anything on these providers. `but_owned` is as for `usage_by_type`."""
+    there = allocations.c.provider_uuid.in_(uuids), _is_not_owned(but_owned)
+    return set(
+        connection.scalars(select(consumers.c.uuid).join_from(consumers, allocations).where(*there))
+    )
+
+
+def _is_not_owned(kind: str) -> ColumnElement[bool]:
+    return consumers.c.owner.is_(None) | consumers.c.type.is_distinct_from(kind)
+
+
 def usage_by_type(
     connection: Connection, project: str, user: str | None = None, *, but_owned: str | None = None
 ) -> dict[str | None, Usage]:
@@ -60,16 +73,25 @@ def usage_by_type(
 
     `but_owned` leaves out the consumers of that type that have an owner.
     """
-    whose = [consumers.c.project == project, *([consumers.c.user == user] if user else [])]
-    kind, name = consumers.c.type, allocations.c.resource_class
-    if but_owned:
-        whose.append(consumers.c.owner.is_(None) | kind.is_distinct_from(but_owned))
-    counts = select(kind, func.count()).where(*whose).group_by(kind)
-    usages = {row[0]: Usage(row[1]) for row in connection.execute(counts)}
-    sums = select(kind, name, func.sum(allocations.c.amount)).join_from(consumers, allocations)
-    for row in connection.execute(sums.where(*whose).group_by(kind, name)):
-        usages[row[0]].resources[row[1]] = int(row[2])
+    rows = _summing(bool(user), but_owned).rows(connection, {"project": project, "user": user})
+    usages = {kind: Usage(int(amount)) for kind, name, amount in rows if name is None}
+    for kind, name, amount in rows:
+        if name is not None:
+            usages[kind].resources[name] = int(amount)
     return usages
+
+
+@cache
+def _summing(by_user: bool, but_owned: str | None) -> Statement:
+    """For each type, a row without a class counts the consumers."""
+    whose = [consumers.c.project == bindparam("project")]
+    whose += [consumers.c.user == bindparam("user")] if by_user else []
+    whose += [_is_not_owned(but_owned)] if but_owned else []
+    kind, name = consumers.c.type, allocations.c.resource_class
+    sums = select(kind, name, func.sum(allocations.c.amount).label("amount"))
+    sums = sums.join_from(consumers, allocations).where(*whose).group_by(kind, name)
+    counts = select(kind, null(), func.count()).where(*whose).group_by(kind)
+    return Statement(union_all(sums, counts))
 
 
 def _assemble(rows: Iterable[Record]) -> dict[str, Consumer]:

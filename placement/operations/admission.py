@@ -157,6 +157,7 @@ def _arrive(ask: Preemption) -> Plan:
                 refusal.detail += ask.advice()
             raise
         why = refusal.detail
+    waiters.check_room(tx, ask.state, order.project, why)
     return Plan(placements=[Placement(order, waiters.queued(tx, order, ask.before, why))])
 
 
@@ -175,7 +176,7 @@ def _grant(
 
 def _is_anyone_queued(tx: ReadTransaction, state: ClusterState) -> bool:
     states = (each.claim.state for each in state.unsaved.values() if each.claim)
-    return State.QUEUED in states or bool(waiters.in_order(tx.connection, 1))
+    return State.QUEUED in states or waiters.is_anyone_waiting(tx.connection)
 
 
 def _expires_on_need(settings: Settings) -> bool:

@@ -36,7 +36,7 @@ def forget(tx: Transaction, settings: Settings, typed: str, who: str) -> None:
         raise ClusterInUse(f"The cluster {name} still has {'; and '.join(uses)}.")
 
     why = f"The cluster {name} was forgotten."
-    for waiter in waiters.in_order(tx.connection):
+    for waiter in waiters.WAITERS.all(tx.connection):
         if waiter.promise and waiter.promise["cluster"] == name:
             [claim] = CLAIMS.all(tx.connection, uuid=waiter.claim_uuid)
             waiters.withdraw_promise(tx, waiter, claim, why)

@@ -1,145 +1,160 @@
-"""Serving the claims that wait, in their order."""
+"""Serving the claims that wait, in their order.
 
-from collections.abc import Collection
+The leader remembers why each one waits, and judges it again only once something has been freed or
+changed. What no provider shows, such as a VMID that has cooled down, a few spot checks find.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from heapq import nsmallest
+from itertools import islice
+
+from sqlalchemy import select
 
 from placement.config.settings import Settings
-from placement.errors import Refusal, Unavailable
-from placement.jobs import building
+from placement.db.statement import Statement
 from placement.ledger.transactions import Ledger, ReadTransaction
 from placement.model import places
-from placement.model.claim import Claim, State
-from placement.model.state import ClusterStale
+from placement.model.claim import Claim
 from placement.model.workload import Workload
-from placement.operations import admission, spare, waiters
-from placement.operations.apply import apply
-from placement.operations.preemption import Preemption
-from placement.operations.waiters import WAITERS, Waiter
-from placement.planning.place import Unplaced
-from placement.planning.plan import Plan
-from placement.scheduler.frames import build_frames
-from placement.scheduler.query import Restriction, SearchTooLarge
-from placement.scheduler.search import roots_that_fit
-from placement.store import claim_rows
+from placement.operations import queue_turns
+from placement.operations.waiters import WAITERS
+from placement.scheduler.snapshot import Snapshot
 from placement.store.claim_rows import CLAIMS
-from placement.store.state import load_state
+
+MOST_IN_VAIN = 25
+"""Of one project's waiters in one round. Its others have the next, after other projects'."""
+SPOT_CHECKS = 2
+"""In each round, so many of a project's first waiters, and as many of its longest unjudged."""
+_BATCH = 100
+_LINE = Statement(
+    select(
+        WAITERS.c.claim_uuid,
+        WAITERS.c.until,
+        WAITERS.c.promise.is_not(None).label("has_promise"),
+        WAITERS.c.victims,
+        WAITERS.c.ready_at,
+    ).order_by(WAITERS.c.position)
+)
 
 
-def serve(ledger: Ledger, settings: Settings) -> None:
-    """Give each waiting claim its turn.
+@dataclass
+class _Known:
+    project: str
+    needs: int
+    """Equal for claims that would be refused alike."""
+    skips_queue: bool
+    keeps: frozenset[str] = frozenset()
+    """The nodes that it could use, and so keeps from those behind it."""
+    judged_in: int = 0
+    """The round. A newcomer has 0."""
+    is_due: bool = True
 
-    Each waiter that lacks capacity keeps those behind it off the nodes that it could use.
-    """
-    with ledger.read() as reading:
-        queue = waiters.in_order(reading.connection)
-        if not queue:
+
+class Queue:
+    def __init__(self) -> None:
+        self._known: dict[str, _Known] = {}
+        self._snapshot = Snapshot()
+        self._settings: Settings | None = None
+        self._round = 0
+        self._outdated: set[str] = set()
+        """The projects whose waiters were judged before the last change."""
+        self._behind: set[str] = set()
+        """Those that the last round left unfinished. They finish before they start over."""
+
+    def serve(self, ledger: Ledger, settings: Settings) -> None:
+        """Give each waiting claim its turn.
+
+        Each waiter that lacks capacity keeps those behind it off the nodes that it could use.
+        """
+        with ledger.read() as reading:
+            line = _LINE.rows(reading.connection)
+            self._catch_up(reading, settings, [each.claim_uuid for each in line])
+        if not line:
             return
-        claims = {each.uuid: each for each in CLAIMS.all(reading.connection, state=State.QUEUED)}
-        nodes = places.select(reading.snapshot, places.is_node)
-    awaited: frozenset[str] = frozenset()
-    refused: set[str] = set()
-    for waiter in queue:
-        claim, now = claims[waiter.claim_uuid], ledger.clock()
-        needs = _needs(settings, claim)
-        if waiter.promise:
-            is_due = waiters.is_ready(waiter, now)
+        self._round += 1
+        nodes, checked = places.select(self._snapshot, places.is_node), set(self._spot_checks())
+        awaited: frozenset[str] = frozenset()
+        refused: set[int] = set()
+        in_vain: Counter[str] = Counter()
+        behind, is_all_awaited = set(), False
+        for row in line:
+            uuid, known, now = row.claim_uuid, self._known[row.claim_uuid], ledger.clock()
+            is_shut_out = known.needs in refused or (is_all_awaited and not known.skips_queue)
+            if row.has_promise or (is_shut_out and now < row.until):
+                known.keeps, known.is_due = frozenset(), True
+                if row.has_promise and not row.victims and (row.ready_at or now) <= now:
+                    queue_turns.hand_over(ledger, settings, uuid)
+                continue
+            if known.is_due and in_vain[known.project] >= MOST_IN_VAIN:
+                behind.add(known.project)
+            is_due = (known.is_due or uuid in checked) and known.project not in behind
+            if is_due or row.until <= now:
+                if not self._judge(uuid, queue_turns.try_one(ledger, settings, uuid, awaited)):
+                    continue
+                in_vain[known.project] += 1
+            refused.add(known.needs)
+            if known.keeps:
+                awaited |= known.keeps
+                is_all_awaited = nodes <= awaited
+        self._behind = behind
+
+    def _judge(self, uuid: str, keeps: frozenset[str] | None) -> bool:
+        """Remember the outcome of a waiter's turn, and say whether it still waits."""
+        known = self._known[uuid]
+        # What a spot check has found, or nodes that are no longer kept, may help the others too.
+        if known.keeps.difference(keeps or ()) or (keeps is None and not known.is_due):
+            self._start_over({each.project for each in self._known.values()})
+        if keeps is None:
+            del self._known[uuid]
         else:
-            is_shut_out = awaited and nodes <= awaited and not claim.asked.skips_queue
-            is_due = waiter.until <= now or not (is_shut_out or needs in refused)
-        if is_due and waiter.promise:
-            _hand_over(ledger, settings, claim.uuid)
-        elif is_due and (usable := _try(ledger, settings, claim.uuid, awaited)) is not None:
-            awaited |= usable
-            refused.add(needs)
+            known.keeps, known.is_due, known.judged_in = keeps, False, self._round
+        return keeps is not None
+
+    def _start_over(self, projects: set[str]) -> None:
+        projects |= self._outdated
+        self._outdated = projects & self._behind
+        for each in self._known.values() if projects != self._outdated else ():
+            each.is_due |= each.project in projects and each.project not in self._behind
+
+    def _catch_up(self, tx: ReadTransaction, settings: Settings, uuids: Sequence[str]) -> None:
+        before = self._known if settings is self._settings else {}
+        known = self._known = {uuid: before[uuid] for uuid in uuids if uuid in before}
+        has_left = any(before[uuid].keeps for uuid in before.keys() - known.keys())
+        has_changed = known and (has_left or _has_gained(self._snapshot, tx.snapshot))
+        self._start_over({each.project for each in known.values()} if has_changed else set())
+        new = (uuid for uuid in uuids if uuid not in before)
+        while some := list(islice(new, _BATCH)):  # Their requests may be large.
+            for claim in CLAIMS.where(tx.connection, CLAIMS.c.uuid.in_(some)):
+                known[claim.uuid] = _Known(
+                    claim.project, _needs(settings, claim), claim.asked.skips_queue
+                )
+        self._known = {uuid: known[uuid] for uuid in uuids}
+        self._snapshot, self._settings = tx.snapshot, settings
+
+    def _spot_checks(self) -> Iterator[str]:
+        unlike: dict[str, dict[int, str]] = defaultdict(dict)
+        for uuid, each in self._known.items():
+            unlike[each.project].setdefault(each.needs, uuid)
+        for own in unlike.values():
+            yield from islice(own.values(), SPOT_CHECKS)
+            rest = islice(own.values(), SPOT_CHECKS, None)
+            yield from nsmallest(SPOT_CHECKS, rest, key=lambda uuid: self._known[uuid].judged_in)
 
 
-def _needs(settings: Settings, claim: Claim) -> str:
-    """A key that is equal for claims that would be refused alike."""
+def _has_gained(before: Snapshot, now: Snapshot) -> bool:
+    """Say whether a provider has freed something, or has changed in more than usage."""
+    if now.reshaped_since(before):
+        return True
+    pairs = ((each, now.providers[uuid]) for uuid, each in before.providers.items())
+    changed = ((old, new) for old, new in pairs if old is not new)
+    return any(new.used.get(name, 0) < n for old, new in changed for name, n in old.used.items())
+
+
+def _needs(settings: Settings, claim: Claim) -> int:
     asked = claim.asked
     rank = asked.priority if asked.preempt else None
     rights = (rank, asked.reservation, asked.preemptible, not asked.create)
     rules = Workload(claim.uuid, claim=claim).selected_by(settings)
-    return repr((claim.project, asked.shape, asked.constraints, asked.ip_pool, rights, rules))
-
-
-def _hand_over(ledger: Ledger, settings: Settings, uuid: str) -> None:
-    with ledger.write() as tx:
-        waiter, claim = _waiting(tx, uuid)
-        if waiter and waiter.promise and claim:
-            waiters.hand_over_if_ready(tx, settings, waiter, claim)
-
-
-def _try(
-    ledger: Ledger, settings: Settings, uuid: str, awaited: frozenset[str]
-) -> frozenset[str] | None:
-    """Serve one waiter or fail it. If it goes on waiting, gives the nodes that it could use.
-
-    It is judged on a read first, so a round in which nothing moves holds up no writer.
-    """
-    with ledger.read() as reading:
-        turn = _turn(reading, settings, uuid, awaited, None)
-    if turn is None or isinstance(turn, frozenset):
-        return turn
-    victims = [each.claim.uuid for each in turn.evictions] if isinstance(turn, Plan) else []
-    with ledger.write() as tx:
-        turn = _turn(tx, settings, uuid, awaited, victims)
-        if turn is None or isinstance(turn, frozenset):
-            return turn
-        waiter, claim = _waiting(tx, uuid)
-        if isinstance(turn, Plan):
-            [placement] = turn.placements
-            apply(tx, settings, turn, placement.order.user)
-            claim = placement.claim
-        elif claim:
-            why = f"It waited in vain. {turn.detail}"
-            claim = claim_rows.transition(tx, claim, claim.failed(turn.code, why), "queue", why)
-        if waiter and claim and claim.state != State.QUEUED:
-            WAITERS.remove(tx.connection, waiter)
-    return None
-
-
-def _turn(
-    tx: ReadTransaction,
-    settings: Settings,
-    uuid: str,
-    awaited: frozenset[str],
-    among: Collection[str] | None,
-) -> Plan | Refusal | frozenset[str] | None:
-    """Judge a waiter: its plan, its refusal, the nodes it waits for, or None if it is gone."""
-    waiter, claim = _waiting(tx, uuid)
-    if waiter is None or claim is None or waiter.promise:
-        return None
-    order, unplaced = waiter.order(claim), None
-    if awaited and not order.request.skips_queue:
-        reason = "awaited by earlier claims in the queue"
-        order = order.limited(Restriction("queue", reason, awaited, keep=False, passing=True))
-    try:
-        order = building.confined(tx.snapshot, settings, order)
-        state = load_state(
-            tx, settings, request=order.request, project=order.project, name=order.name
-        )
-        result = admission.grant_or_evict(
-            Preemption(tx, spare.guarded(tx, state), order, claim, among)
-        )
-        if isinstance(result, Plan):
-            return result
-        unplaced = result
-        raise unplaced.refusal()
-    except Refusal as refusal:
-        if isinstance(refusal, Unavailable) and not isinstance(refusal, ClusterStale):
-            raise
-        if tx.now < waiter.until and admission.can_pass(settings, order, refusal):
-            return _usable_nodes(unplaced) if unplaced else frozenset()
-        return refusal
-
-
-def _waiting(tx: ReadTransaction, uuid: str) -> tuple[Waiter | None, Claim | None]:
-    return WAITERS.one(tx.connection, claim_uuid=uuid), CLAIMS.one(tx.connection, uuid=uuid)
-
-
-def _usable_nodes(unplaced: Unplaced) -> frozenset[str]:
-    empty = unplaced.state.snapshot.emptied()
-    try:
-        roots = roots_that_fit(empty, unplaced.query).nonzero()[0]
-    except SearchTooLarge:  # One hard puzzle must not stop the whole queue.
-        roots = build_frames(empty, unplaced.query).roots
-    return frozenset(empty.index.uuid_objects[roots])
+    return hash(repr((claim.project, asked.shape, asked.constraints, asked.ip_pool, rights, rules)))

@@ -37,12 +37,13 @@ KINDS: tuple[engine.Kind, ...] = (
 
 
 def tasks(config: Config, connections: Connections) -> list[PeriodicTask]:
+    line = queue.Queue()
     return [
         PeriodicTask(
             "clock", gaps.INTERVAL, lambda term: _record_time(term.ledger, config.settings)
         ),
         PeriodicTask("jobs", 0.5, Runner(KINDS, config, connections).round),
-        PeriodicTask("queue", 0.5, lambda term: queue.serve(term.ledger, config.settings)),
+        PeriodicTask("queue", 0.5, lambda term: line.serve(term.ledger, config.settings)),
         PeriodicTask("expiry", 2.0, lambda term: _expire(term.ledger, config.settings)),
         PeriodicTask(
             "reservations", 2.0, lambda term: reconcile.keep(term.ledger, config.settings)

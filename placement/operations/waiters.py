@@ -5,20 +5,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from placement.claims import service
-from placement.config.settings import Settings
+from placement.config.settings import Quota, Settings
 from placement.db.records import Records
+from placement.db.statement import Statement
 from placement.db.tables.lifecycle import waiters
-from placement.errors import Refusal
+from placement.errors import Conflict, Refusal
 from placement.jobs import building, engine
 from placement.ledger import allocations, consumers
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.claim import Claim, State
 from placement.model.order import Order
-from placement.model.state import ClusterStale
+from placement.model.state import ClusterStale, ClusterState
 from placement.operations.reservations import consume
 from placement.planning.place import Unplaced
 from placement.planning.plan import Decision
@@ -31,6 +32,13 @@ from placement.store.workloads import load_workloads
 
 PROMISED = ("cluster", "root_uuid", "node", "vmid", "ip", "parts", "details")
 _IN_VAIN = "The claim that needed its room can no longer be placed there."
+_is_queued = CLAIMS.c.state == State.QUEUED, CLAIMS.c.project == bindparam("project")
+_QUEUED = Statement(select(func.count().label("queued")).where(*_is_queued))
+_LAST = Statement(select(func.max(waiters.c.position).label("position")))
+
+
+class QueueFull(Conflict):
+    code = "placement.queue_full"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,8 +65,20 @@ class Waiter:
 WAITERS = Records(waiters, Waiter)
 
 
-def in_order(connection: Connection, limit: int | None = None) -> list[Waiter]:
-    return WAITERS.where(connection, order_by=[waiters.c.position], limit=limit)
+def is_anyone_waiting(connection: Connection) -> bool:
+    return _LAST.rows(connection)[0].position is not None
+
+
+def check_room(tx: ReadTransaction, state: ClusterState, project: str, why: str) -> None:
+    """Refuse a project one more waiter than its limit."""
+    most = state.settings.quotas.get(project, Quota()).queued
+    [(count,)] = _QUEUED.rows(tx.connection, {"project": project})
+    count += sum(bool(w.claim and w.claim.state == State.QUEUED) for w in state.unsaved.values())
+    if count >= most:
+        raise QueueFull(
+            f"The project {project} has {count:,} claims in the queue, and its limit "
+            f"(quotas.{project}.queued) is {most:,}. {why}"
+        )
 
 
 def queued(tx: ReadTransaction, order: Order, before: Claim | None, why: str) -> Decision:
@@ -71,11 +91,11 @@ def queued(tx: ReadTransaction, order: Order, before: Claim | None, why: str) ->
 
 def enqueue(tx: Transaction, order: Order, claim: Claim) -> None:
     """Put a claim that has just been queued at the end of the queue."""
-    last = tx.connection.scalar(select(func.max(waiters.c.position))) or 0
+    [(last,)] = _LAST.rows(tx.connection)
     create = order.request.create
     waiter = Waiter(
         claim_uuid=claim.uuid,
-        position=last + 1,
+        position=(last or 0) + 1,
         until=tx.now + order.request.wait,
         secrets=create.secrets if create else {},
     )

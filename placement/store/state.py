@@ -1,10 +1,12 @@
 """Loading a `ClusterState`, with no more than a question needs."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from placement.config.settings import Settings
+from placement.db.statement import Statement
 from placement.db.tables.claims import claims, moves
 from placement.db.tables.lifecycle import waiters
 from placement.ledger.transactions import ReadTransaction
@@ -12,15 +14,23 @@ from placement.model import places
 from placement.model.census import UNSYNCED
 from placement.model.claim import Claim
 from placement.model.move import MoveState
-from placement.model.request import ClaimRequest, parse
+from placement.model.request import ClaimRequest
 from placement.model.state import ClusterState
 from placement.model.workload import Member, Rule, Workload, group_rules, operators_rules
 from placement.store import clusters, move_rows, promises
 from placement.store.census import load_census
+from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.store.workloads import load_templates, load_workloads
 
 _IS_MOVING = (moves.c.consumer_uuid == claims.c.uuid) & (moves.c.state == MoveState.MOVING)
+_IN_GROUP = Statement(
+    select(*claims.c["uuid", "name", "root_uuid", "held"], moves.c.target_uuid, waiters.c.promise)
+    .select_from(claims.outerjoin(moves, _IS_MOVING))
+    .outerjoin(waiters, waiters.c.claim_uuid == claims.c.uuid)
+    .where(claims.c.project == bindparam("project"), claims.c.group == bindparam("group"))
+    .where(claims.c.held | waiters.c.promise.is_not(None))
+)
 
 
 def load_state(
@@ -42,44 +52,39 @@ def load_state(
     else:
         rules = {rule for each in workloads for rule in each.rules(settings)}
         sources = [each.claim.asked.source for each in workloads if each.claim and not each.guest]
-    own = [*(each.uuid for each in workloads), *(unsaved or ())]
+    own = {*(each.uuid for each in workloads), *(unsaved or ())}
+    groups = {
+        rule: _IN_GROUP.rows(tx.connection, {"project": rule.scope, "group": rule.name})
+        for rule in rules
+        if rule.kind == "group"
+    }
     return ClusterState(
         tx.snapshot,
         settings,
         tx.vocabulary,
         workloads={each.uuid: each for each in workloads},
         members={
-            **{rule: _of_group(tx, rule) for rule in rules if rule.kind == "group"},
+            **{rule: _of_group(rows) for rule, rows in groups.items()},
             **{rule: _of_ha_rule(tx, rule, workloads) for rule in rules if rule.kind == "ha_rule"},
             **_of_operators_rules(tx, settings, {rule for rule in rules if rule.kind == "rule"}),
         },
-        policies={rule: _policy(tx, rule, own) for rule in rules if rule.kind == "group"},
+        policies={rule: _policy(tx, rule, rows, own) for rule, rows in groups.items()},
         templates=load_templates(tx) if any(sources) else (),
         closed=clusters.closed_to_claims(tx.connection, tx.snapshot, settings, tx.now),
     ).assuming(unsaved or {})
 
 
-def _policy(tx: ReadTransaction, rule: Rule, own: Collection[str]) -> str:
+def _policy(tx: ReadTransaction, rule: Rule, rows: Sequence[Any], own: Collection[str]) -> str:
     """That of the group's other members, if it has any."""
-    theirs = claims.c.project == rule.scope, claims.c.group == rule.name
-    others = select(claims.c.request).where(*theirs, claims.c.held, claims.c.uuid.not_in(own))
-    sample = tx.connection.scalar(others.limit(1))
-    return next(iter(group_rules(rule.scope, parse(sample) if sample else None)), rule).terms
+    other = next((row.uuid for row in rows if row.held and row.uuid not in own), None)
+    sample = CLAIMS.one(tx.connection, uuid=other) if other else None
+    return next(iter(group_rules(rule.scope, sample.asked if sample else None)), rule).terms
 
 
-def _of_group(tx: ReadTransaction, rule: Rule) -> dict[str, Member]:
-    theirs = claims.c.project == rule.scope, claims.c.group == rule.name
-    places_of = (
-        select(
-            claims.c.uuid, claims.c.name, claims.c.root_uuid, moves.c.target_uuid, waiters.c.promise
-        )
-        .select_from(claims.outerjoin(moves, _IS_MOVING))
-        .outerjoin(waiters, waiters.c.claim_uuid == claims.c.uuid)
-        .where(*theirs, claims.c.held | waiters.c.promise.is_not(None))
-    )
+def _of_group(rows: Sequence[Any]) -> dict[str, Member]:
     return {
         uuid: Member(name, promise["root_uuid"] if promise else node, target)
-        for uuid, name, node, target, promise in tx.connection.execute(places_of)
+        for uuid, name, node, _, target, promise in rows
     }
 
 
