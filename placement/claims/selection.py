@@ -100,7 +100,10 @@ def check_vmid_still_ours(tx: ReadTransaction, state: ClusterState, claim: Claim
 def _next_vmid(tx: ReadTransaction, state: ClusterState, cluster: ClusterSettings) -> int:
     first, last = cluster.vmid_range
     space = identifiers.vmid_space(cluster.name)
-    vmid = claim_rows.next_identifier(tx, state, space, [(first, last)], cluster.vmid_cooldown)
+    ruled = state.settings.rulebook.vmids
+    vmid = claim_rows.next_identifier(
+        tx, state, space, [(first, last)], cluster.vmid_cooldown, ruled
+    )
     if vmid is None:
         raise NoVmid(
             f"Every VMID from {first} to {last} in the cluster {cluster.name} is taken, or was "

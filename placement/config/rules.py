@@ -94,6 +94,8 @@ class RuleBook:
                 self._by_key[key].append(name)
             if not keys:
                 self._by_name.append(name)
+        self.vmids = frozenset(vmid for rule in rules.values() for vmid in rule.match.vmid)
+        """No new claim gets these: its node is chosen first, so it could not obey their rules."""
         self.selecting = lru_cache(_REMEMBERED)(self._selecting)
         """Names the rules that select a guest."""
 

@@ -217,7 +217,9 @@ def _supplies(
         yield Supply("max_guests", f"max_guests is {cluster.max_guests:,}.", left, one_each)
     first, last = cluster.vmid_range
     space = identifiers.vmid_space(cluster.name)
-    left = identifiers.count_free(tx, space, [(first, last)], cluster.vmid_cooldown)
+    left = identifiers.count_free(
+        tx, space, [(first, last)], cluster.vmid_cooldown, settings.rulebook.vmids
+    )
     yield Supply("vmids", f"No VMID from {first} to {last} is left (vmid_range).", left, one_each)
     pools = [
         each.ip_pool and look_up("IP pool", each.ip_pool, settings.ip_pools)[0] for each in shapes
