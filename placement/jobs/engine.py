@@ -25,6 +25,7 @@ from placement.config.load import Config
 from placement.config.settings import Settings
 from placement.connections import Connections
 from placement.db.records import Records
+from placement.db.statement import Statement
 from placement.db.tables.lifecycle import jobs
 from placement.errors import SetupError
 from placement.leader import Term
@@ -176,14 +177,17 @@ class Kind:
         return next(step for step in every if step.name == name)
 
 
+_LAST = Statement(select(func.max(jobs.c.id).label("id")))
+
+
 def start(tx: Transaction, kind: Kind, data: JobData, **fields: Any) -> Job:
     """Add a job, by default with all of its kind's steps.
 
     `fields` are cluster, consumer_uuid, subject, project, who, why, and maybe secrets or steps.
     """
-    last = tx.connection.scalar(select(func.max(jobs.c.id))) or 0
+    [(last,)] = _LAST.rows(tx.connection)
     fields.setdefault("steps", [step.name for step in kind.steps])
-    job = Job(id=last + 1, kind=kind.name, data=data, created_at=tx.now, **fields)
+    job = Job(id=(last or 0) + 1, kind=kind.name, data=data, created_at=tx.now, **fields)
     JOBS.add(tx.connection, job)
     return job
 

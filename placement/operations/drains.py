@@ -1,34 +1,36 @@
 """Planning, beginning and stopping a drain. Each step of a roll is one too."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
 from placement.claims import cordons, moves
 from placement.config.section import setting
 from placement.config.settings import Settings
-from placement.errors import listing
+from placement.errors import Refusal, listing
 from placement.forms import Choice, Count, Flag, Text
 from placement.jobs import migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.move import BWLIMIT_HELP, STORAGE_HELP, CannotMove, MoveRequest
+from placement.model.workload import Workload
 from placement.operations import drain_progress, drain_record, migration_plans, shutdowns
-from placement.operations.apply import apply, plan_then_apply
+from placement.operations.apply import StalePlan, apply, plan_then_apply
 from placement.operations.drain_progress import Progress
 from placement.operations.drain_record import Away, Stored, key, known, with_details
 from placement.operations.move_progress import shown_left, why_misfit
 from placement.planning.blockers import of_config
 from placement.planning.emptying import Emptying, Terms, empty
 from placement.planning.homecoming import way_back
-from placement.planning.plan import Stuck
+from placement.planning.plan import Plan, Stuck
 from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED
 from placement.store import events, plan_rows
+from placement.store.move_rows import MOVES
 from placement.store.plan_rows import PLANS, StoredPlan
 from placement.store.state import load_state
-from placement.store.workloads import load_node
+from placement.store.workloads import load_node, load_workloads, uuids_on
 
 REFUSE, SHUTDOWN = "refuse", "shutdown"
 
@@ -52,6 +54,10 @@ class DrainRequest:
     bwlimit: int | None = setting(Count(1), None, about=BWLIMIT_HELP)
     reason: str | None = setting(Text(1000), None, about="For the events.")
 
+    @property
+    def is_all_or_nothing(self) -> bool:
+        return self.all_or_nothing or self.stuck == REFUSE
+
 
 @dataclass(frozen=True)
 class InRoll:
@@ -70,6 +76,17 @@ class Planned:
     request: DrainRequest
     emptying: Emptying
     roll: InRoll | None
+    shown: Mapping[str, Workload]
+    """Those on the node, and those that have left it during the drain."""
+    part: Plan
+    """As much of the plan as one transaction holds."""
+    unqueued: Sequence[str]
+    """The workloads whose moves are held already, and are to get a job."""
+
+    @property
+    def is_last_part(self) -> bool:
+        is_held = len(self.part.moves) == len(self.emptying.plan.moves)
+        return is_held and len(self.unqueued) <= migration_plans.PART
 
     @property
     def to_shut_down(self) -> list[Stuck]:
@@ -95,7 +112,7 @@ def preview(
 ) -> tuple[Provider, Progress]:
     """The node and its drain as `begin` would leave them."""
     planned = plan(tx, settings, typed, request)
-    node, stored = planned.node, _stored(tx, settings, planned, "")
+    node, stored = planned.node, _stored(tx, planned, "")
     state = drain_progress.load(tx.seeing(tx.snapshot.updated([node])), settings, node, stored)
     workloads = dict(state.workloads)
     for each in planned.emptying.plan.moves:
@@ -112,19 +129,51 @@ def begin(
     with ledger.read() as reading:
         node = places.one_node(reading.snapshot, typed)
         migration_plans.check_not_being_rolled(reading, node)
+        before = plan_rows.drain_of(reading.connection, node.uuid)
         has_misfits = bool(misfits(reading, settings, node))
     if has_misfits:
         with ledger.write() as tx:
             fail_misfits(tx, settings, node, who)
 
-    def begin_unless_rolled(tx: Transaction, planned: Planned) -> None:
-        migration_plans.check_not_being_rolled(tx, node)
-        carry_out(tx, settings, planned, who)
+    parts: list[Planned] = []
 
-    plan_then_apply(ledger, lambda tx: plan(tx, settings, typed, request), begin_unless_rolled)
+    def hold(tx: Transaction, planned: Planned) -> Planned:
+        migration_plans.check_not_being_rolled(tx, node)
+        if parts and _row(tx, node).stopped:
+            raise CannotMove(f"The drain of {places.node_name(node)} was stopped as it began.")
+        carry_out(tx, settings, planned, who)
+        return planned
+
+    try:
+        while not (parts and parts[-1].is_last_part):
+            parts.append(
+                plan_then_apply(ledger, lambda tx: plan(tx, settings, typed, request), hold)
+            )
+    except Refusal:
+        if parts and request.is_all_or_nothing:
+            _undo(ledger, node, before, parts, who)
+        raise
     with ledger.read() as reading:
         node = places.one_node(reading.snapshot, typed)
         return node, drain_progress.of(reading, settings, node)
+
+
+def _undo(
+    ledger: Ledger, node: Provider, before: Stored | None, parts: list[Planned], who: str
+) -> None:
+    """Give up the parts that are held, since others took the room that the rest needed."""
+    with ledger.read() as reading:
+        stored = _row(reading, node)
+    why = f"{places.node_name(node)} can no longer be emptied."
+    uuids = [move.workload.uuid for each in parts for move in each.part.moves]
+    migration_plans.call_off_in_parts(ledger, stored.uuid, uuids, who, why)
+    with ledger.write() as tx:
+        if before:
+            PLANS.save(tx.connection, before)
+        else:
+            PLANS.remove(tx.connection, stored)
+        if CORDONED not in node.traits:
+            cordons.lift(tx, places.one_node(tx.snapshot, node.uuid), who, why)
 
 
 def plan(
@@ -148,8 +197,21 @@ def plan(
         move=move_request(tx, request.storage, request.bwlimit),
         stopped_stay=request.stopped == "stay",
     )
-    planned = Planned(node, request, empty(state, node, terms), roll)
-    if (stuck := planned.left) and (request.all_or_nothing or request.stuck == REFUSE):
+    emptying, stored = empty(state, node, terms), _row(tx, node)
+    leaving = {w.uuid: w.moving for w in state.workloads.values() if w.is_leaving(node)}
+    jobs, of_ha = migration.by_move(tx), stored.details.get("left_to_ha", ())
+    unqueued = [
+        uuid
+        for uuid, move in (leaving.items() if request.migrate else ())
+        if move
+        and move.migration_uuid not in jobs
+        and state.workloads[uuid].guest
+        and uuid not in of_ha
+    ]
+    shown = drain_progress.load(tx, settings, node, stored).workloads
+    part = migration_plans.first_part(tx, settings, emptying.plan, leaving)
+    planned = Planned(node, request, emptying, roll, shown, part, unqueued)
+    if (stuck := planned.left) and request.is_all_or_nothing:
         raise CannotMove(
             f"{name} was not drained, because {why_stuck(stuck)}",
             stuck=[shown_left(each.workload, each.why) for each in stuck],
@@ -170,46 +232,65 @@ def why_stuck(stuck: list[Stuck]) -> str:
 
 
 def carry_out(tx: Transaction, settings: Settings, planned: Planned, who: str) -> None:
-    """Cordon and hold, as planned. May raise `StalePlan`."""
+    """Cordon, and hold the plan's first part. May raise `StalePlan`.
+
+    No job is queued until every move is held.
+    """
     node, request = places.one_node(tx.snapshot, planned.node.uuid), planned.request
     why = request.reason or f"{places.node_name(node)} is being drained."
-    stored = _stored(tx, settings, planned, who)
+    stored = _stored(tx, planned, who)
     node = cordons.cordon(tx, node, who, why)
-    events.record(tx, who, "drain_planned", node.name, why)
+    whole, part = planned.emptying.plan, planned.part
+    if whole.basis and not uuids_on(tx, node) <= whole.basis.workloads.keys():
+        raise StalePlan
+    if planned.is_last_part:
+        events.record(tx, who, "drain_planned", node.name, why)
     PLANS.save(tx.connection, stored)
-    current = load_state(tx, settings, load_node(tx, node))
-    apply(tx, settings, planned.emptying.plan, who, current=current, plan_uuid=stored.uuid)
-    for each in planned.left:
+    current = migration_plans.load_basis(tx, settings, part)
+    apply(tx, settings, part, who, current=current, plan_uuid=stored.uuid)
+    for each in planned.left if planned.is_last_part else ():
         events.record(
             tx, who, "drain_stuck", each.workload.subject, each.why, each.workload.project
         )
-    if request.migrate:
-        of_ha = stored.details.get("left_to_ha", ())
-        leaving = (w for w in load_node(tx, node) if w.is_leaving(node) and w.uuid not in of_ha)
-        migration_plans.queue(tx, leaving, who, why)
+    if request.migrate and len(part.moves) == len(whole.moves):
+        uuids = {*planned.unqueued[: migration_plans.PART], *(m.workload.uuid for m in part.moves)}
+        found = load_workloads(tx, uuids.difference(stored.details.get("left_to_ha", ())))
+        migration_plans.queue(tx, (each for each in found if each.is_leaving(node)), who, why)
 
 
 def stop(tx: Transaction, node: Provider, who: str) -> None:
-    """Call off the drain's moves and shutdowns that have not started."""
+    """Call off the drain's moves and shutdowns that have not started.
+
+    Of many moves, only the first part. `finish_stopping` does the rest.
+    """
     stored = plan_rows.drain_of(tx.connection, node.uuid)
     if stored is None:
         return
-    why = f"The drain of {places.node_name(node)} was stopped."
+    why = _why_stopped(node)
     if not stored.stopped:
         events.record(tx, who, "drain_stopped", node.name, why)
     PLANS.save(tx.connection, replace(stored, stopped=True))
     jobs = migration.by_move(tx)
-    own = [
-        each
-        for each in load_node(tx, node)
-        if each.move
-        and (
-            each.move.plan_uuid == stored.uuid
-            or (each.is_leaving(node) and each.move.migration_uuid in jobs)
-        )
-    ]
-    migration_plans.call_off(tx, own, who, why)
+    leaving = MOVES.all(tx.connection, source_uuid=node.uuid)
+    taken_on = (m for m in leaving if m.plan_uuid != stored.uuid and m.migration_uuid in jobs)
+    own = migration_plans.held_by(tx, stored)[: migration_plans.PART]
+    found = load_workloads(tx, [*own, *(each.consumer_uuid for each in taken_on)])
+    migration_plans.call_off(tx, found, who, why)
     shutdowns.call_off(tx, stored, why)
+
+
+def finish_stopping(ledger: Ledger, who: str) -> None:
+    """Call off what `stop` has left of large drains."""
+    with ledger.read() as reading:
+        found = PLANS.all(reading.connection, kind=plan_rows.DRAIN, stopped=True)
+        left = [(each, migration_plans.held_by(reading, each)) for each in found]
+    for stored, uuids in left:
+        why = _why_stopped(reading.snapshot.providers[stored.node_uuid or ""])
+        migration_plans.call_off_in_parts(ledger, stored.uuid, uuids, who, why)
+
+
+def _why_stopped(node: Provider) -> str:
+    return f"The drain of {places.node_name(node)} was stopped."
 
 
 def misfits(tx: ReadTransaction, settings: Settings, node: Provider) -> dict[str, str]:
@@ -234,26 +315,31 @@ def fail_misfits(tx: Transaction, settings: Settings, node: Provider, who: str) 
         moves.fail(tx, uuid, who, why)
 
 
-def _stored(tx: ReadTransaction, settings: Settings, planned: Planned, who: str) -> Stored:
-    """The drain's row with this planning. A repeat goes on with the same drain."""
-    node, request, plan = planned.node, planned.request, planned.emptying.plan
+def _row(tx: ReadTransaction, node: Provider) -> Stored:
+    """The drain's row, before a planning. A repeat goes on with the same drain."""
     stored: Stored | None = plan_rows.drain_of(tx.connection, node.uuid)
     if stored is None:
-        stored = StoredPlan(
+        return StoredPlan(
             uuid=str(uuid4()),
             kind=plan_rows.DRAIN,
             node_uuid=node.uuid,
             details={},
             created_at=tx.now,
         )
-    elif stored.details.get("returning") and not drain_record.is_of_a_roll(stored):
-        stored = replace(stored, details={}, created_at=tx.now)
-    workloads = drain_progress.load(tx, settings, node, stored).workloads
+    if stored.details.get("returning") and not drain_record.is_of_a_roll(stored):
+        return replace(stored, details={}, created_at=tx.now)
+    return stored
+
+
+def _stored(tx: ReadTransaction, planned: Planned, who: str) -> Stored:
+    """The drain's row with this planning."""
+    node, request, workloads = planned.node, planned.request, planned.shown
+    stored = _row(tx, node)
     stuck = {each.workload.uuid: each.why for each in planned.left}
     stuck |= drain_record.known_failures(workloads.values())
     away = {key(each): each for each in stored.details.get("away", ())}
     roll, of_ha = planned.roll, planned.emptying.left_to_ha
-    for move in plan.moves:
+    for move in planned.part.moves:
         by_roll = roll is not None and (roll.return_guests or move.workload.uuid in of_ha)
         entry, guest = known(move.workload), move.workload.guest
         earlier = away.get(key(entry))

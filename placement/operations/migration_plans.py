@@ -1,6 +1,6 @@
 """What drains, rolls and rebalancings share: beginning, queueing and calling off their moves."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 from uuid import uuid4
@@ -10,19 +10,24 @@ from placement.config.settings import Settings
 from placement.errors import Conflict
 from placement.jobs import consent, engine, migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
-from placement.ledger.transactions import ReadTransaction, Transaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
-from placement.model.move import Move
+from placement.model.move import Move, MoveState
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations.apply import apply
 from placement.operations.move_progress import has_started
 from placement.planning.plan import Plan
+from placement.planning.rule_units import must_stay_together
 from placement.scheduler.model import Provider
 from placement.store import plan_rows
 from placement.store.move_rows import MOVES
 from placement.store.plan_rows import PLANS, Details, StoredPlan
+from placement.store.state import load_state
 from placement.store.workloads import load_workloads
+
+PART = 50
+"""So many moves are begun or called off in one transaction. Other writers go on between two."""
 
 
 class PlanUnderWay(Conflict):
@@ -73,6 +78,32 @@ def end(tx: Transaction, stored: StoredPlan[Details]) -> StoredPlan[Details]:
     return stored
 
 
+def first_part(
+    tx: ReadTransaction, settings: Settings, plan: Plan, settled: Collection[str] = ()
+) -> Plan:
+    """Cut a plan down to its first moves, keeping together those that must stay together.
+
+    The part relies only on the workloads that are neither put off nor `settled`.
+    """
+    taken: set[str] = set()
+    for unit in must_stay_together(settings, (each.workload for each in plan.moves)):
+        if len(taken) < PART:
+            taken.update(each.uuid for each in unit)
+    others = {each.workload.uuid for each in plan.moves}.difference(taken).union(settled)
+    if not (others and plan.basis):
+        return plan
+    own = [each for each in plan.basis.workloads.values() if each.uuid not in others]
+    basis = load_state(tx.seeing(plan.basis.snapshot), settings, own)
+    return replace(plan, basis=basis, moves=[m for m in plan.moves if m.workload.uuid in taken])
+
+
+def load_basis(tx: Transaction, settings: Settings, plan: Plan) -> ClusterState:
+    """Load again what a plan relies on."""
+    return load_state(
+        tx, settings, load_workloads(tx, list(plan.basis.workloads if plan.basis else ()))
+    )
+
+
 def begin_moves(
     tx: Transaction,
     settings: Settings,
@@ -118,3 +149,21 @@ def call_off(tx: Transaction, workloads: Iterable[Workload], who: str, why: str)
             if job:
                 engine.cancel(tx, job, why)
             moves.revert(tx, each.uuid, who)
+
+
+def held_by(tx: ReadTransaction, stored: StoredPlan[Any]) -> list[str]:
+    """Name the consumers of the plan's moves that are under way, the next to start first."""
+    own = MOVES.all(tx.connection, plan_uuid=stored.uuid, state=MoveState.MOVING)
+    turns = {uuid: job.id for uuid, job in migration.by_move(tx).items()} if len(own) > PART else {}
+    return [
+        each.consumer_uuid for each in sorted(own, key=lambda m: turns.get(m.migration_uuid, 0))
+    ]
+
+
+def call_off_in_parts(
+    ledger: Ledger, plan_uuid: str, uuids: Sequence[str], who: str, why: str
+) -> None:
+    for start in range(0, len(uuids), PART):
+        with ledger.write(is_long=True) as tx:
+            found = load_workloads(tx, uuids[start : start + PART])
+            call_off(tx, (w for w in found if w.move and w.move.plan_uuid == plan_uuid), who, why)

@@ -14,6 +14,7 @@ from placement.operations.apply import StalePlan, plan_then_apply
 from placement.operations.drain_record import Stored, key, known, with_details
 from placement.planning.emptying import Emptying
 from placement.planning.homecoming import bring_home
+from placement.planning.plan import Plan
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.store import plan_rows
@@ -27,23 +28,36 @@ from placement.units import format_duration
 class Planned:
     drain: Stored
     emptying: Emptying
+    part: Plan
+    """As much of the plan as one transaction holds."""
 
 
-def uncordon(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider:
+def uncordon(ledger: Ledger, typed: str, who: str, why: str | None) -> Provider:
     """Lift the cordon and forget the drain. What that shut down is started again."""
-    migration_plans.check_not_being_rolled(tx, node)
-    if stored := plan_rows.drain_of(tx.connection, node.uuid):
-        if not stored.details.get("returning"):
+
+    def stop(tx: Transaction) -> tuple[Provider, Stored | None]:
+        node = places.one_node(tx.snapshot, typed)
+        migration_plans.check_not_being_rolled(tx, node)
+        stored = plan_rows.drain_of(tx.connection, node.uuid)
+        if stored and not stored.details.get("returning"):
             drains.stop(tx, node, who)
-        shutdowns.start_again(tx, stored, node, who)
-        PLANS.remove(tx.connection, stored)
-    return cordons.lift(tx, tx.snapshot.providers[node.uuid], who, why)
+        return node, stored
+
+    with ledger.write() as tx:
+        stop(tx)
+    drains.finish_stopping(ledger, who)
+    with ledger.write() as tx:
+        node, stored = stop(tx)  # It may have been begun again meanwhile.
+        if stored:
+            shutdowns.start_again(tx, stored, node, who)
+            PLANS.remove(tx.connection, stored)
+        return cordons.lift(tx, tx.snapshot.providers[node.uuid], who, why)
 
 
 def bring_back(
     ledger: Ledger, settings: Settings, typed: str, who: str, why: str | None, migrate: bool | None
 ) -> None:
-    """Hold the way back for a drain's guests, and lift the cordon in the same transaction."""
+    """Hold the way back for a drain's guests, and lift the cordon with the last of them."""
     with ledger.write() as tx:
         node = places.one_node(tx.snapshot, typed)
         migration_plans.check_not_being_rolled(tx, node)
@@ -61,8 +75,12 @@ def bring_back(
             )
         if not stored.details.get("returning"):
             drains.stop(tx, node, who)
+    drains.finish_stopping(ledger, who)
 
-    def hold_and_lift(tx: Transaction, planned: Planned) -> None:
+    def hold_and_lift(tx: Transaction, planned: Planned) -> bool:
+        if len(planned.part.moves) < len(planned.emptying.plan.moves):
+            carry_out(tx, settings, planned, who, migrate=bool(migrate))
+            return False
         shutdowns.start_again(tx, planned.drain, node, who)
         carry_out(tx, settings, planned, who, migrate=bool(migrate))
         cordons.lift(tx, tx.snapshot.providers[node.uuid], who, why)
@@ -70,8 +88,10 @@ def bring_back(
         after = _drain(tx, node)
         after.details.pop("was_cordoned", None)
         PLANS.save(tx.connection, after)
+        return True
 
-    plan_then_apply(ledger, lambda tx: plan(tx, settings, node.uuid), hold_and_lift)
+    while not plan_then_apply(ledger, lambda tx: plan(tx, settings, node.uuid), hold_and_lift):
+        pass
 
 
 def plan(tx: ReadTransaction, settings: Settings, uuid: str, *, by_roll: bool = False) -> Planned:
@@ -83,19 +103,28 @@ def plan(tx: ReadTransaction, settings: Settings, uuid: str, *, by_roll: bool = 
     state.check_open(node.labels.get(places.CLUSTER))
     ways = {key(each): each["storages"] for each in away}
     storages = {each.uuid: ways.get(key(known(each)), []) for each in state.workloads.values()}
-    return Planned(stored, bring_home(state, node, storages, stored.details["bwlimit"]))
+    emptying = bring_home(state, node, storages, stored.details["bwlimit"])
+    coming = [
+        uuid
+        for uuid, each in state.workloads.items()
+        if each.moving and each.moving.target_uuid == node.uuid
+    ]
+    return Planned(
+        stored, emptying, migration_plans.first_part(tx, settings, emptying.plan, coming)
+    )
 
 
 def carry_out(
     tx: Transaction, settings: Settings, planned: Planned, who: str, *, migrate: bool
 ) -> None:
-    """Hold the planned returns. May raise `StalePlan`."""
-    stored, plan = planned.drain, planned.emptying.plan
+    """Hold the first part of the planned returns. May raise `StalePlan`."""
+    stored, plan = planned.drain, planned.part
     if plan.basis is None or plan_rows.drain_of(tx.connection, stored.node_uuid or "") != stored:
         raise StalePlan
-    current = load_state(tx, settings, load_workloads(tx, list(plan.basis.workloads)))
+    current = migration_plans.load_basis(tx, settings, plan)
     stuck = {each.workload.uuid: each.why for each in plan.unplaced}
-    stuck |= drain_record.known_failures(current.workloads.values())
+    whole = planned.emptying.plan.basis or current
+    stuck |= drain_record.known_failures(whole.workloads.values())
     stored = with_details(replace(stored, stopped=False, stuck=stuck), returning=True)
     PLANS.save(tx.connection, stored)
     name = places.node_name(tx.snapshot.providers[stored.node_uuid or ""])

@@ -151,7 +151,7 @@ def _emptying(turn: Turn) -> Outcome:
 
     def hold(tx: Transaction) -> Position:
         drains.carry_out(tx, turn.settings, planned, turn.who)
-        return {"planned": True, "since": tx.now}
+        return {"planned": planned.is_last_part, "since": tx.now}
 
     return hold
 
@@ -207,7 +207,11 @@ def _holding_for_ha(turn: Turn) -> Outcome:
     def hold(tx: Transaction) -> Position:
         for uuid in uuids:
             moves.fail(tx, uuid, turn.who, "Its target was chosen anew.")
-        drains.carry_out(tx, turn.settings, _plan_drain(tx, turn), turn.who)
+        is_held = False
+        while not is_held:
+            planned = _plan_drain(tx, turn)
+            drains.carry_out(tx, turn.settings, planned, turn.who)
+            is_held = planned.is_last_part
         return turn.onward(tx)
 
     return hold

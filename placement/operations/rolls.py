@@ -271,7 +271,7 @@ def _take_turn(ledger: Ledger, settings: Settings, uuid: str) -> bool:
         return changes
 
     try:
-        return plan_then_apply(ledger, look, act).keys() != {"message"}
+        changes = plan_then_apply(ledger, look, act)
     except _Idle:
         return False
     except Unavailable:
@@ -280,7 +280,11 @@ def _take_turn(ledger: Ledger, settings: Settings, uuid: str) -> bool:
         with ledger.write() as tx:
             if seen and PLANS.one(tx.connection, uuid=uuid) == seen[-1]:
                 _save(tx, settings, seen[-1], {"failure": refusal.detail})
+        drains.finish_stopping(ledger, "roll")
         return False
+    if changes.get("failure"):
+        drains.finish_stopping(ledger, "roll")
+    return changes.keys() != {"message"}
 
 
 def _save(tx: Transaction, settings: Settings, stored: Stored, changes: Position) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
+from sqlalchemy import Text, select, type_coerce
+
 from placement.ledger import consumers
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
@@ -46,20 +48,30 @@ def load_workloads(tx: ReadTransaction, uuids: Collection[str]) -> list[Workload
 
 def load_node(tx: ReadTransaction, node: Provider, also: Iterable[str] = ()) -> list[Workload]:
     """The node's guests, whoever else holds anything on it, and the consumers in `also`."""
+    return load_workloads(tx, uuids_on(tx, node).union(also))
+
+
+def uuids_on(tx: ReadTransaction, node: Provider) -> set[str]:
+    """Name the node's workloads, which is much quicker than loading them."""
     tree = places.select(tx.snapshot, lambda provider: provider.root_uuid == node.uuid)
-    holders = consumers.on_providers(tx.connection, tree).values()
     # A replica runs nothing, and stays.
-    uuids = {each.uuid for each in holders if not (each.owner and each.type == REPLICA_TYPE)}
-    leaving = MOVES.all(tx.connection, source_uuid=node.uuid, state=MoveState.MOVING)
-    uuids.update(also, (move.consumer_uuid for move in leaving))
-    uuids -= {move.migration_uuid for move in leaving}
+    uuids = consumers.holding_on(tx.connection, tree, but_owned=REPLICA_TYPE)
+    leaving = MOVES.c.source_uuid == node.uuid, MOVES.c.state == MoveState.MOVING
+    pairs = select(MOVES.c.consumer_uuid, MOVES.c.migration_uuid).where(*leaving)
+    for consumer, migration in tx.connection.execute(pairs):
+        uuids.add(consumer)
+        uuids.discard(migration)
     cluster, name = node.labels.get(places.CLUSTER), places.node_name(node)
-    for guest in GUESTS.all(tx.connection, cluster=cluster) if cluster else ():
-        if name in (guest.node, guest.facts.migrating_to):
-            uuids.add(guest.consumer_uuid)
-            # Sync's arrival consumer is all that shows of a migration towards this node.
-            uuids.discard(arrival_consumer(guest.cluster, guest.vmid))
-    return load_workloads(tx, uuids)
+    if cluster:
+        here = select(GUESTS.c.consumer_uuid, GUESTS.c.vmid).filter_by(cluster=cluster, node=name)
+        found = [(uuid, vmid) for uuid, vmid in tx.connection.execute(here)]
+        under_way = type_coerce(GUESTS.c.details, Text).contains('"migrating_to"')
+        for each in GUESTS.where(tx.connection, GUESTS.c.cluster == cluster, under_way):
+            found += [(each.consumer_uuid, each.vmid)] if each.facts.migrating_to == name else []
+        uuids.update(uuid for uuid, _ in found)
+        # Sync's arrival consumer is all that shows of a migration towards this node.
+        uuids.difference_update(arrival_consumer(cluster, vmid) for _, vmid in found)
+    return uuids
 
 
 def load_templates(tx: ReadTransaction) -> list[Guest]:

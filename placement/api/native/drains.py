@@ -98,8 +98,7 @@ def uncordon_node(call: Call, node: str) -> Reply:
         return show_drain(call, node)
     if migrate is not None:
         raise Invalid("migrate goes only with bring_back.")
-    with call.ledger.write() as tx:
-        return Reply(_node(returns.uncordon(tx, places.one_node(tx.snapshot, node), who, reason)))
+    return Reply(_node(returns.uncordon(call.ledger, node, who, reason)))
 
 
 @native(
@@ -116,6 +115,7 @@ def uncordon_node(call: Call, node: str) -> Reply:
         f"has `stuck`. {_ROLLED}",
         503: "The cluster has not been seen for too long (`placement.cluster_stale`).",
     },
+    heavy=True,
 )
 def drain_node(call: Call, node: str) -> Reply:
     """Cordon a node, and hold a target for each of its guests. A repeat plans for those left."""
@@ -143,7 +143,8 @@ def stop_drain(call: Call, node: str) -> Reply:
         root = places.one_node(tx.snapshot, node)
         migration_plans.check_not_being_rolled(tx, root)
         drains.stop(tx, root, call.caller.name)
-        return Reply(_drain(root, drain_progress.of(tx, call.settings, root)))
+    drains.finish_stopping(call.ledger, call.caller.name)
+    return show_drain(call, node)
 
 
 def _node(root: Provider) -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""A large drain is held, queued and called off a few moves to a transaction."""
+
+from collections import Counter
+
+import pytest
+
+from placement.operations import drains, migration_plans
+from placement.store import events
+from tests.roll.conftest import PATCH_NIGHT
+
+DRAIN = "/nodes/pve1/drain"
+GUESTS = range(100, 107)
+
+
+@pytest.fixture
+def lab(make_roll_lab, monkeypatch):
+    monkeypatch.setattr(migration_plans, "PART", 2)
+    lab = make_roll_lab(32, 16, 16)
+    for vmid in GUESTS:
+        lab.add(vmid, "pve1", 3)
+    lab.sync()
+    return lab
+
+
+def in_each_transaction(lab, action):
+    with lab.site.ledger.read() as reading:
+        found = events.newest(reading.connection, 1000, action=action)
+    return list(Counter(each.revision for each in reversed(found)).values())
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize("end", [DRAIN, "/nodes/pve1/cordon"])
+def test_a_drain_begins_and_stops_in_parts(lab, end):
+    before = lab.usage()
+    assert len(lab.api.post(DRAIN, {"migrate": True}).ok()["moves"]) == 7
+    assert in_each_transaction(lab, "move_begun") == [2, 2, 2, 1]
+    assert sum(queued := in_each_transaction(lab, "migration_queued")) == 7
+    assert max(queued) <= 3
+    assert in_each_transaction(lab, "drain_planned") == [1]
+    lab.api.delete(end).ok()
+    assert in_each_transaction(lab, "move_reverted") == [2, 2, 2, 1]
+    lab.finish()
+    assert (lab.usage(), lab.calls("/migrate")) == (before, [])
+
+
+def test_all_or_nothing_gives_its_parts_back_if_others_take_the_room(lab, monkeypatch):
+    def taking_room(ledger, planning, hold):
+        done = original(ledger, planning, hold)
+        lab.api.claim("other", {"MEMORY_MB": 12288}).ok()
+        return done
+
+    original = drains.plan_then_apply
+    monkeypatch.setattr(drains, "plan_then_apply", taking_room)
+    before = lab.usage()
+    refused = lab.api.post(DRAIN, {"migrate": True, "all_or_nothing": True})
+    assert refused.code == "placement.cannot_move"
+    assert in_each_transaction(lab, "move_begun") == [2]
+    lab.api.delete("/claims/other").ok()
+    assert (lab.usage(), lab.cordoned(), lab.jobs("running")) == (before, [], [])
+    assert lab.api.get(DRAIN).ok()["state"] == "idle"
+
+
+def test_guests_are_brought_back_in_parts(lab):
+    layout = lab.layout()
+    lab.api.post(DRAIN, {"migrate": True}).ok()
+    lab.finish()
+    lab.sync(after=20)
+    lab.api.delete("/nodes/pve1/cordon?bring_back=true").ok()
+    assert in_each_transaction(lab, "move_begun") == [2, 2, 2, 1] * 2
+    lab.finish()
+    assert (lab.layout(), lab.cordoned()) == (layout, [])
+
+
+def test_a_roll_moves_out_and_back_in_parts(lab):
+    layout = lab.layout()
+    lab.roll(**PATCH_NIGHT, nodes=["pve1"]).ok()
+    found = lab.run()
+    [step] = found["steps"]
+    assert (found["state"], len(step["moves"]), len(step["returns"])) == ("done", 7, 7)
+    assert in_each_transaction(lab, "move_begun") == [2, 2, 2, 1] * 2
+    assert (lab.layout(), lab.rebooted()) == (layout, ["pve1"])
+
+
+def test_a_stopped_roll_calls_off_every_part(lab):
+    before = lab.usage()
+    lab.roll(nodes=["pve1"]).ok()
+    lab.run(until=lambda: in_each_transaction(lab, "move_begun"))
+    lab.api.delete("/clusters/lab/roll").ok()
+    assert (in_each_transaction(lab, "move_reverted"), lab.usage()) == ([2, 2, 2, 1], before)
