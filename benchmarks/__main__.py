@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import click
 
 from benchmarks import (
     failover,
+    fairness,
     peer,
     preemption,
     quality,
@@ -68,7 +70,7 @@ def rig() -> Iterator[Rig]:
 
 
 def show(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain((header, ["---"] * len(header)), rows):
         cells = (f"{cell:,.1f}" if isinstance(cell, float) else str(cell) for cell in row)
         click.echo(f"| {' | '.join(cells)} |")
     click.echo()
@@ -243,6 +245,30 @@ def run_rebalance(seeds: int, large: bool) -> None:
         with rig() as servers:
             found = [(name, *astuple(each)) for name, each in rebalance.at_size(servers.database())]
         show(("50 nodes, 5,000 guests", *figures), found)
+
+
+@main.command("fairness")
+@click.option("--nodes", default=1000, type=click.IntRange(100), show_default=True)
+@click.option("--claims", default=20_000, type=click.IntRange(0), show_default=True)
+def run_fairness(nodes: int, claims: int) -> None:
+    """A bystander's slowest claim, while others do heavy work."""
+    synced = 20
+    with (
+        simulated.cluster(synced, 10 * synced, crowd=500) as lab,
+        simulated.cluster(50, 5000, name="new") as new,
+        rig() as servers,
+    ):
+        server, admin = servers.ours(quotas=fairness.QUOTAS)
+        build_cluster(admin, nodes - synced, SEED, guests=0)
+        lab |= {"allow_migrate": True, "allow_destroy": True}
+        trial = fairness.Trial(server, admin, lab, new)
+        trial.fill(claims)
+        show(
+            ("Beside", "For, s", "Requests", "Failed", "Slowest, ms", "Times the median"),
+            trial.rows(),
+        )
+        trial.notes["A worker's peak memory"] = f"{_peak_worker_memory(server):.0f} MB"
+    show(("", "Measured"), trial.notes.items())
 
 
 @main.command("rules")

@@ -36,7 +36,7 @@ class Target:
     def again(self) -> "Target":
         return Target(self.url, self.token)
 
-    def send(self, method: str, path: str, body: Json | None = None) -> tuple[int, bytes]:
+    def send(self, method: str, path: str, body: Json | str | None = None) -> tuple[int, bytes]:
         headers = {
             "X-Auth-Token": self.token,
             "OpenStack-API-Version": "placement 1.39",
@@ -44,7 +44,7 @@ class Target:
         }
         if body is not None:
             headers["Content-Type"] = "application/json"
-        request = (method, path, None if body is None else json.dumps(body), headers)
+        request = (method, path, json.dumps(body) if isinstance(body, dict) else body, headers)
         try:
             self._connection.request(*request)
             reply = self._connection.getresponse()
@@ -100,16 +100,16 @@ def add_provider(
     return path
 
 
-def build_cluster(target: Target, nodes: int, seed: int) -> None:
+def build_cluster(target: Target, nodes: int, seed: int, guests: int = GUESTS_PER_NODE) -> None:
     for pool in POOLS:
         target.call("PUT", f"/traits/{pool}")
-    _add_nodes(target, range(1), seed)  # Alone, since Placement's first consumers race.
+    _add_nodes(target, range(1), seed, guests)  # Alone, since Placement's first consumers race.
     with ThreadPoolExecutor(BUILDERS) as builders:
         shares = [range(1 + offset, nodes, BUILDERS) for offset in range(BUILDERS)]
-        list(builders.map(lambda share: _add_nodes(target.again(), share, seed), shares))
+        list(builders.map(lambda share: _add_nodes(target.again(), share, seed, guests), shares))
 
 
-def _add_nodes(target: Target, indexes: range, seed: int) -> None:
+def _add_nodes(target: Target, indexes: range, seed: int, count: int) -> None:
     for index in indexes:
         rng = random.Random(f"{seed}/{index}")
         node = new_id(rng)
@@ -120,9 +120,10 @@ def _add_nodes(target: Target, indexes: range, seed: int) -> None:
         target.call("PUT", f"{path}/traits", {"resource_provider_generation": 1, "traits": traits})
         guests = {
             new_id(rng): consumer({node: {"resources": amounts(rng.choice(FLAVORS[:3]))}})
-            for _ in range(GUESTS_PER_NODE)
+            for _ in range(count)
         }
-        target.call("POST", "/allocations", guests)
+        if guests:
+            target.call("POST", "/allocations", guests)
 
 
 def latencies(
