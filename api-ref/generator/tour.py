@@ -125,6 +125,7 @@ def own_routes(show, lab):
     show("GET /clusters/lab/failover?plan=true")
     large = {"resources": {"VCPU": 4, "MEMORY_MB": "16G"}}
     show("POST /clusters/lab/capacity", {"shape": large, "tolerate_node_failures": 1})
+    show("POST /candidates?limit=2", large)
     show("GET /claims?prefix=web")
     show("POST /claims/web-1/extend", {"by": "30m"})
     for mover in ("/claims/web-1", "/guests/lab/100"):

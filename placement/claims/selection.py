@@ -25,11 +25,11 @@ class NoVmid(Conflict):
 
 
 def choose(
-    tx: ReadTransaction, state: ClusterState, demand: Demand
+    tx: ReadTransaction, state: ClusterState, demand: Demand, limit: int = 1
 ) -> tuple[Placed, int | None] | Unplaced:
     """The best place in a cluster that can also take one more guest, and the VMID for it."""
     turned_away: Conflict | None = None
-    while isinstance(found := place(state, demand), Placed):
+    while isinstance(found := place(state, demand, limit), Placed):
         name = found.node.labels.get(places.CLUSTER)
         if name is None:
             return found, None

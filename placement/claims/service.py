@@ -123,7 +123,7 @@ def _create(
         planned=order.planned,
         uses_default_storage=order.uses_default_storage,
     )
-    if isinstance(choice := selection.choose(tx, state, demand), Unplaced):
+    if isinstance(choice := selection.choose(tx, state, demand, order.limit), Unplaced):
         return choice
     placed, vmid = choice
     claim = claim.standing_on(state.snapshot, placed.node.uuid, placed.parts)
@@ -133,8 +133,10 @@ def _create(
     writes = [claim.write(claim.reserved)]
     capacity.check(state.snapshot, writes, claim.reserved)
     why = f"Placed on {claim.node} by {placed.preference.strategy}."
-    explanation = explain_choice(placed.found, placed.preference) if order.explain else None
-    return Decision(claim, before, writes, why, explanation=explanation)
+    if not order.explain:
+        return Decision(claim, before, writes, why)
+    explanation = explain_choice(placed.found, placed.preference)
+    return Decision(claim, before, writes, why, explanation=explanation, found=placed.found)
 
 
 def _repeat(

@@ -7,12 +7,12 @@ import click
 
 from placement.cli.output import Report, Table, amount, bar, note
 from placement.cli.pools import with_pool_names
-from placement.cli.remote import remote
-from placement.cli.request import SIZES, choice_options, place_options, request_from, size_options
-from placement.scheduler.names import DISK_GB, MEMORY_MB, custom_name
+from placement.cli.remote import project_option, remote
+from placement.cli.request import SIZES, candidate_options, request_from
+from placement.scheduler.names import DISK_GB, MEMORY_MB
 
 if TYPE_CHECKING:
-    from placement.client import Candidate, Client, Guest, Node, Storage, Usage
+    from placement.client import Client, Guest, Node, Storage, Usage
 
 
 @click.command()
@@ -46,33 +46,17 @@ def nodes(client: "Client", **filters: Any) -> Report:
 
 @click.command()
 @remote
-@size_options
-@place_options
-@choice_options
+@candidate_options
+@click.option("--name", metavar="NAME", help="The claim's, for rules that match names.")
 @click.option("--limit", type=click.IntRange(1), default=10, metavar="N", show_default=True)
+@project_option
 def candidates(client: "Client", **given: Any) -> Report:
-    """Show where a guest would fit, best first, and why.
+    """Show where a new claim could go, best first, and why.
 
     Nothing is held.
     """
-    query = request_from(given)
-    cluster = query.pop("cluster", None)
-    # Asked first: it refuses an unknown cluster by its name, where candidates would name a trait.
-    storages = {s.uuid: s.storage or s.name for s in client.nodes(cluster=cluster).storages}
-    if cluster:
-        query["required"] = [*query.get("required", ()), custom_name("CLUSTER", cluster.strip())]
-    query["required"] = [_upper_case(term) for term in query.get("required", ())]
-    found = client.candidates(explain=True, **query)
-    explanation = found.raw["explanation"]
-
-    def storage_of(candidate: "Candidate") -> str | None:
-        disks = (uuid for uuid, held in candidate.allocations.items() if DISK_GB in held)
-        return storages.get(next(disks, ""))
-
-    listed = [
-        {**scored, "storage": storage_of(each), "allocations": each.allocations}
-        for each, scored in zip(found, explanation.get("scores", ()), strict=True)
-    ]
+    data = client.claim_candidates(**request_from(given)).raw
+    listed, explanation = data["candidates"], data["explanation"]
     rows = [
         (
             each["node"],
@@ -84,7 +68,6 @@ def candidates(client: "Client", **given: Any) -> Report:
     ]
     headers = ("node", "storage", "score", f"figures of {explanation.get('strategy')}")
     summary = with_pool_names(client, explanation["summary"])
-    data = {"candidates": listed, "explanation": explanation}
     return Report("candidates", data, [Table(headers, rows, "No node fits."), summary], listed)
 
 
@@ -115,14 +98,6 @@ def guests(client: "Client", templates: bool, **filters: Any) -> Report:
     headers = ("guest", "name", "type", "node", "state", *SIZES.values(), "pool", "tags")
     table = Table(headers, rows, "There are no guests.")
     return Report("guests", [each.raw for each in found], [table])
-
-
-def _upper_case(term: str) -> str:
-    """Put a trait term in upper case.
-
-    Claims take traits in any case. The Placement routes do not.
-    """
-    return term.strip().upper().replace("IN:", "in:")
 
 
 def _gauges(resources: Mapping[str, "Usage"]) -> list[str]:

@@ -57,8 +57,8 @@ shape_options = options(
     choice_options,
     option("--template", metavar="NAME", help="A template's name or VMID, or an ostemplate."),
 )
-"""All that a claim is placed by."""
-claim_options = options(
+"""What a guest is, and where it may run."""
+candidate_options = options(
     shape_options,
     option("--reservation", metavar="NAME", help="Draw on this reservation."),
     option(
@@ -67,6 +67,11 @@ claim_options = options(
         help="Build and start the guest, from --template.",
     ),
     option("--set", "settings", type=values.PAIR, multiple=True, help="For --create: tags=ci."),
+    option("--preemptible", is_flag=True, help="May be destroyed for a higher priority."),
+)
+"""All that decides where a new claim can go without evicting."""
+claim_options = options(
+    candidate_options,
     option("--ssh-keys-file", metavar="FILE", help="For --create: public keys to let in."),
     option("--password-file", metavar="FILE", help="For --create. With -, stdin or a prompt."),
     option("--adopt", type=int, metavar="VMID", help="Take over this guest. It needs no sizes."),
@@ -86,7 +91,6 @@ claim_options = options(
         help="Queue if there is no room, for at most this long.",
     ),
     option("--priority", type=int, metavar="N", help="Higher outranks lower. [default: 0]"),
-    option("--preemptible", is_flag=True, help="May be destroyed for a higher priority."),
     option("--preempt", is_flag=True, help="If nothing fits, evict lower priorities."),
 )
 

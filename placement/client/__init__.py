@@ -1,5 +1,6 @@
 """The Python client of pve-placement. What `__all__` names is public; its modules are not."""
 
+from placement.client.claim_candidates import ClaimCandidate, ClaimCandidates
 from placement.client.client import Client
 from placement.client.errors import (
     AllocationMoveFailed,
@@ -69,6 +70,8 @@ __all__ = [
     "Candidates",
     "Capacity",
     "Claim",
+    "ClaimCandidate",
+    "ClaimCandidates",
     "ClaimStatus",
     "Client",
     "ClusterHealth",

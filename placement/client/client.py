@@ -1,6 +1,7 @@
 """The client: one connection, and every family of calls."""
 
 from placement.client.allocations import AllocationCalls
+from placement.client.claim_candidates import ClaimCandidateCalls
 from placement.client.claims import ClaimCalls
 from placement.client.failover import FailoverCalls
 from placement.client.moves import MoveCalls
@@ -14,6 +15,7 @@ from placement.client.teams import TeamCalls
 
 class Client(
     ClaimCalls,
+    ClaimCandidateCalls,
     MoveCalls,
     NodeCalls,
     FailoverCalls,

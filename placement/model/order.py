@@ -27,6 +27,8 @@ class Order:
     planned: Claim | None = None
     """The claim as a search outside the write lock placed it. No other place is tried."""
     uses_default_storage: bool = True
+    limit: int = 1
+    """How many places to find. The claim takes the first."""
 
     def __post_init__(self) -> None:
         name = self.name

@@ -15,6 +15,7 @@ from placement.model.usage import Relocation
 from placement.model.workload import Member, Workload
 from placement.planning.place import Placed
 from placement.scheduler.model import Allocations, Provider
+from placement.scheduler.search import Candidates
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Decision:
     adopted: Guest | None = None
     """The guest that it takes over, as that will be."""
     explanation: Mapping[str, Any] | None = None
+    found: Candidates | None = None
+    """With `explanation`: the places that it scores."""
 
 
 @dataclass(frozen=True)

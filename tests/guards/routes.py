@@ -161,6 +161,7 @@ TABLE = [
     Row(ADMIN, "POST /jobs/resume"),
     Row(READER, "GET /clusters/lab/failover?plan=true&tolerate_node_failures=2"),
     Row(READER, "POST /clusters/lab/capacity", CAPACITY),
+    Row(READER, "POST /candidates?name=web&limit=2", {"resources": {"VCPU": 1}}),
     Row(ADMIN, "POST /clusters/lab/skip-unread"),
     Row(ADMIN, "DELETE /clusters/lab"),
     Row(ADMIN, "PUT /nodes/pve3/cordon", {"reason": "Disks."}),

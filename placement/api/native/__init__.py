@@ -2,6 +2,7 @@
 
 from placement.api.native import (
     adoptions,
+    claim_candidates,
     claims,
     clusters,
     drains,
@@ -21,6 +22,7 @@ from placement.api.native import (
 
 __all__ = [
     "adoptions",
+    "claim_candidates",
     "claims",
     "clusters",
     "drains",
