@@ -39,8 +39,8 @@ def load_config(path: Path | None, **overrides: Any) -> "Config":
     from placement.config.load import Config
     from placement.logs import set_up_logging
 
-    has_own_database = overrides.get("database") or overrides.get("state_dir")
-    if path is None and not has_own_database and os.path.isfile(USUAL_CONFIG):
+    is_demo = "state_dir" in overrides  # It takes no --config.
+    if path is None and not is_demo and os.path.isfile(USUAL_CONFIG):
         note(f"Warning: {USUAL_CONFIG} is not read without --config {USUAL_CONFIG}.")
     config = Config(path, **overrides)
     set_up_logging(config.settings.log_level)

@@ -163,6 +163,14 @@ def test_a_config_that_lies_here_unread_is_pointed_out(run, tmp_path, monkeypatc
     assert "not read" not in run("doctor", "--config", "placement.toml").err
 
 
+@pytest.mark.parametrize("command", ["sync", "tokens list", "db check"])
+def test_an_unread_config_is_pointed_out_beside_a_database_too(run, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "placement.toml").write_text("workers = 1")
+    ended = run(*command.split(), "--database", f"sqlite:///{tmp_path}/other.db")
+    assert ended.err.count("not read without --config placement.toml") == 1
+
+
 def test_init_names_the_option_that_is_wrong(run, tmp_path):
     secret = tmp_path / "secret"
     secret.write_text("secret")
