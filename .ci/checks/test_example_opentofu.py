@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -47,6 +48,11 @@ class Tofu:
 
     def assert_plan_is_empty(self):
         assert "No changes." in self.run("plan", "-detailed-exitcode")
+
+    def assert_plan_changes_no_resource(self):
+        self.run("plan", "-out=plan")
+        changes = json.loads(self.run("show", "-json", "plan"))["resource_changes"]
+        assert {action for each in changes for action in each["change"]["actions"]} == {"no-op"}
 
     @property
     def state(self):
@@ -152,7 +158,7 @@ def test_a_lapsed_claim_is_taken_again_and_a_refused_one_leaves_nothing(tofu, tm
         assert claims(demo.api) == {}
 
 
-def test_a_migration_changes_no_plan_and_a_lost_database_replaces_no_vm(tofu, sim, serve, tmp_path):
+def test_a_migration_changes_no_vm_and_a_lost_database_replaces_no_vm(tofu, sim, serve, tmp_path):
     server = serve(settings_for(sim), workers=1)
     wait_until(server.api.providers)
     tofu.use(server)
@@ -164,6 +170,10 @@ def test_a_migration_changes_no_plan_and_a_lost_database_replaces_no_vm(tofu, si
     target = "pve1" if placed["moves"]["node"] != "pve1" else "pve2"
     sim.cluster.migrate_guest(placed["moves"]["vmid"], target)
     wait_until(lambda: claims(server.api)["moves"]["placement"]["node"] == target)
+    tofu.assert_plan_changes_no_resource()
+    tofu.run("apply")
+    placed["moves"] = claims(server.api)["moves"]["placement"]
+    assert (tofu.placed, tofu.vm_ids) == (placed, vm_ids)
     tofu.assert_plan_is_empty()
 
     before = usages(server.api)
@@ -179,6 +189,44 @@ def test_a_migration_changes_no_plan_and_a_lost_database_replaces_no_vm(tofu, si
         assert {claim["status"]["state"] for claim in claims(empty.api).values()} == {"bound"}
         assert usages(empty.api) == before
         tofu.assert_plan_is_empty()
+
+
+def test_a_replaced_vm_and_a_later_address_follow_the_claim(tofu, sim, serve):
+    server = serve(settings_for(sim), workers=1)
+    api = server.api
+    wait_until(api.providers)
+    tofu.use(server)
+    guests = tofu.variables["guests"] = {"web": SMALL, "late": SMALL | {"ip_pool": None}}
+    tofu.run("apply")
+    placed, vm_ids = tofu.placed, tofu.vm_ids
+    assert placed["late"]["ip"] is None
+
+    guests["late"] = SMALL
+    tofu.run("apply")
+    address = claims(api)["late"]["placement"]["ip_cidr"]
+    assert address.startswith("192.0.2.")
+    assert tofu.placed["late"]["ip_cidr"] == address
+    assert tofu.vms["late"]["input"]["value"]["ip_cidr"] == address
+    build_guests(sim, tofu, api)
+
+    target = "pve1" if placed["web"]["node"] != "pve1" else "pve2"
+    sim.cluster.migrate_guest(placed["web"]["vmid"], target)
+    wait_until(lambda: claims(api)["web"]["placement"]["node"] == target)
+    guests["web"] = guests["late"] = SMALL | {"cores": 2}
+    tofu.run("apply")
+    assert tofu.vm_ids == vm_ids
+
+    tofu.run("apply", '-replace=terraform_data.vm["web"]')
+    rebuilt = tofu.vms["web"]["triggers_replace"]["value"]
+    assert (rebuilt["node"], rebuilt["vmid"]) == (target, placed["web"]["vmid"])
+    tofu.assert_plan_is_empty()
+
+
+def test_the_bpg_file_pins_its_provider_and_sets_what_that_would_reset():
+    text = (EXAMPLES / "opentofu/with-bpg/main.tf").read_text()
+    assert re.search(r'"bpg/proxmox", version = "~> \d+\.\d+\.\d+"', text)
+    for block, key in [("cpu", "type"), ("disk", "discard"), ("disk", "cache"), ("disk", "aio")]:
+        assert re.search(rf"  {block} {{[^}}]* {key} += var\.template_settings\.", text), key
 
 
 def test_every_file_parses_and_is_formatted():

@@ -48,12 +48,25 @@ module "claims" {
   adopt  = var.adopt
 }
 
-# Stands in for a VM: a new size updates it, and any change of its placement replaces it.
+# Stands in for a VM: a new size or address updates it, and a new node or VMID would replace it.
 resource "terraform_data" "vm" {
   for_each = var.guests
 
-  input            = { cores = each.value.cores, memory_mb = each.value.memory_mb }
-  triggers_replace = module.claims.placements[each.key]
+  input = {
+    cores     = each.value.cores
+    memory_mb = each.value.memory_mb
+    ip_cidr   = module.claims.placements[each.key].ip_cidr
+  }
+  triggers_replace = {
+    vmid    = module.claims.placements[each.key].vmid
+    node    = module.claims.placements[each.key].node
+    storage = module.claims.placements[each.key].storage
+  }
+
+  lifecycle {
+    # These follow the guest when it migrates. They count only when a VM is built.
+    ignore_changes = [triggers_replace["node"], triggers_replace["storage"]]
+  }
 }
 
 output "placements" {

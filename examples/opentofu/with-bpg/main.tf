@@ -1,9 +1,9 @@
-# Untested: nothing runs this file, since the bpg provider needs a real cluster.
+# Written from the bpg provider's docs. No test runs it.
 
 terraform {
   required_providers {
     restapi = { source = "mastercard/restapi", version = "~> 3.0" }
-    proxmox = { source = "bpg/proxmox" }
+    proxmox = { source = "bpg/proxmox", version = "~> 0.96.0" }
   }
 }
 
@@ -19,6 +19,19 @@ variable "placement_token" {
 variable "adopt" {
   type    = any
   default = {}
+}
+
+variable "template_settings" {
+  description = "As `qm config` shows them for the template. The provider would reset them to its own defaults."
+  type = object({
+    cpu_type = string
+    discard  = string
+    cache    = string
+    aio      = optional(string, "io_uring")
+    iothread = optional(bool, false)
+    ssd      = optional(bool, false)
+    balloon  = optional(bool, true)
+  })
 }
 
 provider "restapi" {
@@ -64,17 +77,25 @@ resource "proxmox_virtual_environment_vm" "guest" {
   }
 
   cpu {
-    cores = each.value.cores
+    cores   = each.value.cores
+    sockets = 1
+    type    = var.template_settings.cpu_type
   }
 
   memory {
     dedicated = each.value.memory_mb
+    floating  = var.template_settings.balloon ? each.value.memory_mb : 0
   }
 
   disk {
     interface    = "scsi0"
     datastore_id = local.at[each.key].storage
     size         = each.value.disk_gb
+    discard      = var.template_settings.discard
+    cache        = var.template_settings.cache
+    aio          = var.template_settings.aio
+    iothread     = var.template_settings.iothread
+    ssd          = var.template_settings.ssd
   }
 
   initialization {
@@ -89,7 +110,7 @@ resource "proxmox_virtual_environment_vm" "guest" {
 
   lifecycle {
     # A guest that has migrated stays where it is, and its claim follows it.
-    ignore_changes = [node_name, vm_id, clone]
+    ignore_changes = [node_name, vm_id, clone, disk[0].datastore_id, initialization[0].datastore_id]
   }
 }
 
