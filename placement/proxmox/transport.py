@@ -132,7 +132,8 @@ class Transport:
             session.auth = https.ProxmoxHTTPApiTokenAuth(*token)
         else:
             session.auth = https.ProxmoxHTTPAuthBase()
-        if endpoint.ca_file and endpoint.verify_tls:
+        self._ca_file = endpoint.ca_file or os.environ.get("REQUESTS_CA_BUNDLE")
+        if self._ca_file and endpoint.verify_tls:
             session.mount("https://", _OwnAuthority())
         base = f"{url}/api2/json"
         self._api = ProxmoxResource(base_url=base, session=session, serializer=_StrictJson())
@@ -174,7 +175,7 @@ class Transport:
     def _trust(self) -> str | bool:
         if not self._endpoint.verify_tls:
             return False
-        named = self._endpoint.ca_file or os.environ.get("REQUESTS_CA_BUNDLE")
+        named = self._ca_file
         if named and not os.path.exists(named):
             raise Failure(errors.TlsError, f"the CA file {named} does not exist")
         return str(named) if named else True

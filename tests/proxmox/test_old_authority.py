@@ -42,13 +42,20 @@ def version(sim, request):
     access = sim.cluster.access
     sign_in = {"user": access.user, "password": access.password}
     options = sign_in if request.param == "password" else {}
-    return lambda url: Actions(connect(sim, urls=[url], retries=0, **options)).version()
+    return lambda url, **more: Actions(
+        connect(sim, urls=[url], retries=0, **options, **more)
+    ).version()
 
 
 def test_it_is_trusted_though_a_plain_client_refuses_it(sim, version):
     with pytest.raises(OSError, match="key usage"):
         sim.client().version.get()
     assert version(sim.url).startswith("9.")
+
+
+def test_it_is_trusted_when_the_environment_names_it(sim, version, monkeypatch):
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", sim.ca_file)
+    assert version(sim.url, ca_file=None).startswith("9.")
 
 
 def test_the_host_name_must_still_match(sim, version):
