@@ -13,7 +13,8 @@
       held: true  # A lapsed claim reads false, so it differs and is taken again.
       resources: {VCPU: "{{ cores }}", MEMORY_MB: "{{ memory_mb }}", DISK_GB: "{{ disk_gb }}"}
       ip_pool: "{{ ip_pool | default(none) }}"
-    request: "{{ basics | combine(claim_options | default({}), recursive=true) }}"
+    source: "{{ {'template': vm_template} if vm_template is defined else {} }}"
+    request: "{{ basics | combine(source, claim_options | default({}), recursive=true) }}"
     # A claim reads as the request that made it, plus these two keys.
     standing: >-
       {{ found.json | default({}) | dict2items

@@ -4,6 +4,7 @@ guests:
     memory_mb: 2048
     disk_gb: 10
     ip_pool: prod
+    vm_template: debian-13
   hosts:
     app-[01:18]:
     db-[1:2]:
