@@ -8,9 +8,10 @@ An exchange is anything with `method`, `path`, `params` (form strings), `status`
 import json
 import re
 from functools import cache
-from pathlib import Path
 
-SCHEMA_FILE = Path(__file__).resolve().parents[3] / "shared" / "proxmox" / "api-schema.json"
+from needs import reference
+
+SCHEMA_FILE = reference("proxmox/api-schema.json")
 
 # Where real servers differ from their schema: (path, place in the reply) -> (its schema, why).
 # `{type}` is qemu or lxc.

@@ -1,8 +1,11 @@
 """The real programs that run examples/, and what to look at afterwards."""
 
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
+
+from needs import missing
 
 from tests.support.server import COMMAND, clean_environment
 
@@ -13,6 +16,8 @@ EXAMPLES = CHECKOUT / "examples"
 @cache
 def tools():
     """The folder that .ci/install-tools has filled."""
+    if not shutil.which("micromamba"):
+        missing("micromamba is not installed, so the tools that run examples/ are not either.")
     script = CHECKOUT / ".ci/install-tools"
     return Path(subprocess.check_output([script], text=True).strip())
 

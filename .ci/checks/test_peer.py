@@ -3,15 +3,15 @@
 import re
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
+from needs import reference
 
 from tests.support.api import Api, over_http
 from tests.support.postgres import free_port
 from tests.support.server import wait_until
 
-PEER = Path(__file__).resolve().parents[3] / "shared/peer"
+PEER = reference("peer")
 ROUNDS = 4
 MORE_FILES = """
     allocation-candidates-any-traits-groups allocation-candidates-bug-1792503

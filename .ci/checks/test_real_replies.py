@@ -1,14 +1,14 @@
 """Replies recorded from real clusters parse to the values that they hold."""
 
 import json
-from pathlib import Path
 
 import pytest
+from needs import reference
 
 from placement.proxmox import addresses, errors, node_replies, resources, storage_replies, tasks
 from placement.proxmox.guest_config import parse_config
 
-REPLIES = Path(__file__).resolve().parents[3] / "shared" / "proxmox" / "replies"
+REPLIES = reference("proxmox/replies")
 GIB = 2**30
 CHECKS = {}
 

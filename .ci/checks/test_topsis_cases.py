@@ -1,15 +1,15 @@
 """Our TOPSIS against the picks in Proxmox's own scheduler tests."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
+from needs import reference
 
 from placement.scheduler.search import SCORE_DIGITS
 from placement.scheduler.topsis import topsis_scores
 
-CASES = json.loads((Path(__file__).parents[3] / "shared/proxmox/topsis-cases.json").read_text())
+CASES = json.loads(reference("proxmox/topsis-cases.json").read_text())
 
 
 @pytest.mark.parametrize("case", CASES["cases"], ids=lambda case: case["name"])
