@@ -1,7 +1,9 @@
 """Installed away from the checkout, without extras, the demo runs and takes an allocation."""
 
+import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,14 @@ def test_the_installed_demo_takes_an_allocation(tmp_path, source):
         assert demo.api.allocate({node: {"VCPU": 2}}).status == 204
         assert demo.api.usage(node)["VCPU"] == before + 2
         assert b"pve3" in demo.api.get("/ui/").content
+
+
+def test_uv_tool_installs_the_command_from_a_clone(tmp_path):
+    assert "uv tool install '.[postgres]'" in (CHECKOUT / "docs/deployment.md").read_text()
+    folders = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
+    install = [*UV, "tool", "install", "-p", sys.executable, ".[postgres]"]
+    subprocess.run(install, check=True, cwd=CHECKOUT, env=os.environ | folders)
+
+    with running_demo(tmp_path, [tmp_path / "bin/pve-placement"], cwd=tmp_path) as demo:
+        project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+        assert demo.api.get("/openapi.json").ok()["info"]["version"] == project["version"]
