@@ -63,3 +63,19 @@ class TestWithRulesAndQuotas:
     def test_a_used_up_quota_gives_none_and_says_so(self, cli):
         ended = cli(f"candidates {SIZE} --project full")
         assert (ended.status, "No node fits." in ended.out, "quota" in ended.out) == (0, True, True)
+
+
+class TestWithANodeToSpare:
+    @pytest.fixture
+    def lab(self, make_lab):
+        lab = make_lab(tolerate_node_failures=1)
+        lab.cluster.add_storage("ceph", 1000, shared=True)
+        for vmid, node in [(100, "pve1"), (101, "pve2")]:
+            lab.cluster.add_guest(vmid, node, memory_mb=40 * 1024, storage="ceph")
+        lab.sync()
+        return lab
+
+    def test_room_that_a_failover_needs_is_not_offered(self, cli):
+        found = cli.json("candidates --memory 40G --disk 8G --storage ceph")
+        assert (found["candidates"], found["explanation"]["fit"]) == ([], 0)
+        assert "only in room that a failover needs" in found["explanation"]["summary"]
