@@ -1,13 +1,20 @@
 """Forgiving marshmallow parts for input that people write: the config file and native routes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from marshmallow import Schema, ValidationError, fields, pre_load, validate
 
 from placement import containers
 from placement.errors import did_you_mean, listing
-from placement.units import LONGEST_DURATION, UNIT_BY_SUFFIX, parse_duration, parse_size
+from placement.units import (
+    LONGEST_DURATION,
+    MIB,
+    UNIT_BY_SUFFIX,
+    format_amount,
+    parse_duration,
+    parse_size,
+)
 
 MAX_INT = 2**31 - 1
 _NUMBER = fields.Float()
@@ -84,11 +91,31 @@ class Choice(Text):
         raise ValidationError(f"Must be one of {', '.join(self.choices)}.{hint}")
 
 
+class _Bounds(validate.Range):
+    """A range whose refusal names only the bound that was passed, with its unit."""
+
+    def __init__(self, least: int, most: int, spell: Callable[[int], str]) -> None:
+        super().__init__(least, most)
+        self._least, self._most, self._spell = least, most, spell
+
+    def __call__(self, value: Any) -> Any:
+        if value < self._least:
+            raise ValidationError(f"Must be at least {self._spell(self._least)}.")
+        if value > self._most == MAX_INT:  # Only the database cares about this bound.
+            raise ValidationError("Is far too large.")
+        if value > self._most:
+            raise ValidationError(f"Must be at most {self._spell(self._most)}.")
+        return value
+
+
 class Count(fields.Integer):
     """A whole number, also as a string. 2.5 is refused, never cut to 2."""
 
     def __init__(self, least: int = 0, most: int = MAX_INT, **options: Any) -> None:
-        super().__init__(validate=validate.Range(least, most), **options)
+        super().__init__(validate=_Bounds(least, most, self._spell), **options)
+
+    def _spell(self, count: int) -> str:
+        return f"{count:,}"
 
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> int:
         number = value if type(value) is int else _NUMBER.deserialize(value)
@@ -103,6 +130,9 @@ class Size(Count):
     def __init__(self, unit: int, least: int = 0, **options: Any) -> None:
         super().__init__(least, **options)
         self.unit = unit
+
+    def _spell(self, count: int) -> str:
+        return format_amount("_MB", count * self.unit // MIB) if count else "0"
 
     def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> int:
         if not isinstance(value, str):

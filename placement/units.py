@@ -15,6 +15,7 @@ UNIT_BY_SUFFIX = {"_MB": MIB, "_GB": GIB}
 """The bytes in one unit of a resource class, by how its name ends."""
 LONGEST_DURATION = 100 * 365 * 86400
 
+_LEAST_BARE_MEMORY = 512
 _UNITS = (("TiB", 1024 * GIB), ("GiB", GIB), ("MiB", MIB))
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgtp])(?:i?b|i)?)?")
@@ -44,6 +45,17 @@ def parse_size(text: str, unit: int) -> int:
     number, prefix = match.groups()
     scale = 1024 ** ("kmgtp".index(prefix) + 1) if prefix else unit
     return math.ceil(Fraction(number) * scale / unit)
+
+
+def parse_memory(text: str) -> int:
+    """Parse memory that a person typed, in MiB.
+
+    `qm` reads a bare number as MiB, but whoever types 8 or 64 means GiB, so those are refused.
+    """
+    bare = text.strip()
+    if re.fullmatch(r"[0-9]*\.?[0-9]+", bare) and float(bare) < _LEAST_BARE_MEMORY:
+        raise ValueError(f"{bare} needs a unit: write {bare}G or {bare}M")
+    return parse_size(text, MIB)
 
 
 def parse_duration(text: str, *, needs_unit: bool = False) -> float:

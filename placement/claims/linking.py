@@ -11,6 +11,7 @@ from placement.ledger.values import Consumer
 from placement.model import places, usage
 from placement.model.guest import Guest, Tracking
 from placement.model.usage import beyond
+from placement.scheduler import wording
 from placement.scheduler.model import Allocations
 from placement.scheduler.names import MEMORY_MB
 from placement.store import events, guest_rows, move_rows
@@ -133,8 +134,8 @@ def _check_pays_for(consumer: Consumer, guest: Guest, nodes: set[str]) -> None:
         )
     if lack := usage.by_class(beyond(guest.charge, consumer.allocations)).get(MEMORY_MB):
         raise CannotLink(
-            f"The guest {guest.label} has {lack:,} {MEMORY_MB} more than the consumer "
-            f"{consumer.uuid} holds. Shrink it, or tag it with that UUID in Proxmox."
+            f"The guest {guest.label} has {wording.quantity(MEMORY_MB, lack)} more than the "
+            f"consumer {consumer.uuid} holds. Shrink it, or tag it with that UUID in Proxmox."
         )
 
 

@@ -18,6 +18,7 @@ from placement.ledger.vocabulary import standard_first
 from placement.model import places, usage
 from placement.model.guest import MOVE_TYPE
 from placement.model.state import ClusterState
+from placement.scheduler import wording
 
 _theirs = table.c.project == bindparam("project"), table.c.owner.startswith(places.sync_owner(""))
 _RELEASED = Statement(select(table.c.user).where(*_theirs))
@@ -115,8 +116,9 @@ def _excesses(project: str, quota: Quota, before: Usage, after: Usage) -> Iterat
         held, wanted = before.resources.get(name, 0), after.resources.get(name, 0)
         if wanted > max(limit, held):
             yield QuotaExceeded(
-                f"The project {project} holds {held:,} {name} and asks for {wanted - held:,} more, "
-                f"but its quota (quotas.{project}.resources) is {limit:,}."
+                f"The project {project} holds {wording.quantity(name, held)} and asks for "
+                f"{wording.figure(name, wanted - held)} more, but its quota "
+                f"(quotas.{project}.resources) is {wording.figure(name, limit)}."
             )
 
 

@@ -11,12 +11,9 @@ import click
 
 from placement.cli.exits import Exit, Failure
 from placement.text import NotText, decode
-from placement.units import GIB, MIB, UNIT_BY_SUFFIX, parse_duration, parse_size
+from placement.units import GIB, UNIT_BY_SUFFIX, parse_duration, parse_memory, parse_size
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-# `qm` reads a bare number as MiB, but whoever types 8 or 64 means GiB.
-_LEAST_BARE_MEMORY = 512
 
 
 class Value(click.ParamType[Any]):
@@ -61,13 +58,6 @@ def read_text(path: str, what: str) -> str:
     return text
 
 
-def _memory(text: str) -> int:
-    bare = text.strip()
-    if re.fullmatch(r"[0-9]*\.?[0-9]+", bare) and float(bare) < _LEAST_BARE_MEMORY:
-        raise ValueError(f"{bare} needs a unit: write {bare}G or {bare}M")
-    return parse_size(text, MIB)
-
-
 def _pair(text: str) -> tuple[str, str]:
     key, has_value, value = text.partition("=")
     if not (has_value and key.strip()):
@@ -109,7 +99,7 @@ def _time(text: str) -> datetime | str:
 
 
 TIME = Value("time", _time)
-MEMORY = Value("size", _memory)
+MEMORY = Value("size", parse_memory)
 DISK_SIZE = Value("size", lambda text: parse_size(text, GIB))
 DISK = Value("[storage:]size", _disk)
 AMOUNT = Value("class=n", _amount)

@@ -87,7 +87,7 @@ def boot_disk_growth(claim: Claim, template: GuestConfig) -> tuple[str, int] | N
     if claimed < taken:
         raise JobFailed(
             f"The template's disks take {taken:,} GiB, and cannot shrink to the "
-            f"{claimed:,} DISK_GB that were claimed."
+            f"{claimed:,} GiB that were claimed."
         )
     boot = next((disk for disk in template.disks if disk.key == template.boot_disk), None)
     size = claimed - cloning.disks_gb(template, but=template.boot_disk)

@@ -67,7 +67,7 @@ def of_clone(request: ClaimRequest, spec: GuestSpec, template: Cloning) -> Itera
     if template["disks_gb"] > (claimed := request.resources[DISK_GB]):
         yield (
             f"its disks take {template['disks_gb']:,} GiB, and cannot shrink to the "
-            f"{claimed:,} DISK_GB that are claimed"
+            f"{claimed:,} GiB that are claimed"
         )
     yield from of_features(spec, template)
     if spec.type == "qemu":
@@ -85,7 +85,7 @@ def _of_vm(request: ClaimRequest, spec: GuestSpec, template: Cloning) -> Iterato
         if f"net{number}" not in {*template["nics"], *spec.options}:
             yield f"it has no net{number} for the address in ipconfig{number}. Add that to create"
     if request.resources[MEMORY_MB] % (page := template.get("hugepage_mb", 1)):
-        yield f"it uses huge pages, so MEMORY_MB must be a multiple of {page:,}"
+        yield f"it uses huge pages, so memory must be a multiple of {page:,} MiB"
     if template["scsi_disks"] + len(request.disks) > _SCSI_SLOTS:
         yield f"with the claim's disks it would have more than {_SCSI_SLOTS} SCSI drives"
     inherited = devices.as_resources(template["devices"])

@@ -26,6 +26,7 @@ from placement.planning.failover.ha_replay import HaScheduler
 from placement.planning.failover.spare import Spare
 from placement.planning.headroom import Headroom, Supply
 from placement.planning.plan import Stuck
+from placement.scheduler import wording
 from placement.scheduler.model import Provider
 from placement.scheduler.query import Restriction
 from placement.store import clusters, identifiers
@@ -229,4 +230,5 @@ def _supplies(
         yield Supply("addresses", f"The IP pool {name} has no address left.", left, takes)
     for name, left in quotas.left(tx, settings, project).items():
         takes = one_each if name == "claims" else [each.totals.get(name, 0) for each in shapes]
-        yield Supply("quota", f"The quota of {project} has no {name} left.", left, takes)
+        why = f"The quota of {project} has no {wording.noun(name)} left."
+        yield Supply("quota", why, left, takes)

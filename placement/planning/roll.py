@@ -10,6 +10,7 @@ from placement.planning.blockers import misfit
 from placement.planning.emptying import Terms, empty, is_in_the_works
 from placement.planning.failover.spare import in_order
 from placement.planning.plan import PlannedMove, Stuck, ended
+from placement.scheduler import wording
 from placement.scheduler.model import Provider
 
 
@@ -51,7 +52,7 @@ def roll(
                 left[name] += amount
         for move in sorted(emptying.plan.moves, key=lambda each: in_order(each.workload)):
             needs = move.workload.allocations.get(node.uuid, {})
-            lacking = [name for name, amount in needs.items() if amount > left[name]]
+            lacking = [wording.noun(name) for name, n in needs.items() if n > left[name]]
             no_room = f"Its node is overfull, and short of {listing(lacking)}." if lacking else None
             if not (return_guests or move.workload.uuid in emptying.left_to_ha):
                 lasting.append(move)

@@ -9,6 +9,7 @@ from placement.model import places
 from placement.model.state import ClusterState
 from placement.model.workload import Member, Rule
 from placement.planning.demand import Demand, Mode, NamedRestriction
+from placement.scheduler import wording
 from placement.scheduler.query import Restriction
 from placement.scheduler.snapshot import Snapshot
 
@@ -18,11 +19,12 @@ def required(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
     for name in sorted({*demand.selected_by(settings), *_of_template(state, demand)}):
         terms, rule = settings.rules[name].terms, partial(NamedRestriction, name=name, scope="")
         for clause in terms.required:
-            reason = f"without {' or '.join(sorted(clause))}, which the rule {name} requires"
+            reason = f"{wording.lacking(clause)}, which the rule {name} requires"
             yield rule("rule", reason, with_any_trait(snapshot, clause))
         for trait in sorted(terms.forbidden):
             having = with_any_trait(snapshot, frozenset([trait]))
-            yield rule("rule", f"with {trait}, which the rule {name} forbids", having, keep=False)
+            reason = f"{wording.having(trait)}, which the rule {name} forbids"
+            yield rule("rule", reason, having, keep=False)
 
 
 def pinned(state: ClusterState, demand: Demand) -> Iterator[Restriction]:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from placement.scheduler import filters
+from placement.scheduler import filters, wording
 from placement.scheduler.filters import Rule
-from placement.scheduler.names import DISABLED_BECAUSE
+from placement.scheduler.model import Provider
+from placement.scheduler.names import DISABLED_BECAUSE, VCPU
 from placement.scheduler.provider_index import Mask
-from placement.scheduler.query import Preference, Query
+from placement.scheduler.query import Preference, Query, Slot
 from placement.scheduler.search import Candidates, roots_that_fit, search
 from placement.scheduler.snapshot import Snapshot
 
@@ -53,11 +54,13 @@ class Explanation:
             counts.append(f"{self.fit:,} with room")
         text = f"{self.nodes:,} node{'s' * (self.nodes != 1)}: {', '.join(counts)}"
         if miss := self.nearest:
-            text += f"; nearest is {miss.node} with {miss.free:,} of {miss.asked:,} free"
-            if sum(removal.rule == "capacity" for removal in self.removed) > 1:
-                text += f" ({miss.resource_class})"
+            name = miss.resource_class
+            free = wording.quantity(name, miss.free, unlike=miss.asked)
+            asked = wording.figure(name, miss.asked, unlike=miss.free)
+            text += f"; nearest is {miss.node} with {free} free, of {asked} needed"
             if miss.unallocated > miss.free:
-                text += f": {miss.unallocated:,} GiB are unallocated, but other data fills them"
+                unallocated = wording.figure(name, miss.unallocated)
+                text += f": {unallocated} are unallocated, but other data fills them"
         return text
 
     def as_dict(self) -> dict[str, Any]:
@@ -84,7 +87,7 @@ def explain(snapshot: Snapshot, query: Query) -> Explanation:
 def removals(snapshot: Snapshot, query: Query) -> Iterator[tuple[Rule, Mask]]:
     """List each rule, with the nodes that it is the first to remove. All others fit."""
     index = snapshot.index
-    options = [np.ones(len(index.link_root), np.bool_) for _ in query.slots]
+    options = [_offering(snapshot, slot) for slot in query.slots]
     alive = index.nodes.copy()
     for rule in filters.rules(snapshot, query, options):
         before = alive.copy()
@@ -98,10 +101,12 @@ def removals(snapshot: Snapshot, query: Query) -> Iterator[tuple[Rule, Mask]]:
 
 
 def reasons(snapshot: Snapshot, rule: Rule, removed: Mask) -> list[str]:
-    """Give a reason for each node. A disabled node gives its own."""
-    if rule.name != "disabled":
+    """Give a reason for each node. A disabled node gives its own, and so does a small one."""
+    if rule.name != "disabled" and not rule.asked:
         return [rule.reason] * int(removed.sum())
     nodes = map(snapshot.at, removed.nonzero()[0])
+    if rule.asked:
+        return [_too_few_threads(node, *rule.asked) or rule.reason for node in nodes]
     return [node.labels.get(DISABLED_BECAUSE, rule.reason) for node in nodes]
 
 
@@ -116,6 +121,26 @@ def could_ever_fit(snapshot: Snapshot, query: Query) -> bool:
     lasting = tuple(each for each in query.restrictions if not each.passing)
     patient = replace(query, restrictions=lasting, skip_disabled="none")
     return len(search(snapshot.emptied(), patient, Preference(), limit=1)) > 0
+
+
+def _offering(snapshot: Snapshot, slot: Slot) -> Mask:
+    """Return the links that have the slot's classes, or all of a node that has none such.
+
+    Otherwise a node's storage would outlast a rule that removes the node itself, and the node
+    would be called short of what only the storage lacks.
+    """
+    index = snapshot.index
+    links = np.ones(len(index.link_root), np.bool_)
+    for name in slot.resources:
+        links &= (index.inventory(name).capacity > 0)[index.link_provider]
+    return links | ~index.roots_with(links)[index.link_root]
+
+
+def _too_few_threads(node: Provider, name: str, amount: int) -> str | None:
+    cpus = node.inventories.get(VCPU)
+    if name == VCPU and cpus and amount > cpus.max_unit == cpus.total:
+        return f"with only {cpus.total:,} thread{'s' * (cpus.total != 1)}"
+    return None
 
 
 def _nearest_miss(

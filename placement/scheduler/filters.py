@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from placement.scheduler import wording
 from placement.scheduler.model import Provider
-from placement.scheduler.names import CORDONED, DISABLED, POOL_PREFIX, SET_ASIDE
+from placement.scheduler.names import CORDONED, DISABLED, SET_ASIDE
 from placement.scheduler.provider_index import Mask, ProviderIndex
 from placement.scheduler.query import Group, Query, Restriction
 from placement.scheduler.snapshot import Snapshot
@@ -19,6 +20,8 @@ class Rule(NamedTuple):
     passes: Mask
     """By link."""
     slots: Iterable[int]
+    asked: tuple[str, int] | None = None
+    """Of `unit_limits`: the class and the amount."""
 
 
 def options(snapshot: Snapshot, query: Query) -> list[Mask]:
@@ -56,10 +59,11 @@ def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[
     for number, slot in enumerate(query.slots):
         for name, amount in slot.resources.items():
             if (allowed := index.inventory(name).allows(amount)) is not None:
-                reason = f"unable to give {amount:,} {name} to one guest"
-                yield Rule("unit_limits", reason, allowed[index.link_provider], [number])
+                reason = f"unable to give {wording.quantity(name, amount)} to one guest"
+                links = allowed[index.link_provider]
+                yield Rule("unit_limits", reason, links, [number], (name, amount))
             fits = snapshot.free(name) >= amount
-            yield Rule("capacity", f"short of {name}", fits[index.link_provider], [number])
+            yield Rule("capacity", _short_of(name), fits[index.link_provider], [number])
     for name, reason, roots in _counting_rules(snapshot, query, so_far):
         yield Rule(name, reason, roots[index.link_root], every)
 
@@ -80,9 +84,9 @@ def _root_rules(index: ProviderIndex, query: Query) -> Iterator[tuple[str, str, 
     if query.skip_set_aside and index.has_trait(SET_ASIDE):
         yield "set_aside", "set aside for reservations", ~index.with_any_trait([SET_ASIDE])
     for trait in sorted(query.root_required):
-        yield "required", _lacking([trait]), index.with_any_trait([trait])
+        yield "required", wording.lacking([trait]), index.with_any_trait([trait])
     for trait in sorted(query.root_forbidden):
-        yield "forbidden", f"with {trait}", ~index.with_any_trait([trait])
+        yield "forbidden", wording.having(trait), ~index.with_any_trait([trait])
 
 
 def _group_rules(index: ProviderIndex, group: Group) -> Iterator[tuple[str, str, Mask]]:
@@ -96,9 +100,13 @@ def _group_rules(index: ProviderIndex, group: Group) -> Iterator[tuple[str, str,
     for clause in group.required:
         has = index.with_any_trait(clause)[provider]
         # Any one of the unsuffixed group's providers may bring a trait; `frames` checks which.
-        yield "required", _lacking(clause), has if group.suffix else index.roots_with(has)[root]
+        yield (
+            "required",
+            wording.lacking(clause),
+            has if group.suffix else index.roots_with(has)[root],
+        )
     for trait in sorted(group.forbidden):
-        yield "forbidden", f"with {trait}", ~index.with_any_trait([trait])[provider]
+        yield "forbidden", wording.having(trait), ~index.with_any_trait([trait])[provider]
     if group.member_of:
         members = np.logical_and.reduce([index.in_any_aggregate(c) for c in group.member_of])
         inside = members[provider]
@@ -119,7 +127,7 @@ def _counting_rules(
     for name in sorted(query.contested):
         askers = [so_far[i] for i, slot in enumerate(query.slots) if name in slot.resources]
         free = snapshot.free(name)[index.link_provider] * np.logical_or.reduce(askers)
-        yield "capacity", f"short of {name}", index.sum_by_root(free) >= query.totals[name]
+        yield "capacity", _short_of(name), index.sum_by_root(free) >= query.totals[name]
     if wanted := len(query.isolated_slots):
         usable = np.logical_or.reduce([so_far[each] for each in query.isolated_slots])
         reason = f"without {wanted} separate providers"
@@ -150,6 +158,5 @@ def _links_kept(index: ProviderIndex, only: Restriction) -> Mask:
     return kept
 
 
-def _lacking(traits: Iterable[str]) -> str:
-    names = " or ".join(sorted(traits))
-    return f"not in {names}" if names.startswith(POOL_PREFIX) else f"without {names}"
+def _short_of(resource_class: str) -> str:
+    return f"short of {wording.noun(resource_class)}"

@@ -24,7 +24,8 @@ def test_nodes_guests_and_candidates_tell_the_truth_in_80_columns(cli, lab, monk
     assert [each["node"] for each in spread] == ["lab/pve3", "lab/pve2"]
     assert [each["node"] for each in packed] == ["lab/pve2", "lab/pve3"]
     assert spread[0]["score"] > spread[1]["score"]
-    assert "1 not in gold, 2 short of MEMORY_MB" in cli("candidates --memory 1T --pool gold").out
+    assert "1 not in pool gold, 2 short of memory" in cli("candidates --memory 1T --pool gold").out
+    assert "2 not in pool bulk-1," in cli("claim a --memory 1T --pool bulk-1").err
 
 
 def test_nodes_lists_a_storage_that_is_fuller_than_its_allocations(cli, lab):

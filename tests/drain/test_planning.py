@@ -46,7 +46,7 @@ def test_with_40_24_and_24_the_plan_names_the_one_left_over(make_drain_lab):
     assert (len(plan["moves"]), drain_lab.writes()) == (11, [])
     [left] = plan["stuck"]
     assert (left["guest"], left["name"]) == ("lab/111", "g111")
-    assert "0 of 8,192 free" in left["why"]
+    assert "0 MiB of memory free, of 8 GiB needed" in left["why"]
     assert (drain_lab.drain(migrate=True).ok(), len(drain_lab.jobs())) == (plan, 11)
     drain_lab.finish()
     assert (drain_lab.progress()["state"], drain_lab.progress()["stuck"]) == ("stuck", [left])

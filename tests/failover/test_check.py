@@ -31,8 +31,8 @@ def test_a_yes_has_a_plan_and_a_no_names_who_and_how_much(make_failover_lab):
     loss = lab.loss("pve1")
     assert (lab.failover()["survives"], loss["survives"]) == (False, False)
     [reason] = reasons(loss["no_room"]).values()
-    assert "2 nodes short of MEMORY_MB" in reason
-    assert "10 GiB free of the 12 GiB needed" in reason
+    assert "2 nodes short of memory" in reason
+    assert "10 GiB of memory free, of 12 GiB needed" in reason
     assert loss["shortfall"] == {"MEMORY_MB": 2 * GB}
     metrics = Scrape(lab.api)
     assert metrics.values("failover_survives", cluster="lab") == [0]

@@ -103,7 +103,7 @@ def test_a_guest_that_sync_finds_counts_and_a_booking_it_breaks_moves_or_says_so
     assert booking_lab.book("two-whole-nodes", 2, 64, 7, 8).error["fitting"] == 1
     booking_lab.cluster.add_guest(101, "pve2", memory_mb=40 * 1024)
     booking_lab.go_to(2)
-    assert "8,192 MEMORY_MB on lab/pve2" in booking_lab.booking("course")["message"]
+    assert "8 GiB of memory on lab/pve2" in booking_lab.booking("course")["message"]
     assert booking_lab.actions("course")[1:] == ["reservation_moved", "reservation_at_risk"]
 
 

@@ -99,7 +99,7 @@ def test_a_stranger_on_a_backfill_claims_vmid_survives_and_the_booking_says_so(b
     booking_lab.book("course", 1, 8, 0.5, 2).ok()
     booking_lab.go_to(0.5, -60)
     assert booking_lab.guests() == {"unmarked"}
-    assert "8,192 MEMORY_MB" in booking_lab.booking("course")["message"]
+    assert "8 GiB of memory" in booking_lab.booking("course")["message"]
 
 
 def test_at_the_end_those_that_consented_go_and_the_others_count_against_later_bookings(
@@ -121,7 +121,7 @@ def test_at_the_end_those_that_consented_go_and_the_others_count_against_later_b
     )
     assert booking_lab.put("unwilling", 32, reservation="course").status == 200
     assert booking_lab.put("more", reservation="course").code == "placement.reservation_is_over"
-    assert "32,768 MEMORY_MB" in booking_lab.booking("next")["message"]
+    assert "32 GiB of memory" in booking_lab.booking("next")["message"]
     assert booking_lab.book("later", 2, 32, 4, 5).error["fitting"] == 1
     booking_lab.api.delete("/claims/unwilling?destroy=true").ok()
     booking_lab.go_to(1.5)

@@ -51,7 +51,7 @@ def test_a_thin_guests_size_is_not_taken_for_real_space(make_backfilled):
     job_lab.sync()
     keep(job_lab)
     assert job_lab.guests() == {"backfill"}
-    assert "It lacks 200 DISK_GB" in job_lab.api.get("/reservations/r").ok()["message"]
+    assert "It lacks 200 GiB of disk space" in job_lab.api.get("/reservations/r").ok()["message"]
 
 
 def test_a_thick_guest_is_evicted_for_the_real_space_that_was_booked(make_backfilled):

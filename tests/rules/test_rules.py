@@ -15,7 +15,7 @@ def test_a_guest_without_a_claim_keeps_to_the_nodes_that_its_rule_requires(racks
     racks.rule(windows=WINDOWS)
     found = racks.drained("pve1")
     assert found[101] == "pve5"
-    assert "without CUSTOM_POOL_WIN, which the rule windows requires" in found[100]
+    assert "not in pool win, which the rule windows requires" in found[100]
     assert "rule windows" in racks.api.post("/guests/lab/100/move", {"target": "pve6"}).detail
     assert list(reasons(racks.loss("pve1")["no_room"])) == [100]
     assert "lab/100" in racks.roll(nodes=["pve1"]).detail

@@ -137,7 +137,7 @@ def test_a_quota_bounds_the_sum_of_reservations_that_overlap(racks):
     book("late", 6, 3, 5).ok()
     refusal = book("long", 5, 1, 5)
     assert refusal.code == "placement.quota_exceeded"
-    assert "5 VCPU, beside 6 of its other reservations (early, late)" in refusal.detail
+    assert "5 vCPUs, beside 6 of its other reservations (early, late)" in refusal.detail
     book("long", 4, 1, 5).ok()
     book("long", 3, 1, 5).ok()
     assert team.post("/reservations/early/extend", {"by": "1h"}).code == refusal.code

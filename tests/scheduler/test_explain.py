@@ -28,8 +28,8 @@ def test_each_node_is_counted_once_under_the_first_rule_that_it_fails():
     told = explain(Snapshot(nodes), query)
 
     assert told.summary == (
-        "40 nodes: 12 not in CUSTOM_POOL_GOLD, 2 in maintenance, 26 short of MEMORY_MB; "
-        "nearest is lab/pve7 with 3,072 of 4,096 free"
+        "40 nodes: 12 not in pool gold, 2 in maintenance, 26 short of memory; "
+        "nearest is lab/pve7 with 3 GiB of memory free, of 4 GiB needed"
     )
     assert told.nearest == Miss("lab/pve7", "MEMORY_MB", 4096, 3072, 8192, 5120, 3072)
 
@@ -40,17 +40,24 @@ def test_the_nearest_miss_is_judged_by_its_worst_shortfall():
         provider("b", VCPU=4, MEMORY_MB=(50, 100)),
     ]
     told = explain(Snapshot(nodes), asking(VCPU=4, MEMORY_MB=100))
-    assert told.summary.endswith("nearest is b with 50 of 100 free (MEMORY_MB)")
+    assert told.summary.endswith("nearest is b with 50 MiB of memory free, of 100 MiB needed")
 
 
 def test_groups_that_fit_one_by_one_are_short_in_sum():
     told = explain(Snapshot(with_devices(2, 8)), device_groups(9))
-    assert told.summary == "2 nodes: 2 short of VGPU; nearest is pve0 with 8 of 9 free"
+    assert told.summary == "2 nodes: 2 short of VGPU; nearest is pve0 with 8 VGPU free, of 9 needed"
 
 
 def test_a_unit_limit_is_not_called_a_lack_of_room():
     nodes = Snapshot([provider("pve", VCPU=(0, Inventory(8, max_unit=8, allocation_ratio=4)))])
-    assert explain(nodes, asking(VCPU=9)).summary == "1 node: 1 unable to give 9 VCPU to one guest"
+    assert explain(nodes, asking(VCPU=9)).summary == "1 node: 1 with only 8 threads"
+    nodes = Snapshot([provider("pve", VCPU=(0, Inventory(16, max_unit=8)))])
+    assert explain(nodes, asking(VCPU=9)).summary == "1 node: 1 unable to give 9 vCPUs to one guest"
+
+
+def test_a_near_miss_is_not_rounded_into_a_fit():
+    told = explain(Snapshot([provider("pve", MEMORY_MB=4095)]), asking(MEMORY_MB=4096))
+    assert told.summary.endswith("with 4,095 MiB of memory free, of 4,096 MiB needed")
 
 
 @pytest.mark.parametrize(("cpus", "ever"), [(8, True), (9, False)])
@@ -70,7 +77,7 @@ def test_the_route_explains_only_when_asked(api, monkeypatch):
     assert len(passes) == 1
 
     told = api.get(f"{path}&explain=true").ok()["explanation"]
-    assert told["removed"] == [{"rule": "capacity", "reason": "short of VCPU", "nodes": 1}]
+    assert told["removed"] == [{"rule": "capacity", "reason": "short of vCPUs", "nodes": 1}]
     assert told["scores"] == [
         {"node": "pve1", "score": 0.625, "parts": {"MEMORY_MB": 0.5, "VCPU": 0.25}}
     ]

@@ -48,7 +48,7 @@ def test_a_share_that_backups_have_filled_refuses_with_both_figures(nfs):
     nfs.sync()
     refused = nfs.api.claim("big", disk(1500), storage="nas")
     assert (refused.code, refused.error["can_ever_fit"]) == (NO_CAPACITY, True)
-    assert "10 of 1,500 free: 2,000 GiB are unallocated" in refused.detail
+    assert "10 GiB of disk space free, of 1.5 TiB needed: 2 TiB are unallocated" in refused.detail
     nearest = refused.error["explanation"]["nearest"]
     assert (nearest["free"], nearest["unallocated"]) == (10, 2000)
     direct = nfs.api.allocate({nfs.uuid("nas"): {"DISK_GB": 1500}})

@@ -135,7 +135,7 @@ def test_a_claimers_link_takes_no_charge_off_a_node_that_its_consumer_does_not_b
     lab.sync()
     before = usage(lab)
     assert "not yet built on the node" in link(team, elsewhere).detail
-    assert "4,000 MEMORY_MB more" in link(team, tiny).detail
+    assert "3.9 GiB of memory more" in link(team, tiny).detail
     lab.sync()
     assert usage(lab) == before
 

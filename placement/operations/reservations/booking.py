@@ -25,6 +25,7 @@ from placement.operations.reservations.request import NOW, BookingRequest
 from placement.planning.demand import Demand, Mode, ProviderRestriction
 from placement.planning.place import Placed, Unplaced, place
 from placement.planning.timetable import Fit, Sites
+from placement.scheduler import wording
 from placement.scheduler.explain import explain
 from placement.scheduler.query import Restriction
 from placement.store import clusters, gaps, pausing
@@ -273,10 +274,11 @@ def _check_quota(tx: ReadTransaction, settings: Settings, wanted: Reservation) -
         booked = max(accumulate(amount for _, amount in changes), default=0)
         if asked + booked > limit:
             names = listing((each.name for each in others), 5)
-            beside = f", beside {booked:,} of its other reservations ({names})" if booked else ""
+            earlier = wording.figure(name, booked)
+            beside = f", beside {earlier} of its other reservations ({names})" if booked else ""
             raise QuotaExceeded(
-                f"This books {asked:,} {name}{beside}, "
-                f"but the quota (quotas.{project}) is {limit:,}."
+                f"This books {wording.quantity(name, asked)}{beside}, "
+                f"but the quota (quotas.{project}) is {wording.figure(name, limit)}."
             )
 
 

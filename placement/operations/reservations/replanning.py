@@ -15,6 +15,7 @@ from placement.operations.reservations import booking, record
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import Reservation
 from placement.planning.timetable import Sites, Timetable
+from placement.scheduler import wording
 from placement.scheduler.model import Key
 from placement.scheduler.names import DISABLED
 from placement.scheduler.snapshot import Snapshot
@@ -117,7 +118,8 @@ def _trouble(seen: Occupancy, timetable: Timetable, reservation: Reservation) ->
             return f"The node {record.node_label(seen.snapshot, uuid)} is disabled."
     shortfall = timetable.shortfall(seen.hold(reservation), seen.now)
     lacking = [
-        f"{shortfall[uuid, name]:,} {name} on {known[uuid].name if uuid in known else uuid}"
+        f"{wording.quantity(name, shortfall[uuid, name])} "
+        f"on {known[uuid].name if uuid in known else uuid}"
         for uuid, name in (seen.promised(reservation) if shortfall else ())
         if (uuid, name) in shortfall
     ]

@@ -11,9 +11,9 @@ from placement.model.workload import Workload
 from placement.planning.failover.restarts import Limit, Restart
 from placement.planning.failover.spare import Lost, Spare, Unit, in_order
 from placement.planning.plan import Stuck
+from placement.scheduler import wording
 from placement.scheduler.names import DISABLED, DISABLED_BECAUSE
 from placement.scheduler.provider_index import Vector
-from placement.units import format_amount
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,8 @@ def _why_no_room(spare: Spare, lost: Lost, unit: Unit, free: Vector) -> str:
             for d, n, left in zip(dimensions, unit.needs, free[:, at], strict=True)
             if n > left
         )
-        fallback = next((f"short of {name}" for name in short), "taking a guest that it must avoid")
+        lacks = (f"short of {wording.noun(name)}" for name in short)
+        fallback = next(lacks, "taking a guest that it must avoid")
         return _first_limit(unit.limits, at) or fallback
 
     tally = _tally(reason(at) for at in range(len(nodes)) if at not in lost)
@@ -86,7 +87,8 @@ def _why_no_room(spare: Spare, lost: Lost, unit: Unit, free: Vector) -> str:
     if (at := _nearest(unit, free)) is None:
         return why
     lacks = [
-        f"{format_amount(d.name, int(left))} free of the {format_amount(d.name, n)} needed"
+        f"{wording.quantity(d.name, int(left), unlike=n)} free, "
+        f"of {wording.figure(d.name, n, unlike=int(left))} needed"
         for d, n, left in zip(dimensions, unit.needs, free[:, at], strict=True)
         if n > left
     ]

@@ -15,6 +15,7 @@ from placement.model.workload import Workload
 from placement.planning import constraints
 from placement.planning.demand import Demand, Mode, ProviderRestriction
 from placement.planning.query import node_traits
+from placement.scheduler import wording
 from placement.scheduler.model import Allocations, Provider
 from placement.scheduler.names import DISABLED, DISABLED_BECAUSE, DISK_GB, MEMORY_MB, VCPU
 from placement.scheduler.provider_index import Rows, Vector
@@ -190,7 +191,7 @@ class Restarts:
                     for at, each in givers.items()
                     if len(each) > 1 or each[0].inventories[name].allows(amount)
                 )
-                reason = f"unable to give that much {name} to one guest"
+                reason = f"unable to give {wording.quantity(name, amount)} to one guest"
                 self._limits[dimension, amount] = Limit(reason, willing, False)
             if amount:
                 yield from (self._limits[dimension], self._limits[dimension, amount])
