@@ -5,6 +5,7 @@
 
 import secrets
 from dataclasses import replace
+from functools import partial
 from uuid import uuid4
 
 from placement.claims import addresses, adoption, moves, quotas, selection
@@ -17,7 +18,7 @@ from placement.model.order import CannotChange, Order
 from placement.model.request import ClaimRequest, to_keep
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
-from placement.planning import projects, templates
+from placement.planning import projects, resizing, templates
 from placement.planning.demand import Demand, Mode
 from placement.planning.place import Unplaced, fits, place
 from placement.planning.plan import Decision
@@ -193,13 +194,19 @@ def _refit(
             selection.check_guest_cap(tx, state, state.settings.cluster[claim.cluster])
             selection.check_vmid_still_ours(tx, state, claim)
         addresses.check_still_ours(tx, state, claim)
+
+    def advised(refused: Unplaced) -> Unplaced:
+        if demand.mode is not Mode.RESIZE or order.enters_set_aside:
+            return refused
+        return replace(refused, advice=partial(resizing.advice, state, workload, request))
+
     if isinstance(placed, Unplaced):
-        return placed
+        return advised(placed)
     claim = replace(claim, parts=placed.parts)
     actual = guest.charge if guest and guest.node == claim.node else None
     writes = [claim.write(usage.covering(claim.reserved, actual))]
     if not fits(state, writes, workload.consumer):
-        return placed.withdrawn()
+        return advised(placed.withdrawn())
     claim = claim if claim.held else claim.becoming(State.HELD, message=None)
     claim = (
         claim if guest else templates.with_source(state.snapshot, state.templates, claim, request)

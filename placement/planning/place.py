@@ -1,6 +1,6 @@
 """The best place for one workload, or why there is none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from placement.errors import Conflict
@@ -25,9 +25,11 @@ from placement.scheduler.snapshot import Snapshot
 class NoCapacity(Conflict):
     code = "placement.not_enough_resources"
 
-    def __init__(self, lead: str, explanation: Explanation, *, can_ever_fit: bool) -> None:
+    def __init__(
+        self, lead: str, explanation: Explanation, *, can_ever_fit: bool, where: str = "every node"
+    ) -> None:
         self.can_ever_fit = can_ever_fit
-        never = "" if can_ever_fit else " It would not fit even if every node were empty."
+        never = "" if can_ever_fit else f" It would not fit even if {where} were empty."
         super().__init__(
             f"{lead} {explanation.summary}.{never}",
             explanation=explanation.as_dict(),
@@ -47,6 +49,8 @@ class Unplaced:
     """To end its refusal with."""
     risk: Risk | None = None
     """Why the best place was refused, if there were places and each would endanger a failover."""
+    advice: Callable[[], str] = str
+    """Gives a sentence on what would work instead. It may search, so it is called late."""
 
     @property
     def snapshot(self) -> Snapshot:
@@ -80,10 +84,11 @@ class Unplaced:
             lead = "It fits, but only in room that a failover needs."
             return FailoverAtRisk(risk, lead, can_ever_fit=is_possible)
         explanation, ever = explain(snapshot, self.query), could_ever_fit(snapshot, self.query)
-        refusal = NoCapacity(lead or self._lead(), explanation, can_ever_fit=ever)
+        where = "its node" if self.demand.mode is Mode.RESIZE else "every node"
+        refusal = NoCapacity(lead or self._lead(), explanation, can_ever_fit=ever, where=where)
         if any(only.rule == "project" for group in self.query.groups for _, only in group.only):
             refusal.detail += f" Only quotas.{self.demand.workload.limited_as}.storages were tried."
-        refusal.detail = f"{refusal.detail} {self.note}".strip()
+        refusal.detail = " ".join(filter(None, (refusal.detail, self.note, self.advice())))
         return refusal
 
     def _lead(self) -> str:

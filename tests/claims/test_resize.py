@@ -22,6 +22,31 @@ def test_it_is_refused_rather_than_relocated(api, nodes):
     assert (api.get("/claims/web").ok(), used(api)) == (before, {"a": 7})
 
 
+def test_a_refusal_names_a_node_where_the_size_then_works(make_lab):
+    lab = make_lab(3)
+    lab.cluster.add_storage("ceph", 100, shared=True)
+    for vmid, node, memory_gb in ((100, "pve1", 50), (101, "pve2", 50), (102, "pve3", 20)):
+        lab.cluster.add_guest(vmid, node, memory_mb=memory_gb * 1024)
+    lab.sync()
+    lab.api.put("/nodes/pve2/cordon").ok()
+    lab.api.put("/nodes/pve3/cordon").ok()
+
+    def resize(memory):
+        return lab.api.claim(
+            "web", {"MEMORY_MB": memory, "DISK_GB": 80}, storage="ceph", cluster="lab"
+        )
+
+    assert placed(resize("4G")) == "pve1"
+    assert resize("32G").detail.endswith("No node that it could move to has room for this size.")
+    lab.api.delete("/nodes/pve2/cordon").ok()
+    lab.api.delete("/nodes/pve3/cordon").ok()
+    assert resize("32G").detail.endswith("This size would fit on pve3: move the claim there first.")
+    assert "even if its node were empty" in resize("1T").detail
+    lab.api.post("/claims/web/move", {"target": "pve3"}).ok()
+    lab.api.post("/claims/web/move/confirm").ok()
+    assert placed(resize("32G")) == "pve3"
+
+
 def test_a_class_can_be_added_and_dropped(api, nodes):
     api.add_provider("a-gpu", nodes["a"], VGPU=1)
     api.add_provider("b-fpga", nodes["b"], FPGA=1)
