@@ -76,10 +76,11 @@ def claims(client: "Client", **filters: Any) -> Report:
             each.placement.vmid,
             each.placement.storage,
             each.placement.ip,
+            _next_deadline(each),
         )
         for each in found
     ]
-    headers = ("name", "project", "state", "cluster", "node", "vmid", "storage", "ip")
+    headers = ("name", "project", "state", "cluster", "node", "vmid", "storage", "ip", "deadline")
     table = Table(headers, rows, "There are no claims.")
     return Report("claims", [each.raw for each in found], [table], list(map(_flat, found)))
 
@@ -191,6 +192,7 @@ def claim_report(claim: "Claim", why: str | None = None) -> Report:
         numa0=place.numa0,
         template=place.template_vmid and f"{place.template_vmid} on {place.template_node}",
         held_until=status.hold_until,
+        waits_until=status.wait_until,
         expires=status.expires_at,
         kept_until="further notice" if status.kept_forever else status.kept_until,
         move=move and f"{move.source} to {move.target}: {move.state}. {move.message or ''}",
@@ -199,6 +201,17 @@ def claim_report(claim: "Claim", why: str | None = None) -> Report:
         message=status.message,
     )
     return Report("claim", claim.raw, [table], _flat(claim), status.dry_run)
+
+
+def _next_deadline(claim: "Claim") -> str | None:
+    status = claim.status
+    named = {
+        "lapses": status.hold_until,
+        "gives up": status.wait_until,
+        "expires": status.expires_at,
+    }
+    first = min(((at, verb) for verb, at in named.items() if at), default=None)
+    return f"{first[1]} {first[0].astimezone():%Y-%m-%d %H:%M}" if first else None
 
 
 def _flat(claim: "Claim") -> dict[str, Any]:

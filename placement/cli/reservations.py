@@ -10,6 +10,7 @@ from placement.cli.groups import ListsByDefault
 from placement.cli.output import Report, Table, amount, facts
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import place_options, request_from, size_options
+from placement.scheduler import wording
 
 if TYPE_CHECKING:
     from placement.client import Client, Reservation
@@ -48,10 +49,18 @@ def list_reservations(client: "Client", state: str | None) -> Report:
     found = client.reservations(state=state)
     has_projects = len({each.project for each in found}) > 1
     rows = [
-        (r.name, r.project if has_projects else None, r.state, r.start, r.end, _drawn(r))
+        (
+            r.name,
+            r.project if has_projects else None,
+            r.state,
+            r.start,
+            r.end,
+            _drawn(r),
+            _drawn_sizes(r),
+        )
         for r in found
     ]
-    headers = ("name", "project", "state", "start", "end", "claimed")
+    headers = ("name", "project", "state", "start", "end", "claimed", "drawn")
     table = Table(headers, rows, "There are no reservations.")
     return Report("reservations", [each.raw for each in found], [table])
 
@@ -117,6 +126,15 @@ def _drawn(reservation: "Reservation") -> str:
     return f"{reservation.drawn.claims} of {reservation.count}"
 
 
+def _drawn_sizes(reservation: "Reservation") -> list[str]:
+    """Say how much of each class is drawn. A claim may be larger or smaller than one place."""
+    drawn, count = reservation.drawn.resources, reservation.count
+    return [
+        f"{amount(name, drawn.get(name, 0))} of {amount(name, each * count)} {wording.noun(name)}"
+        for name, each in reservation.resources.items()
+    ]
+
+
 def _report(booked: "Reservation") -> Report:
     table = facts(
         name=booked.name,
@@ -126,6 +144,7 @@ def _report(booked: "Reservation") -> Report:
         each_guest=[f"{name} {amount(name, count)}" for name, count in booked.resources.items()],
         places=[f"{each.count} on {each.node}" for each in booked.nodes] or None,
         claimed=_drawn(booked),
+        drawn=_drawn_sizes(booked),
         overstayers=booked.overstayers or None,
         message=booked.message,
     )

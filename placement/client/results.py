@@ -110,7 +110,9 @@ class ClaimStatus(Result):
     """Why it has failed: `placement.build_failed`, `placement.called_off` or a refusal's code."""
     message: str | None = None
     hold_until: datetime | None = None
+    wait_until: datetime | None = None
     expires_at: datetime | None = None
+    """The earliest time at which it can be destroyed, preemption aside."""
     kept_until: datetime | None = None
     kept_forever: bool = False
     victims: tuple[Victim, ...] = ()

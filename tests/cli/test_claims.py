@@ -17,7 +17,7 @@ def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
     line = "claim web --cpus 2 --memory 8G --disk 0.5T --pool Gold --ip-pool prod --hold 90m"
     assert "dry run" in cli(line, "--dry-run").out
     assert cli("claims").out == "There are no claims.\n"
-    assert "1 not in gold, 2 with room" in cli(line, "--explain").out
+    assert "1 not in pool gold, 2 with room" in cli(line, "--explain").out
     assert cli.json(line)["placement"]["node"] == "pve2"
     assert lab.used("pve2") == {"VCPU": 2, "MEMORY_MB": 8192, "DISK_GB": 512}
     row = cli("claims").out.splitlines()[1]
@@ -62,7 +62,7 @@ def test_each_kind_of_refusal_has_its_status_and_names_its_cause(cli, lab, tmp_p
     cli.json("claim full --memory 64G --node pve1")
     (reader := tmp_path / "token").write_text(lab.site.as_role("reader").token)
     for line, status, words in [
-        ("claim a --memory 1G --node pve1", Exit.NO_ROOM_NOW, "short of MEMORY_MB"),
+        ("claim a --memory 1G --node pve1", Exit.NO_ROOM_NOW, "short of memory"),
         ("claim a --memory 1T", Exit.NEVER_FITS, "even if every node were empty"),
         ("claim a --memory 1T --wait", Exit.NEVER_FITS, "even if every node were empty"),
         ("claim a --memory 8", Exit.BAD_INPUT, "write 8G or 8M"),
@@ -146,3 +146,13 @@ def test_a_state_from_a_later_server_is_judged_by_whether_room_is_held(cli, wire
 
     wire.before("PUT", from_the_future)
     assert cli("claim web --cpus 1").status == status
+
+
+def test_the_commands_show_the_next_deadline_and_what_is_drawn(cli):
+    cli.json("reservations set-aside pve1")
+    cli.json("reservations create r --memory 4G --count 2 --start now --duration 2h")
+    cli.json("claim a --memory 1G --reservation r --max-age 5m --hold 1h")
+    assert " expires 2027-" in cli("claims").out
+    assert "1G of 8G memory" in cli("reservations").out
+    cli.json("claim full --memory 64G --node pve2")
+    assert "waits until" in cli("claim b --memory 1G --node pve2 --wait 20m --detach").out

@@ -8,7 +8,7 @@ from placement.api.native.scope import DryRunScope, project_of
 from placement.api.routing import Call, Reply, about, native
 from placement.config.section import schema_of
 from placement.model.workload import Workload
-from placement.operations import adoptions, batches
+from placement.operations import adoptions, batches, deadlines
 from placement.operations.adoptions import AdoptionRequest
 from placement.operations.move_progress import shown_left
 from placement.tokens import Role
@@ -44,8 +44,10 @@ def adopt_guests(call: Call) -> Reply:
         project, who = project_of(call), call.caller.name
         orders, skipped = adoptions.orders(reading, settings, call.body, project, who)
     plans = batches.put(ledger, settings, orders, dry_run=dry_run) if orders else []
+    claims = [plan.placements[0].claim for plan in plans]
+    due = deadlines.fetch(ledger.database, claims)
     body = {
-        "claims": [view(plan.placements[0].claim, dry_run=dry_run) for plan in plans],
+        "claims": [view(claim, due, dry_run=dry_run) for claim in claims],
         "skipped": [shown_left(Workload("", guest=guest), why) for guest, why in skipped],
     }
     return Reply(body | {"dry_run": True} if dry_run else body)

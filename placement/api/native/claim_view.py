@@ -10,6 +10,7 @@ from placement.api.native.scope import Time
 from placement.api.routing import about
 from placement.model.claim import CELL_KEY, Claim, Part, State, disks_of, numa_option
 from placement.model.move import Move, MoveState
+from placement.operations.deadlines import Deadlines
 from placement.scheduler.names import DISK_GB
 
 MOVE_DEADLINE = "When it fails if its guest has not set out. Null where sync does not look."
@@ -82,7 +83,12 @@ class Status(Schema):
     project = fields.String()
     created_at = Time()
     hold_until = about("When it lapses if no guest has appeared.", Time(allow_none=True))
-    expires_at = about("When its `max_age` is over, unless `kept_forever`.", Time(allow_none=True))
+    wait_until = about("While it is queued: when it gives up.", Time(allow_none=True))
+    expires_at = about(
+        "The earliest time at which it can be destroyed, preemption aside: for its `max_age`, for "
+        "`expire_when_stopped` while its guest is stopped, or at the end of its reservation.",
+        Time(allow_none=True),
+    )
     kept_until = about("It does not expire before this.", Time(allow_none=True))
     kept_forever = about("Present while it is kept with no end.", fields.Boolean())
     victims = about(
@@ -107,7 +113,9 @@ class ClaimView(Schema):
         return {**original["request"], **dumped}
 
 
-def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str, Any]:
+def view(
+    claim: Claim, due: Mapping[str, Deadlines], move: Move | None = None, **more_status: Any
+) -> dict[str, Any]:
     moving = move is not None and move.state == MoveState.MOVING
     status = {
         "state": MoveState.MOVING if moving else claim.state,
@@ -116,12 +124,13 @@ def view(claim: Claim, move: Move | None = None, **more_status: Any) -> dict[str
         "project": claim.project,
         "created_at": claim.created_at,
         "hold_until": claim.deadline,
-        "expires_at": claim.expires_at,
+        "wait_until": due[claim.uuid].wait_until,
+        "expires_at": due[claim.uuid].expires_at,
         "kept_until": claim.kept_until,
         "move": move,
     }
     if claim.kept_forever:
-        status |= {"expires_at": None, "kept_until": None, "kept_forever": True}
+        status |= {"kept_until": None, "kept_forever": True}
     return {
         "request": claim.request,
         "name": claim.name,

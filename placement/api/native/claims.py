@@ -27,7 +27,7 @@ from placement.model.claim import State
 from placement.model.move import MoveState
 from placement.model.order import Order
 from placement.model.request import ClaimRequest, check_size
-from placement.operations import admission, batches, expiry, removal
+from placement.operations import admission, batches, deadlines, expiry, removal
 from placement.planning.plan import Plan
 from placement.store import claim_rows
 from placement.store.claim_rows import CLAIMS
@@ -147,7 +147,8 @@ def show_claim(call: Call, name: str) -> Reply:
     """Show a claim. It answers until it is deleted, with `held: false` once it has lapsed."""
     with call.ledger.database.read() as connection:
         claim = claim_rows.require(connection, project_of(call), name)
-        return Reply(view(claim, MOVES.one(connection, consumer_uuid=claim.uuid)))
+        due = deadlines.of(connection, [claim])
+        return Reply(view(claim, due, MOVES.one(connection, consumer_uuid=claim.uuid)))
 
 
 @native("GET", "/claims", Role.READER, query=ClaimFilter, reply=ClaimPage, heavy=True)
@@ -161,9 +162,11 @@ def list_claims(call: Call) -> Reply:
             connection, limit + 1, query.get("after"), query.get("prefix"), **equal
         )
         moved = MOVES.where(connection, MOVES.c.consumer_uuid.in_([claim.uuid for claim in found]))
+        due = deadlines.of(connection, found)
     moves, shown = {move.consumer_uuid: move for move in moved}, found[:limit]
     after = f"{shown[-1].project}/{shown[-1].name}" if len(found) > limit else None
-    return Reply({"claims": [view(claim, moves.get(claim.uuid)) for claim in shown], "next": after})
+    views = [view(claim, due, moves.get(claim.uuid)) for claim in shown]
+    return Reply({"claims": views, "next": after})
 
 
 @native(
@@ -185,7 +188,9 @@ def delete_claim(call: Call, name: str) -> Reply:
     with call.ledger.write() as tx:
         if claim := CLAIMS.one(tx.connection, project=project, name=name):
             claim = removal.delete(tx, settings, claim, call.caller.name, destroy=destroy)
-    return Reply(view(claim), status=202) if claim else Reply()
+        if claim is None:
+            return Reply()
+        return Reply(view(claim, deadlines.of(tx.connection, [claim])), status=202)
 
 
 @native(
@@ -205,7 +210,8 @@ def extend_claim(call: Call, name: str) -> Reply:
     with call.ledger.write() as tx:
         claim = claim_rows.require(tx.connection, project_of(call), name)
         claim = expiry.extend(tx, claim, call.caller.name, by, keep)
-        return Reply(view(claim, MOVES.one(tx.connection, consumer_uuid=claim.uuid)))
+        due = deadlines.of(tx.connection, [claim])
+        return Reply(view(claim, due, MOVES.one(tx.connection, consumer_uuid=claim.uuid)))
 
 
 def _order(call: Call, name: str, request: ClaimRequest, sent: Mapping[str, Any]) -> Order:
@@ -233,4 +239,5 @@ def _view(call: Call, plan: Plan) -> dict[str, Any]:
     [placement] = plan.placements
     victims = [victim_view(each.claim, call.caller.only_project) for each in plan.evictions]
     more = {"explanation": placement.decision.explanation, "victims": victims}
-    return view(placement.claim, placement.move, dry_run=call.query.get("dry_run"), **more)
+    due = deadlines.fetch(call.ledger.database, [placement.claim])
+    return view(placement.claim, due, placement.move, dry_run=call.query.get("dry_run"), **more)

@@ -13,7 +13,7 @@ from placement.config.section import schema_of
 from placement.jobs import migration
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.move import Move
-from placement.operations import single_moves, spare
+from placement.operations import deadlines, single_moves, spare
 from placement.operations.single_moves import BeginRequest
 from placement.store import claim_rows, guest_rows
 from placement.tokens import Role
@@ -54,7 +54,8 @@ def begin_claim_move(call: Call, name: str) -> Reply:
     with _access(call) as tx:
         claim = claim_rows.require(tx.connection, project_of(call), name)
         move, shown = _begin(call, tx, claim.uuid)
-    reply = view(claim, move, dry_run=call.query.get("dry_run"))
+    due = deadlines.fetch(call.ledger.database, [claim])
+    reply = view(claim, due, move, dry_run=call.query.get("dry_run"))
     return Reply(reply | {"status": reply["status"] | {"move": shown}})
 
 
@@ -124,7 +125,8 @@ def _for_claim(call: Call, name: str, step: Step) -> Reply:
     project = project_of(call)
     with call.ledger.write() as tx:
         move = step(call, tx, claim_rows.require(tx.connection, project, name).uuid)
-        return Reply(view(claim_rows.require(tx.connection, project, name), move))
+        claim = claim_rows.require(tx.connection, project, name)
+        return Reply(view(claim, deadlines.of(tx.connection, [claim]), move))
 
 
 def _for_guest(call: Call, cluster: str, vmid: str, step: Step) -> Reply:
