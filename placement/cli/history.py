@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 PAUSED = "Jobs are paused until `pve-placement jobs resume`."
 
 _filters = options(
-    click.option("--subject", metavar="NAME", help="A claim, or CLUSTER/VMID."),
     click.option("--project", metavar="NAME", help="For an admin: only this project's."),
     click.option("--limit", type=click.IntRange(1), default=20, metavar="N", show_default=True),
 )
@@ -24,6 +23,7 @@ _filters = options(
 @click.command()
 @remote
 @click.option("--action", metavar="ACTION")
+@click.option("--subject", metavar="NAME", help="A claim, a node, a guest or a VMID.")
 @_filters
 def events(client: "Client", **filters: Any) -> Report:
     """List what was done, by whom and why, newest first."""
@@ -43,6 +43,7 @@ def jobs() -> None:
 @click.option("--state", metavar="STATE")
 @click.option("--kind", metavar="KIND", help="As in build or destroy.")
 @click.option("--cluster", metavar="NAME")
+@click.option("--subject", metavar="NAME", help="A claim, or CLUSTER/VMID.")
 @_filters
 def list_jobs(client: "Client", **filters: Any) -> Report:
     """List the jobs, newest first. This is the default."""

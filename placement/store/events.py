@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete, select, tuple_
+from sqlalchemy import ColumnElement, Connection, delete, select, tuple_
 
 from placement.db.records import Records
 from placement.db.tables.claims import events
@@ -38,11 +38,16 @@ def record(
 
 
 def newest(
-    connection: Connection, limit: int, before: str | None = None, **equal: str
+    connection: Connection,
+    limit: int,
+    before: str | None = None,
+    *conditions: ColumnElement[bool],
+    **equal: str,
 ) -> list[Event]:
     """List events, newest first. `before` is an event's `id`."""
     order = (events.c.revision, events.c.position)
     query = select(events).filter_by(**equal).order_by(*(each.desc() for each in order))
+    query = query.where(*conditions)
     if before:
         query = query.where(tuple_(*order) < tuple(map(int, before.split("."))))
     return [Event(*row) for row in connection.execute(query.limit(limit))]

@@ -7,7 +7,7 @@ from placement.api.native.scope import Time, project_filter
 from placement.api.routing import Call, Reply, about, native
 from placement.forms import Choice, Count, Text
 from placement.model.actions import ACTIONS
-from placement.store import events
+from placement.store import event_search, events
 from placement.tokens import Role
 
 
@@ -34,7 +34,9 @@ class Events(Schema):
 
 class EventFilter(Schema):
     project = about("For an admin, who otherwise sees all: only this project's.", Text())
-    subject = Text()
+    subject = about(
+        "As events have it. If none has, then a node's or a guest's name, or a VMID.", Text()
+    )
     action = Choice(ACTIONS)
     limit = about("Default 100.", Count(1, 1000))
     before = about("An event's `id`.", event_id())
@@ -49,4 +51,11 @@ def list_events(call: Call) -> Reply:
         equal |= project_filter(call)
     limit, before = query.get("limit", 100), query.get("before")
     with call.ledger.database.read() as connection:
-        return Reply({"events": events.newest(connection, limit, before, **equal)})
+        found = events.newest(connection, limit, before, **equal)
+        subject = equal.pop("subject", None)
+        scope = {key: value for key, value in equal.items() if key == "project"}
+        if found or not subject or events.newest(connection, 1, None, subject=subject, **scope):
+            return Reply({"events": found})
+    with call.ledger.read() as reading:
+        meant = event_search.subjects(reading, subject, equal.get("project")).condition
+        return Reply({"events": events.newest(reading.connection, limit, before, meant, **equal)})
