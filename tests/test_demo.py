@@ -35,3 +35,13 @@ def test_the_commands_that_the_demo_prints_work_and_it_leaves_nothing_behind(tmp
         assert demo.process.wait() == 0
         wait_until(lambda: not list(Path(demo.temporary).iterdir()))
         assert "Traceback" not in demo.output.read_text()
+
+
+def test_the_busy_demo_has_something_of_each_kind_to_show(tmp_path):
+    with running_demo(tmp_path, options=["--busy"]) as demo:
+        front = demo.api.get("/ui/").content.decode()
+        for kind in ("Failover", "Violation", "Overfull", "Storage", "Drain"):
+            assert f'<span class="tag bad">{kind}</span>' in front
+        assert "1 queued" in front
+        assert demo.api.get("/quotas").ok()["quotas"]["data"]["claims"]["used"] == 4
+        assert demo.api.get("/reservations/workshop?project=dev").ok()["drawn"]["claims"] == 1

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from placement.cli import busy_demo
 from placement.cli.local import bind_option, load_config
 from placement.errors import SetupError
 
@@ -35,33 +36,38 @@ Or use the command line:
 
 For a patch night in miniature, try `roll --migrate --reboot` in place of `nodes`.
 The dashboard is at {url}/ui/ and takes the same token.
+`demo --busy` gives it teams, a drain and trouble to show.
 """
 
 
 @click.command()
 @bind_option
-def demo(bind: str | None) -> None:
+@click.option("--busy", is_flag=True, help="With teams, a drain and things that need attention.")
+def demo(bind: str | None, busy: bool) -> None:
     """Try it out: serve on a simulated cluster."""
     folder, owner = tempfile.mkdtemp(prefix="pve-placement-demo-"), os.getpid()
     # A process of its own, since gunicorn must not fork while the simulator's threads run.
-    command = [sys.executable, "-m", "placement.simulator"]
+    command = [sys.executable, "-m", "placement.simulator", *(["--busy"] if busy else [])]
     simulator = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     try:
-        _serve(bind, folder, simulator)
+        _serve(bind, folder, simulator, busy=busy)
     finally:
         if os.getpid() == owner:  # Gunicorn's workers also leave through here.
             simulator.terminate()
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _serve(bind: str | None, folder: str, simulator: "subprocess.Popen[bytes]") -> None:
+def _serve(
+    bind: str | None, folder: str, simulator: "subprocess.Popen[bytes]", *, busy: bool
+) -> None:
     from placement.api.server import Server
     from placement.leader import Term
     from placement.service import ADMIN_TOKEN_VARIABLE, Service, is_loopback
 
     if simulator.stdout is None or not (access := simulator.stdout.readline()):
         raise SetupError("The simulator did not start.")
-    config = load_config(None, bind=bind, state_dir=folder, **_settings(json.loads(access)))
+    settings = _settings(json.loads(access)) | (busy_demo.SETTINGS if busy else {})
+    config = load_config(None, bind=bind, state_dir=folder, **settings)
     bind = config.settings.bind
     token, shown = os.environ.get(ADMIN_TOKEN_VARIABLE, "").strip(), f'"${ADMIN_TOKEN_VARIABLE}"'
     if not token:
@@ -72,6 +78,8 @@ def _serve(bind: str | None, folder: str, simulator: "subprocess.Popen[bytes]") 
     assert term is not None
     service.syncer.run_once(term)  # So that the very first request finds the nodes.
     term.resign()
+    if busy:
+        busy_demo.stage(service, token)
     service.close()
     auth = shlex.quote(f"X-Auth-Token: {shown}") if shown == token else f'"X-Auth-Token: "{shown}'
     welcome = WELCOME.format(url=f"http://{bind}", auth=auth, token=shown, program=_program())

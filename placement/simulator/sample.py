@@ -55,6 +55,12 @@ _GUESTS = [
     ("pve6", "lxc", "sandbox", 2, 2, 16, "local-lvm"),
 ]
 _STOPPED = ("windows-build", "old-intranet", "sandbox")
+# By Proxmox pool and tag: how its guests' names start.
+_TEAMS = {
+    "data": ("postgres", "redis", "search"),
+    "platform": ("k8s", "haproxy", "dns", "vault", "keycloak", "prometheus", "grafana"),
+    "dev": ("ci-runner", "windows-build", "gitlab", "staging", "sandbox"),
+}
 
 
 def sample_cluster(clock: Callable[[], float] = time.time) -> Cluster:
@@ -75,9 +81,10 @@ def sample_cluster(clock: Callable[[], float] = time.time) -> Cluster:
     cluster.add_file(OSTEMPLATE)
     for vmid, (node, type, name, cores, memory_gb, disk_gb, storage) in enumerate(_GUESTS, 100):
         running = name not in _STOPPED
-        cluster.add_guest(
-            vmid, node, type, name, cores, memory_gb * 1024, disk_gb, storage, running
-        )
+        team = next((team for team, names in _TEAMS.items() if name.startswith(names)), None)
+        sizes = cores, memory_gb * 1024, disk_gb
+        tags = {"tags": team}
+        cluster.add_guest(vmid, node, type, name, *sizes, storage, running, config=tags, pool=team)
     cluster.add_guest(
         VM_TEMPLATE,
         "pve1",
@@ -90,3 +97,10 @@ def sample_cluster(clock: Callable[[], float] = time.time) -> Cluster:
     control_plane = [g.vmid for g in cluster.guests.values() if g.name.startswith("k8s-control")]
     cluster.add_ha_rule("k8s-control-apart", control_plane, affinity="negative")
     return cluster
+
+
+def add_trouble(cluster: Cluster) -> None:
+    """Overfill pve4, nearly fill its disk, and add a guest that no other node has room for."""
+    cluster.add_guest(130, "pve4", "qemu", "load-test", 8, 60 * 1024, 50, "ceph")
+    cluster.add_guest(131, "pve3", "qemu", "warehouse", 16, 150 * 1024, 800, "ceph")
+    cluster.storages["local-lvm"].used_gb_on["pve4"] = 1640

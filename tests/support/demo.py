@@ -12,13 +12,13 @@ from tests.support.server import COMMAND, clean_environment, wait_until
 
 
 @contextmanager
-def running_demo(folder, command=COMMAND, cwd=None):
+def running_demo(folder, command=COMMAND, cwd=None, options=()):
     """Gives its `url`, `token`, `api`, and the `welcome` that it printed."""
     bind, output, temporary = f"127.0.0.1:{free_port()}", folder / "demo.log", folder / "demo-tmp"
     temporary.mkdir()
     with output.open("w") as log:
         process = subprocess.Popen(
-            [*command, "demo", "--bind", bind],
+            [*command, "demo", "--bind", bind, *options],
             env=clean_environment(folder, TMPDIR=str(temporary)),
             cwd=cwd,
             stdout=log,
