@@ -189,7 +189,8 @@ def watching(show, lab):
     show("GET /metrics", keep='^[a-z_]*capacity[a-z_]*{.*"pve1".*VCPU')
     show("POST /ui/sign-in", b"token=admin")
     node = f"nodes/{lab.uuid('pve1')}"
-    for page in ("", node, "storage", "claims", "reservations", "events", "fit"):
+    lists = ("nodes", node, "guests", "storage", "claims", "reservations", "teams", "events")
+    for page in ("sign-in", "", *lists, "plans", "failover", "capacity", "fit"):
         show(f"GET /ui/{page}", keep="<title>")
     show("POST /ui/sign-out")
 

@@ -9,7 +9,19 @@ from werkzeug.exceptions import NotFound
 from werkzeug.routing import Rule
 
 from placement.api import compat, metrics, native, openapi  # noqa: F401  They declare routes.
-from placement.api.dashboard import activity, capacity, fit, sign_in, timeline  # noqa: F401
+from placement.api.dashboard import (  # noqa: F401
+    activity,
+    attention,
+    capacity,
+    failover,
+    fit,
+    guests,
+    headroom,
+    plans,
+    sign_in,
+    teams,
+    timeline,
+)
 from placement.api.dispatch import dispatch
 from placement.api.parsing import MAX_BODY_BYTES
 from placement.api.routing import ROUTES, Route

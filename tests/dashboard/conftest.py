@@ -1,9 +1,11 @@
 """A headless Chromium, and the in-process service on a loopback port for it."""
 
 import os
+import re
 import shutil
 import threading
 from contextlib import ExitStack
+from html import unescape
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -59,6 +61,18 @@ def visit(browser):
 
         yield open_tab
     assert complaints == []
+
+
+def cells(answer, table):
+    """The text of each row below the heading, from a page that no browser has drawn."""
+    found = re.search(rf'id="{table}".*?</(table|ul|section)>', answer.content.decode(), re.S)[0]
+    parts = re.split(r"<(?:tr|li)\b", found)[1:]
+    texts = (
+        re.sub("<[^>]*>", " ", re.sub("</?(time|a|i)\\b[^>]*>", "", "<" + p))
+        for p in parts
+        if "<th" not in p
+    )
+    return [" ".join(unescape(text).split()) for text in texts]
 
 
 def press(tab, name, role="button"):

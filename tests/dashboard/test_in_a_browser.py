@@ -29,13 +29,15 @@ def test_an_operator_tours_a_cluster_whose_names_are_markup(make_lab, visit):
         return MARKUP in tab.inner_text("main") and not tab.locator("img, blink").count()
 
     tab = visit(lab.site)
+    assert "pools.gold names pve9" in tab.inner_text(".sync")
+    assert "lab/pve3 is offline." in tab.inner_text("#findings")
+    assert shown_as_text()
+    press(tab, "Nodes", "link")
     first, second, third, fourth = rows(tab, "nodes")
     assert "8 GiB of 64 GiB · 4 GiB held" in first
     assert "overfull" in second
     assert "80 GiB of 64 GiB · 16 GiB over" in second
     assert ("offline" in third, "set aside" in fourth) == (True, True)
-    assert "pools.gold names pve9" in tab.inner_text(".sync")
-    assert shown_as_text()
     bar = tab.locator("#nodes tr").nth(2).locator(".bar").nth(1)
     share = bar.locator(".excess").bounding_box()["width"] / bar.bounding_box()["width"]
     assert round(share, 1) == 0.2
@@ -47,7 +49,7 @@ def test_an_operator_tours_a_cluster_whose_names_are_markup(make_lab, visit):
     press(tab, "Pools and storage", "link")
     assert rows(tab, "pools")[0].startswith("gold 2 2 ")
     assert rows(tab, "storages")[0].startswith("ceph Shared by")
-    for name in ("Claims", "Events", "Reservations"):
+    for name in ("Guests", "Claims", "Events", "Reservations"):
         press(tab, name, "link")
         assert shown_as_text(), name
     booked, now = (tab.locator(each).bounding_box() for each in ("rect.is-pending", "line.now"))
@@ -57,7 +59,7 @@ def test_an_operator_tours_a_cluster_whose_names_are_markup(make_lab, visit):
     tab.get_by_label("Memory").fill(" 8 gb")
     press(tab, "Ask")
     assert "It would go to lab/pve1." in tab.inner_text("#answer")
-    expected = ["pve1 best", "pve2 short of MEMORY_MB", "pve3 offline", "pve4 set aside for"]
+    expected = ["pve1 best", "pve2 is short of memory", "pve3 is offline", "pve4 is set aside"]
     for row, start in zip(rows(tab, "verdicts"), expected, strict=True):
         assert row.startswith(f"lab/{start}")
     tab.get_by_label("Memory").fill(MARKUP)
@@ -80,7 +82,7 @@ def test_one_of_a_thousand_nodes_is_found_without_scripts_on_a_small_dark_screen
             stock = {"VCPU": Inventory(64)}
             tx.put(Provider(uuid, f"pve{number}", uuid, inventories=stock, used=used))
     small = {"viewport": {"width": 400, "height": 800}, "color_scheme": "dark"}
-    tab = visit(site, "/ui/?page=2", java_script_enabled=False, **small)
+    tab = visit(site, "/ui/nodes?page=2", java_script_enabled=False, **small)
 
     def names():
         return [row.split()[0] for row in rows(tab, "nodes")]
@@ -95,3 +97,23 @@ def test_one_of_a_thousand_nodes_is_found_without_scripts_on_a_small_dark_screen
     assert names()[:2] == ["pve777", "pve7"]
     press(tab, "Next →", "link")
     assert "111 nodes, page 2 of 3" in tab.inner_text("main")
+
+
+def test_nothing_is_off_a_phones_screen_and_markup_stays_text_in_plans(make_lab, visit):
+    lab = make_lab(2)
+    add_small(lab, 100, "pve1", name=MARKUP)
+    lab.sync()
+    lab.api.claim("web", SMALL, nodes="pve2").ok()
+    lab.api.post("/nodes/pve1/drain", {"reason": f"`{MARKUP}`"}).ok()
+    tab = visit(lab.site, viewport={"width": 390, "height": 800})
+    furthest = "cells => Math.max(0, ...cells.map(cell => cell.getBoundingClientRect().right))"
+    node = f"nodes/{lab.uuid('pve2')}"
+    with_markup = ("", "nodes", node, "guests", "plans", "events", "failover")
+    for path in (*with_markup, "storage", "claims", "teams", "fit?cpus=1", "capacity?memory=32G"):
+        assert tab.goto(f"/ui/{path}").status == 200
+        assert tab.eval_on_selector_all("td, input, nav a", furthest) <= 390, path
+        assert (MARKUP in tab.text_content("main")) == (path in with_markup), path
+        assert not tab.locator("img, blink").count()
+    tab.goto("/ui/nodes")
+    name, bar = (tab.locator(f"#nodes td {each}").first.bounding_box() for each in ("a", ".bar"))
+    assert 0 < bar["y"] - name["y"] < 120

@@ -13,6 +13,7 @@ from tests.support.api import ADMIN_TOKEN
 from tests.sync.conftest import SMALL, add_small
 
 PAGES = [r.path for r in ROUTES if r.page and r.method == "GET" and "<" not in r.path]
+ADMINS_PAGE = "/ui/plans"
 
 
 def signed_in(site, token=ADMIN_TOKEN):
@@ -33,7 +34,8 @@ def test_the_cookie_opens_only_pages_and_ends_with_its_token_or_its_time(site):
     given = tab.get_cookie(cookie.NAME, path="/ui")
     assert (given.http_only, given.same_site, given.secure) == (True, "Lax", False)
     assert "admin, in team" in tab.get("/ui/").text
-    assert {tab.get(path).status_code for path in PAGES} == {200}
+    assert {tab.get(path).status_code for path in PAGES if path != ADMINS_PAGE} == {200}
+    assert [each.get(ADMINS_PAGE).status_code for each in (tab, admins)] == [403, 200]
 
     def status(path, value):
         sent = {"Cookie": f"{cookie.NAME}={value}"}
@@ -144,5 +146,5 @@ def test_the_form_foretells_a_claim_and_writes_nothing(make_lab):
     lab.clock.advance(86400)
     told = words(lab.api.get("/ui/fit?cpus=1"))
     assert "No node can take it now." in told
-    assert "lab/pve1 in lab, which has not been seen for too long" in told
+    assert "lab/pve1 is in lab, which has not been seen for too long" in told
     assert "It takes no claims meanwhile." in words(lab.api.get("/ui/"))

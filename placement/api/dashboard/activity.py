@@ -2,13 +2,12 @@
 
 from marshmallow import Schema
 
+from placement.api.dashboard import tables
 from placement.api.dashboard.layout import ROWS, Typed, own, page, render
 from placement.api.native.events import event_id
 from placement.api.routing import Call, Reply, about
 from placement.jobs import engine
-from placement.model.move import MoveState
-from placement.store import claim_rows, events, overview, pausing
-from placement.store.move_rows import MOVES
+from placement.store import claim_rows, event_search, events, overview, pausing
 
 
 class ClaimListing(Schema):
@@ -18,7 +17,7 @@ class ClaimListing(Schema):
 
 
 class EventListing(Schema):
-    subject = Typed()
+    subject = about("The name of a claim, a guest or a node, or a VMID.", Typed())
     before = about("An event's `id`.", event_id())
 
 
@@ -26,28 +25,25 @@ class EventListing(Schema):
 def claims_page(call: Call) -> Reply:
     """Show claims, by project and name."""
     after, prefix, state = map(call.query.get, ("after", "q", "state"))
-    with call.ledger.database.read() as connection:
+    with call.ledger.read() as reading:
+        connection = reading.connection
         found = claim_rows.page(connection, ROWS + 1, after, prefix, state=state, **own(call))
-        moves = MOVES.all(connection, state=MoveState.MOVING)
+        table = tables.claim_table(call, reading, found[:ROWS])
         tally = overview.claims_by_state(connection, **own(call))
-    return render(
-        call,
-        "claims",
-        claims=found[:ROWS],
-        more=len(found) > ROWS,
-        moves={move.consumer_uuid: move for move in moves},
-        tally=tally,
-    )
+    return render(call, "claims", table=table, more=len(found) > ROWS, tally=tally)
 
 
 @page("/events", query=EventListing)
 def events_page(call: Call) -> Reply:
     """Show the jobs under way, and what was done, newest first."""
-    subject = call.query.get("subject")
-    equal = own(call) | ({"subject": subject} if subject else {})
-    with call.ledger.database.read() as connection:
-        found = events.newest(connection, ROWS + 1, call.query.get("before"), **equal)
-        active, pause = engine.active(connection, **equal), pausing.paused(connection)
+    typed, before = call.query.get("subject"), call.query.get("before")
+    with call.ledger.read() as reading:
+        connection = reading.connection
+        meant = event_search.subjects(reading, typed, call.caller.only_project) if typed else None
+        conditions = [meant.condition] if meant else []
+        found = events.newest(connection, ROWS + 1, before, *conditions, **own(call))
+        jobs, pause = engine.active(connection, **own(call)), pausing.paused(connection)
+    active = [job for job in jobs if not meant or meant.has(job.project, job.subject)]
     return render(
         call, "events", events=found[:ROWS], more=len(found) > ROWS, jobs=active, pause=pause
     )

@@ -6,18 +6,21 @@ from typing import Any
 
 from marshmallow import Schema
 
+from placement.api.dashboard import tables
 from placement.api.dashboard.layout import Typed, own, page, paged, render
+from placement.api.dashboard.tables import SHOWN
 from placement.api.routing import Call, Reply, about
 from placement.errors import NotFound
 from placement.forms import Choice, Count
 from placement.model import usage
-from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
-from placement.store import clusters, overview, pausing
+from placement.operations.move_progress import named
+from placement.scheduler.names import DISK_GB
+from placement.store import overview
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.store.overview import Node, Storage
+from placement.store.workloads import load_workloads
 
-SHOWN = (VCPU, MEMORY_MB, DISK_GB)
 _CONDITIONS: dict[str, Callable[[Node], object]] = {
     "enabled": lambda node: not node.disabled_because,
     "disabled": lambda node: node.disabled_because,
@@ -43,63 +46,66 @@ class NodeListing(StorageListing):
     sort = about("By name, or the most first.", Choice(["name", "guests", *map(str.lower, SHOWN)]))
 
 
-@page("/", query=NodeListing)
+@page("/nodes", query=NodeListing)
 def nodes_page(call: Call) -> Reply:
-    """Show the health of sync, and how full each node is."""
+    """Show how full each node is."""
     query, settings = call.query, call.settings
+    in_state = _CONDITIONS.get(query.get("state", ""), lambda _: True)
     with call.ledger.read() as reading:
         found = overview.read(reading, settings)
-        known = clusters.known(reading.connection, settings)
-        pause = pausing.paused(reading.connection)
-        claims = overview.claims_by_state(reading.connection, **own(call))
-    in_state = _CONDITIONS.get(query.get("state", ""), lambda _: True)
-    nodes = [
-        node
-        for node in _listed(call, found.nodes)
-        if in_state(node)
-        and query.get("cluster", "") in ("", node.cluster)
-        and query.get("pool", "") in ("", *node.pools)
-    ]
+        matching = [
+            node
+            for node in _listed(call, found.nodes)
+            if in_state(node)
+            and query.get("cluster", "") in ("", node.cluster)
+            and query.get("pool", "") in ("", *node.pools)
+        ]
+        nodes = paged(call, matching)
+        notes = tables.node_notes(call, reading, nodes.rows)
     return render(
         call,
         "nodes",
         found=found,
-        nodes=paged(call, nodes),
-        totals=overview.summed(node.resources for node in found.nodes),
-        tally={name: sum(bool(test(n)) for n in found.nodes) for name, test in _CONDITIONS.items()},
-        clusters=[known[name] for name in settings.cluster],
-        pause=pause,
-        claims=claims,
+        nodes=nodes,
+        notes=notes,
+        states=list(_CONDITIONS),
+        clusters=list(settings.cluster),
         classes=SHOWN,
     )
 
 
 @page("/nodes/<uuid>", query=Paging, errors={404: "There is no such node."})
 def node_page(call: Call, uuid: str) -> Reply:
-    """Show one node, with its storages, its guests and the claims that wait for theirs."""
+    """Show one node, with its storages, its guests, and what is held there for others."""
     with call.ledger.read() as reading:
-        found = overview.read(reading, call.settings)
+        connection, found = reading.connection, overview.read(reading, call.settings)
         node = next((each for each in found.nodes if each.uuid == uuid.lower()), None)
         if node is None:
             raise NotFound(f"There is no node {uuid[:40]}.")
-        guests = GUESTS.all(reading.connection, cluster=node.cluster or "", node=node.node)
-        claims = CLAIMS.all(reading.connection, root_uuid=node.uuid, **own(call))
-        traits = reading.snapshot.providers[node.uuid].traits
-    with_guest = {guest.consumer_uuid for guest in guests}
-    sized = [
-        (guest, usage.by_class(guest.charge or {}))
-        for guest in sorted(guests, key=lambda guest: guest.vmid)
-    ]
+        there = GUESTS.all(connection, cluster=node.cluster or "", node=node.node)
+        guests = paged(call, sorted(there, key=lambda guest: guest.vmid))
+        moves = tables.visible_moves(call, reading)
+        arriving = [each for each, move in moves.items() if move.target_uuid == node.uuid]
+        incoming = load_workloads(reading, arriving) if arriving else []
+        with_guest = {guest.consumer_uuid for guest in there}
+        claims = CLAIMS.all(connection, root_uuid=node.uuid, **own(call))
+        holds = [claim for claim in claims if claim.held and claim.uuid not in with_guest]
+        shown = {
+            "note": tables.node_notes(call, reading, [node])[node.uuid],
+            "table": tables.guest_table(call, reading, guests.rows),
+            "holds": tables.claim_table(call, reading, holds),
+            "traits": sorted(reading.snapshot.providers[node.uuid].traits),
+        }
     return render(
         call,
         "node",
+        status=200,
         node=node,
         storages=[each for each in found.storages if node.uuid in each.reached_by],
-        guests=paged(call, sized),
-        claims={claim.uuid: claim for claim in claims},
-        holds=[claim for claim in claims if claim.held and claim.uuid not in with_guest],
-        traits=sorted(traits),
+        guests=guests,
+        incoming=[(named(each), each.move, usage.by_class(each.allocations)) for each in incoming],
         classes=SHOWN,
+        **shown,
     )
 
 

@@ -17,6 +17,7 @@ from marshmallow import fields
 from marshmallow.validate import Length
 
 from placement.api.dashboard import words
+from placement.api.native.scope import path_cluster
 from placement.api.routing import Call, Handler, Reply, native
 from placement.errors import Refusal
 from placement.logs import request_id
@@ -73,6 +74,12 @@ def own(call: Call) -> dict[str, str]:
     return {} if project is None else {"project": project}
 
 
+def chosen_cluster(call: Call) -> str | None:
+    """Return the cluster that the query names, or else the first."""
+    typed = call.query.get("cluster")
+    return path_cluster(call.settings, typed) if typed else next(iter(call.settings.cluster), None)
+
+
 def home() -> str:
     return f"{request.script_root}/ui"
 
@@ -88,6 +95,10 @@ def render(call: Call, template: str, status: int = 200, **context: Any) -> Repl
 
     shared = {"viewer": call.caller, "query": call.query, "now": call.ledger.clock(), "link": link}
     return _render(template, status, {}, **shared, **context)
+
+
+def sign_in_form() -> Reply:
+    return _render("sign_in", 200, {}, viewer=None, problem=None, next="")
 
 
 def refusal_page(refusal: Refusal) -> Reply:

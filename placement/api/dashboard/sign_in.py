@@ -7,12 +7,18 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.http import dump_cookie
 
 from placement.api.dashboard import cookie
-from placement.api.dashboard.layout import home, page
+from placement.api.dashboard.layout import home, page, sign_in_form
 from placement.api.routing import Call, Reply
 from placement.errors import Forbidden, Invalid, Unauthorized
 
 _OUR_PAGE = re.compile(r"/ui(/[\w/-]*(\?[\w%&=+.~-]*)?)", re.ASCII)
 _FOREIGN = "The form was sent from another site."
+
+
+@page("/sign-in", role=None)
+def sign_in_page(_: Call) -> Reply:
+    """Show the form that asks for a token."""
+    return sign_in_form()
 
 
 @page(

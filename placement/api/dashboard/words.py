@@ -1,10 +1,14 @@
 """Amounts and times, as pages show them."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+
+from markupsafe import Markup
 
 from placement.scheduler.model import Resources
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
+from placement.scheduler.wording import respell_pools
 from placement.store.overview import Usage
 from placement.units import UNIT_BY_SUFFIX, format_amount, format_duration
 
@@ -21,13 +25,16 @@ def amount(count: int, resource_class: str) -> str:
     return format_amount(resource_class, count).replace(" ", "\N{NO-BREAK SPACE}")
 
 
+def by_title(resources: Resources) -> list[tuple[str, int]]:
+    """List the classes with their amounts: vCPUs, memory, disk, and then the rest."""
+    names = (*_TITLES, *sorted(resources.keys() - _TITLES))
+    return [(name, resources[name]) for name in names if name in resources]
+
+
 def shape(resources: Resources) -> str:
     """Format resources, as in `2 vCPU, 4 GiB memory, 20 GiB disk`."""
-    ordered = [
-        name for name in (*_TITLES, *sorted(resources.keys() - _TITLES)) if name in resources
-    ]
     nouns = {MEMORY_MB: "memory", DISK_GB: "disk"}
-    return ", ".join(f"{amount(resources[n], n)} {nouns.get(n, title(n))}" for n in ordered)
+    return ", ".join(f"{amount(n, c)} {nouns.get(c, title(c))}" for c, n in by_title(resources))
 
 
 def segments(usage: Usage) -> list[tuple[str, float, float]]:
@@ -59,12 +66,35 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def verdict(reason: str) -> str:
+    """Say of one node what a reason says of several: `is in pool gold`, `has only 32 threads`."""
+    first, _, rest = reason.partition(" ")
+    return {"with": f"has {rest}", "without": f"lacks {rest}"}.get(first, f"is {reason}")
+
+
+def prose(text: str) -> Markup:
+    """Escape a message, and set what it has in backticks as code."""
+    parts = enumerate(re.split(r"`([^`]+)`", text))
+    return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in parts)
+
+
+def against_limit(quota: Mapping[str, int]) -> Usage:
+    limit, used = quota["limit"], quota["used"]
+    return Usage(limit, used, free=max(0, limit - used), excess=max(0, used - limit))
+
+
 FILTERS: dict[str, Callable[..., object]] = {
     "class_title": title,
     "amount": amount,
     "shape": shape,
+    "by_title": by_title,
     "segments": segments,
     "relative": relative,
     "clock": clock,
+    "duration": format_duration,
     "counted": counted,
+    "verdict": verdict,
+    "prose": prose,
+    "against_limit": against_limit,
+    "respell_pools": respell_pools,
 }

@@ -1,0 +1,38 @@
+"""The page that shows where each node's guests would restart."""
+
+from dataclasses import replace
+
+from marshmallow import Schema
+
+from placement.api.dashboard.layout import Typed, chosen_cluster, page, paged, render
+from placement.api.native.failover import show_failover
+from placement.api.routing import Call, Reply, about
+from placement.errors import Unavailable
+from placement.forms import Count
+
+
+class Losses(Schema):
+    cluster = about("By default, the first.", Typed())
+    tolerate_node_failures = about("With 2, every pair of nodes is tried too.", Count(1, 2))
+    page = Count(1)
+
+
+@page("/failover", query=Losses, errors={404: "The config has no such cluster."})
+def failover_page(call: Call) -> Reply:
+    """Show, for each node, where its guests would restart if it died, and which could not."""
+    cluster, report, problem = chosen_cluster(call), None, None
+    try:
+        if cluster:
+            report = show_failover(replace(call, query=call.query | {"plan": True}), cluster).body
+    except Unavailable as stale:
+        problem = stale.detail
+    losses = sorted(report["nodes"], key=lambda loss: loss["survives"]) if report else []
+    return render(
+        call,
+        "failover",
+        cluster=cluster,
+        clusters=list(call.settings.cluster),
+        report=report,
+        losses=paged(call, losses),
+        problem=problem,
+    )

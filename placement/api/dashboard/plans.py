@@ -1,0 +1,113 @@
+"""The page of drains, rolls and rebalancings. As their routes, it is for admins."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from placement.api.dashboard import words
+from placement.api.dashboard.layout import page, render
+from placement.api.routing import Call, Reply
+from placement.errors import listing
+from placement.ledger.transactions import ReadTransaction
+from placement.model import places
+from placement.operations import drain_progress, drain_record, rebalancing, rolls
+from placement.store import event_search, events, plan_rows
+from placement.store.plan_rows import PLANS
+from placement.tokens import Role
+
+_RUNNING = ("draining", "returning", "running", "waiting", "moving")
+_FAILURE_IS_NEWS = 86400
+"""Seconds for which a failed rebalancing needs attention. Its row stays until the next."""
+
+
+@dataclass(frozen=True)
+class Begun:
+    kind: str
+    """`Drain`, `Roll` or `Rebalancing`."""
+    subject: str
+    begun_at: float
+    reason: str | None
+    progress: Mapping[str, Any]
+    """As its route replies."""
+    trouble: str | None
+    """Follows its title, if it needs an admin."""
+
+    @property
+    def title(self) -> str:
+        return f"The {self.kind.lower()} of {self.subject}"
+
+    @property
+    def state(self) -> str:
+        return str(self.progress["state"])
+
+    @property
+    def is_running(self) -> bool:
+        return self.state in _RUNNING
+
+    @property
+    def done(self) -> str:
+        """Say how far it has come."""
+        if "steps" in self.progress:
+            rows, end, noun = self.progress["steps"], "done", "node"
+        else:
+            rows, end, noun = self.progress["moves"], "confirmed", "move"
+        return (
+            f"{sum(row['state'] == end for row in rows)} of {words.counted(len(rows), noun)} done"
+        )
+
+
+@page("/plans", role=Role.ADMIN)
+def plans_page(call: Call) -> Reply:
+    """Show each drain, and each cluster's latest roll and rebalancing, guest by guest."""
+    with call.ledger.read() as reading:
+        begun = load(call, reading)
+    return render(call, "plans", plans=begun)
+
+
+def load(call: Call, reading: ReadTransaction) -> list[Begun]:
+    """List the plans that the caller may see: those that go on first, and then the newest."""
+    if call.caller.role is not Role.ADMIN:
+        return []
+    found = [*_drains(call, reading), *_of_clusters(call, reading)]
+    return sorted(found, key=lambda each: (not (each.is_running or each.trouble), -each.begun_at))
+
+
+def _drains(call: Call, reading: ReadTransaction) -> Iterator[Begun]:
+    rolled = {e.cluster for e in plan_rows.under_way(reading.connection, kind=plan_rows.ROLL)}
+    for stored in PLANS.all(reading.connection, kind=plan_rows.DRAIN):
+        node = reading.snapshot.providers.get(stored.node_uuid or "")
+        if node is None:
+            continue
+        if drain_record.is_of_a_roll(stored) and node.labels.get(places.CLUSTER) in rolled:
+            continue  # Its roll shows it.
+        progress = drain_progress.of(reading, call.settings, node)
+        names = listing((each["name"] or each["guest"] for each in progress.stuck), 5)
+        is_stuck = progress.stuck and progress.state in ("stuck", "draining")
+        trouble = f"is stuck on {names}." if is_stuck else None
+        reason = event_search.cordon_reason(reading.connection, node.name)
+        yield Begun("Drain", node.name, stored.created_at, reason, asdict(progress), trouble)
+
+
+def _of_clusters(call: Call, reading: ReadTransaction) -> Iterator[Begun]:
+    connection, settings = reading.connection, call.settings
+
+    def reason(cluster: str, action: str) -> str | None:
+        told = events.newest(connection, 1, subject=cluster, action=action)
+        return told[0].why if told else None
+
+    for name in settings.cluster:
+        if stored := plan_rows.of_cluster(connection, name, plan_rows.ROLL):
+            shown = rolls.progress(reading, settings, name)
+            verb = {"failed": "has failed", "needs_consent": "needs consent", "waiting": "waits"}
+            trouble = verb.get(shown["state"])
+            trouble = trouble and f"{trouble} at {shown['node']}. {shown['message']}"
+            yield Begun(
+                "Roll", name, stored.created_at, reason(name, "roll_planned"), shown, trouble
+            )
+        if stored := plan_rows.of_cluster(connection, name, plan_rows.REBALANCE):
+            shown = rebalancing.progress(reading, settings, name)
+            failed = [m["name"] or m["guest"] for m in shown["moves"] if m["state"] == "failed"]
+            is_news = reading.now - (stored.ended_at or reading.now) < _FAILURE_IS_NEWS
+            trouble = f"failed to move {listing(failed, 5)}." if failed and is_news else None
+            why = reason(name, "rebalance_planned")
+            yield Begun("Rebalancing", name, stored.created_at, why, shown, trouble)

@@ -1,0 +1,29 @@
+"""The page of use by team, beside quotas."""
+
+from dataclasses import replace
+
+from placement.api.dashboard.layout import page, render
+from placement.api.dashboard.tables import SHOWN
+from placement.api.native.usage import UsageQuery, list_quotas, show_usage
+from placement.api.routing import Call, Reply
+from placement.ledger.consumers import Usage
+
+
+@page("/teams", query=UsageQuery)
+def teams_page(call: Call) -> Reply:
+    """Show what each project holds beside its quota, or what guests take by tag or pool."""
+    report = show_usage(call).body
+    quotas = (
+        list_quotas(replace(call, query={})).body["quotas"] if report["by"] == "project" else {}
+    )
+    used = {name: Usage() for name in quotas} | report["usage"]
+    named = {name for quota in quotas.values() for name in quota["resources"]}
+    return render(
+        call,
+        "teams",
+        by=report["by"],
+        used=sorted(used.items()),
+        others=report["others"],
+        quotas=quotas,
+        classes=[*SHOWN, *sorted(named.difference(SHOWN))],
+    )
