@@ -93,14 +93,19 @@ def test_a_rebalancing_and_a_roll_show_each_guest(lab):
     )
 
 
-def test_a_roll_that_waits_needs_attention(lab):
+def test_a_roll_that_is_stuck_or_waits_needs_attention(lab):
+    def first_finding():
+        for _ in range(3):
+            lab.sync(after=5)
+            lab.site.run("roll", "jobs", "jobs", "roll")
+        return cells(lab.api.get("/ui/"), "findings")[0]
+
     lab.sync()
+    lab.api.claim("unbuilt", {"VCPU": 1}, nodes="pve2").ok()
     lab.api.post("/clusters/lab/roll", {"nodes": ["pve2"]}).ok()
-    for _ in range(4):
-        lab.sync(after=40)
-        lab.site.run("roll", "jobs", "jobs", "roll")
-    waiting = cells(lab.api.get("/ui/"), "findings")[0]
-    assert waiting.startswith("Roll The roll of lab waits at pve2. pve2 is empty.")
+    assert first_finding().startswith("Roll The roll of lab is stuck at pve2, on unbuilt.")
+    lab.api.delete("/claims/unbuilt").ok()
+    assert first_finding().startswith("Roll The roll of lab waits at pve2. pve2 is empty.")
     assert "Drain of" not in words(lab.api.get("/ui/plans"))
 
 

@@ -11,6 +11,7 @@ from placement.errors import listing
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.operations import drain_progress, drain_record, rebalancing, rolls
+from placement.operations.roll_record import Stage
 from placement.store import event_search, events, plan_rows
 from placement.store.plan_rows import PLANS
 from placement.tokens import Role
@@ -98,12 +99,8 @@ def _of_clusters(call: Call, reading: ReadTransaction) -> Iterator[Begun]:
     for name in settings.cluster:
         if stored := plan_rows.of_cluster(connection, name, plan_rows.ROLL):
             shown = rolls.progress(reading, settings, name)
-            verb = {"failed": "has failed", "needs_consent": "needs consent", "waiting": "waits"}
-            trouble = verb.get(shown["state"])
-            trouble = trouble and f"{trouble} at {shown['node']}. {shown['message']}"
-            yield Begun(
-                "Roll", name, stored.created_at, reason(name, "roll_planned"), shown, trouble
-            )
+            why = reason(name, "roll_planned")
+            yield Begun("Roll", name, stored.created_at, why, shown, _trouble_of_roll(shown))
         if stored := plan_rows.of_cluster(connection, name, plan_rows.REBALANCE):
             shown = rebalancing.progress(reading, settings, name)
             failed = [m["name"] or m["guest"] for m in shown["moves"] if m["state"] == "failed"]
@@ -111,3 +108,16 @@ def _of_clusters(call: Call, reading: ReadTransaction) -> Iterator[Begun]:
             trouble = f"failed to move {listing(failed, 5)}." if failed and is_news else None
             why = reason(name, "rebalance_planned")
             yield Begun("Rebalancing", name, stored.created_at, why, shown, trouble)
+
+
+def _trouble_of_roll(shown: Mapping[str, Any]) -> str | None:
+    verbs = {"failed": "has failed", "needs_consent": "needs consent", "waiting": "waits"}
+    if verb := verbs.get(shown["state"]):
+        return f"{verb} at {shown['node']}. {shown['message']}"
+    emptying = (step for step in shown["steps"] if step["state"] == Stage.EMPTYING)
+    # One that has a state is to be shut down, and so holds nothing up.
+    stuck = [
+        e["name"] or e["guest"] for step in emptying for e in step["stuck"] if "state" not in e
+    ]
+    is_stuck = stuck and shown["state"] == "running"
+    return f"is stuck at {shown['node']}, on {listing(stuck, 5)}." if is_stuck else None
