@@ -8,7 +8,6 @@ from sqlalchemy import Connection
 from placement.db.database import Database
 from placement.model.claim import Claim, State
 from placement.operations.reservations.record import RESERVATIONS
-from placement.operations.waiters import WAITERS, Waiter
 from placement.store.guest_rows import GUESTS
 
 
@@ -34,22 +33,16 @@ class Deadlines:
 
 def of(connection: Connection, claims: Sequence[Claim]) -> dict[str, Deadlines]:
     """Work out the deadlines, by claim UUID. Plain claims cost no query."""
-    stopped, ends, waiting = {}, {}, {}
+    stopped, ends = {}, {}
     if uuids := [each.uuid for each in claims if each.stopped_limit]:
         guests = GUESTS.where(connection, GUESTS.c.consumer_uuid.in_(uuids))
         stopped = {guest.consumer_uuid: guest.stopped_since for guest in guests}
     if names := {each.reservation for each in claims if each.reservation}:
         booked = RESERVATIONS.where(connection, RESERVATIONS.c.name.in_(names))
         ends = {each.key: each.end for each in booked}
-    if uuids := [each.uuid for each in claims if each.state == State.QUEUED]:
-        queue = WAITERS.where(connection, WAITERS.c.claim_uuid.in_(uuids))
-        waiting = {each.claim_uuid: each for each in queue}
     return {
         each.uuid: _of_claim(
-            each,
-            stopped.get(each.uuid),
-            ends.get((each.project, each.reservation or "")),
-            waiting.get(each.uuid),
+            each, stopped.get(each.uuid), ends.get((each.project, each.reservation or ""))
         )
         for each in claims
     }
@@ -57,14 +50,14 @@ def of(connection: Connection, claims: Sequence[Claim]) -> dict[str, Deadlines]:
 
 def fetch(database: Database, claims: Sequence[Claim]) -> dict[str, Deadlines]:
     """As `of`, outside a transaction. It opens one only if a claim needs it."""
-    if not any(c.stopped_limit or c.reservation or c.state == State.QUEUED for c in claims):
-        return {each.uuid: _of_claim(each, None, None, None) for each in claims}
+    if not any(c.stopped_limit or c.reservation for c in claims):
+        return {each.uuid: _of_claim(each, None, None) for each in claims}
     with database.read() as connection:
         return of(connection, claims)
 
 
 def _of_claim(
-    claim: Claim, stopped_since: float | None, reservation_end: float | None, waiter: Waiter | None
+    claim: Claim, stopped_since: float | None, reservation_end: float | None
 ) -> Deadlines:
     limits = [] if claim.expires_at is None else [(claim.expires_at, "max_age")]
     if claim.stopped_limit and stopped_since is not None:
@@ -75,12 +68,6 @@ def _of_claim(
     if reservation_end is not None and claim.root_uuid and claim.asked.consents_to_end:
         limits.append((reservation_end, "reservation"))
     expires_at, expires_by = min(limits) if limits else (None, None)
-    return Deadlines(claim.deadline, _wait_until(claim, waiter), expires_at, expires_by)
-
-
-def _wait_until(claim: Claim, waiter: Waiter | None) -> float | None:
-    if claim.state != State.QUEUED:
-        return None
-    if waiter:
-        return None if waiter.promise else waiter.until
-    return claim.created_at + claim.asked.wait if claim.asked.wait else None  # A dry run.
+    wait = claim.asked.wait if claim.state == State.QUEUED else None
+    wait_until = claim.created_at + wait if wait else None
+    return Deadlines(claim.deadline, wait_until, expires_at, expires_by)

@@ -2,6 +2,7 @@ import dataclasses
 import io
 import json
 import sys
+from datetime import datetime
 
 import pytest
 from werkzeug import Response
@@ -21,7 +22,9 @@ def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
     assert cli.json(line)["placement"]["node"] == "pve2"
     assert lab.used("pve2") == {"VCPU": 2, "MEMORY_MB": 8192, "DISK_GB": 512}
     row = cli("claims").out.splitlines()[1]
-    assert row.split() == ["web", "held", "pve2", "10000", "local-lvm", "192.0.2.4"]
+    lapses = datetime.fromisoformat(cli.json("show web")["status"]["hold_until"]).astimezone()
+    deadline = ["lapses", f"{lapses:%Y-%m-%d}", f"{lapses:%H:%M}"]
+    assert row.split() == ["web", "held", "pve2", "10000", "local-lvm", "192.0.2.4", *deadline]
 
     extended = cli.json("extend web --by '1h 30m' --keep")["status"]
     assert extended["hold_until"] == "2027-01-15T11:00:00Z"
