@@ -57,6 +57,7 @@ class ClaimCandidatesView(Schema):
     query=CandidateOptions,
     body=schema_of(ClaimRequest),
     reply=ClaimCandidatesView,
+    heavy=True,
 )
 def list_claim_candidates(call: Call) -> Reply:
     """List the places that a new claim with this request could get now. Nothing is held.
