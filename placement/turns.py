@@ -11,6 +11,7 @@ from placement.errors import Unavailable
 
 LONGEST_WAIT = 60
 """Seconds that heavy work waits for its project's earlier work."""
+MOST_LARGE = 32
 
 party: ContextVar[str] = ContextVar("party", default="")
 """Whom this thread works for: a project, or one of the leader's tasks."""
@@ -46,6 +47,11 @@ class Turnstile:
     @property
     def is_awaited(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def length(self) -> int:
+        with self._guard:
+            return sum(map(len, self._waiting.values()))
 
     def pass_on(self) -> bool:
         """Give the turn to whoever is next. If nobody waits, keep it and return False."""
@@ -84,9 +90,15 @@ class OneAtATime:
         self._lines: WeakValueDictionary[Hashable, Turnstile] = WeakValueDictionary()
 
     @contextmanager
-    def turn(self, kind: Hashable) -> Iterator[None]:
+    def turn(self, kind: Hashable, *, is_large: bool = False) -> Iterator[None]:
+        """Wait for the turn. One that `is_large` in memory joins no long line."""
         with self._guard:
             line = self._lines.setdefault((party.get(), kind), Turnstile())
+        if is_large and line.length >= MOST_LARGE:
+            raise TooMuchAtOnce(
+                f"The project {party.get()} has {MOST_LARGE} requests like this one waiting "
+                "already. Send fewer at once."
+            )
         if not line.enter(LONGEST_WAIT):
             raise TooMuchAtOnce(
                 f"Earlier requests like this one from the project {party.get()} have kept it "

@@ -115,7 +115,8 @@ def _serve(
     raw = read_body(request, route) if route.body else b""
     is_large = len(raw) > LARGE_BODY_BYTES
     party.set(caller.project)
-    with service.heavy_work.turn(route) if route.heavy or is_large else nullcontext():
+    turn = service.heavy_work.turn(route, is_large=is_large)
+    with turn if route.heavy or is_large else nullcontext():
         if route.body:
             call.sent = read_json(raw, route)
             if route.subject:

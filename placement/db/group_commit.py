@@ -13,7 +13,7 @@ from typing import Generic, Protocol, TypeVar
 from sqlalchemy import Connection, text
 
 from placement.db.backend import OUTAGES, WRITER_TIMEOUT, DatabaseBusy, DatabaseUnavailable
-from placement.db.statement import Statement, flush
+from placement.db.statement import Statement, discard, flush
 from placement.turns import Turnstile
 
 MOST_MEMBERS = 32
@@ -96,6 +96,7 @@ class GroupCommit(Generic[Shared]):
                     if not group.members or isinstance(error, OUTAGES):
                         raise
                     refusal = error
+                    discard(group.shared.connection)
                     _UNDO.run(group.shared.connection)
             except BaseException as error:
                 group.end(error)

@@ -89,6 +89,11 @@ def flush(connection: Connection) -> None:
         _execute(connection, sql, [value for _, own in writes for value in own], lambda _: None)
 
 
+def discard(connection: Connection) -> None:
+    """Drop the deferred writes, before a rollback to a savepoint."""
+    connection.info.get(DEFERRED, {}).clear()
+
+
 @lru_cache(maxsize=256)
 def _as_one(writes: tuple["_Compiled", ...]) -> str:
     parts, taken = [], 0

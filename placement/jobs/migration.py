@@ -23,6 +23,7 @@ from placement.store import events, guest_rows, move_rows
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.store.move_rows import MOVES
+from placement.store.plan_rows import PLANS
 from placement.store.state import load_state
 from placement.store.workloads import load_workload
 
@@ -158,6 +159,9 @@ def _spec(run: Run, reading: ReadTransaction) -> MigrationSpec:
         raise JobFailed("Its move was ended by other hands.")
     if CLAIMS.one(reading.connection, uuid=job.consumer_uuid, state=State.DESTROYING):
         raise JobFailed("Its claim is being destroyed.")
+    plan = PLANS.one(reading.connection, uuid=move.plan_uuid) if move.plan_uuid else None
+    if plan and plan.stopped and not has_started(job):
+        raise Wait("Its plan has been stopped, and its move is about to be called off.")
     target = reading.snapshot.providers[move.target_uuid]
     if target.labels.get(DISABLED_BECAUSE) == places.UNSEEN:
         raise Wait(f"Sync has yet to see {move.target} again.")

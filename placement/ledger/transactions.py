@@ -13,7 +13,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, update
 from placement.db import schema
 from placement.db.database import Database
 from placement.db.group_commit import GroupCommit
-from placement.db.statement import Statement
+from placement.db.statement import Statement, discard, flush
 from placement.db.tables.ledger import providers, revision
 from placement.ledger.provider_rows import all_columns, usage_columns
 from placement.ledger.replica import Replica, State, read_vocabulary
@@ -96,11 +96,13 @@ class Transaction(ReadTransaction):
         self.connection.exec_driver_sql("SAVEPOINT part")
         try:
             yield
+            flush(self.connection)
             kept = True
         finally:
             if not self.connection.invalidated:
                 if not kept:
                     self.state = before
+                    discard(self.connection)
                     self.connection.exec_driver_sql("ROLLBACK TO SAVEPOINT part")
                 self.connection.exec_driver_sql("RELEASE SAVEPOINT part")
 

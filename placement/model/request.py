@@ -192,13 +192,13 @@ def to_keep(sent: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def check_size(sent: Mapping[str, Any]) -> None:
+def check_size(sent: Mapping[str, Any], most: int = MOST_BYTES) -> None:
     """Refuse a request that is too large to store. Spaces within its text count."""
     size = len(orjson.dumps({k: v for k, v in sent.items() if k.strip().lower() not in OUR_KEYS}))
-    if size > MOST_BYTES:
+    if size > most:
         raise Invalid(
-            f"A claim's request is stored as it is sent, and may have at most {MOST_BYTES:,} "
-            f"bytes of JSON. This one has {size:,}.",
+            f"This request is stored as it is sent, and may have at most {most:,} "
+            f"bytes of JSON. It has {size:,}.",
             code="placement.request_too_large",
         )
 

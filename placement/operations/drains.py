@@ -1,13 +1,14 @@
 """Planning, beginning and stopping a drain. Each step of a roll is one too."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
 from placement.claims import cordons, moves
 from placement.config.section import setting
 from placement.config.settings import Settings
-from placement.errors import Refusal, listing
+from placement.errors import Conflict, Refusal, listing
 from placement.forms import Choice, Count, Flag, Text
 from placement.jobs import migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
@@ -135,45 +136,72 @@ def begin(
         with ledger.write() as tx:
             fail_misfits(tx, settings, node, who)
 
-    parts: list[Planned] = []
+    held: list[str] = []
+    begun: Stored | None = None
 
-    def hold(tx: Transaction, planned: Planned) -> Planned:
-        migration_plans.check_not_being_rolled(tx, node)
-        if parts and _row(tx, node).stopped:
-            raise CannotMove(f"The drain of {places.node_name(node)} was stopped as it began.")
+    def hold(tx: Transaction, planned: Planned) -> tuple[Planned, Stored]:
+        check_goes_on(tx, node, begun)
         carry_out(tx, settings, planned, who)
-        return planned
+        return planned, _row(tx, node)
 
     try:
-        while not (parts and parts[-1].is_last_part):
-            parts.append(
-                plan_then_apply(ledger, lambda tx: plan(tx, settings, typed, request), hold)
+        while True:
+            done, begun = plan_then_apply(
+                ledger, lambda tx: plan(tx, settings, typed, request), hold
             )
+            held += (each.workload.uuid for each in done.part.moves)
+            if done.is_last_part:
+                break
     except Refusal:
-        if parts and request.is_all_or_nothing:
-            _undo(ledger, node, before, parts, who)
+        if begun and request.is_all_or_nothing:
+            with suppress(Conflict):  # Then the drain has become somebody else's.
+                _undo(ledger, node, (before, begun), held, who)
         raise
     with ledger.read() as reading:
         node = places.one_node(reading.snapshot, typed)
         return node, drain_progress.of(reading, settings, node)
 
 
+def check_goes_on(tx: ReadTransaction, node: Provider, earlier: Stored | None) -> None:
+    """Refuse a request's next part if others have stopped, ended or turned the drain since."""
+
+    def course(stored: Stored) -> object:
+        return stored.uuid, stored.stopped, stored.details.get("returning")
+
+    migration_plans.check_not_being_rolled(tx, node)
+    now = plan_rows.drain_of(tx.connection, node.uuid) if earlier else None
+    if earlier and not (now and course(now) == course(earlier)):
+        raise CannotMove(f"The drain of {places.node_name(node)} was stopped or changed meanwhile.")
+
+
 def _undo(
-    ledger: Ledger, node: Provider, before: Stored | None, parts: list[Planned], who: str
+    ledger: Ledger, node: Provider, rows: tuple[Stored | None, Stored], held: list[str], who: str
 ) -> None:
-    """Give up the parts that are held, since others took the room that the rest needed."""
-    with ledger.read() as reading:
-        stored = _row(reading, node)
-    why = f"{places.node_name(node)} can no longer be emptied."
-    uuids = [move.workload.uuid for each in parts for move in each.part.moves]
-    migration_plans.call_off_in_parts(ledger, stored.uuid, uuids, who, why)
+    """Give up the parts that are held, and put back the drain's row as it was before them."""
+    (before, begun), why = rows, f"{places.node_name(node)} can no longer be emptied."
+    _call_off_in_parts(ledger, node, begun, held, who, why)
     with ledger.write() as tx:
+        check_goes_on(tx, node, begun)
         if before:
             PLANS.save(tx.connection, before)
         else:
-            PLANS.remove(tx.connection, stored)
+            PLANS.remove(tx.connection, begun)
         if CORDONED not in node.traits:
             cordons.lift(tx, places.one_node(tx.snapshot, node.uuid), who, why)
+
+
+def _call_off_in_parts(
+    ledger: Ledger, node: Provider, stored: Stored, uuids: Sequence[str], who: str, why: str
+) -> None:
+    for start in range(0, len(uuids), migration_plans.PART):
+        with ledger.write(is_long=True) as tx:
+            if not stored.stopped:
+                check_goes_on(tx, node, stored)
+            elif not _row(tx, node).stopped:
+                return  # It has been begun again.
+            found = load_workloads(tx, uuids[start : start + migration_plans.PART])
+            own = (each for each in found if each.move and each.move.plan_uuid == stored.uuid)
+            migration_plans.call_off(tx, own, who, why)
 
 
 def plan(
@@ -280,13 +308,13 @@ def stop(tx: Transaction, node: Provider, who: str) -> None:
 
 
 def finish_stopping(ledger: Ledger, who: str) -> None:
-    """Call off what `stop` has left of large drains."""
+    """Call off what `stop` has left of large drains. Until then, their jobs wait."""
     with ledger.read() as reading:
         found = PLANS.all(reading.connection, kind=plan_rows.DRAIN, stopped=True)
         left = [(each, migration_plans.held_by(reading, each)) for each in found]
     for stored, uuids in left:
-        why = _why_stopped(reading.snapshot.providers[stored.node_uuid or ""])
-        migration_plans.call_off_in_parts(ledger, stored.uuid, uuids, who, why)
+        node = reading.snapshot.providers[stored.node_uuid or ""]
+        _call_off_in_parts(ledger, node, stored, uuids, who, _why_stopped(node))
 
 
 def _why_stopped(node: Provider) -> str:

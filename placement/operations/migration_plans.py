@@ -1,6 +1,6 @@
 """What drains, rolls and rebalancings share: beginning, queueing and calling off their moves."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 from uuid import uuid4
@@ -10,7 +10,7 @@ from placement.config.settings import Settings
 from placement.errors import Conflict
 from placement.jobs import consent, engine, migration
 from placement.jobs.consent import ALLOW_MIGRATE, NotAllowed
-from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
+from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
 from placement.model.move import Move, MoveState
 from placement.model.state import ClusterState
@@ -158,12 +158,3 @@ def held_by(tx: ReadTransaction, stored: StoredPlan[Any]) -> list[str]:
     return [
         each.consumer_uuid for each in sorted(own, key=lambda m: turns.get(m.migration_uuid, 0))
     ]
-
-
-def call_off_in_parts(
-    ledger: Ledger, plan_uuid: str, uuids: Sequence[str], who: str, why: str
-) -> None:
-    for start in range(0, len(uuids), PART):
-        with ledger.write(is_long=True) as tx:
-            found = load_workloads(tx, uuids[start : start + PART])
-            call_off(tx, (w for w in found if w.move and w.move.plan_uuid == plan_uuid), who, why)

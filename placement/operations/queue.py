@@ -78,27 +78,41 @@ class Queue:
         awaited: frozenset[str] = frozenset()
         refused: set[int] = set()
         in_vain: Counter[str] = Counter()
-        behind, is_all_awaited = set(), False
+        behind: set[str] = set()
+        passed_over: set[str] = set()
+        called_back: set[str] = set()
+        is_all_awaited = False
         for row in line:
             uuid, known, now = row.claim_uuid, self._known[row.claim_uuid], ledger.clock()
+            project, is_over = known.project, row.until <= now
             is_shut_out = known.needs in refused or (is_all_awaited and not known.skips_queue)
-            if row.has_promise or (is_shut_out and now < row.until):
+            if row.has_promise or (is_shut_out and not is_over):
                 known.keeps, known.is_due = frozenset(), True
                 if row.has_promise and not row.victims and (row.ready_at or now) <= now:
                     queue_turns.hand_over(ledger, settings, uuid)
                 continue
-            if known.is_due and in_vain[known.project] >= MOST_IN_VAIN:
-                behind.add(known.project)
-            is_due = (known.is_due or uuid in checked) and known.project not in behind
-            if is_due or row.until <= now:
-                if not self._judge(uuid, queue_turns.try_one(ledger, settings, uuid, awaited)):
+            if (known.is_due or is_over) and in_vain[project] >= MOST_IN_VAIN:
+                behind.add(project)
+            if project in behind or not (known.is_due or is_over or uuid in checked):
+                passed_over.add(project)
+            else:
+                in_doubt = project in self._outdated or not known.is_due
+                is_next = is_over or not (in_doubt and project in passed_over)
+                try:
+                    keeps = queue_turns.try_one(ledger, settings, uuid, awaited, is_next=is_next)
+                except queue_turns.OutOfTurn:
+                    called_back.add(project)
+                    behind.add(project)
                     continue
-                in_vain[known.project] += 1
+                in_vain[project] += keeps is not None or is_over
+                if not self._judge(uuid, keeps):
+                    continue
             refused.add(known.needs)
-            if known.keeps:
+            if known.keeps and not is_over:
                 awaited |= known.keeps
                 is_all_awaited = nodes <= awaited
-        self._behind = behind
+        self._behind = behind - called_back
+        self._outdated |= called_back
 
     def _judge(self, uuid: str, keeps: frozenset[str] | None) -> bool:
         """Remember the outcome of a waiter's turn, and say whether it still waits."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 
+from sqlalchemy import delete, select
+
 from placement.claims import quotas
-from placement.config.settings import Settings
+from placement.config.settings import Quota, Settings
 from placement.errors import Refusal, Unavailable
 from placement.jobs import building
-from placement.ledger.transactions import Ledger, ReadTransaction
+from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.claim import Claim, State
 from placement.model.order import Order
 from placement.model.state import ClusterStale
@@ -24,6 +26,10 @@ from placement.store.claim_rows import CLAIMS
 from placement.store.state import load_state
 
 
+class OutOfTurn(Exception):
+    """A waiter would fit, but so might those before it, who have not been asked."""
+
+
 def hand_over(ledger: Ledger, settings: Settings, uuid: str) -> None:
     with ledger.write() as tx:
         waiter, claim = _waiting(tx, uuid)
@@ -32,7 +38,7 @@ def hand_over(ledger: Ledger, settings: Settings, uuid: str) -> None:
 
 
 def try_one(
-    ledger: Ledger, settings: Settings, uuid: str, awaited: frozenset[str]
+    ledger: Ledger, settings: Settings, uuid: str, awaited: frozenset[str], *, is_next: bool
 ) -> frozenset[str] | None:
     """Serve one waiter or fail it. If it goes on waiting, gives the nodes that it could use.
 
@@ -42,6 +48,8 @@ def try_one(
         turn = _turn(reading, settings, uuid, awaited, None)
     if turn is None or isinstance(turn, frozenset):
         return turn
+    if isinstance(turn, Plan) and not is_next:
+        raise OutOfTurn
     victims = [each.claim.uuid for each in turn.evictions] if isinstance(turn, Plan) else []
     with ledger.write() as tx:
         turn = _turn(tx, settings, uuid, awaited, victims)
@@ -55,9 +63,18 @@ def try_one(
         elif claim:
             why = f"It waited in vain. {turn.detail}"
             claim = claim_rows.transition(tx, claim, claim.failed(turn.code, why), "queue", why)
+            _forget_oldest_failed(tx, settings, claim.project)
         if waiter and claim and claim.state != State.QUEUED:
             WAITERS.remove(tx.connection, waiter)
     return None
+
+
+def _forget_oldest_failed(tx: Transaction, settings: Settings, project: str) -> None:
+    """Keep no more failed claims than the project may queue, or they could fill the database."""
+    theirs = CLAIMS.c.project == project, CLAIMS.c.state == State.FAILED
+    newest_first = select(CLAIMS.c.uuid).where(*theirs).order_by(CLAIMS.c.revision.desc())
+    beyond = newest_first.offset(max(1, settings.quotas.get(project, Quota()).queued))
+    tx.connection.execute(delete(CLAIMS.table).where(CLAIMS.c.uuid.in_(beyond.correlate(None))))
 
 
 def _turn(

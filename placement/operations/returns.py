@@ -77,10 +77,14 @@ def bring_back(
             drains.stop(tx, node, who)
     drains.finish_stopping(ledger, who)
 
-    def hold_and_lift(tx: Transaction, planned: Planned) -> bool:
+    begun: Stored | None = None
+
+    def hold_and_lift(tx: Transaction, planned: Planned) -> Stored | None:
+        """Gives the drain's row while more parts are to come."""
+        drains.check_goes_on(tx, node, begun)
         if len(planned.part.moves) < len(planned.emptying.plan.moves):
             carry_out(tx, settings, planned, who, migrate=bool(migrate))
-            return False
+            return _drain(tx, node)
         shutdowns.start_again(tx, planned.drain, node, who)
         carry_out(tx, settings, planned, who, migrate=bool(migrate))
         cordons.lift(tx, tx.snapshot.providers[node.uuid], who, why)
@@ -88,9 +92,9 @@ def bring_back(
         after = _drain(tx, node)
         after.details.pop("was_cordoned", None)
         PLANS.save(tx.connection, after)
-        return True
+        return None
 
-    while not plan_then_apply(ledger, lambda tx: plan(tx, settings, node.uuid), hold_and_lift):
+    while begun := plan_then_apply(ledger, lambda tx: plan(tx, settings, node.uuid), hold_and_lift):
         pass
 
 

@@ -72,7 +72,10 @@ def test_a_projects_batches_wait_for_each_other_and_nobody_else_does(site, monke
         first = pool.submit(batch, hog, "slow")
         began.wait()
         answers = batch(hog, "next"), batch(other, "theirs"), hog.put("/claims/plain", SMALL)
+        monkeypatch.setattr(turns, "MOST_LARGE", 0)
+        large = hog.post("/claims", {"claims": MANY})
         go_on.set()
+    assert (large.status, "waiting already" in large.error["detail"]) == (503, True)
     assert [each.status for each in (first.result(), *answers)] == [201, 503, 201, 201]
     assert answers[0].code == "placement.too_much_at_once"
     assert batch(hog, "next").status == 201

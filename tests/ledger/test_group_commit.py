@@ -35,10 +35,6 @@ def add(tx, number):
     insert_rows(tx.connection, gaps, [{"start": number, "end": number}])
 
 
-def waiting(turnstile):
-    return sum(map(len, list(turnstile._waiting.values())))
-
-
 def in_line(ledger, *bodies, long=()):
     """Have each body wait behind the first. Gives what each raised, or saw stored as it left."""
     lined_up, began = threading.Event(), threading.Event()
@@ -58,7 +54,7 @@ def in_line(ledger, *bodies, long=()):
         for index in range(len(bodies)):
             futures.append(pool.submit(write, index))
             began.wait()
-            wait_until(lambda index=index: waiting(ledger._writers._turns) == index)
+            wait_until(lambda index=index: ledger._writers._turns.length == index)
         lined_up.set()
     return [each.result() for each in futures]
 
@@ -78,6 +74,8 @@ def test_waiting_writers_share_a_commit_and_none_is_answered_before_it(ledger):
 def test_a_refused_member_is_undone_alone(ledger, place):
     def refused(tx):
         add(tx, 9)
+        if tx.connection.dialect.name == "postgresql":
+            add(tx, 9)  # Deferred, and never sent.
         raise Conflict("No.")
 
     bodies = [lambda tx: add(tx, 1), lambda tx: add(tx, 2)]
@@ -141,6 +139,6 @@ def test_projects_take_turns():
     with ThreadPoolExecutor(6) as pool:
         for count, name in enumerate("aaaabc", 1):
             pool.submit(take, name)
-            wait_until(lambda count=count: waiting(turnstile) == count)
+            wait_until(lambda count=count: turnstile.length == count)
         turnstile.leave()
     assert "".join(order) == "abcaaa"

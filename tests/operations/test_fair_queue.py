@@ -14,9 +14,9 @@ def judged(monkeypatch):
     """Lists the waiters that get a turn."""
     turns, try_one = [], queue_turns.try_one
 
-    def counting(ledger, settings, uuid, awaited):
+    def counting(ledger, settings, uuid, *more, **options):
         turns.append(uuid)
-        return try_one(ledger, settings, uuid, awaited)
+        return try_one(ledger, settings, uuid, *more, **options)
 
     monkeypatch.setattr(queue_turns, "try_one", counting)
     return turns
@@ -107,3 +107,33 @@ def test_a_stored_request_has_a_limit(job_lab):
         assert (refused.status, refused.code) == (400, "placement.request_too_large")
         assert "at most 32,768 bytes" in refused.error["detail"]
     assert job_lab.put("a", status={"message": " " * MOST_BYTES}).status == 201
+
+
+def test_a_long_line_that_is_half_judged_is_still_served_from_its_head(make_job_lab):
+    job_lab = make_job_lab(top={"quotas": {"full": {"claims": 5}}})
+    full = job_lab.site.as_role("claimer", "full")
+    full.post("/claims", {"claims": [sized(name=f"old{n}") for n in range(5)]}).ok()
+    full.post("/claims", in_own_groups(60)).ok()
+    job_lab.work(1)
+    for number in range(5):
+        full.delete(f"/claims/old{number}").ok()
+    job_lab.work(2)
+    assert held(full) == ["w0", "w1", "w2", "w3", "w4"]
+
+
+@pytest.mark.both_databases
+def test_waiters_that_give_up_delay_nobody_and_are_not_kept_without_limit(make_job_lab, judged):
+    job_lab = make_job_lab(top={"quotas": {"full": {"claims": 1, "queued": 30}}})
+    full = at_its_quota(job_lab)
+    for prefix in "ab":
+        full.post(
+            "/claims", {"claims": [sized(name=f"{prefix}{n}", wait=1) for n in range(30)]}
+        ).ok()
+        job_lab.put(prefix, wait=True).ok()
+        job_lab.sync(after=2)
+        judged.clear()
+        job_lab.work(1)
+        assert (job_lab.state(prefix), len(judged)) == ("held", queue.MOST_IN_VAIN + 1)
+        job_lab.work(1)
+    failed = full.get("/claims?state=failed").ok()["claims"]
+    assert [each["name"][0] for each in failed] == ["b"] * 30

@@ -121,3 +121,12 @@ def test_a_past_reservation_is_pruned_once_it_has_no_claims(make_booking_lab):
     assert (left_at(1.5), left_at(3)) == ({"used", "unused"}, {"used"})
     booking_lab.api.delete("/claims/stayer").ok()
     assert left_at(3) == set()
+
+
+def test_what_a_project_stores_in_bookings_has_limits(booking_lab, monkeypatch):
+    monkeypatch.setattr("placement.operations.reservations.booking.MOST_AHEAD", 2)
+    padded = sized(start="now" + " " * 5000, duration="1h")
+    assert booking_lab.api.put("/reservations/r", padded).code == "placement.request_too_large"
+    answers = [booking_lab.book(f"r{n}", 1, 1, n + 1, n + 2) for n in (0, 1, 2, 1)]
+    assert [each.status for each in answers] == [201, 201, 409, 200]
+    assert "at most 2 reservations" in answers[2].error["detail"]

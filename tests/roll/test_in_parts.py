@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from placement.operations import drains, migration_plans
+from placement.operations import drains, migration_plans, returns
 from placement.store import events
 from tests.roll.conftest import PATCH_NIGHT
 
@@ -28,6 +28,18 @@ def in_each_transaction(lab, action):
     return list(Counter(each.revision for each in reversed(found)).values())
 
 
+def after_the_first_part(monkeypatch, module, act):
+    original = module.plan_then_apply
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(module, "plan_then_apply", original)
+        done = original(*arguments)
+        act()
+        return done
+
+    monkeypatch.setattr(module, "plan_then_apply", interrupted)
+
+
 @pytest.mark.both_databases
 @pytest.mark.parametrize("end", [DRAIN, "/nodes/pve1/cordon"])
 def test_a_drain_begins_and_stops_in_parts(lab, end):
@@ -44,13 +56,7 @@ def test_a_drain_begins_and_stops_in_parts(lab, end):
 
 
 def test_all_or_nothing_gives_its_parts_back_if_others_take_the_room(lab, monkeypatch):
-    def taking_room(ledger, planning, hold):
-        done = original(ledger, planning, hold)
-        lab.api.claim("other", {"MEMORY_MB": 12288}).ok()
-        return done
-
-    original = drains.plan_then_apply
-    monkeypatch.setattr(drains, "plan_then_apply", taking_room)
+    after_the_first_part(monkeypatch, drains, lambda: lab.api.claim("other", {"MEMORY_MB": 12288}))
     before = lab.usage()
     refused = lab.api.post(DRAIN, {"migrate": True, "all_or_nothing": True})
     assert refused.code == "placement.cannot_move"
@@ -87,3 +93,60 @@ def test_a_stopped_roll_calls_off_every_part(lab):
     lab.run(until=lambda: in_each_transaction(lab, "move_begun"))
     lab.api.delete("/clusters/lab/roll").ok()
     assert (in_each_transaction(lab, "move_reverted"), lab.usage()) == ([2, 2, 2, 1], before)
+
+
+@pytest.mark.parametrize("all_or_nothing", [False, True])
+@pytest.mark.parametrize(("end", "cordoned"), [(DRAIN, ["pve1"]), ("/nodes/pve1/cordon", [])])
+def test_a_stop_between_two_parts_stands(lab, monkeypatch, end, cordoned, all_or_nothing):
+    after_the_first_part(monkeypatch, drains, lambda: lab.api.delete(end).ok())
+    refused = lab.api.post(DRAIN, {"migrate": True, "all_or_nothing": all_or_nothing})
+    lab.finish()
+    assert "stopped or changed" in refused.error["detail"]
+    assert (lab.cordoned(), lab.calls("/migrate")) == (cordoned, [])
+
+
+def test_a_stop_between_two_parts_of_a_return_stands(lab, monkeypatch):
+    lab.api.post(DRAIN, {"migrate": True}).ok()
+    lab.finish()
+    lab.sync(after=20)
+    after_the_first_part(monkeypatch, returns, lambda: lab.api.delete(DRAIN).ok())
+    assert lab.api.delete("/nodes/pve1/cordon?bring_back=true").status == 409
+    lab.finish()
+    assert len(lab.calls("/migrate")) == 7
+
+
+def test_a_drain_that_a_roll_has_taken_over_is_not_undone(lab, monkeypatch):
+    def roll():
+        lab.roll(**PATCH_NIGHT, nodes=["pve1"]).ok()
+        lab.run(until=lambda: len(in_each_transaction(lab, "move_begun")) > 1)
+
+    after_the_first_part(monkeypatch, drains, roll)
+    assert lab.api.post(DRAIN, {"all_or_nothing": True}).code == "placement.plan_under_way"
+    assert lab.cordoned() == ["pve1"]
+    assert (lab.run()["state"], lab.rebooted()) == ("done", ["pve1"])
+
+
+def test_a_stop_that_was_cut_short_starts_no_move_and_the_leader_ends_it(lab, monkeypatch):
+    before = lab.usage()
+    lab.api.post(DRAIN, {"migrate": True}).ok()
+    with monkeypatch.context() as patch:
+        patch.setattr(drains, "finish_stopping", lambda *_: None)
+        lab.api.delete(DRAIN).ok()
+    lab.work()
+    lab.site.run("stops")
+    lab.finish()
+    assert (lab.calls("/migrate"), lab.usage()) == ([], before)
+
+
+def test_an_earlier_stop_calls_off_nothing_of_a_new_drain(lab, monkeypatch):
+    lab.api.post(DRAIN, {"migrate": True}).ok()
+    original = drains._call_off_in_parts
+
+    def late(*arguments):
+        lab.api.post(DRAIN, {"migrate": True}).ok()
+        original(*arguments)
+
+    monkeypatch.setattr(drains, "_call_off_in_parts", late)
+    lab.api.delete(DRAIN).ok()
+    lab.finish()
+    assert len(lab.calls("/migrate")) == 7

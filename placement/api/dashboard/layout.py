@@ -65,7 +65,9 @@ def paged(call: Call, rows: Sequence[Row]) -> Paged[Row]:
 def page(
     path: str, method: str = "GET", role: Role | None = Role.READER, **details: Any
 ) -> Callable[[Handler], Handler]:
-    return native(method, f"/ui{path}", role, page=True, heavy=role is not None, media_type=HTML, **details)
+    return native(
+        method, f"/ui{path}", role, page=True, heavy=role is not None, media_type=HTML, **details
+    )
 
 
 def own(call: Call) -> dict[str, str]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, TypeVar
 
+from sqlalchemy import func, select
+
 from placement.claims.quotas import QuotaExceeded
 from placement.config.settings import SchedulerSettings, Settings
 from placement.errors import Conflict, Invalid, listing
@@ -13,7 +15,7 @@ from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.actions import Action
 from placement.model.claim import Claim
-from placement.model.request import ClaimRequest
+from placement.model.request import ClaimRequest, check_size
 from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations import spare
@@ -35,6 +37,9 @@ Shown = TypeVar("Shown")
 
 CLOCK_SKEW = 300.0
 """A start this little in the past means now. An earlier one is a mistake."""
+
+MOST_BYTES = 4096
+MOST_AHEAD = 2000
 
 
 class CannotBook(Conflict):
@@ -70,6 +75,7 @@ def plan(
     """Work out a booking, or refuse it. Changes nothing. `within` limits it to these nodes."""
     if not (len(name) <= 200 and name.isprintable() and name == name.strip() and name.strip(".")):
         raise Invalid("A reservation's name has 1 to 200 printable characters, no space at an end.")
+    check_size(sent, MOST_BYTES)
     before = RESERVATIONS.one(tx.connection, project=project, name=name)
     was_open = before is not None and before.phase(tx.now) in OPEN
     clusters.check_not_restored(tx, settings, before.places if before else ())
@@ -95,6 +101,14 @@ def plan(
         promised={},
     )
     _check_quota(tx, settings, wanted)
+    theirs = RESERVATIONS.c.project == project, RESERVATIONS.c.end > tx.now
+    if (
+        not before
+        and (tx.connection.scalar(select(func.count()).where(*theirs)) or 0) >= MOST_AHEAD
+    ):
+        raise QuotaExceeded(
+            f"A project may have at most {MOST_AHEAD:,} reservations that are still to end."
+        )
     booked = placed(
         tx, settings, Occupancy(tx, settings, _rivals(tx, wanted, within)), wanted, within
     )
