@@ -1,23 +1,25 @@
-"""Runs the harness, and prints its table. The exit status is 1 if it found a violation."""
+"""Runs the harness, and prints its table. The exit status is 1 after a violation or a signal."""
 
 import shutil
 import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import click
 
+from chaos.errands import ERRANDS
 from chaos.faults import FAULTS
-from chaos.journal import Journal, Outcome
+from chaos.journal import Journal
 from chaos.launcher import DEFECTS
+from chaos.report import report
 from chaos.rig import SETUPS
 from chaos.run import Plan, run
-
-EXAMPLES = 3
+from chaos.waiting import interruption
 
 
 @click.command(context_settings={"show_default": True})
@@ -27,6 +29,11 @@ EXAMPLES = 3
 @click.option(
     "--fault", "faults", type=click.Choice(list(FAULTS)), multiple=True, default=[*FAULTS]
 )
+@click.option(
+    "--errand", "errands", type=click.Choice(list(ERRANDS)), multiple=True, default=[*ERRANDS]
+)
+@click.option("--operations", default=0, help="Go on after the rounds until so many, in all.")
+@click.option("--reads", type=click.IntRange(0), default=Plan.reads, help="More, for each write.")
 @click.option("--seed", default=Plan.seed)
 @click.option("--rounds", type=click.IntRange(1), default=Plan.rounds, help="Of every fault.")
 @click.option("--writes", type=click.IntRange(1), default=Plan.writes, help="Between faults.")
@@ -39,43 +46,39 @@ EXAMPLES = 3
     multiple=True,
     help="Patch a defect into the servers, which the harness must then report.",
 )
-def main(setups: Sequence[str], **plan: Any) -> None:
+def main(setups: Sequence[str], operations: int, **options: Any) -> None:
     """Inject faults into throwaway servers, and check that nothing is lost."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Leave no server behind.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: interruption.set())
+    plan, began = Plan(**options), time.monotonic()
     folder = Path(tempfile.mkdtemp(prefix="placement-chaos-"))
-    journals = {}
-    for setup in dict.fromkeys(setups):
-        _say(SETUPS[setup])
+    journals = {setup: Journal() for setup in setups}
+
+    def counted() -> int:
+        return sum(journal.operation_count() for journal in journals.values())
+
+    def run_on(setup: str) -> None:
+        def say(step: str) -> None:
+            found = journals[setup].violation_count()
+            progress = f"{counted():,} operations in all, {found} violations here"
+            click.echo(f"{time.strftime('%X')} {setup}: {step} ({progress})", err=True)
+
         (folder / setup).mkdir()
-        journals[SETUPS[setup]] = run(setup, Plan(**plan), folder / setup, _say)
-    columns = [dict(_figures(journal)) for journal in journals.values()]
-    rows = [(label, *(column[label] for column in columns)) for label in columns[0]]
-    for row in (("", *journals), ["---"] * (1 + len(journals)), *rows):
-        click.echo(f"| {' | '.join(row)} |")
-    for title, journal in journals.items():
-        for broken, details in journal.violations.items():
-            click.echo(f"\n{title}. {broken} ({len(details):,} times):")
-            click.echo("\n".join(f"  {each}" for each in sorted(details)[:EXAMPLES]))
+        run(setup, plan, folder / setup, journals[setup], say, lambda: counted() < operations)
+
+    # Side by side, so that one has the cores while the other waits out a fault.
+    with ThreadPoolExecutor(len(journals)) as pool:
+        running = [pool.submit(run_on, setup) for setup in journals]
+    for line in report({SETUPS[setup]: each for setup, each in journals.items()}, plan.errands):
+        click.echo(line)
+    click.echo(f"\n{counted():,} operations in {time.monotonic() - began:,.0f} s.")
+    for each in running:
+        each.result()
     if any(journal.violations for journal in journals.values()):
         sys.exit(f"The servers' logs are in {folder}.")
     shutil.rmtree(folder)
-
-
-def _say(step: str) -> None:
-    click.echo(f"{time.strftime('%X')} {step}", err=True)
-
-
-def _figures(journal: Journal) -> Iterator[tuple[str, str]]:
-    yield "**Operations run**", f"{journal.operations.total():,}"
-    for outcome in Outcome:
-        yield outcome, f"{journal.total(outcome):,}"
-    yield "**Faults survived**", f"{journal.survived.total()} of {journal.injected.total()}"
-    for name in FAULTS:
-        count = journal.injected[name]
-        yield f"`{name}`", f"{journal.survived[name]} of {count}" if count else "not run"
-    slowest = max(journal.outage_seconds, default=None)
-    yield "Slowest 503 with the database away or full", f"{slowest:.2f} s" if slowest else "not run"
-    yield "**Violations found**", f"{journal.violation_count():,}"
+    if interruption.is_set():
+        sys.exit("Interrupted. What was written since the last inspection is not fully checked.")
 
 
 main()

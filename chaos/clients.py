@@ -2,25 +2,29 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from random import Random
 
 from chaos.journal import Broken, Journal, Outcome
+from chaos.lines import Line
 from chaos.subjects import Claim, Consumer, Provider, State, Subject, matches
 from tests.support.api import Api
 
 MOST_SUBJECTS = 3
 PAUSE_AFTER_DOUBT = 0.5
+LINES_PER_SERVER = 2
+"""So that a read often goes to another worker than the write did."""
 
 
 class Client:
     """Before each write it reads the subject back, so that no later write can hide a loss."""
 
     def __init__(
-        self, rng: Random, apis: Sequence[Api], nodes: Sequence[str], journal: Journal
+        self, rng: Random, ports: Sequence[int], nodes: Sequence[str], journal: Journal, reads: int
     ) -> None:
-        self._rng, self._apis, self._nodes, self._journal = rng, apis, nodes, journal
+        self._rng, self._nodes, self._journal, self._reads = rng, nodes, journal, reads
+        self._lines = [Line(port) for port in ports for _ in range(LINES_PER_SERVER)]
         self.live: list[Subject] = []
         self._in_flight: list[Subject] = []
         """Their last write was not answered, and may yet commit."""
@@ -30,6 +34,10 @@ class Client:
             if not self._step():
                 stop.wait(PAUSE_AFTER_DOUBT)
 
+    def hang_up(self) -> None:
+        for line in self._lines:
+            line.close()
+
     def verify(self) -> bool:
         """Read its subjects back. For after a write that began once all clients had stopped."""
         self._land()
@@ -38,6 +46,9 @@ class Client:
     def _step(self) -> bool:
         """False if the service did not answer."""
         rng = self._rng
+        for _ in range(self._reads):
+            if self.live and not self._read(rng.choice(self.live)):
+                return False
         if rng.randrange(MOST_SUBJECTS + 1) > len(self.live) or not self.live:
             subject: Subject = rng.choices([Claim, Consumer, Provider], [6, 3, 1])[0](rng)
             self.live.append(subject)
@@ -99,18 +110,44 @@ class Client:
             self.live.remove(subject)
 
     def _api(self) -> Api:
-        return self._rng.choice(self._apis)
+        return self._rng.choice(self._lines).api
 
 
-@contextmanager
-def working(clients: Sequence[Client], pause: float) -> Iterator[None]:
-    """On leaving, every client has ended its last request."""
-    stop = threading.Event()
-    with ThreadPoolExecutor(len(clients)) as pool:
-        running = [pool.submit(client.work, stop, pause) for client in clients]
+class Crowd:
+    """All clients, set to work and to rest together."""
+
+    def __init__(self, clients: Sequence[Client], pause: float) -> None:
+        self.clients, self._pause = clients, pause
+        self._stop = threading.Event()
+        self._pool = ThreadPoolExecutor(len(clients))
+        self._running: list[Future[None]] = []
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """On leaving, every client has ended its last request."""
+        self._start()
         try:
             yield
         finally:
-            stop.set()
-    for each in running:
-        each.result()
+            self._rest()
+
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """For a break within `working`."""
+        self._rest()
+        yield
+        self._start()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        for client in self.clients:
+            client.hang_up()
+
+    def _start(self) -> None:
+        self._stop.clear()
+        self._running = [self._pool.submit(c.work, self._stop, self._pause) for c in self.clients]
+
+    def _rest(self) -> None:
+        self._stop.set()
+        for each in self._running:
+            each.result()

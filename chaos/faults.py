@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from random import Random
 
 import psutil
@@ -12,7 +13,10 @@ import psutil
 from chaos import inspection
 from chaos.journal import Broken
 from chaos.launcher import FREEZING_PATH
-from chaos.rig import Rig, frozen, status, wait_for
+from chaos.restoring import restore
+from chaos.rig import Rig, frozen, status
+from chaos.waiting import wait_for
+from placement.simulator import Simulator
 from placement.simulator.hooks import Hook
 from tests.support.api import Api, at_once
 from tests.support.postgres import Postgres
@@ -23,6 +27,12 @@ PROMPT_SECONDS = 10
 """Generous, for a busy machine, yet half of what a writer waits for a lock."""
 OUTAGE_SECONDS = 2
 WRITES_WITHOUT_PROXMOX = 10
+MISHAPS = 5
+NEED_ERRANDS = ("fail-tasks", "lose-replies")
+_TASKS = (
+    *("qmclone", "qmigrate", "vzcreate", "vzmigrate"),
+    *(kind + act for kind in ("qm", "vz") for act in ("start", "shutdown", "stop", "destroy")),
+)
 _WRITE = ("DELETE", inspection.NO_CLAIM)
 _READS = [("GET", path) for path in ("/healthz", "/claims", inspection.CANDIDATES[0])]
 
@@ -116,12 +126,37 @@ def fill_disk(rig: Rig, rng: Random) -> None:
 
 
 def hang_proxmox(rig: Rig, rng: Random) -> None:
-    _outlast(rig, rig.sim.hang("*", "*", times=None))
+    _outlast(rig, lambda sim: sim.hang("*", "*", times=None))
 
 
 def fail_proxmox(rig: Rig, rng: Random) -> None:
     code = rng.choice([401, 500, 595])
-    _outlast(rig, rig.sim.fail("*", "*", code, times=None))
+    with rig.farm.failing():
+        _outlast(rig, lambda sim: sim.fail("*", "*", code, times=None))
+
+
+def fail_tasks(rig: Rig, rng: Random) -> None:
+    """Proxmox accepts the calls, and the next task of each type fails midway."""
+    cluster = rig.farm.cluster
+    with rig.farm.failing():
+        for type in _TASKS:
+            cluster.plan_task(type, error="simulated failure")
+        try:
+            wait_for(
+                "tasks to fail",
+                lambda: sum(plan.times == 0 for plan in cluster.tasks.plans) >= MISHAPS,
+            )
+        finally:
+            with cluster.lock:
+                cluster.tasks.plans.clear()
+
+
+def lose_replies(rig: Rig, rng: Random) -> None:
+    """Proxmox does what it is asked, but the connection closes, or its proxy says 596."""
+    sim = rig.farm.sim
+    lose = rng.choice([sim.drop, partial(sim.fail, status=596)])
+    with _hooked(hook := lose("[PD]*", "/nodes/*", after=True, times=None)):  # All but GET.
+        wait_for("replies to be lost", lambda: hook.hits >= MISHAPS)
 
 
 FAULTS: dict[str, Fault] = {
@@ -137,6 +172,9 @@ FAULTS: dict[str, Fault] = {
         fill_disk,
         hang_proxmox,
         fail_proxmox,
+        fail_tasks,
+        lose_replies,
+        restore,
     )
 }
 
@@ -159,9 +197,9 @@ def _hooked(hook: Hook) -> Iterator[None]:
         hook.remove()
 
 
-def _outlast(rig: Rig, hook: Hook) -> None:
+def _outlast(rig: Rig, trouble: Callable[[Simulator], Hook]) -> None:
     """The trouble must show, writes must go on, and no guest may be taken for gone."""
-    with _hooked(hook):
+    with _hooked(trouble(rig.sim)), _hooked(trouble(rig.farm.sim)):
         wait_for(
             "the cluster's trouble to show",
             lambda: rig.cluster_health(rig.servers[0]).get("state") in ("failing", "stale"),

@@ -10,9 +10,11 @@ from functools import partial
 import psutil
 
 from chaos.clients import Client
+from chaos.farm import FARM, RESIDENTS, TEMPLATE, described
 from chaos.journal import Broken
-from chaos.rig import GUESTS, Instance, Rig, frozen, wait_for
+from chaos.rig import GUESTS, Instance, Rig, frozen
 from chaos.subjects import DEVICE_CLASS, Claim, Json
+from chaos.waiting import wait_for
 from placement.ledger import consumers
 from placement.ledger.transactions import Ledger
 from placement.scheduler.model import Provider
@@ -26,18 +28,32 @@ CANDIDATES = [f"/allocation_candidates?resources={name}:1" for name in ("VCPU", 
 _CRASH = re.compile(r".* (?:failed, and will try again|Exception in thread).*")
 
 
-def inspect(rig: Rig, clients: Sequence[Client]) -> None:
-    write_once(rig)
+def inspect(rig: Rig) -> None:
+    clients = rig.crowd.clients
+    read_back(rig)
     for server in rig.servers:
         for worker in server.workers():
             wait_for("providers at rest", partial(_compare_snapshot, rig, server, worker))
-    at_once(lambda client: wait_for("answers to reads", client.verify), clients)
     _find_strays(rig, clients)
     _compare_allocations(rig, clients)
     audit_ledger(rig)
+    rig.farm.judge_reboots()
     for kind, detail in rig.objections():
         rig.journal.report(Broken[kind], detail)
     rig.journal.report(Broken.CRASH, *_CRASH.findall(rig.log()))
+
+
+def find_orphans(rig: Rig) -> None:
+    """Once all tenants have cleared up. It finds what is too unfinished to name its claim."""
+    for guest in list(rig.farm.cluster.guests.values()):
+        if guest.vmid not in (*RESIDENTS, TEMPLATE):
+            rig.journal.report(Broken.ORPHAN, f"{described(guest)} is left at the end.")
+
+
+def read_back(rig: Rig) -> None:
+    """Afterwards, no client is in doubt about anything."""
+    write_once(rig)
+    at_once(lambda client: wait_for("answers to reads", client.verify), rig.crowd.clients)
 
 
 def write_once(rig: Rig) -> None:
@@ -70,7 +86,8 @@ def _find_strays(rig: Rig, clients: Sequence[Client]) -> None:
         owned = [*consumers.everyone(reading.connection).values()]
         owned += reading.snapshot.providers.values()
         stored = {each.uuid for each in owned if not each.owner}
-        stored |= {claim.name for claim in CLAIMS.all(reading.connection)}
+        claims = (claim.name for claim in CLAIMS.all(reading.connection))
+        stored |= {name for name in claims if not name.startswith(FARM)}  # Tenants judge theirs.
     strays = stored - {subject.name for client in clients for subject in client.live}
     rig.journal.report(Broken.LOST, *(f"{name} should not exist, but does." for name in strays))
 

@@ -15,6 +15,9 @@ class Broken(StrEnum):
     LOST = "An acknowledged write was lost, or a refused one kept"
     OVERFILLED = "A provider was overfilled"
     HELD_TWICE = "A VMID or address was held twice"
+    CONSENT = "A guest was stopped or destroyed without consent"
+    ORPHAN = "A guest was orphaned"
+    ADDRESS = "An address that a guest uses was given out"
     LEDGER = "The ledger did not add up"
     SNAPSHOT = "A worker's snapshot differed from the database"
     DEPOSED = "A deposed leader wrote"
@@ -35,6 +38,8 @@ class Journal:
 
     def __init__(self) -> None:
         self.operations: Counter[tuple[str, Outcome]] = Counter()
+        self.completed: Counter[str] = Counter()
+        """Errands that came to their proper end, by kind."""
         self.injected: Counter[str] = Counter()
         self.survived: Counter[str] = Counter()
         self.violations: dict[Broken, set[str]] = defaultdict(set)
@@ -46,6 +51,14 @@ class Journal:
     def count(self, operation: str, outcome: Outcome) -> None:
         with self._lock:
             self.operations[operation, outcome] += 1
+
+    def complete(self, kind: str) -> None:
+        with self._lock:
+            self.completed[kind] += 1
+
+    def operation_count(self) -> int:
+        with self._lock:
+            return self.operations.total()
 
     def total(self, outcome: Outcome) -> int:
         with self._lock:
@@ -71,6 +84,14 @@ class Journal:
         with self._lock:
             self._holders = {each: by for each, by in self._holders.items() if by != holder}
 
+    def holders(self) -> dict[object, str]:
+        with self._lock:
+            return dict(self._holders)
+
+    def go_back_to(self, holders: dict[object, str]) -> None:
+        with self._lock:
+            self._holders = holders
+
     def ask(self, api: Api, method: str, path: str, body: object = None) -> Answer | None:
         """Send a request, and judge what holds for every answer. None if there was none."""
         try:
@@ -82,6 +103,6 @@ class Journal:
             return None
         if answer.status == 503 and "retry-after" not in answer.headers:
             self.report(Broken.ANSWER, f"{method} {path} got 503 without Retry-After.")
-        if answer.status not in (200, 201, 204, 404, 409, 503):
+        if answer.status not in (200, 201, 202, 204, 404, 409, 503):
             self.report(Broken.ANSWER, f"{method} {path} got {answer.status}: {answer.content!r}")
         return answer

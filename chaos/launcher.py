@@ -7,7 +7,7 @@ transaction was committed.
 import itertools
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -15,12 +15,15 @@ from flask import has_request_context, request
 from sqlalchemy import Column, MetaData, Table, Text, insert, select
 
 from placement.cli.main import main
+from placement.db import group_commit
 from placement.db.tables.service import leader
 from placement.leader import Term
 from placement.ledger import capacity
 from placement.ledger.replica import Replica
 from placement.ledger.transactions import Ledger, Transaction
+from placement.operations import expiry, removal
 from placement.scheduler.model import Provider
+from placement.store import identifiers, pausing
 
 DEFECTS_VARIABLE = "CHAOS_DEFECTS"
 FREEZING_PATH = "/claims/freeze-in-mid-write"
@@ -32,12 +35,18 @@ def _object(tx: Transaction, kind: str, detail: str) -> None:
     tx.connection.execute(insert(objections), row)
 
 
+def _is_catching_up(tx: Transaction) -> bool:
+    """After a restore, sync counts newer guests beside restored claims that it has yet to lapse."""
+    return not has_request_context() and bool(pausing.paused(tx.connection))
+
+
 def _witness_providers() -> None:
     put = Transaction.put
 
     def witnessed(tx: Transaction, provider: Provider) -> Provider:
         for name, inventory in provider.inventories.items():
-            if (used := provider.used.get(name, 0)) > inventory.capacity:
+            used = provider.used.get(name, 0)
+            if used > inventory.capacity and not _is_catching_up(tx):
                 _object(
                     tx, "OVERFILLED", f"{provider.name} had {used} of {inventory.capacity} {name}."
                 )
@@ -98,10 +107,42 @@ def _drop_some_commits() -> None:
     Ledger.write = forgetful
 
 
+def _answer_before_commit() -> None:
+    group_commit._Group.wait = lambda _: None
+
+
+def _destroy_on_release() -> None:
+    delete = removal.delete
+
+    def destroying(*arguments: Any, **options: Any) -> Any:
+        is_built = request.path.startswith("/claims/farm-")
+        return delete(*arguments, **options | ({"destroy": True} if is_built else {}))
+
+    removal.delete = destroying
+
+
+def _leave_expired_guests() -> None:
+    expiry.has_no_guest = lambda _: True
+
+
+def _overlook_addresses() -> None:
+    hold = identifiers.hold
+
+    def only_vmids(tx: Transaction, holder: str, added: Iterable[tuple[str, int]]) -> None:
+        is_guest = holder.startswith("farm/")
+        hold(tx, holder, [each for each in added if not is_guest or each[0].startswith("vmid")])
+
+    identifiers.hold = only_vmids
+
+
 DEFECTS: dict[str, Callable[[], None]] = {
+    "addresses": _overlook_addresses,
     "capacity": _skip_capacity_check,
     "commits": _drop_some_commits,
+    "consent": _destroy_on_release,
+    "early-answers": _answer_before_commit,
     "fence": _skip_fence,
+    "orphans": _leave_expired_guests,
     "snapshot": _skip_catching_up,
 }
 

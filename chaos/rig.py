@@ -2,20 +2,21 @@
 
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 from sqlalchemy import select
 
+from chaos.clients import Crowd
+from chaos.farm import POOLS, Farm
 from chaos.journal import Journal, Outcome
 from chaos.launcher import DEFECTS_VARIABLE, objections
-from chaos.subjects import IP_POOL, Json
+from chaos.subjects import IP_POOL, LAB, Json
+from chaos.waiting import wait_for
 from placement.db.schema import open_database
 from placement.db.tables.service import leader
 from placement.ledger.transactions import Ledger
@@ -29,23 +30,6 @@ NODES = 4
 WORKERS = 2
 GUESTS = {10001: "192.0.2.11", 10005: "192.0.2.15"}
 """Made by hand, with VMIDs and addresses from the ranges that claims draw on."""
-TIMEOUT = 120
-
-Value = TypeVar("Value")
-
-
-class Stuck(Exception):
-    """What should have happened did not."""
-
-
-def wait_for(what: str, condition: Callable[[], Value | None]) -> Value:
-    """The condition's first true value."""
-    deadline = time.monotonic() + TIMEOUT
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise Stuck(f"Waited {TIMEOUT} s in vain for {what}.")
-        time.sleep(0.2)
-    return value
 
 
 class Instance(Server):
@@ -71,9 +55,12 @@ class Rig:
     servers: list[Instance]
     postgres: Postgres | None
     sim: Simulator
+    """The cluster of the clients, on which the service only keeps books."""
+    farm: Farm
     ledger: Ledger
     """The harness's own way into the database."""
     journal: Journal
+    crowd: Crowd = field(init=False)
 
     def workers(self) -> list[psutil.Process]:
         """With the servers and PostgreSQL, the only processes that are ever signalled."""
@@ -91,10 +78,10 @@ class Rig:
     def log(self) -> str:
         return "".join(server.log for server in self.servers)
 
-    def cluster_health(self, server: Server) -> Json:
+    def cluster_health(self, server: Server, cluster: str = LAB) -> Json:
         """Empty if the server cannot tell."""
         answer = self.journal.ask(server.api, "GET", "/healthz")
-        return answer.json["clusters"]["lab"] if answer and answer.status == 200 else {}
+        return answer.json["clusters"][cluster] if answer and answer.status == 200 else {}
 
     def wait_until_well(self) -> None:
         """All workers run, every server answers, and a leader has synced since this call."""
@@ -147,6 +134,8 @@ def set_up(setup: str, folder: Path, defects: Sequence[str], journal: Journal) -
         journal.hold(f"the guest {vmid}", [vmid, address])
     with ExitStack() as stack:
         sim = stack.enter_context(Simulator(cluster, record=False))
+        farm = Farm(journal)
+        stack.enter_context(farm.sim)
         postgres = stack.enter_context(Postgres(durable=True)) if setup == "postgresql" else None
         url = postgres.new_database() if postgres else f"sqlite:///{folder / 'placement.db'}"
         ledger = Ledger(open_database(url))
@@ -154,15 +143,16 @@ def set_up(setup: str, folder: Path, defects: Sequence[str], journal: Journal) -
         with ledger.database.write() as connection:
             objections.create(connection)
         count = 2 if postgres else 1
-        servers = [Instance(folder, url, _settings(sim), workers=WORKERS) for _ in range(count)]
+        settings = _settings(sim, farm)
+        servers = [Instance(folder, url, settings, workers=WORKERS) for _ in range(count)]
         for server in servers:
             server.environment[DEFECTS_VARIABLE] = " ".join(defects)
             stack.callback(server.stop)
             server.launch()
-        yield Rig(servers, postgres, sim, ledger, journal)
+        yield Rig(servers, postgres, sim, farm, ledger, journal)
 
 
-def _settings(sim: Simulator) -> Json:
+def _settings(sim: Simulator, farm: Farm) -> Json:
     """Few VMIDs and addresses, so that each is given out again and again."""
     cluster = cluster_settings(
         sim,
@@ -174,4 +164,7 @@ def _settings(sim: Simulator) -> Json:
         timeout=5,
     )
     pool = {"network": "192.0.2.0/24", "range": ["192.0.2.10", "192.0.2.59"]}
-    return {"cluster": [cluster], "ip_pools": {IP_POOL: pool}}
+    return {
+        "cluster": [cluster, farm.settings()],
+        "ip_pools": {IP_POOL: pool | {"clusters": [LAB]}, **POOLS},
+    }

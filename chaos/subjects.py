@@ -13,6 +13,7 @@ Json = dict[str, Any]
 State = Json | None
 """None if it does not exist. An expected state leaves out what the service chooses."""
 
+LAB = "lab"
 IP_POOL = "chaos"
 DEVICE_CLASS = "SRIOV_NET_VF"
 
@@ -64,7 +65,7 @@ class Claim(Subject):
 
     def next_write(self, now: State, rng: Random, nodes: Sequence[str]) -> Write:
         size, move = _size(rng), f"{self.path}/move"
-        body = {"resources": size, "ip_pool": IP_POOL, "hold": "24h"}
+        body = {"resources": size, "cluster": LAB, "ip_pool": IP_POOL, "hold": "24h"}
         if now is None:
             body["strategy"] = rng.choice(["pack", "spread"])
             expected = {"resources": size, "held": True, "moving": False}
