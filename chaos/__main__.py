@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,8 @@ def main(setups: Sequence[str], operations: int, **options: Any) -> None:
     # Side by side, so that one has the cores while the other waits out a fault.
     with ThreadPoolExecutor(len(journals)) as pool:
         running = [pool.submit(run_on, setup) for setup in journals]
+        while wait(running, timeout=1).not_done:
+            pass  # A signal that another thread took is handled only when this one wakes.
     for line in report({SETUPS[setup]: each for setup, each in journals.items()}, plan.errands):
         click.echo(line)
     click.echo(f"\n{counted():,} operations in {time.monotonic() - began:,.0f} s.")
