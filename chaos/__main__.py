@@ -39,6 +39,7 @@ from chaos.waiting import interruption
 @click.option("--writes", type=click.IntRange(1), default=Plan.writes, help="Between faults.")
 @click.option("--clients", type=click.IntRange(1), default=Plan.clients)
 @click.option("--pause", type=click.FloatRange(0), default=Plan.pause, help="A client's, in s.")
+@click.option("--rest", type=click.FloatRange(0), default=0.0, help="Between errands, in s.")
 @click.option(
     "--break",
     "defects",

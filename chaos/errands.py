@@ -142,8 +142,8 @@ ERRANDS: dict[str, Callable[[Tenant], None]] = {
 class Errands:
     """They run on from fault to fault, since most take longer than the time between two."""
 
-    def __init__(self, rig: Rig, kinds: Sequence[str], rng: Random) -> None:
-        self._journal = rig.journal
+    def __init__(self, rig: Rig, kinds: Sequence[str], rest: float, rng: Random) -> None:
+        self._journal, self._rest = rig.journal, rest
         self._may_ask, self._enough = threading.Event(), threading.Event()
         self._may_ask.set()
         self._tenants = {k: Tenant(k, rig, Random(rng.random()), self._may_ask) for k in kinds}
@@ -168,6 +168,7 @@ class Errands:
     def close(self) -> None:
         for tenant in self._tenants.values():
             tenant.is_dismissed = True
+        self._enough.set()
         self._pool.shutdown()
         for each in self._running:
             each.result()
@@ -178,7 +179,7 @@ class Errands:
             try:
                 while last_tries:
                     self._run_once(kind, tenant)
-                    if self._enough.is_set():
+                    if self._enough.wait(tenant.rng.uniform(0, 2 * self._rest)):
                         last_tries = 0 if self._journal.completed[kind] else last_tries - 1
             except Stuck as error:
                 self._journal.report(Broken.STUCK, str(error))

@@ -30,6 +30,8 @@ class Plan:
     clients: int = 32
     pause: float = 0.05
     """A client's mean rest between its steps, in seconds."""
+    rest: float = 0
+    """A tenant's, between its errands."""
     faults: Sequence[str] = tuple(FAULTS)
     errands: Sequence[str] = tuple(ERRANDS)
     defects: Sequence[str] = ()
@@ -51,7 +53,7 @@ def run(
             wait_for("the farm", lambda: rig.cluster_health(rig.servers[0], FARM).get("healthy_at"))
             rig.crowd = _crowd(rig, plan, rng)
             faults = _faults(setup, plan, Random(rng.random()), wants_more)
-            with closing(rig.crowd), closing(Errands(rig, plan.errands, rng)) as errands:
+            with closing(rig.crowd), closing(Errands(rig, plan.errands, plan.rest, rng)) as errands:
                 for name in faults:
                     say(name)
                     _strike(rig, errands, name, plan.writes, rng)
