@@ -95,8 +95,10 @@ def latency(nodes: int, rounds: int) -> None:
         for target in targets:
             build_cluster(target, nodes, SEED)
         theirs, ours = latencies(targets, QUERIES, rounds, SEED)
+        floors = traffic.floors(targets[1], 10 * rounds)
     rows = [(name, theirs[name], ours[name], theirs[name] / ours[name]) for name in ours]
     show(("Request", "Placement, ms", "pve-placement, ms", "Times faster"), rows)
+    show(("Floor", "ms"), floors.items())
 
 
 @main.command("storm")
@@ -105,7 +107,7 @@ def latency(nodes: int, rounds: int) -> None:
 @click.option("--clients", default=32, type=click.IntRange(1), show_default=True)
 def run_storm(nodes: int, guests: int, clients: int) -> None:
     """Parallel requesters that all pack, against OpenStack Placement."""
-    results = {}
+    results, floors = {}, {}
     for name, place in {
         "Placement": storm.by_candidates,
         "pve-placement, claims": storm.by_claim,
@@ -115,12 +117,16 @@ def run_storm(nodes: int, guests: int, clients: int) -> None:
             target = servers.theirs() if name == "Placement" else servers.ours()[1]
             build_cluster(target, nodes, SEED)
             results[name] = storm.storm(target, place, guests, clients, SEED)
+            if place is storm.by_claim:
+                for floor, request in traffic.FLOORS.items():
+                    floors[floor] = storm.rate(target, request, guests, clients)
     with simulated.cluster(nodes, GUESTS_PER_NODE * nodes) as cluster, rig() as servers:
         _, target = servers.ours(cluster=[cluster], ip_pools={"prod": {"network": "10.0.0.0/8"}})
         wait_until(lambda: target.call("GET", "/healthz")["clusters"]["lab"]["state"] == "ok")
         place = partial(storm.by_claim, ip_pool="prod")
         results["pve-placement, synced claims"] = storm.storm(target, place, guests, clients, SEED)
     show(("", *results["Placement"]), [(name, *each.values()) for name, each in results.items()])
+    show(("Floor", "Requests a second"), floors.items())
 
 
 @main.command()

@@ -15,10 +15,11 @@ import psutil
 from benchmarks.traffic import FLAVORS, POOLS, Json, Target, amounts
 from placement.model.request import MOST_BYTES
 from placement.operations.batches import MOST
+from placement.operations.queue import MOST_IN_VAIN
 from tests.support.server import Server, wait_until
 from tests.support.site import write_config
 
-QUOTAS = {"full": {"claims": 1}, "hog": {"max_priority": 1}}
+QUOTAS = {"full": {"claims": 1}, "hog": {"max_priority": 1, "claims": 10_000}}
 SMALL = {"resources": amounts(FLAVORS[0])}
 PLAIN = SMALL | {"required": [f"in:{','.join(POOLS)}"]}
 """For the nodes that are not synced."""
@@ -71,9 +72,11 @@ class Trial:
         process = multiprocessing.Process(target=_bystand, args=arguments, daemon=True)
         process.start()
         ends = time.monotonic() + LEAST_SECONDS
-        work()
-        time.sleep(max(0, ends - time.monotonic()))
-        ours.send("stop")
+        try:
+            work()
+            time.sleep(max(0, ends - time.monotonic()))
+        finally:
+            ours.send("stop")
         found: tuple[list[float], int] = ours.recv()
         process.join()
         return found
@@ -87,7 +90,7 @@ class Trial:
         self._empty_queue()
         yield f"{WAITERS:,} waiters arrive, each in its own group", self._queue_many
         self._waited(f"A `wait` behind {WAITERS:,} waiters")
-        wait_until(lambda: self._busy() < at_rest + 10, 120)
+        time.sleep(WAITERS / MOST_IN_VAIN * 0.7)  # Until each has been judged once.
         self.notes[f"Share of a core, at rest and with {WAITERS:,} waiters"] = (
             f"{at_rest:.0f}% and {self._busy():.0f}%"
         )
@@ -96,11 +99,12 @@ class Trial:
         yield "4 parallel full batches", lambda: self._batches(4, "")
         yield "340,000 empty members, and as many `disks`", self._send_empties
         yield "A drain of 500 guests, and its stop", self._drain
-        self._admin.call("DELETE", "/nodes/lab/pve0/cordon")
+        self._admin.call("DELETE", f"{self._crowded()}/cordon")
         room = self._fill_with_victims()
         yield f"A preemption of {VICTIMS} claims", lambda: self._preempt(room)
-        yield "A rebalancing of 100 moves", self._rebalance
         yield "A roll of the node with 500 guests", self._roll
+        self._admin.call("DELETE", f"{self._crowded()}/cordon")
+        yield "A rebalancing of 100 moves", self._rebalance
         yield (
             "A first import of 50 nodes and 5,000 guests",
             lambda: self._sync(self._lab, self._new),
@@ -164,15 +168,21 @@ class Trial:
             times.append(1000 * (time.monotonic() - began))
         self.notes["Refusing 340,000 members"] = f"{max(times):.0f} ms"
 
+    def _node(self, name: str) -> Json:
+        nodes = self._admin.call("GET", "/nodes?cluster=lab")["nodes"]
+        return next(each for each in nodes if each["node"] == name)
+
+    def _crowded(self) -> str:
+        return f"/nodes/{self._node('pve0')['uuid']}"
+
     def _drain(self) -> None:
-        path = "/nodes/lab/pve0/drain"
+        path = f"{self._crowded()}/drain"
         assert len(self._admin.call("POST", path, {})["moves"]) >= 500
         self._admin.call("DELETE", path)
 
     def _fill_with_victims(self) -> int:
         """Fill a node with preemptible claims, and give the size of each."""
-        nodes = self._admin.call("GET", "/nodes?cluster=lab")["nodes"]
-        [memory] = (each["resources"]["MEMORY_MB"] for each in nodes if each["node"] == "pve1")
+        memory = self._node("pve1")["resources"]["MEMORY_MB"]
         size = int(memory["capacity"] - memory["used"]) // MOST
         small = {"resources": {"MEMORY_MB": size}, "preemptible": True, "nodes": "lab/pve1"}
         self._hog.call(
@@ -188,7 +198,7 @@ class Trial:
 
     def _run_for_a_while(self, path: str, body: Json) -> None:
         self._admin.call("POST", path, body | {"migrate": True})
-        time.sleep(15)
+        time.sleep(10)
         self._admin.call("DELETE", path)
 
     def _rebalance(self) -> None:

@@ -6,7 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.traffic import FLAVORS, Json, Target, amounts, candidates_path, consumer, new_id
+from benchmarks.traffic import (
+    FLAVORS,
+    Json,
+    Target,
+    amounts,
+    candidates_path,
+    consumer,
+    new_id,
+    send_floor,
+)
 
 MAX_TRIES = 50
 Placer = Callable[[Target, str, Sequence[int]], Counter[str]]
@@ -47,6 +56,20 @@ def storm(target: Target, place: Placer, guests: int, clients: int, seed: int) -
     rate = tally["placed"] / (time.perf_counter() - start)
     counts = {name: tally[name] for name in ("placed", "conflicts", "errors", "gave up")}
     return {"placed a second": rate, **counts, "overfilled nodes": _overfilled(target)}
+
+
+def rate(target: Target, request: tuple[str, str], count: int, clients: int) -> float:
+    """Requests a second, when as many clients send one of the floors."""
+
+    def run(offset: int) -> None:
+        own = target.again()
+        for _ in range(offset, count, clients):
+            send_floor(own, request)
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        list(pool.map(run, range(clients)))
+    return count / (time.perf_counter() - start)
 
 
 def _fullest(found: Json) -> Json:

@@ -24,6 +24,11 @@ QUERIES = {
     "best 10 in one pool": "&required={pool}&limit=10",
     "all candidates": "",
 }
+FLOORS = {
+    "An empty route with a token": ("GET", "/never-made"),
+    "One durable commit": ("DELETE", "/claims/never-made"),
+}
+"""The first is answered once the token is checked. The second writes only the revision."""
 
 
 class Target:
@@ -147,3 +152,18 @@ def latencies(
                 body = consumer(rng.choice(reply["allocation_requests"])["allocations"])
                 sample[WRITE].append(target.timed("PUT", f"/allocations/{guest}", body)[0])
     return [{name: statistics.median(times) for name, times in each.items()} for each in samples]
+
+
+def floors(target: Target, rounds: int) -> dict[str, float]:
+    """Median milliseconds of the least that a request can do on our stack."""
+    samples: dict[str, list[float]] = {name: [] for name in FLOORS}
+    for name in [*FLOORS] * rounds:
+        start = time.perf_counter()
+        send_floor(target, FLOORS[name])
+        samples[name].append(1000 * (time.perf_counter() - start))
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def send_floor(target: Target, request: tuple[str, str]) -> None:
+    if (status := target.send(*request)[0]) not in (204, 404):
+        raise SystemExit(f"{target.url}: {request} gave {status}")

@@ -44,7 +44,7 @@ class Worker(ThreadWorker):  # type: ignore[misc]
     def init_process(self) -> None:
         threading.stack_size(_STACK_BYTES)
         # The one writer gives up the interpreter at each statement, and all others wait for it.
-        sys.setswitchinterval(0.0005)
+        sys.setswitchinterval(0.0002)
         self._busy_since: dict[Any, float] = {}
         super().init_process()
 

@@ -1,5 +1,6 @@
 """Limits on what a project holds, through claims, plain allocations and released guests."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -54,9 +55,20 @@ def check(
     assumed: Sequence[Write] = (),
 ) -> None:
     """As `enforced`, for writes yet to be made, after what the state and `assumed` suppose."""
-    if (quota := state.settings.quotas.get(project)) is None or not writes:
+    quota = state.settings.quotas.get(project)
+    if not (writes and quota and (quota.resources or quota.claims is not None)):
         return
-    unsaved = state.unsaved.values()
+    stored, gone = _usage(tx, project), {each.uuid for each in state.removed}
+    unsaved, amounts = [], Counter(stored.resources)
+    for each in state.unsaved.values():
+        if not each.claim or each.claim.revision or each.guest or each.uuid in gone:
+            unsaved.append(each)
+        elif each.allocations:  # A batch's new members, which are many and have no rows.
+            stored.consumers += 1
+            for resources in each.allocations.values():
+                for name, amount in resources.items():
+                    amounts[name] += amount
+    stored.resources = dict(amounts)
     assumed = [
         *(each.claim.write(each.allocations) for each in unsaved if each.claim and each.consumer),
         *(each.guest.own_write({}) for each in unsaved if each.guest),
@@ -64,7 +76,6 @@ def check(
         *assumed,
     ]
     current = consumers.get_many(tx.connection, {each.consumer for each in (*assumed, *writes)})
-    stored = _usage(tx, project)
 
     def after(several: Iterable[Write]) -> Usage:
         total = stored

@@ -39,7 +39,7 @@ def decide(
         decision = adoption.decide(tx, state, order, claim, before)
     else:
         decision = _create(tx, state, order, before)
-    if isinstance(decision, Decision):
+    if isinstance(decision, Decision) and not order.skips_quota:
         quotas.check(tx, state, order.project, decision.writes)
     return decision
 

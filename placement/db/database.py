@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, exc, make_url, text
 from placement.db.backend import OUTAGES, WRITER_TIMEOUT, Backend, DatabaseBusy, DatabaseUnavailable
 from placement.db.postgresql import PostgreSQL
 from placement.db.sqlite import SQLite
-from placement.db.statement import DEFERRED, Statement, Values
+from placement.db.statement import DEFERRED, REMEMBERED, Statement, Values
 from placement.errors import SetupError
 
 Record = Row[*tuple[Any, ...]]
@@ -77,10 +77,10 @@ class Database:
                     _reconnect_or_raise(connection, error)
                     begin.run(connection)
                 if defers:
-                    connection.info[DEFERRED] = {}
+                    connection.info.update({DEFERRED: {}, REMEMBERED: {}})
                 yield connection
                 _COMMIT.run(connection)
-                connection.info.pop(DEFERRED, None)
+                _forget(connection)
             except BaseException:
                 _roll_back(connection)
                 raise
@@ -106,10 +106,15 @@ def _reconnect_or_raise(connection: Connection, error: exc.DBAPIError) -> None:
     connection.rollback()
 
 
+def _forget(connection: Connection) -> None:
+    for key in (DEFERRED, REMEMBERED):
+        connection.info.pop(key, None)
+
+
 def _roll_back(connection: Connection) -> None:
     if connection.invalidated:
         return
-    connection.info.pop(DEFERRED, None)
+    _forget(connection)
     try:
         connection.exec_driver_sql("ROLLBACK")
     except exc.DBAPIError:

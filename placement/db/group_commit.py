@@ -18,7 +18,7 @@ from placement.turns import Turnstile
 
 MOST_MEMBERS = 32
 """PostgreSQL slows all readers once a transaction has more than 64 savepoints."""
-OPEN_SECONDS = 0.02
+OPEN_SECONDS = 0.05
 """An older group takes no more members, since its first and other processes are waiting."""
 _SAVE = Statement(text("SAVEPOINT member"))
 _UNDO = Statement(text("ROLLBACK TO SAVEPOINT member"))

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, event, func, select, text
 
 from placement.db.backend import WRITER_TIMEOUT, Backend
-from placement.db.statement import Statement, flush
+from placement.db.statement import Statement, before_other_statement
 from placement.errors import SetupError
 
 _SCHEMA_LOCK = 0x7076_6570  # Any number will do, so long as every release uses the same.
@@ -41,7 +41,9 @@ class PostgreSQL(Backend):
         super().__init__(url.set(drivername="postgresql+psycopg"), **defaults)
         connect = Connector().connect
         event.listen(self.engine, "do_connect", lambda _d, _r, args, more: connect(*args, **more))
-        event.listen(self.engine, "before_cursor_execute", lambda opened, *_: flush(opened))
+        event.listen(
+            self.engine, "before_cursor_execute", lambda opened, *_: before_other_statement(opened)
+        )
 
     def prepare_connection(self, raw: Any) -> None:
         raw.execute(

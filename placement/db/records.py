@@ -15,7 +15,7 @@ from sqlalchemy import (
     update,
 )
 
-from placement.db.statement import Statement
+from placement.db.statement import REMEMBERED, Statement
 
 Item = TypeVar("Item")
 
@@ -36,6 +36,13 @@ class Records(Generic[Item]):
         """Return the records with these values, none of which may be None."""
         return self._items(_matching(self.table, tuple(equal)).rows(connection, equal))
 
+    def whole(self, connection: Connection) -> Sequence[Item]:
+        """Return all of a small table. The writers that share a commit read it once."""
+        remembered: dict[object, Sequence[Item]] = connection.info.get(REMEMBERED, {})
+        if self not in remembered:
+            remembered[self] = self.all(connection)
+        return remembered[self]
+
     def where(
         self,
         connection: Connection,
@@ -47,15 +54,21 @@ class Records(Generic[Item]):
         return self._items(connection.execute(query))
 
     def add(self, connection: Connection, item: Item) -> None:
+        self._forget(connection)
         self._insert.defer(connection, self._columns(item))
 
     def save(self, connection: Connection, item: Item) -> None:
         """Update it, or add it if it is not there."""
+        self._forget(connection)
         if not self._update.run(connection, self._columns(item) | self._key_of(item)):
             self.add(connection, item)
 
     def remove(self, connection: Connection, item: Item) -> None:
+        self._forget(connection)
         self._delete.run(connection, self._key_of(item))
+
+    def _forget(self, connection: Connection) -> None:
+        connection.info.get(REMEMBERED, {}).pop(self, None)
 
     def _items(self, rows: Iterable[Any]) -> list[Item]:
         return [self._item(row._asdict()) for row in rows]

@@ -24,6 +24,8 @@ NEW_CURSOR = "new cursor"
 """In a connection's `info`: makes a cursor that takes numbered or positional parameters."""
 DEFERRED = "deferred"
 """In a connection's `info`: the writes that it has yet to send. Without it, none are put off."""
+REMEMBERED = "remembered"
+"""Beside `DEFERRED`: the small tables that this write transaction has read whole."""
 
 
 class Statement:
@@ -90,8 +92,15 @@ def flush(connection: Connection) -> None:
 
 
 def discard(connection: Connection) -> None:
-    """Drop the deferred writes, before a rollback to a savepoint."""
+    """Drop the deferred writes and what was read, before a rollback to a savepoint."""
     connection.info.get(DEFERRED, {}).clear()
+    connection.info.get(REMEMBERED, {}).clear()
+
+
+def before_other_statement(connection: Connection) -> None:
+    """Prepare for one that SQLAlchemy sends, which may read or change anything."""
+    flush(connection)
+    discard(connection)
 
 
 @lru_cache(maxsize=256)

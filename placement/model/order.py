@@ -24,6 +24,8 @@ class Order:
     """More limits on where a claim that has no place yet may go."""
     enters_set_aside: bool = False
     """The caller answers for what is promised on set-aside nodes."""
+    skips_quota: bool = False
+    """Its batch checks the quota once, for all such members."""
     planned: Claim | None = None
     """The claim as a search outside the write lock placed it. No other place is tried."""
     uses_default_storage: bool = True

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from placement.claims import quotas
 from placement.config.settings import Settings
 from placement.errors import Invalid, Refusal
 from placement.ledger import capacity, consumers
@@ -37,7 +38,11 @@ def put(
     def carry_out(tx: Transaction, plans: list[Plan] | None) -> list[Plan]:
         if plans is None:
             return _each(orders, partial(admission.admit, tx, settings))
-        return _each(orders, _Confirmation(tx, settings, plans).admit)
+        try:
+            with quotas.enforced(tx, settings, {each.project for each in orders}):
+                return _each(orders, _Confirmation(tx, settings, plans).admit)
+        except (quotas.QuotaExceeded, quotas.TooManyGuests) as refusal:
+            raise StalePlan from refusal
 
     if dry_run:
         with ledger.read() as reading:
@@ -79,7 +84,12 @@ class _Confirmation:
         planned = next(self._plans)
         [meant] = planned.placements
         victims = [self._stored_as.get(e.claim.uuid, e.claim.uuid) for e in planned.evictions]
-        pinned = replace(order, planned=meant.standing, explain=False)
+        pinned = replace(
+            order,
+            planned=meant.standing,
+            explain=False,
+            skips_quota=bool(meant.standing and not victims),
+        )
         try:
             plan = admission.admit(self._tx, self._settings, pinned, victims)
         except Refusal as refusal:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from placement.claims import moves
@@ -25,6 +25,9 @@ from placement.store.plan_rows import PLANS, REBALANCE, StoredPlan
 from placement.store.state import load_state
 
 MOST_MOVES = 200
+
+STEPS_AT_ONCE = 20
+"""So many are judged and held in one transaction. Other writers go on between two."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +73,7 @@ def begin(
 ) -> dict[str, Any]:
     """Plan outside the write lock, and hold each move that fits now."""
     details = _plan(ledger, settings, cluster, request, who)
-    with ledger.write() as tx:
+    with ledger.write(is_long=True) as tx:
         for last in plan_rows.under_way(tx.connection, cluster=cluster, kind=REBALANCE):
             _advance(tx, settings, last)
         stored = migration_plans.create(tx, cluster, REBALANCE, details)
@@ -79,7 +82,12 @@ def begin(
             why = f"{count} move(s) take the highest load from {before:.0f}% to {after:.0f}%."
             events.record(tx, who, "rebalance_planned", cluster, request.reason or why)
         _advance(tx, settings, stored)
-        return progress(tx, settings, cluster)
+    for _ in range(STEPS_AT_ONCE, count, STEPS_AT_ONCE):
+        with ledger.write(is_long=True) as tx:
+            for current in plan_rows.under_way(tx.connection, uuid=stored.uuid):
+                _advance(tx, settings, current)
+    with ledger.read() as reading:
+        return progress(reading, settings, cluster)
 
 
 def progress(tx: ReadTransaction, settings: Settings, cluster: str) -> dict[str, Any]:
@@ -174,7 +182,7 @@ def _due(
         state = replace(state, censuses=spare.censuses(tx, settings, {cluster: tolerate}))
     policy = _policy(tx, settings, cluster, restart_containers=stored.details["restart_containers"])
     is_busy = any(each["state"] == MoveState.MOVING for each in entries)
-    return list(turns(state, pending, policy, is_busy=is_busy))
+    return list(islice(turns(state, pending, policy, is_busy=is_busy), STEPS_AT_ONCE))
 
 
 def _pending(step: Sequence[Entry]) -> Pending:

@@ -101,7 +101,7 @@ CLUSTERS = Records(clusters, Cluster)
 
 def known(connection: Connection, settings: Settings) -> dict[str, Cluster]:
     """Those in the config, synced or not, and those that only the ledger remembers."""
-    stored = {cluster.name: cluster for cluster in CLUSTERS.all(connection)}
+    stored = {cluster.name: cluster for cluster in CLUSTERS.whole(connection)}
     return {name: Cluster(name) for name in settings.cluster} | stored
 
 

@@ -14,8 +14,11 @@ from placement.db.statement import insert_rows
 from placement.db.tables.service import gaps
 from placement.errors import Conflict
 from placement.ledger.transactions import Ledger
+from placement.store.clusters import CLUSTERS, Cluster
 from placement.turns import Turnstile, party
 from tests.support.server import wait_until
+
+pytestmark = pytest.mark.both_databases
 
 
 @pytest.fixture
@@ -142,3 +145,24 @@ def test_projects_take_turns():
             wait_until(lambda count=count: turnstile.length == count)
         turnstile.leave()
     assert "".join(order) == "abcaaa"
+
+
+def test_a_table_that_is_read_once_follows_every_change(ledger):
+    def names(tx):
+        return [each.name for each in CLUSTERS.whole(tx.connection)]
+
+    def refused(tx):
+        CLUSTERS.save(tx.connection, Cluster("undone"))
+        seen.append(names(tx))
+        raise Conflict("No.")
+
+    seen = []
+    in_line(
+        ledger,
+        lambda tx: seen.append(names(tx)),
+        refused,
+        lambda tx: (seen.append(names(tx)), CLUSTERS.add(tx.connection, Cluster("lab"))),
+        lambda tx: (seen.append(names(tx)), tx.connection.execute(CLUSTERS.table.delete())),
+        lambda tx: seen.append(names(tx)),
+    )
+    assert seen == [[], ["undone"], [], ["lab"], []]
