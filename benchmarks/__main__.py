@@ -269,12 +269,12 @@ def run_fairness(nodes: int, claims: int) -> None:
         lab |= {"allow_migrate": True, "allow_destroy": True}
         trial = fairness.Trial(server, admin, lab, new)
         trial.fill(claims)
-        show(
-            ("Beside", "For, s", "Requests", "Failed", "Slowest, ms", "Times the median"),
-            trial.rows(),
-        )
-        trial.notes["A worker's peak memory"] = f"{_peak_worker_memory(server):.0f} MB"
-    show(("", "Measured"), trial.notes.items())
+        header = "Beside", "For, s", "Requests", "Failed", "Slowest, ms", "Times the median"
+        try:
+            show(header, trial.rows())
+        finally:
+            trial.notes["A worker's peak memory"] = f"{_peak_worker_memory(server):.0f} MB"
+            show(("", "Measured"), trial.notes.items())
 
 
 @main.command("rules")

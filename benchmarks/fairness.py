@@ -185,9 +185,9 @@ class Trial:
         memory = self._node("pve1")["resources"]["MEMORY_MB"]
         size = int(memory["capacity"] - memory["used"]) // MOST
         small = {"resources": {"MEMORY_MB": size}, "preemptible": True, "nodes": "lab/pve1"}
-        self._hog.call(
-            "POST", "/claims", {"claims": [small | {"name": f"v{n}"} for n in range(MOST)]}
-        )
+        for first in range(0, MOST, 100):
+            some = [small | {"name": f"v{n}"} for n in range(first, first + 100)]
+            self._hog.call("POST", "/claims", {"claims": some})
         return size
 
     def _preempt(self, size: int) -> None:
@@ -197,8 +197,17 @@ class Trial:
         wait_until(lambda: self._hog.call("GET", "/claims/urgent")["held"] or time.sleep(1), 300)
 
     def _run_for_a_while(self, path: str, body: Json) -> None:
+        """Until guests have been migrating for a few seconds."""
+
+        def newest_migration() -> int:
+            time.sleep(1)
+            found = self._admin.call("GET", "/jobs")["jobs"]
+            return max((each["id"] for each in found if each["kind"] == "migrate"), default=0)
+
+        before = newest_migration()
         self._admin.call("POST", path, body | {"migrate": True})
-        time.sleep(10)
+        wait_until(lambda: newest_migration() > before, 120)
+        time.sleep(5)
         self._admin.call("DELETE", path)
 
     def _rebalance(self) -> None:
@@ -206,8 +215,6 @@ class Trial:
 
     def _roll(self) -> None:
         self._run_for_a_while("/clusters/lab/roll", {"nodes": ["pve0"]})
-        jobs = self._admin.call("GET", "/jobs")["jobs"]
-        assert any("is being rolled" in each["why"] for each in jobs if each["kind"] == "migrate")
 
     def _sync(self, *clusters: Json) -> None:
         write_config(self._server.config_file, self._server.settings | {"cluster": clusters})

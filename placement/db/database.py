@@ -49,6 +49,7 @@ class Database:
     def read(self) -> Iterator[Connection]:
         """Open a transaction for several queries that all see one committed state."""
         with self._transaction(self.backend.begin_read) as connection:
+            connection.info[REMEMBERED] = {}
             yield connection
 
     @contextmanager

@@ -25,7 +25,7 @@ NEW_CURSOR = "new cursor"
 DEFERRED = "deferred"
 """In a connection's `info`: the writes that it has yet to send. Without it, none are put off."""
 REMEMBERED = "remembered"
-"""Beside `DEFERRED`: the small tables that this write transaction has read whole."""
+"""Likewise: what this transaction has read and need not read again."""
 
 
 class Statement:
@@ -99,8 +99,9 @@ def discard(connection: Connection) -> None:
 
 def before_other_statement(connection: Connection) -> None:
     """Prepare for one that SQLAlchemy sends, which may read or change anything."""
-    flush(connection)
-    discard(connection)
+    if DEFERRED in connection.info:
+        flush(connection)
+        discard(connection)
 
 
 @lru_cache(maxsize=256)
