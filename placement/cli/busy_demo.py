@@ -7,16 +7,22 @@ from placement.errors import SetupError
 if TYPE_CHECKING:
     from placement.service import Service
 
-SETTINGS: dict[str, Any] = {
-    "quotas": {
-        "data": {"resources": {"VCPU": 48, "MEMORY_MB": "192G", "DISK_GB": "2T"}},
-        "dev": {"claims": 12, "resources": {"VCPU": 64, "MEMORY_MB": "256G"}},
-    },
-    "rules": {
-        "runners-apart": {"match": {"name": "ci-runner-*"}, "policy": "anti-affinity"},
-        "nextcloud-stays": {"match": {"name": "nextcloud"}, "pinned": True},
-    },
-}
+CONFIG = """
+[quotas.data]
+resources = { VCPU = 48, MEMORY_MB = "192G", DISK_GB = "2T" }
+
+[quotas.dev]
+claims = 12
+resources = { VCPU = 64, MEMORY_MB = "256G" }
+
+[rules.runners-apart]
+match = { name = "ci-runner-*" }
+policy = "anti-affinity"
+
+[rules.nextcloud-stays]
+match = { name = "nextcloud" }
+pinned = true
+"""
 _SMALL = {"resources": {"VCPU": 2, "MEMORY_MB": "4G", "DISK_GB": 20}}
 _BOOKING = _SMALL | {"count": 3, "start": "now", "duration": "8h"}
 _REQUESTS: list[tuple[str, dict[str, Any]]] = [

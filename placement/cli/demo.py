@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import click
@@ -31,12 +32,37 @@ Claim the best of them, with a storage, a VMID and an address:
 
 Or use the command line:
 
-  export PLACEMENT_URL={url} PLACEMENT_TOKEN={token}
+  export PLACEMENT_URL={url} PLACEMENT_TOKEN={token} PLACEMENT_CONFIG={config}
   {program} nodes
 
+That config file is yours to edit: changes apply at once. docs/guides/ has things to try.
 For a patch night in miniature, try `roll --migrate --reboot` in place of `nodes`.
 The dashboard is at {url}/ui/ and takes the same token.
 `demo --busy` gives it teams, a drain and trouble to show.
+"""
+
+CONFIG = """\
+# The demo's config. Edits apply at once, and the file is deleted when the demo ends.
+state_dir = {state_dir}
+log_level = "warning"
+
+[[cluster]]
+name = "lab"
+urls = {urls}
+token = {token}
+ca_file = {ca_file}
+pools = {{ gold = {gold}, silver = {silver} }}
+sync_interval = "2s"
+parallel_migrations = 8
+allow_create = true
+allow_destroy = true
+allow_migrate = true
+allow_reboot = true
+
+[ip_pools.prod]
+network = "192.0.2.0/24"
+range = ["192.0.2.10", "192.0.2.200"]
+gateway = "192.0.2.1"
 """
 
 
@@ -66,8 +92,8 @@ def _serve(
 
     if simulator.stdout is None or not (access := simulator.stdout.readline()):
         raise SetupError("The simulator did not start.")
-    settings = _settings(json.loads(access)) | (busy_demo.SETTINGS if busy else {})
-    config = load_config(None, bind=bind, state_dir=folder, **settings)
+    path = _write_config(folder, json.loads(access), busy=busy)
+    config = load_config(path, bind=bind)
     bind = config.settings.bind
     token, shown = os.environ.get(ADMIN_TOKEN_VARIABLE, "").strip(), f'"${ADMIN_TOKEN_VARIABLE}"'
     if not token:
@@ -82,7 +108,7 @@ def _serve(
         busy_demo.stage(service, token)
     service.close()
     auth = shlex.quote(f"X-Auth-Token: {shown}") if shown == token else f'"X-Auth-Token: "{shown}'
-    welcome = WELCOME.format(url=f"http://{bind}", auth=auth, token=shown, program=_program())
+    welcome = WELCOME.format(url=f"http://{bind}", auth=auth, token=shown, program=_program(), config=shlex.quote(str(path)))
     Server(service, when_ready=lambda _: click.echo(welcome)).run()
 
 
@@ -94,14 +120,13 @@ def _program() -> str:
     return shlex.join([sys.executable, "-m", "placement"] if path.endswith(".py") else [path])
 
 
-def _settings(access: dict[str, Any]) -> dict[str, Any]:
+def _write_config(folder: str, access: dict[str, Any], *, busy: bool) -> Path:
+    """Write a real config file, so that the reader can try settings and make tokens."""
     from placement.simulator.sample import POOLS
 
-    lab = {"name": "lab", "pools": POOLS, "sync_interval": "2s", "parallel_migrations": 8}
-    allowed = {f"allow_{each}": True for each in ("create", "destroy", "migrate", "reboot")}
-    addresses = {"network": "192.0.2.0/24", "range": ["192.0.2.10", "192.0.2.200"]}
-    return {
-        "log_level": "warning",
-        "cluster": [lab | access | allowed],
-        "ip_pools": {"prod": addresses | {"gateway": "192.0.2.1"}},
-    }
+    values = access | POOLS | {"state_dir": folder}
+    text = CONFIG.format_map({key: json.dumps(v, ensure_ascii=False) for key, v in values.items()})
+    path = Path(folder, "placement.toml")
+    path.touch(mode=0o600)
+    path.write_text(text + (busy_demo.CONFIG if busy else ""), encoding="utf-8")
+    return path

@@ -39,8 +39,7 @@ def load_config(path: Path | None, **overrides: Any) -> "Config":
     from placement.config.load import Config
     from placement.logs import set_up_logging
 
-    is_demo = "state_dir" in overrides  # It takes no --config.
-    if path is None and not is_demo and os.path.isfile(USUAL_CONFIG):
+    if path is None and os.path.isfile(USUAL_CONFIG):
         note(f"Warning: {USUAL_CONFIG} is not read without --config {USUAL_CONFIG}.")
     config = Config(path, **overrides)
     set_up_logging(config.settings.log_level)

@@ -79,6 +79,7 @@ def sample_cluster(clock: Callable[[], float] = time.time) -> Cluster:
     cluster.add_storage("ceph", 20000, shared=True, used_gb=940, drift_mb=64)
     cluster.add_storage("cephfs", 2000, True, type="cephfs", content="iso,vztmpl,backup")
     cluster.add_file(OSTEMPLATE)
+    cluster.add_pci_mapping("gpu", {"pve4": 1, "pve5": 2})
     for vmid, (node, type, name, cores, memory_gb, disk_gb, storage) in enumerate(_GUESTS, 100):
         running = name not in _STOPPED
         team = next((team for team, names in _TEAMS.items() if name.startswith(names)), None)
