@@ -15,7 +15,7 @@ from tests.support import busy
 def test_no_generated_request_gives_a_server_error(make_lab, serve, tmp_path, backend):
     lab = make_lab(4, top=busy.TOP, **busy.CLUSTER)
     busy.fill(lab)
-    # The books were filled on the tests' clock, and must not count as stale on the real one.
+    # The database was filled on the tests' clock, and must not count as stale on the real one.
     server = serve(lab.site.settings | {"cluster": [lab.settings | {"stale_after": "1d"}]})
     headers = ["-H", "X-Auth-Token: admin", "-H", "OpenStack-API-Version: placement 1.39"]
     options = ["--checks=not_a_server_error", "--phases=fuzzing", "--mode=all", "--max-examples=10"]

@@ -31,8 +31,8 @@ def skip_unread(client: "Client", cluster: str) -> Report:
 def forget_cluster(client: "Client", name: str) -> Report:
     """Forget a cluster that has left the config.
 
-    Its nodes, storages and guests leave the books. Nothing changes in Proxmox. It is refused while
-    claims, reservations or consumers of the Placement API are there.
+    Its nodes, storages and guests leave the database. Nothing changes in Proxmox. It is refused
+    while claims, reservations or consumers of the Placement API are there.
     """
     client.forget_cluster(name)
     return Report("cluster", {"name": name, "forgotten": True}, [f"Forgot the cluster {name}."])

@@ -32,7 +32,7 @@ def backup(file: Path, config: Path | None, database: str | None) -> None:
 
 @db.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--replace", is_flag=True, help="Overwrite the books that the database holds.")
+@click.option("--replace", is_flag=True, help="Overwrite the data that the database holds.")
 @config_option
 @database_option
 def restore(file: Path, replace: bool, config: Path | None, database: str | None) -> None:
@@ -51,7 +51,7 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
     with existing_ledger(target) as ledger, ledger.database.read() as connection:
         if not tokens.has_live_admin(connection, time.time()):
             note(
-                "The restored books have no live admin token. Unless the service is given "
+                "The restored database has no live admin token. Unless the service is given "
                 "PLACEMENT_ADMIN_TOKEN, run `pve-placement tokens create NAME --role admin` "
                 "with the same --config or --database."
             )
@@ -61,7 +61,7 @@ def restore(file: Path, replace: bool, config: Path | None, database: str | None
 @config_option
 @database_option
 def check(config: Path | None, database: str | None) -> None:
-    """Check that the books agree with themselves. The exit status is 1 if they do not."""
+    """Check that the database is consistent. The exit status is 1 if it is not."""
     from placement.upkeep import audit
 
     with existing_ledger(database_of(config, database)) as ledger:
@@ -70,7 +70,7 @@ def check(config: Path | None, database: str | None) -> None:
         click.echo(printable(line))
     if faults:
         raise SystemExit(1)
-    click.echo("The books are consistent.")
+    click.echo("The database is consistent.")
 
 
 @db.command()
@@ -78,7 +78,7 @@ def check(config: Path | None, database: str | None) -> None:
 @config_option
 @database_option
 def move(target_url: str, config: Path | None, database: str | None) -> None:
-    """Copy the books into the empty database at TARGET_URL. Stop the service first.
+    """Copy all data into the empty database at TARGET_URL. Stop the service first.
 
     Others can see a command line, so give its password in PGPASSWORD.
     """

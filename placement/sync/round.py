@@ -126,7 +126,7 @@ class Rounds:
                 cluster.problem,
             )
         elif not cluster.problem and (before.problem or before.checked_at is None):
-            log.info("The books agree with the cluster %s.", cluster.name)
+            log.info("In sync with the cluster %s.", cluster.name)
         for warning in cluster.warnings:
             if warning not in before.warnings:
                 log.warning("%s: %s", cluster.name, warning)

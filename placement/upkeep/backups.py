@@ -24,7 +24,7 @@ def stored_format(database: Database) -> str:
     version = schema.find_version(database)
     if version is None:
         raise SetupError(
-            f"{database} holds no books. Name the right one with --config or --database."
+            f"{database} holds no pve-placement data. Name the right one with --config or --database."
         )
     schema.check_known(version, str(database))
     return version
@@ -53,7 +53,7 @@ def restore(database: Database, path: Path, *, replace: bool) -> Counter[str]:
         if version := schema.stored_version(connection):
             if not replace:
                 raise SetupError(
-                    f"{database} holds books already. Add --replace to overwrite them."
+                    f"{database} holds data already. Add --replace to overwrite them."
                 )
             schema.check_known(version, str(database))
             dumps.lock_out(connection)  # Or a token could be revoked after we have looked.
@@ -75,7 +75,7 @@ def move(source: Database, target: Database) -> Counter[str]:
         with schema.changing_schema(target) as connection:
             target.backend.allow_idling(connection)
             if schema.stored_version(connection):
-                raise SetupError(f"{target} holds books already. Move into an empty database.")
+                raise SetupError(f"{target} holds data already. Move into an empty database.")
             return _load(connection, dump, target)
 
 

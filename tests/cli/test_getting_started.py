@@ -19,7 +19,7 @@ def test_the_page_leads_from_a_read_only_token_to_a_first_claim(tmp_path):
         shutil.copy(sim.ca_file, tmp_path / "pve-root-ca.pem")
         for command in commands_in(PAGE):
             if command.startswith("pve-placement serve"):
-                terminal.start(f"{command} --bind {bind}", until="The books agree with the cluster")
+                terminal.start(f"{command} --bind {bind}", until="In sync with the cluster")
             elif not command.startswith(INSTALLING_OR_ON_PROXMOX):
                 here = command.replace("pve1.example.org", sim.url)
                 printed += terminal.run(here, typed=f"{cluster.access.token_value}\n")

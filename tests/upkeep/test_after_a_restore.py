@@ -1,4 +1,4 @@
-"""Restored books are out of date, so no deadline in them is acted on until an admin says so."""
+"""A restored database is out of date, so no deadline in it is acted on until an admin says so."""
 
 import math
 
@@ -308,7 +308,7 @@ def test_an_expiry_that_had_begun_in_the_backup_is_decided_anew(job_lab):
 
 @pytest.fixture
 def lost_extension(job_lab):
-    """A reservation that has run out in the restored books, with a guest that would go with it."""
+    """A reservation that has run out in the restored database, with a guest that would go with it."""
     job_lab.api.put("/nodes/pve2/set-aside").ok()
     job_lab.api.put("/reservations/course", sized(40, start="now", duration="8h")).ok()
     job_lab.run_guest("student", 40, reservation="course", max_age="30d")

@@ -20,7 +20,7 @@ SMALL = {"VCPU": 1, "MEMORY_MB": 1024}
 
 @pytest.fixture
 def backup(tmp_path):
-    return tmp_path / "books.backup"
+    return tmp_path / "placement.backup"
 
 
 @pytest.mark.both_databases
@@ -48,7 +48,7 @@ def test_after_a_restore_claims_wait_for_sync_and_jobs_for_the_operator(lab, run
     assert lab.api.claim("new", SMALL).ok()["placement"]["vmid"] != lost["vmid"]
     with lab.site.ledger.database.read() as connection:
         assert pausing.paused(connection).why == backups.RESTORED
-    assert run("db", "check", *config).out == "The books are consistent.\n"
+    assert run("db", "check", *config).out == "The database is consistent.\n"
 
 
 @pytest.mark.both_databases
@@ -117,7 +117,7 @@ def test_a_move_to_postgresql_keeps_every_row_and_pauses_nothing(lab, run, postg
     assert moved.api.with_token(team.token).get("/claims/café ☕").ok() == claim
     assert moved.api.claim("next", SMALL).status == 201
     moved.close()
-    assert "holds books already" in run("db", "move", target, *config).err
+    assert "holds data already" in run("db", "move", target, *config).err
 
 
 @pytest.mark.both_databases
@@ -152,14 +152,14 @@ def test_a_bad_backup_changes_nothing(site, run, backup, spoil, cause):
 
 def test_a_backup_invents_no_database(run, backup, tmp_path):
     absent = tmp_path / "typo.db"
-    assert "holds no books" in run("db", "backup", backup, "--database", f"sqlite:///{absent}").err
+    assert "holds no pve-placement data" in run("db", "backup", backup, "--database", f"sqlite:///{absent}").err
     assert not absent.exists()
     assert not backup.exists()
 
 
 def test_an_empty_postgresql_database_is_not_backed_up(run, backup, postgres):
     refused = run("db", "backup", backup, "--database", postgres.new_database())
-    assert "holds no books" in refused.err
+    assert "holds no pve-placement data" in refused.err
 
 
 def test_a_read_that_could_not_begin_leaves_its_connection_usable(postgres):

@@ -31,7 +31,7 @@ def small_batches(monkeypatch):
 
 @pytest.mark.both_databases
 def test_memory_does_not_grow_with_the_books(site, run, new_database, tmp_path, small_batches):
-    backup, config = tmp_path / "books.backup", ("--config", site.config_file)
+    backup, config = tmp_path / "placement.backup", ("--config", site.config_file)
 
     def peak(*command):
         tracemalloc.start()
@@ -74,7 +74,7 @@ def test_a_stall_does_not_trip_the_idle_timeout(
 ):
     site.api.add_provider("pve")
     site.as_role("admin")
-    backup, config = tmp_path / "books.backup", ("--config", site.config_file)
+    backup, config = tmp_path / "placement.backup", ("--config", site.config_file)
     run("db", "backup", backup, *config)
     prepare, stalls = PostgreSQL.prepare_connection, []
 
@@ -112,7 +112,7 @@ def test_a_source_that_fails_midway_is_named_and_nothing_is_left(
     site, run, postgres, new_database, tmp_path, command
 ):
     (folder := tmp_path / "backups").mkdir()
-    backup, target, source = folder / "books", new_database(), site.settings["database"]
+    backup, target, source = folder / "backup", new_database(), site.settings["database"]
     run("db", "backup", backup, "--database", source)
     earlier = backup.read_bytes()
 
@@ -128,13 +128,13 @@ def test_a_source_that_fails_midway_is_named_and_nothing_is_left(
         event.remove(Engine, "before_cursor_execute", cut_off)
     assert (failed.status, f"Cannot use {site.ledger.database}:" in failed.err) == (1, True)
     assert [each.read_bytes() for each in folder.iterdir()] == [earlier]
-    assert "holds no books" in run("db", "check", "--database", target).err
+    assert "holds no pve-placement data" in run("db", "check", "--database", target).err
 
 
 @pytest.mark.both_databases
 @pytest.mark.parametrize("writer", ["ours", "one document"])
 def test_every_value_comes_back_exactly(site, run, new_database, tmp_path, small_batches, writer):
-    database, backup, target = site.ledger.database, tmp_path / "books.backup", new_database()
+    database, backup, target = site.ledger.database, tmp_path / "placement.backup", new_database()
     add_events(database, range(2**62 - 60, 2**62 + 60), at=1_800_000_000.1234567)
     for number, at in enumerate([0.0, 0.1 + 0.2, 5e-324, 1e22, 1.7976931348623157e308]):
         add_events(database, [-(2**62) - number], at=at, why='"café" \\ ☕ 😀\n]},')

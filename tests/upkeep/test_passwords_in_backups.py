@@ -32,7 +32,7 @@ def passwords_in(anything):
 @pytest.mark.both_databases
 @pytest.mark.parametrize("version", ["current", "0004"])
 def test_a_backup_has_no_guests_password(job_lab, run, new_database, tmp_path, version):
-    backup, source = tmp_path / "books.backup", job_lab.site.settings["database"]
+    backup, source = tmp_path / "placement.backup", job_lab.site.settings["database"]
     if version != "current":
         source = in_format(version, tables_of(job_lab.site.ledger.database), new_database())
 

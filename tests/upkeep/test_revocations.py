@@ -50,7 +50,7 @@ class Operator:
             return [gate.identify(secret) is not None for secret in secrets]
 
     def in_0004(self, url):
-        """The same books as the release of that format would hold them."""
+        """The same data as the release of that format would hold it."""
         return Operator(self.run, in_format("0004", tables_of(Database(self.url)), url))
 
 
