@@ -15,11 +15,13 @@ ROOT = Path(__file__).parents[2]
 
 def commands_in(page):
     """Those of the page's `sh` blocks, in order. `page` is relative to the checkout."""
-    found = []
-    for block in re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S):
-        lines = re.split(r"(?<!\\)\n", block)
-        found += [line for line in lines if line.strip() and not line.startswith("#")]
-    return found
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    return [command for block in blocks for command in commands_of(block)]
+
+
+def commands_of(block):
+    lines = re.split(r"(?<!\\)\n", block)
+    return [line for line in lines if line.strip() and not line.startswith("#")]
 
 
 class Terminal:
