@@ -108,7 +108,13 @@ def _serve(
         busy_demo.stage(service, token)
     service.close()
     auth = shlex.quote(f"X-Auth-Token: {shown}") if shown == token else f'"X-Auth-Token: "{shown}'
-    welcome = WELCOME.format(url=f"http://{bind}", auth=auth, token=shown, program=_program(), config=shlex.quote(str(path)))
+    welcome = WELCOME.format(
+        url=f"http://{bind}",
+        auth=auth,
+        token=shown,
+        program=_program(),
+        config=shlex.quote(str(path)),
+    )
     Server(service, when_ready=lambda _: click.echo(welcome)).run()
 
 

@@ -24,7 +24,7 @@ def stored_format(database: Database) -> str:
     version = schema.find_version(database)
     if version is None:
         raise SetupError(
-            f"{database} holds no pve-placement data. Name the right one with --config or --database."
+            f"{database} holds no data. Name the right one with --config or --database."
         )
     schema.check_known(version, str(database))
     return version

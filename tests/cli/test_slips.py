@@ -62,14 +62,14 @@ def test_without_a_config_the_database_that_was_used_is_named(run, tmp_path, mon
 def test_a_command_in_the_wrong_place_makes_no_database(run, tmp_path, line):
     ended = run(*line.split())
     assert ended.status == Exit.FAILED
-    assert ("no [[cluster]]" if line == "sync" else "holds no pve-placement data") in ended.err
+    assert ("no [[cluster]]" if line == "sync" else "holds no data") in ended.err
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.both_databases
 def test_only_the_first_token_says_that_its_database_is_new(run, database_url):
     database = ("--database", database_url)
-    assert "holds no pve-placement data" in run("tokens", *database).err
+    assert "holds no data" in run("tokens", *database).err
     assert "which is new" in run("tokens", "create", "a", *database).err
     assert run("tokens", "create", "b", *database).err == ""
 

@@ -308,7 +308,7 @@ def test_an_expiry_that_had_begun_in_the_backup_is_decided_anew(job_lab):
 
 @pytest.fixture
 def lost_extension(job_lab):
-    """A reservation that has run out in the restored database, with a guest that would go with it."""
+    """A restored reservation that has run out, with a guest that would go with it."""
     job_lab.api.put("/nodes/pve2/set-aside").ok()
     job_lab.api.put("/reservations/course", sized(40, start="now", duration="8h")).ok()
     job_lab.run_guest("student", 40, reservation="course", max_age="30d")

@@ -152,14 +152,14 @@ def test_a_bad_backup_changes_nothing(site, run, backup, spoil, cause):
 
 def test_a_backup_invents_no_database(run, backup, tmp_path):
     absent = tmp_path / "typo.db"
-    assert "holds no pve-placement data" in run("db", "backup", backup, "--database", f"sqlite:///{absent}").err
+    assert "holds no data" in run("db", "backup", backup, "--database", f"sqlite:///{absent}").err
     assert not absent.exists()
     assert not backup.exists()
 
 
 def test_an_empty_postgresql_database_is_not_backed_up(run, backup, postgres):
     refused = run("db", "backup", backup, "--database", postgres.new_database())
-    assert "holds no pve-placement data" in refused.err
+    assert "holds no data" in refused.err
 
 
 def test_a_read_that_could_not_begin_leaves_its_connection_usable(postgres):

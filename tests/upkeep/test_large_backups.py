@@ -128,7 +128,7 @@ def test_a_source_that_fails_midway_is_named_and_nothing_is_left(
         event.remove(Engine, "before_cursor_execute", cut_off)
     assert (failed.status, f"Cannot use {site.ledger.database}:" in failed.err) == (1, True)
     assert [each.read_bytes() for each in folder.iterdir()] == [earlier]
-    assert "holds no pve-placement data" in run("db", "check", "--database", target).err
+    assert "holds no data" in run("db", "check", "--database", target).err
 
 
 @pytest.mark.both_databases
