@@ -52,9 +52,7 @@ def restore(database: Database, path: Path, *, replace: bool) -> Counter[str]:
         database.backend.allow_idling(connection)
         if version := schema.stored_version(connection):
             if not replace:
-                raise SetupError(
-                    f"{database} holds data already. Add --replace to overwrite them."
-                )
+                raise SetupError(f"{database} holds data already. Add --replace to overwrite them.")
             schema.check_known(version, str(database))
             dumps.lock_out(connection)  # Or a token could be revoked after we have looked.
         before = revocations.read(connection) if version else revocations.Before()
