@@ -1,6 +1,9 @@
 """Another client that gets in between a plan and its write."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
+
+from placement.turns import OneAtATime
 
 
 @contextmanager
@@ -10,7 +13,9 @@ def before_writes(ledger, *rivals):
 
     def disturbed(*arguments, **options):
         del ledger.write
-        waiting.pop(0)()
+        # As if through another worker, where it would not wait for the first to end.
+        with patch.object(OneAtATime, "turn", lambda *_, **__: nullcontext()):
+            waiting.pop(0)()
         if waiting:
             ledger.write = disturbed
         return write(*arguments, **options)
