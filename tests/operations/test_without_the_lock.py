@@ -96,9 +96,9 @@ def test_under_the_lock_a_batch_is_only_confirmed_on_its_places(make_job_lab, mo
     job_lab = make_job_lab(3, top=POOL)
     choose, looked_at = selection.choose, []
 
-    def spy(tx, state, demand):
+    def spy(tx, state, demand, limit):
         looked_at.append((isinstance(tx, Transaction), len(place(state, demand, None).found)))
-        return choose(tx, state, demand)
+        return choose(tx, state, demand, limit)
 
     body = batch("ab", ip_pool="ci", group={"name": "web", "policy": "anti-affinity"})
     dry = job_lab.api.post("/claims?dry_run=true&explain=true", body).ok()["claims"]
