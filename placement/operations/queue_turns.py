@@ -109,8 +109,9 @@ def _turn(
             raise
         if tx.now < waiter.until and admission.can_pass(settings, order, refusal):
             # Nodes are not kept for one whose quota would refuse it anyway.
-            keeps_nodes = unplaced and not _is_over_quota(tx, settings, order)
-            return _usable_nodes(unplaced) if unplaced and keeps_nodes else frozenset()
+            if unplaced and not _is_over_quota(tx, settings, order):
+                return _usable_nodes(unplaced)
+            return frozenset()
         return refusal
 
 

@@ -137,14 +137,10 @@ def _checking(turn: Turn) -> Outcome:
 
 
 def _emptying(turn: Turn) -> Outcome:
-    if drains.misfits(turn.tx, turn.settings, turn.node):
-        return _doing(lambda tx: drains.fail_misfits(tx, turn.settings, turn.node, turn.who))
-    if turn.position["planned"]:
-        _check(turn.progress)
-        if turn.progress.is_moving:
-            return f"Guests are leaving {turn.name}."
-        if not turn.progress.unplanned:
-            return turn.onward
+    if outcome := _while_moving(turn, f"Guests are leaving {turn.name}."):
+        return outcome
+    if turn.position["planned"] and not turn.progress.unplanned:
+        return turn.onward
     planned = _plan_drain(turn.tx, turn)
     if turn.position["planned"] and not (planned.emptying.plan.moves or _has_news(turn, planned)):
         return _awaiting(turn, planned.left)
@@ -154,6 +150,17 @@ def _emptying(turn: Turn) -> Outcome:
         return {"planned": planned.is_last_part, "since": tx.now}
 
     return hold
+
+
+def _while_moving(turn: Turn, message: str) -> Outcome | None:
+    """Give up held moves that would no longer work, and wait for the others."""
+    if drains.misfits(turn.tx, turn.settings, turn.node):
+        return _doing(lambda tx: drains.fail_misfits(tx, turn.settings, turn.node, turn.who))
+    if turn.position["planned"]:
+        _check(turn.progress)
+        if turn.progress.is_moving:
+            return message
+    return None
 
 
 def _has_news(turn: Turn, planned: drains.Planned) -> bool:
@@ -271,12 +278,8 @@ def _starting(turn: Turn) -> Outcome:
 
 
 def _returning(turn: Turn) -> Outcome:
-    if drains.misfits(turn.tx, turn.settings, turn.node):
-        return _doing(lambda tx: drains.fail_misfits(tx, turn.settings, turn.node, turn.who))
-    if turn.position["planned"]:
-        _check(turn.progress)
-        if turn.progress.is_moving:
-            return f"Guests are returning to {turn.name}."
+    if outcome := _while_moving(turn, f"Guests are returning to {turn.name}."):
+        return outcome
     planned = returns.plan(turn.tx, turn.settings, turn.node.uuid, by_roll=True)
     plan, passing = planned.emptying.plan, planned.emptying.passing
     if plan.moves or not turn.position["planned"]:
