@@ -7,7 +7,7 @@ import click
 from placement.cli import values
 from placement.cli.exits import Exit, Failure, exit_for
 from placement.cli.history import PAUSED
-from placement.cli.output import Report, Table, facts, progress
+from placement.cli.output import Report, Table, facts, progress, state_of
 from placement.cli.pools import with_pool_names
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import claim_options, request_from
@@ -176,10 +176,12 @@ def _outcome(client: "Client", name: str, *, destroy: bool) -> str:
 
 def claim_report(claim: "Claim", why: str | None = None) -> Report:
     place, status = claim.placement, claim.status
-    move = status.move
+    move, dry_run = status.move, status.dry_run
+    victims = [f"{each.project}/{each.name or each.vmid}" for each in status.victims] or None
+    moving = move and state_of(move.state, dry_run=dry_run and move.state == "moving")
     table = facts(
         name=claim.name,
-        state=status.state,
+        state=state_of(status.state, dry_run=dry_run),
         cluster=place.cluster,
         node=place.node,
         vmid=place.vmid,
@@ -195,12 +197,13 @@ def claim_report(claim: "Claim", why: str | None = None) -> Report:
         waits_until=status.wait_until,
         expires=status.expires_at,
         kept_until="further notice" if status.kept_forever else status.kept_until,
-        move=move and f"{move.source} to {move.target}: {move.state}. {move.message or ''}",
-        evicts=[f"{each.project}/{each.name or each.vmid}" for each in status.victims] or None,
+        move=move and f"{move.source} to {move.target}: {moving}. {move.message or ''}",
+        evicts=None if dry_run else victims,
+        would_evict=victims if dry_run else None,
         why=why,
         message=status.message,
     )
-    return Report("claim", claim.raw, [table], _flat(claim), status.dry_run)
+    return Report("claim", claim.raw, [table], _flat(claim), dry_run)
 
 
 def _next_deadline(claim: "Claim") -> str | None:

@@ -9,7 +9,7 @@ from placement.cli import plans
 from placement.cli.claims import claim_report, follow_options
 from placement.cli.exits import Exit, Failure
 from placement.cli.groups import NamesItsCommands
-from placement.cli.output import Report, Table, facts
+from placement.cli.output import Report, Table, facts, state_of
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import strategy_option
 
@@ -210,7 +210,8 @@ def _guest(name: str) -> tuple[str, int] | None:
 
 
 def _move_report(move: "Move", dry_run: bool = False) -> Report:
-    table = facts(state=move.state, source=move.source, target=move.target, message=move.message)
+    state = state_of(move.state, dry_run=dry_run)
+    table = facts(state=state, source=move.source, target=move.target, message=move.message)
     return Report("move", move.raw, [table], dry_run=dry_run)
 
 
@@ -226,7 +227,10 @@ def _drain_report(found: "Drain", failure: Failure | None) -> Report:
     stuck = {(each.guest, each.name) for each in found.stuck}  # Their cause tells of their move.
     moves = [m for m in found.moves if (m.guest, m.name) not in stuck]
     rows = [
-        *((m.guest, m.name, m.state, m.target, m.message) for m in moves),
+        *(
+            (m.guest, m.name, plans.move_state(m, dry_run=found.dry_run), m.target, m.message)
+            for m in moves
+        ),
         *(
             (s.guest, s.name, _SHUTDOWN.get(s.state or "", s.state), None, s.why)
             for s in found.shutdowns

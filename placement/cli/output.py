@@ -98,6 +98,11 @@ def facts(**values: object) -> Table:
     return Table(None, [(key.replace("_", " "), value) for key, value in given.items()])
 
 
+def state_of(state: str, *, dry_run: bool) -> str:
+    """Word a state. A dry run's reply has the one that a real request would have led to."""
+    return f"would be {state}" if dry_run else state
+
+
 def note(sentence: str) -> None:
     """Print a note for whoever is watching. It stays out of what scripts read."""
     click.echo(printable(sentence), err=True)

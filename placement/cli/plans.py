@@ -39,6 +39,11 @@ def busy(moves: Iterable["DrainMove"]) -> int:
     return sum(each.state in ("queued", "migrating") for each in moves)
 
 
+def move_state(move: "DrainMove", *, dry_run: bool) -> str:
+    """Word a move's state. A dry run has held and queued nothing, whatever its reply says."""
+    return "planned" if dry_run and move.state in ("held", "queued") else move.state
+
+
 def commands(moves: Iterable["DrainMove"], *, dry_run: bool, kind: str) -> list[str]:
     """List the commands of the moves that are the operator's to make, under their nodes."""
     by_source: dict[str, list[str]] = {}

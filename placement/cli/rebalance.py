@@ -105,7 +105,7 @@ def _told(found: "Rebalance") -> Iterator[Table | str]:
             m.source,
             m.target,
             f"{m.gain:.1f}",
-            m.state,
+            plans.move_state(m, dry_run=found.dry_run),
             f"{m.reason} {m.message or ''}".strip(),
         )
         for m in found.moves

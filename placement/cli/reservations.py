@@ -7,7 +7,7 @@ import click
 
 from placement.cli import values
 from placement.cli.groups import ListsByDefault
-from placement.cli.output import Report, Table, amount, facts
+from placement.cli.output import Report, Table, amount, facts, state_of
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import place_options, request_from, size_options
 from placement.scheduler import wording
@@ -138,7 +138,7 @@ def _drawn_sizes(reservation: "Reservation") -> list[str]:
 def _report(booked: "Reservation") -> Report:
     table = facts(
         name=booked.name,
-        state=booked.state,
+        state=state_of(booked.state, dry_run=booked.dry_run),
         start=booked.start,
         end=booked.end,
         each_guest=[f"{name} {amount(name, count)}" for name, count in booked.resources.items()],

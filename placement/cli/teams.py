@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from placement.cli.output import Report, Table, amount, bar, with_csv
+from placement.cli.output import Report, Table, amount, bar, state_of, with_csv
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import SIZES
 
@@ -77,9 +77,10 @@ def adopt(client: "Client", cluster: str | None, dry_run: bool, **given: Any) ->
     if not (match := {key: ",".join(values) for key, values in given.items() if values}):
         raise click.UsageError("Say which guests, as in --tag web or --name '*'.")
     found = client.adopt(match, cluster=cluster, dry_run=dry_run)
+    outcome = state_of("adopted", dry_run=found.dry_run)
     rows = [
         *(
-            (f"{c.placement.cluster}/{c.placement.vmid}", c.name, c.status.project, "adopted")
+            (f"{c.placement.cluster}/{c.placement.vmid}", c.name, c.status.project, outcome)
             for c in found.claims
         ),
         *((each.guest, None, None, each.reason) for each in found.skipped),

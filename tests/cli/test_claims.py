@@ -16,7 +16,8 @@ CONTAINER = f"--cpus 1 --memory 1G --disk 8G --create lxc --template {DEBIAN}"
 
 def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
     line = "claim web --cpus 2 --memory 8G --disk 0.5T --pool Gold --ip-pool prod --hold 90m"
-    assert "dry run" in cli(line, "--dry-run").out
+    tried = cli(line, "--dry-run").out
+    assert ("dry run" in tried, "would be held" in tried) == (True, True)
     assert cli("claims").out == "There are no claims.\n"
     assert "1 not in pool gold, 2 with room" in cli(line, "--explain").out
     assert cli.json(line)["placement"]["node"] == "pve2"

@@ -89,6 +89,7 @@ def test_room_is_reserved_in_local_time_drawn_on_and_cancelled(cli):
     book = "reservations create {} --memory 32G --count 2 --duration 2h --start {}"
     assert cli(book.format("now", "now")).status == Exit.NEVER_FITS
     cli.json("reservations set-aside pve3")
+    assert "would be active" in cli(book.format("now", "now"), "--dry-run").out
     assert cli.json(book.format("later", "'2027-02-01 09:00'"))["start"] == "2027-02-01T07:00:00Z"
     assert cli(book.format("rival", "2027-02-01T08:00Z")).status == Exit.NO_ROOM_NOW
     assert cli.json("reservations extend later --by 1h")["end"] == "2027-02-01T10:00:00Z"

@@ -9,7 +9,7 @@ def test_rebalance_plans_prints_stops_and_follows(cli, lab, wire):
     lab.cluster.add_guest(103, "pve1", type="lxc")
     lab.sync()
     shown = cli("rebalance --dry-run --max-moves 1")
-    assert shown.status == 0
+    assert (shown.status, shown.out.splitlines()[2].split()[4]) == (0, "planned")
     for words in (
         "the fullest node",
         "do not run these yet",

@@ -25,7 +25,7 @@ def patching(cli, lab, wire, tmp_path, monkeypatch):
 def test_roll_runs_the_operators_commands_in_order_and_shows_its_progress(cli, patching, tmp_path):
     assert cli("roll --status").status == 8
     shown = cli("roll --dry-run")
-    assert (shown.status, "lab/101" in shown.out) == (0, True)
+    assert (shown.status, "lab/101" in shown.out, "held" in shown.out) == (0, True, False)
     hooks = [f"--{name}=echo {name} {{node}} >>log" for name in ("before", "run", "after")]
     ended = cli("roll --migrate --reboot --nodes pve2,pve1", *hooks)
     assert (ended.status, "pve1, 2 of 2:" in ended.err) == (0, True)

@@ -39,7 +39,8 @@ def test_racks_are_named_in_claims_nodes_and_the_failover_check(cli, tagged):
 
 def test_guests_are_adopted_counted_and_released(cli, tagged):
     assert cli("adopt").status == 2
-    assert "dry run" in cli("adopt --tag db --proxmox-pool shop --project shop --dry-run").out
+    tried = cli("adopt --tag db --proxmox-pool shop --project shop --dry-run").out
+    assert ("dry run" in tried, tried.splitlines()[1].endswith("would be adopted")) == (True, True)
     assert cli.json("claim first --adopt 100 --project shop")["resources"]["MEMORY_MB"] == 1024
     adopted = cli("adopt --name 'db-*' --vmid 100,101 --project shop").out
     assert ("db-101" in adopted, "has a claim" in adopted) == (True, True)

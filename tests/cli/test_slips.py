@@ -129,6 +129,13 @@ def test_a_dry_run_of_a_drain_does_not_ask_for_migrations(cli, lab):
     shown = cli("drain pve1 --dry-run").out
     assert ("qm migrate 100" in shown, "do not run these" in shown) == (True, True)
     assert ("Run these" in shown, "draining" in shown) == (False, False)
+    for more, state in (("", "held"), ("--migrate", "queued")):
+        row = cli(f"drain pve1 --dry-run {more}").out.splitlines()[2]
+        assert row.split()[:4] == ["lab/100", "db", "planned", "pve2"]
+        assert cli.json(f"drain pve1 --dry-run {more}")["moves"][0]["state"] == state
+    cli.json("claim web --cpus 1")
+    assert cli("move begin lab/100 --dry-run").out.count("would be moving") == 1
+    assert cli("move begin web --dry-run").out.count("would be moving") == 2
 
 
 def test_candidates_name_a_misspelled_cluster_as_it_was_typed(cli):
