@@ -6,7 +6,7 @@ import click
 
 from placement.cli import values
 from placement.cli.exits import Exit, Failure, exit_for
-from placement.cli.history import PAUSED
+from placement.cli.history import PAUSED, doing
 from placement.cli.output import Report, Table, facts, progress, state_of
 from placement.cli.pools import with_pool_names
 from placement.cli.remote import dry_run_option, project_option, remote
@@ -15,7 +15,8 @@ from placement.cli.request import claim_options, request_from
 if TYPE_CHECKING:
     from placement.client import Claim, Client
 
-_BUSY = ("queued", "creating", "destroying")
+_BUSY = {"queued": "queued", "creating": "being built", "destroying": "being destroyed"}
+"""The states in which the service works on a claim, as its progress words them."""
 
 follow_options = values.options(
     click.option("--detach", is_flag=True, help="Return at once, while the work goes on."),
@@ -228,8 +229,9 @@ def _follow(client: "Client", name: str, timeout: float | None) -> "Claim | None
             state, why = claim.status.state, claim.status.message
             if state != "queued":
                 jobs = client.jobs(project=claim.status.project, subject=name, limit=1)
-                why = (jobs[0].message or jobs[0].step) if jobs else None
+                why = doing(jobs[0]) if jobs else None
                 why = PAUSED if jobs.paused else why
-            show_step(f"{name} is {state}: {why}" if why else f"{name} is {state}")
+            lead = f"{name} is {_BUSY.get(state, state)}"
+            show_step(f"{lead}: {why}" if why else lead)
 
         return client.wait_for_claim(name, timeout=timeout, on_poll=describe)

@@ -10,9 +10,34 @@ from placement.cli.remote import remote
 from placement.cli.values import options
 
 if TYPE_CHECKING:
-    from placement.client import Client
+    from placement.client import Client, Job
 
 PAUSED = "Jobs are paused until `pve-placement jobs resume`."
+
+STEPS = {
+    "make": "creating the guest and its disks",
+    "unprotect": "taking the template's protection off the clone",
+    "configure": "applying the guest's settings",
+    "resize": "growing the disk",
+    "start": "starting the guest",
+    "add_to_ha": "putting the guest under HA",
+    "remove_from_ha": "taking the guest out of HA",
+    "check": "checking that the guest may be destroyed",
+    "shutdown": "shutting the guest down",
+    "stop": "stopping the guest",
+    "restart": "starting the guest again",
+    "destroy": "deleting the guest and its disks",
+    "migrate": "migrating the guest",
+    "arrive": "checking that the guest has arrived",
+    "look": "finding out where the guest is",
+    "healthy": "checking the cluster's health",
+    "quorum": "checking that quorum holds without the node",
+    "empty": "checking that the node is empty",
+    "reboot": "rebooting the node",
+    "restarted": "waiting for the node to come back",
+    "seen": "waiting for sync to see the node",
+}
+"""What a job is doing, by its `step`. The steps' names are stored, and the API shows them."""
 
 _filters = options(
     click.option("--project", metavar="NAME", help="For an admin: only this project's."),
@@ -52,10 +77,7 @@ def list_jobs(client: "Client", **filters: Any) -> Report:
         note(f"{PAUSED} {found.paused.why}")
     for message in _waiting_destroys(client):
         note(message)
-    rows = [
-        (j.id, j.created_at, j.kind, j.subject, j.state, j.error or j.message or j.step)
-        for j in found
-    ]
+    rows = [(j.id, j.created_at, j.kind, j.subject, j.state, j.error or doing(j)) for j in found]
     table = Table(("id", "began", "kind", "subject", "state", "note"), rows, "There are no jobs.")
     return Report("jobs", found.raw, [table], found.raw["jobs"])
 
@@ -67,6 +89,11 @@ def resume(client: "Client") -> Report:
     waited = [f"Resumed: {message}" for message in _waiting_destroys(client)]
     client.resume_jobs()
     return Report("jobs", {"paused": None}, [*waited, "Expiry, preemption and jobs are running."])
+
+
+def doing(job: "Job") -> str | None:
+    """Say what a job waits for, or else what it does. A newer service may have other steps."""
+    return job.message or (job.step and STEPS.get(job.step, job.step))
 
 
 def _waiting_destroys(client: "Client") -> list[str]:

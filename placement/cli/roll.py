@@ -23,6 +23,25 @@ if TYPE_CHECKING:
 _OPTIONS = {"before": "--before", "work": "--run", "after": "--after"}
 """By the pause at which each runs."""
 
+STAGES = {
+    "checking": "Checking the cluster.",
+    "emptying": "Moving its guests off.",
+    "holding_for_ha": "Holding capacity for the guests that HA will move.",
+    "before": "Waiting for --before.",
+    "left_to_ha": "Waiting for HA to move its guests.",
+    "checking_again": "Checking the cluster again.",
+    "shutting_down": "Shutting down the guests that cannot move.",
+    "verifying": "Checking that it is empty.",
+    "work": "Waiting for the work on it.",
+    "rebooting": "Rebooting it.",
+    "after": "Waiting for --after.",
+    "recovering": "Waiting for the cluster to be healthy.",
+    "starting": "Starting the guests that were shut down.",
+    "returning": "Bringing its guests back.",
+    "restarting": "Starting the guests that are still down.",
+}
+"""What is being done with a node, by the roll's `stage`."""
+
 
 @click.command()
 @click.argument("name", metavar="[CLUSTER]", required=False)
@@ -127,7 +146,7 @@ def _watch(client: "Client", cluster: str, *, stays: bool, end: float | None) ->
                 note(line)
             at, step = next(pair for pair in enumerate(found.steps, 1) if pair[1].state != "done")
             busy = plans.busy((*step.moves, *step.returns))
-            doing = found.message or f"It is {step.state.replace('_', ' ')}."
+            doing = found.message or STAGES.get(step.state, f"It is {step.state}.")
             left = f" {busy} to go." if busy else ""
             show_step(f"{step.node}, {at} of {len(found.steps)}: {doing}{left}")
 

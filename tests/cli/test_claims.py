@@ -102,11 +102,11 @@ def test_a_container_is_built_and_destroyed_while_the_command_watches(
     cli, lab, wire, leader, monkeypatch
 ):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"correct horse\r\n")))
-    wire.before("GET", lambda _: None)
+    wire.before("GET", lambda _: None, times=2)  # The claim, then its job.
     leader()
     built = cli(f"claim ci {CONTAINER} --password-file - --format json")
     assert json.loads(built.out)["status"]["state"] == "bound"
-    assert "ci is creating" in built.err
+    assert "ci is being built: creating the guest and its disks\n" in built.err
     assert "horse" not in built.out + built.err
     assert any(each.params.get("password") == "correct horse" for each in lab.sim.requests)
     assert lab.cluster.guests[10000].running

@@ -5,9 +5,11 @@ import signal
 import subprocess
 import sys
 
-from placement.cli import remote
+from placement.cli import history, remote, roll
 from placement.cli.exits import Exit
 from placement.client import Client
+from placement.operations.roll_record import Stage
+from placement.operations.tasks import KINDS
 from tests.support.postgres import free_port
 from tests.support.server import COMMAND
 
@@ -38,6 +40,11 @@ def test_no_format_passes_a_terminal_escape_on_and_tables_fit(cli, monkeypatch):
     folded = cli("events --limit 1").out
     assert max(map(len, folded.splitlines())) <= 80
     assert folded.count("long") == 40
+
+
+def test_progress_has_words_for_every_step_and_stage():
+    steps = {each.name for kind in KINDS for step in kind.steps for each in (step, *step.undo)}
+    assert (steps, set(Stage)) == (history.STEPS.keys(), roll.STAGES.keys())
 
 
 def test_the_token_comes_from_the_nearest_source(cli, lab, tmp_path, monkeypatch):
