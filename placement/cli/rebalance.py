@@ -27,7 +27,8 @@ def violations(client: "Client") -> Report:
     rows = [(each.rule, each.kind, each.project, each.vmids, each.message) for each in found]
     table = Table(("rule", "kind", "project", "vmids", "what"), rows, "No rule is broken.")
     failure = Failure(f"{len(found)} rule(s) are broken.", Exit.CONFLICT) if found else None
-    return Report("violations", {"violations": [v.raw for v in found]}, [table], failure=failure)
+    listed = [each.raw for each in found]
+    return Report("violations", {"violations": listed}, [table], listed, failure=failure)
 
 
 @click.command()

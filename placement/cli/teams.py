@@ -34,7 +34,8 @@ def usage(client: "Client", by: str) -> Report:
     ]
     headers = (found.by.replace("_", " "), "guests", *(SIZES.get(c, c) for c in classes))
     table = Table(headers, shown, "Nothing is in use.")
-    return Report("usage", found.raw, [table], rows=[(found.by, "guests", *classes), *rows])
+    listed = [{"name": name, **each.raw} for name, each in sums]
+    return Report("usage", found.raw, [table], listed, rows=[(found.by, "guests", *classes), *rows])
 
 
 @click.command()
@@ -50,7 +51,9 @@ def quotas(client: "Client") -> Report:
             if (names := getattr(quota, key)) is not None:
                 rows.append((project, key, None, names or "none allowed", None))
     table = Table(("project", "of", "used", "limit", ""), rows, "There is no quota to show.")
-    return Report("quotas", {"quotas": {name: each.raw for name, each in found.items()}}, [table])
+    by_project = {name: each.raw for name, each in found.items()}
+    listed = [{"project": name, **each} for name, each in by_project.items()]
+    return Report("quotas", {"quotas": by_project}, [table], listed)
 
 
 def _figures(name: str, each: "Limit") -> tuple[str, str, str | None]:

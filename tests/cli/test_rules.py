@@ -48,6 +48,12 @@ def test_guests_are_adopted_counted_and_released(cli, tagged):
     assert cli("usage --by tag").out.splitlines()[1].split() == ["db", "2", "2", "2G", "16G"]
     shown = " ".join(cli("quotas").out.split())
     assert ("shop memory 2G 8G" in shown, "shop storages local-lvm" in shown) == (True, True)
+    for line, variables in (
+        ("quotas", {"QUOTAS_0_PROJECT=shop", "QUOTAS_0_RESOURCES_MEMORY_MB_USED=2048"}),
+        ("usage --by tag", {"USAGE_0_NAME=db", "USAGE_0_GUESTS=2"}),
+        ("violations", {"VIOLATIONS_COUNT=1", "VIOLATIONS_0_VMIDS_0=100"}),
+    ):
+        assert variables <= set(cli(f"{line} --format env").out.splitlines()), line
 
     refused = cli("release first nothing --destroy --project shop --format json")
     assert (refused.status, "first: " in refused.err) == (6, True)
