@@ -38,7 +38,8 @@ class ExplanationView(Schema):
     fit = about("How many of them have a candidate.", fields.Integer())
     removed = fields.List(fields.Nested(RemovalView))
     nearest = about(
-        "Of the nodes that lack only room, the one that lacks least.",
+        "Of the nodes that lack only capacity, the one that lacks least. A node that has none of "
+        "a class, such as a GPU, comes last.",
         fields.Nested(NearestMiss, allow_none=True),
     )
     strategy = fields.String()

@@ -9,7 +9,7 @@ from placement.cli.output import Report, Table, amount, bar, note
 from placement.cli.pools import with_pool_names
 from placement.cli.remote import project_option, remote
 from placement.cli.request import SIZES, candidate_options, request_from
-from placement.scheduler.names import DISK_GB, MEMORY_MB
+from placement.scheduler.names import DISK_GB, MEMORY_MB, is_device
 
 if TYPE_CHECKING:
     from placement.client import Client, Guest, Node, Storage, Usage
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.option("--cluster", metavar="NAME")
 @click.option("--pool", metavar="NAME")
 def nodes(client: "Client", **filters: Any) -> Report:
-    """Show how full the nodes, pools and storages are.
+    """Show how full the nodes, pools, storages and devices are.
 
     Use counts guests and holds. Capacity is after reserves and ratios. ! marks an overfull one.
     The column "host" is the memory that is kept for the node itself.
@@ -38,6 +38,14 @@ def nodes(client: "Client", **filters: Any) -> Report:
         shown += ["", Table(("pool", *SIZES.values(), "nodes"), pools)]
     if shared := [(each.name, *_gauges(each.resources)) for each in found.storages if each.shared]:
         shown += ["", Table(("shared storage", *SIZES.values()), shared)]
+    devices = [
+        (name, names[node.uuid], _gauge(name, usage))
+        for node in found
+        for name, usage in node.resources.items()
+        if is_device(name)
+    ]
+    if devices:
+        shown += ["", Table(("device", "node", "used"), sorted(devices, key=lambda row: row[0]))]
     if fuller := list(_fuller_than_allocated(found.storages)):
         headers = ("storage", "node", "unallocated", "really free", "same space as")
         shown += ["", Table(headers, fuller)]
@@ -101,11 +109,12 @@ def guests(client: "Client", templates: bool, **filters: Any) -> Report:
 
 
 def _gauges(resources: Mapping[str, "Usage"]) -> list[str]:
-    def gauge(name: str, usage: "Usage") -> str:
-        figures = f"{amount(name, usage.used)}/{amount(name, usage.capacity)}"
-        return f"{bar(usage.used, usage.capacity)} {figures}{'!' if usage.excess else ''}"
+    return [_gauge(name, resources[name]) if name in resources else "" for name in SIZES]
 
-    return [gauge(name, resources[name]) if name in resources else "" for name in SIZES]
+
+def _gauge(name: str, usage: "Usage") -> str:
+    figures = f"{amount(name, usage.used)}/{amount(name, usage.capacity)}"
+    return f"{bar(usage.used, usage.capacity)} {figures}{'!' if usage.excess else ''}"
 
 
 def _host_memory(node: "Node") -> str:

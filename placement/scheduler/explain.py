@@ -132,8 +132,14 @@ def _offering(snapshot: Snapshot, slot: Slot) -> Mask:
     index = snapshot.index
     links = np.ones(len(index.link_root), np.bool_)
     for name in slot.resources:
-        links &= (index.inventory(name).capacity > 0)[index.link_provider]
+        links &= _having(snapshot, name)
     return links | ~index.roots_with(links)[index.link_root]
+
+
+def _having(snapshot: Snapshot, resource_class: str) -> Mask:
+    """Return the links whose provider has the class, free or not."""
+    index = snapshot.index
+    return (index.inventory(resource_class).capacity > 0)[index.link_provider]
 
 
 def _too_few_threads(node: Provider, name: str, amount: int) -> str | None:
@@ -146,7 +152,10 @@ def _too_few_threads(node: Provider, name: str, amount: int) -> str | None:
 def _nearest_miss(
     snapshot: Snapshot, query: Query, options: list[Mask], short: Mask
 ) -> Miss | None:
-    """Find the node whose worst shortfall, as a share of what was asked, is the smallest."""
+    """Find the node whose worst shortfall, as a share of what was asked, is the smallest.
+
+    A node that has none of a class, such as a GPU, comes after those that have it in use.
+    """
     if not short.any():
         return None
     index = snapshot.index
@@ -157,13 +166,16 @@ def _nearest_miss(
         askers = [links for each, _, links, _ in needs if each == name]
         needs.append((name, query.totals[name], np.logical_or.reduce(askers), True))
     shares = np.zeros((len(needs), index.size))
+    equipped = np.ones(index.size, np.bool_)
     for share, (name, amount, links, adds_up) in zip(shares, needs, strict=True):
+        equipped &= index.roots_with(links & _having(snapshot, name))
         free = snapshot.free(name)[index.link_provider[links]].clip(min=0)
         (np.add if adds_up else np.maximum).at(share, index.link_root[links], free / amount)
-    worst = np.where(short, shares.min(axis=0), np.inf)
-    root = int(np.where(worst < 1, worst, -1).argmax())
-    if worst[root] >= 1:
+    worst = shares.min(axis=0)
+    if not (missing := short & (worst < 1)).any():
         return None
+    # Shares are below 1 here, so adding 1 puts every equipped node first.
+    root = int(np.where(missing, worst + equipped, -1).argmax())
     name, amount, links, adds_up = needs[shares[:, root].argmin()]
     rows = index.link_provider[links & (index.link_root == root)]
     if not adds_up and len(rows):

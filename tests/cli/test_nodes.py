@@ -28,6 +28,15 @@ def test_nodes_guests_and_candidates_tell_the_truth_in_80_columns(cli, lab, monk
     assert "2 not in pool bulk-1," in cli("claim a --memory 1T --pool bulk-1").err
 
 
+def test_devices_are_listed_and_a_refusal_names_a_node_that_has_one(cli, lab):
+    lab.cluster.add_pci_mapping("gpu", {"pve3": 1})
+    lab.sync(after=601)
+    cli.json("claim a --cpus 1 --resource CUSTOM_PCI_GPU=1")
+    rows = [line.split() for line in cli("nodes").out.splitlines() if "PCI" in line]
+    assert rows == [["CUSTOM_PCI_GPU", "pve3", "██████", "1/1"]]
+    assert "nearest is lab/pve3 " in cli("claim b --cpus 1 --resource CUSTOM_PCI_GPU=1").err
+
+
 def test_nodes_lists_a_storage_that_is_fuller_than_its_allocations(cli, lab):
     lab.cluster.add_storage("nas", 2000, shared=True).used_gb = 1990
     lab.sync()

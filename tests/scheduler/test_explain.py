@@ -43,6 +43,13 @@ def test_the_nearest_miss_is_judged_by_its_worst_shortfall():
     assert told.summary.endswith("nearest is b with 50 MiB of memory free, of 100 MiB needed")
 
 
+def test_the_nearest_miss_has_the_class_if_any_node_does():
+    nodes = [provider("a", VCPU=4), provider("b", VCPU=(4, 4), PGPU=(1, 1)), provider("c", VCPU=4)]
+    for asked in (asking(PGPU=1), asking(VCPU=2, PGPU=1)):
+        assert explain(Snapshot(nodes), asked).nearest.node == "b"
+    assert explain(Snapshot(nodes[:1]), asking(PGPU=1)).nearest == Miss("a", "PGPU", 1, 0, 0, 0, 0)
+
+
 def test_groups_that_fit_one_by_one_are_short_in_sum():
     told = explain(Snapshot(with_devices(2, 8)), device_groups(9))
     assert told.summary == "2 nodes: 2 short of VGPU; nearest is pve0 with 8 VGPU free, of 9 needed"
