@@ -175,6 +175,20 @@ def test_a_claim_from_before_the_node_was_set_aside_grows_only_into_unpromised_r
     booking_lab.put("old", 32).ok()
 
 
+def test_a_claim_that_outgrows_its_reservation_is_told_of_an_ordinary_node(make_booking_lab):
+    booking_lab = make_booking_lab(3, aside=["pve1", "pve2"])
+    booking_lab.book("ours", 1, 16, 0, 3).ok()
+    booking_lab.put("a", 16, reservation="ours").ok()
+
+    refused = booking_lab.put("a", 60, reservation="ours")
+
+    assert refused.detail.endswith("This size would fit on pve3: move the claim there first.")
+    booking_lab.api.post("/claims/a/move", {"target": "pve3"}).ok()
+    booking_lab.api.post("/claims/a/move/confirm").ok()
+    assert booking_lab.node_for("a", 60, reservation="ours") == "pve3"
+    assert booking_lab.put("b", 16, reservation="ours").status == 201
+
+
 def test_a_move_that_is_never_ended_does_not_shield_backfill(make_booking_lab):
     booking_lab = make_booking_lab(2)
     booking_lab.book("course", 1, 64, 0.1, 1).ok()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from placement.claims import service
 from placement.config.settings import Settings
@@ -16,6 +17,8 @@ from placement.model.state import ClusterState
 from placement.operations.reservations import occupancy
 from placement.operations.reservations.occupancy import Occupancy
 from placement.operations.reservations.record import RESERVATIONS, Phase, Reservation
+from placement.planning import resizing
+from placement.planning.demand import Mode
 from placement.planning.place import Unplaced
 from placement.planning.plan import Decision
 from placement.scheduler.model import Allocations, Key
@@ -75,12 +78,20 @@ def _change(
     if (old.shape, old.constraints) == (request.shape, request.constraints):
         return service.decide(tx, state, order, before)
     if request.reservation:
-        return _draw(tx, state, order, before, _active(tx, order))
+        return _advised(state, order, _draw(tx, state, order, before, _active(tx, order)))
 
     def stay(seen: Occupancy, node: str) -> float:
         return seen.notice(node) if before.uuid in seen.yielding else math.inf
 
     return _within_spare(tx, state, order, before, stay)
+
+
+def _advised(state: ClusterState, order: Order, found: Decision | Unplaced) -> Decision | Unplaced:
+    """Name an ordinary node for a claim that outgrows its reservation, since it may move there."""
+    if isinstance(found, Decision) or found.demand.mode is not Mode.RESIZE:
+        return found
+    advice = partial(resizing.advice, state, found.demand.workload, order.request)
+    return replace(found, advice=advice)
 
 
 def _active(tx: ReadTransaction, order: Order) -> Reservation:
