@@ -8,7 +8,6 @@ from placement.cli import values
 from placement.cli.exits import Exit, Failure, exit_for
 from placement.cli.history import PAUSED, doing
 from placement.cli.output import Report, Table, facts, progress, state_of
-from placement.cli.pools import with_pool_names
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import claim_options, request_from
 
@@ -50,7 +49,7 @@ def claim(client: "Client", name: str, detach: bool, timeout: float | None, **gi
     if not (made.held or made.status.state in _BUSY):
         why = made.status.message or f"The claim {name} is {made.status.state}."
         raise Failure(why, exit_for(made.status.code))
-    return claim_report(made, with_pool_names(client, explanation.summary) if explanation else None)
+    return claim_report(made, explanation.summary if explanation else None)
 
 
 @click.command()

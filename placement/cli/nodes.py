@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from placement.cli.output import Report, Table, amount, bar, note
-from placement.cli.pools import with_pool_names
 from placement.cli.remote import project_option, remote
 from placement.cli.request import SIZES, candidate_options, request_from
 from placement.scheduler.names import DISK_GB, MEMORY_MB, is_device
@@ -75,8 +74,8 @@ def candidates(client: "Client", **given: Any) -> Report:
         for each in listed
     ]
     headers = ("node", "storage", "score", f"figures of {explanation.get('strategy')}")
-    summary = with_pool_names(client, explanation["summary"])
-    return Report("candidates", data, [Table(headers, rows, "No node fits."), summary], listed)
+    table = Table(headers, rows, "No node fits.")
+    return Report("candidates", data, [table, explanation["summary"]], listed)
 
 
 @click.command()

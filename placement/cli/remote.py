@@ -10,7 +10,6 @@ import click
 
 from placement.cli.exits import Exit, Failure, exit_for
 from placement.cli.output import Report, reporting
-from placement.cli.pools import with_pool_names
 from placement.cli.values import options, read_text
 from placement.files import default_state_folder
 from placement.hosts import is_loopback
@@ -61,11 +60,7 @@ def remote(command: Callable[..., Report]) -> Callable[..., None]:
         token, source = _token(url, token_file)
         try:
             with Client(url, token, project=project, ca_file=ca_file) as client:
-                try:
-                    return command(client, **rest)
-                except PlacementError as error:
-                    error.detail = with_pool_names(client, error.detail)
-                    raise
+                return command(client, **rest)
         except PlacementError as error:
             raise _failure(error, token_source=source) from None
 

@@ -1,15 +1,14 @@
 """The options that say what is wanted, and the request that they make."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import click
 from click import option
 
 from placement.cli import values
-from placement.cli.pools import pool_terms
 from placement.cli.values import DURATION, options, read_text
-from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
+from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU, custom_name
 
 SIZES = {VCPU: "cpus", MEMORY_MB: "memory", DISK_GB: "disk"}
 """The resource classes that have an option, and a column, of their own."""
@@ -100,7 +99,7 @@ def request_from(given: Mapping[str, Any]) -> dict[str, Any]:
     left = {key: value for key, value in given.items() if _is_given(value)}
     fields = {
         "resources": _resources(left),
-        "required": [*left.pop("required", ()), *pool_terms(_split(left.pop("pool", ())))],
+        "required": [*left.pop("required", ()), *_pool_terms(_split(left.pop("pool", ())))],
         "nodes": _split(left.pop("nodes", ())),
         "weights": {key.upper(): value for key, value in left.pop("weights", ())},
         "keep_room_for": dict(left.pop("keep_room_for", ())),
@@ -153,3 +152,9 @@ def _create(left: dict[str, Any]) -> dict[str, Any] | None:
     if "password_file" in left:
         create[_SECRETS[kind]] = read_text(left.pop("password_file"), "password")
     return create
+
+
+def _pool_terms(pools: Iterable[str]) -> list[str]:
+    """Return what to require for a node in any of these pools."""
+    traits = [custom_name("POOL", name) for name in pools]
+    return [f"in:{','.join(traits)}"] if len(traits) > 1 else traits

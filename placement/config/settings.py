@@ -98,6 +98,11 @@ class Settings:
     def cluster(self) -> Mapping[str, ClusterSettings]:
         return {each.name: each for each in self.clusters}
 
+    @cached_property
+    def pool_names(self) -> Mapping[str, str]:
+        """The node pools, by their traits."""
+        return {custom_name("POOL", name): name for each in self.clusters for name in each.pools}
+
     @property
     def state_folder(self) -> Path:
         return Path(self.state_dir) if self.state_dir else default_state_folder()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from placement.config.scheduling import overridden
-from placement.errors import Invalid
+from placement.errors import Invalid, listing
 from placement.ledger.vocabulary import Kind
 from placement.model import places
 from placement.model.claim import CELL_KEY, Part
@@ -14,8 +14,9 @@ from placement.model.workload import Workload
 from placement.planning import constraints, disk_copies, templates
 from placement.planning.demand import Demand, Mode, ProviderRestriction
 from placement.planning.storage_policy import DefaultStorage
+from placement.scheduler import wording
 from placement.scheduler.model import Provider
-from placement.scheduler.names import CELL_CLASSES, DISK_GB, is_device
+from placement.scheduler.names import CELL_CLASSES, DISK_GB, POOL_PREFIX, is_device
 from placement.scheduler.query import Clauses, Group, Preference, Query, Restriction
 from placement.scheduler.snapshot import Snapshot
 from placement.scheduler.trait_terms import Terms, read_typed_terms
@@ -61,6 +62,7 @@ def query_for(state: ClusterState, demand: Demand) -> Query:
         skip_disabled="all" if demand.arrives else "none",
         skip_set_aside=demand.arrives and not demand.enters_set_aside,
         low_budget=True,
+        pool_names=state.settings.pool_names,
     )
 
 
@@ -92,12 +94,21 @@ def origin_of(group: Group) -> str | None:
 
 
 def traits(state: ClusterState, typed: tuple[str, ...]) -> Terms:
-    """Read trait terms as people type them."""
+    """Read trait terms as people type them. Unlike on Placement routes, refusals name pools."""
     try:
         terms = read_typed_terms(typed)
     except ValueError as error:
         raise Invalid(f"required: {error}") from None
-    state.vocabulary.check_terms("required", terms)
+    known, pools = state.vocabulary.names[Kind.TRAIT], state.settings.pool_names
+    if both := terms.contradiction:
+        named = listing(wording.named(trait, pools) for trait in both)
+        raise Invalid(f"required both requires and forbids {named}.")
+    for trait in (t for t in terms.names if t.startswith(POOL_PREFIX) and t not in known):
+        others = listing(
+            (wording.pool_name(t, pools) for t in known if t.startswith(POOL_PREFIX)), 50
+        )
+        raise Invalid(f"There is no {wording.named(trait[:255], pools)}. Known pools: {others}.")
+    state.vocabulary.check(Kind.TRAIT, terms.names)
     return terms
 
 

@@ -15,15 +15,15 @@ from placement.scheduler.snapshot import Snapshot
 
 
 def required(state: ClusterState, demand: Demand) -> Iterator[Restriction]:
-    snapshot, settings = state.snapshot, state.settings
+    snapshot, settings, pools = state.snapshot, state.settings, state.settings.pool_names
     for name in sorted({*demand.selected_by(settings), *_of_template(state, demand)}):
         terms, rule = settings.rules[name].terms, partial(NamedRestriction, name=name, scope="")
         for clause in terms.required:
-            reason = f"{wording.lacking(clause)}, which the rule {name} requires"
+            reason = f"{wording.lacking(clause, pools)}, which the rule {name} requires"
             yield rule("rule", reason, with_any_trait(snapshot, clause))
         for trait in sorted(terms.forbidden):
             having = with_any_trait(snapshot, frozenset([trait]))
-            reason = f"{wording.having(trait)}, which the rule {name} forbids"
+            reason = f"{wording.having(trait, pools)}, which the rule {name} forbids"
             yield rule("rule", reason, having, keep=False)
 
 

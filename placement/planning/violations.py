@@ -13,6 +13,7 @@ from placement.model.workload import Member, Rule, Workload
 from placement.planning import constraints
 from placement.planning.demand import Demand, Mode, NamedRestriction, ProviderRestriction
 from placement.planning.query import node_traits
+from placement.scheduler import wording
 from placement.scheduler.model import Provider
 from placement.scheduler.query import Restriction
 
@@ -134,11 +135,12 @@ def _broken(state: ClusterState, workload: Workload, node: Provider) -> list[Res
 
 def _unmet_traits(state: ClusterState, demand: Demand, node: Provider) -> Iterator[Restriction]:
     required, forbidden = node_traits(state, demand)
+    pools = state.settings.pool_names
     for clause in required:
         if not clause & node.traits:
-            yield Restriction("required", f"without {' or '.join(sorted(clause))}", frozenset())
+            yield Restriction("required", wording.lacking(clause, pools), frozenset())
     for trait in sorted(forbidden & node.traits):
-        yield Restriction("forbidden", f"with {trait}", frozenset())
+        yield Restriction("forbidden", wording.having(trait, pools), frozenset())
 
 
 def _project(kind: str, scope: str) -> str | None:

@@ -44,7 +44,7 @@ def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[
         yield Rule(name, reason, roots[index.link_root], every)
     for group in query.groups:
         slots = [each for each in every if query.slots[each].group is group]
-        for name, reason, links in _group_rules(index, group):
+        for name, reason, links in _group_rules(index, group, query.pool_names):
             yield Rule(name, reason, links, slots)
         for name, only in group.only:
             asking = [each for each in slots if name in query.slots[each].resources]
@@ -84,12 +84,14 @@ def _root_rules(index: ProviderIndex, query: Query) -> Iterator[tuple[str, str, 
     if query.skip_set_aside and index.has_trait(SET_ASIDE):
         yield "set_aside", "set aside for reservations", ~index.with_any_trait([SET_ASIDE])
     for trait in sorted(query.root_required):
-        yield "required", wording.lacking([trait]), index.with_any_trait([trait])
+        yield "required", wording.lacking([trait], query.pool_names), index.with_any_trait([trait])
     for trait in sorted(query.root_forbidden):
-        yield "forbidden", wording.having(trait), ~index.with_any_trait([trait])
+        yield "forbidden", wording.having(trait, query.pool_names), ~index.with_any_trait([trait])
 
 
-def _group_rules(index: ProviderIndex, group: Group) -> Iterator[tuple[str, str, Mask]]:
+def _group_rules(
+    index: ProviderIndex, group: Group, pools: wording.PoolNames
+) -> Iterator[tuple[str, str, Mask]]:
     root, provider = index.link_root, index.link_provider
 
     if group.in_tree:
@@ -102,11 +104,11 @@ def _group_rules(index: ProviderIndex, group: Group) -> Iterator[tuple[str, str,
         # Any one of the unsuffixed group's providers may bring a trait; `frames` checks which.
         yield (
             "required",
-            wording.lacking(clause),
+            wording.lacking(clause, pools),
             has if group.suffix else index.roots_with(has)[root],
         )
     for trait in sorted(group.forbidden):
-        yield "forbidden", wording.having(trait), ~index.with_any_trait([trait])[provider]
+        yield "forbidden", wording.having(trait, pools), ~index.with_any_trait([trait])[provider]
     if group.member_of:
         members = np.logical_and.reduce([index.in_any_aggregate(c) for c in group.member_of])
         inside = members[provider]

@@ -81,6 +81,8 @@ class Query:
     skip_set_aside: bool = False
     low_budget: bool = False
     """Writers wait for this search, so it gives a hard puzzle up sooner."""
+    pool_names: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """By trait, for the wording of an explanation."""
 
     @cached_property
     def slots(self) -> tuple[Slot, ...]:

@@ -1,10 +1,13 @@
 """Resource classes and traits, in the words that reasons and refusals use."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from placement.scheduler.names import DISK_GB, MEMORY_MB, POOL_PREFIX, VCPU, custom_name
 from placement.units import UNIT_BY_SUFFIX, format_amount
+
+PoolNames = Mapping[str, str]
+"""By trait, which keeps neither a name's case nor its hyphens."""
 
 _NOUNS = {VCPU: "vCPUs", MEMORY_MB: "memory", DISK_GB: "disk space"}
 
@@ -36,24 +39,29 @@ def quantity(resource_class: str, count: int, *, unlike: int | None = None) -> s
     return f"{shown} {'vCPU' if (resource_class, count) == (VCPU, 1) else noun(resource_class)}"
 
 
-def having(trait: str) -> str:
+def having(trait: str, pools: PoolNames) -> str:
     """Complete "3 nodes ..." for those that have the trait."""
-    return f"in {_pool(trait)}" if trait.startswith(POOL_PREFIX) else f"with {trait}"
+    return f"{'in' if trait.startswith(POOL_PREFIX) else 'with'} {named(trait, pools)}"
 
 
-def lacking(traits: Iterable[str]) -> str:
+def lacking(traits: Iterable[str], pools: PoolNames) -> str:
     """Complete "3 nodes ..." for those that have none of the traits."""
     names = sorted(traits)
-    if all(name.startswith(POOL_PREFIX) for name in names):
-        return f"not in {' or '.join(map(_pool, names))}"
-    return f"without {' or '.join(names)}"
+    lead = "not in" if all(name.startswith(POOL_PREFIX) for name in names) else "without"
+    return f"{lead} {' or '.join(named(name, pools) for name in names)}"
+
+
+def named(trait: str, pools: PoolNames) -> str:
+    """Name a trait: `pool gold` for CUSTOM_POOL_GOLD, and any other as it is."""
+    return f"pool {pool_name(trait, pools)}" if trait.startswith(POOL_PREFIX) else trait
+
+
+def pool_name(trait: str, pools: PoolNames) -> str:
+    """Name a pool as the config does. A pool may also be a trait that was set by hand."""
+    return pools.get(trait) or trait.removeprefix(POOL_PREFIX).lower()
 
 
 def respell_pools(sentence: str, pools: Iterable[str]) -> str:
-    """Spell pools as the config does. A trait keeps neither the case nor the hyphens."""
-    spelled = {_pool(custom_name("POOL", name)): f"pool {name}" for name in pools}
-    return re.sub(r"(?<!IP )\bpool \w+", lambda found: spelled.get(found[0], found[0]), sentence)
-
-
-def _pool(trait: str) -> str:
-    return f"pool {trait.removeprefix(POOL_PREFIX).lower()}"
+    """Spell pools as the config does, in a sentence that was worded without their names."""
+    spelled = {named(custom_name("POOL", name), {}): f"pool {name}" for name in pools}
+    return re.sub(r"(?<!IP )\bpool [\w.-]*\w", lambda m: spelled.get(m[0], m[0]), sentence)

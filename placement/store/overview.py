@@ -13,7 +13,7 @@ from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.model.guest import REPLICA_TYPE
 from placement.model.move import MoveState
-from placement.scheduler import names
+from placement.scheduler import names, wording
 from placement.scheduler.model import Provider
 from placement.scheduler.names import DISK_GB, POOL_PREFIX, custom_name
 from placement.scheduler.snapshot import Snapshot
@@ -197,9 +197,8 @@ def _pool(name: str, nodes: Sequence[Node]) -> Pool:
 def _pool_names(settings: Settings, known: Iterable[Provider]) -> dict[str, str]:
     """By trait, as the config spells them. A pool may also be a trait that was set by hand."""
     traits = set[str]().union(*(provider.traits for provider in known))
-    found = {t: t.removeprefix(POOL_PREFIX).lower() for t in traits if t.startswith(POOL_PREFIX)}
-    configured = (name for cluster in settings.clusters for name in cluster.pools)
-    return found | {custom_name("POOL", name): name for name in configured}
+    pools = (t for t in traits.union(settings.pool_names) if t.startswith(POOL_PREFIX))
+    return {trait: wording.pool_name(trait, settings.pool_names) for trait in pools}
 
 
 def _storages(

@@ -253,3 +253,23 @@ def test_a_guest_known_to_be_missing_cannot_confirm_its_move(lab):
     lab.cluster.remove_guest(200)
     lab.sync(after=1)
     assert refusal(lab.api.post("/claims/web/move/confirm")) == "placement.cannot_move"
+
+
+def test_pools_are_named_as_in_the_config(make_lab):
+    lab = make_lab(2, pools={"Gold-1": ["pve1"]})
+    lab.sync()
+    gold, small = "CUSTOM_POOL_GOLD_1", {"VCPU": 1}
+    for required, told in (
+        ("CUSTOM_POOL_GLOD", "There is no pool glod. Known pools: Gold-1."),
+        ([gold, f"!{gold}"], "required both requires and forbids pool Gold-1."),
+    ):
+        assert lab.api.claim("a", small, required=required).detail == told
+    assert "1 not in pool Gold-1" in lab.api.claim("a", small, required=gold, nodes="pve2").detail
+
+    place = lab.api.claim("a", small, required=gold).ok()["placement"]
+    lab.cluster.add_guest(place["vmid"], "pve1", name="a")
+    lab.sync(after=61)
+    lab.cluster.move_guest(place["vmid"], "pve2")
+    lab.sync(after=61)
+    [broken] = lab.api.get("/violations").ok()["violations"]
+    assert broken["message"] == "a is on pve2, a node not in pool Gold-1."

@@ -82,7 +82,7 @@ def test_the_form_gives_the_true_reason_and_refuses_as_the_command_does(make_lab
     assert verdict("cpus=2&required=!CUSTOM_POOL_GOLD_1").startswith("lab/pve1 is in pool Gold-1 ")
     assert verdict("cpus=48").startswith("lab/pve1 has only 16 threads ")
     told = lab.api.claim("a", {"VCPU": 48}, required="!CUSTOM_POOL_GOLD_1").detail
-    assert "2 nodes: 1 in pool gold_1, 1 with only 16 threads." in told
+    assert "2 nodes: 1 in pool Gold-1, 1 with only 16 threads." in told
     for query, problem in (
         ("memory=8", "Memory: 8 needs a unit: write 8G or 8M."),
         ("memory=0G", "Memory: Must be at least 1 MiB."),

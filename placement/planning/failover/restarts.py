@@ -172,12 +172,13 @@ class Restarts:
 
     def _with_traits(self, demand: Demand) -> Iterator[Restriction]:
         required, forbidden = node_traits(self._state, demand)
+        pools = self._state.settings.pool_names
         for clause in required:
             uuids = frozenset(node.uuid for node in self.nodes if clause & node.traits)
-            yield Restriction("required", f"without {' or '.join(sorted(clause))}", uuids)
+            yield Restriction("required", wording.lacking(clause, pools), uuids)
         for trait in sorted(forbidden):
             uuids = frozenset(node.uuid for node in self.nodes if trait not in node.traits)
-            yield Restriction("forbidden", f"with {trait}", uuids)
+            yield Restriction("forbidden", wording.having(trait, pools), uuids)
 
     def _offers(self, needs: Iterable[int]) -> Iterator[Limit]:
         """Keep to the nodes that have each class, and give that much of it to one guest."""
