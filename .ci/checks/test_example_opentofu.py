@@ -225,7 +225,9 @@ def test_a_replaced_vm_and_a_later_address_follow_the_claim(tofu, sim, serve):
 def test_the_bpg_file_pins_its_provider_and_sets_what_that_would_reset():
     text = (EXAMPLES / "opentofu/with-bpg/main.tf").read_text()
     assert re.search(r'"bpg/proxmox", version = "~> \d+\.\d+\.\d+"', text)
-    for block, key in [("cpu", "type"), ("disk", "discard"), ("disk", "cache"), ("disk", "aio")]:
+    assert "delete_unreferenced_disks_on_destroy = false" in text
+    of_disk = ("discard", "cache", "aio", "iothread", "ssd", "backup", "replicate")
+    for block, key in [("cpu", "type"), ("cpu", "numa"), *(("disk", key) for key in of_disk)]:
         assert re.search(rf"  {block} {{[^}}]* {key} += var\.template_settings\.", text), key
 
 

@@ -24,13 +24,16 @@ variable "adopt" {
 variable "template_settings" {
   description = "As `qm config` shows them for the template. The provider would reset them to its own defaults."
   type = object({
-    cpu_type = string
-    discard  = string
-    cache    = string
-    aio      = optional(string, "io_uring")
-    iothread = optional(bool, false)
-    ssd      = optional(bool, false)
-    balloon  = optional(bool, true)
+    cpu_type  = string
+    numa      = optional(bool, false)
+    discard   = optional(string, "ignore")
+    cache     = optional(string, "none")
+    aio       = optional(string, "io_uring")
+    iothread  = optional(bool, false)
+    ssd       = optional(bool, false)
+    backup    = optional(bool, true)
+    replicate = optional(bool, true)
+    balloon   = optional(bool, true)
   })
 }
 
@@ -70,6 +73,9 @@ resource "proxmox_virtual_environment_vm" "guest" {
   node_name = local.at[each.key].node
   vm_id     = local.at[each.key].vmid
 
+  # By default, a destroy also deletes every volume with this VMID that the VM does not use.
+  delete_unreferenced_disks_on_destroy = false
+
   clone {
     vm_id        = local.at[each.key].template_vmid
     node_name    = local.at[each.key].template_node
@@ -80,6 +86,7 @@ resource "proxmox_virtual_environment_vm" "guest" {
     cores   = each.value.cores
     sockets = 1
     type    = var.template_settings.cpu_type
+    numa    = var.template_settings.numa
   }
 
   memory {
@@ -96,6 +103,8 @@ resource "proxmox_virtual_environment_vm" "guest" {
     aio          = var.template_settings.aio
     iothread     = var.template_settings.iothread
     ssd          = var.template_settings.ssd
+    backup       = var.template_settings.backup
+    replicate    = var.template_settings.replicate
   }
 
   initialization {
