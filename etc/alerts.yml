@@ -66,7 +66,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "The queue has not been empty for an hour. {{ $value }} claims wait for room."
+          summary: "The queue has not been empty for an hour. {{ $value }} claims wait for capacity."
 
       - alert: PlacementPaused
         expr: max without (instance) (pve_placement_paused) == 1

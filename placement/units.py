@@ -75,6 +75,11 @@ def parse_duration(text: str, *, needs_unit: bool = False) -> float:
     return seconds
 
 
+def counted(count: int, one: str, several: str | None = None) -> str:
+    """Format a count with its words: `1 guest`, `2 guests`. Give `several` if it takes no s."""
+    return f"{count:,} {one if count == 1 else several or f'{one}s'}"
+
+
 def format_amount(resource_class: str, count: int) -> str:
     """Format an amount for a sentence: `8 GiB` of memory, but `4 VCPU`."""
     if not (unit := UNIT_BY_SUFFIX.get(resource_class[-3:])):

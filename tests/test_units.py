@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placement.units import GIB, MIB, format_duration, parse_duration, parse_size
+from placement.units import GIB, MIB, counted, format_duration, parse_duration, parse_size
+from tests.support import source
 
 JUNK = st.text(
     st.characters() | st.sampled_from("0123456789.. kmgtibsdhw-+e\0\ud800٣"), max_size=60
@@ -61,3 +62,9 @@ def test_any_text_gives_a_sane_number_or_a_value_error(text):
 @given(st.integers(0, 3599))
 def test_a_formatted_duration_reads_back(seconds):
     assert parse_duration(format_duration(seconds)) == seconds
+
+
+def test_counts_agree_with_their_words():
+    assert [counted(n, "guest") for n in (0, 1, 1200)] == ["0 guests", "1 guest", "1,200 guests"]
+    assert [counted(n, "rule is", "rules are") for n in (1, 2)] == ["1 rule is", "2 rules are"]
+    assert source.bracketed_plurals() == set()

@@ -116,7 +116,7 @@ def _failover(settings: Settings, spares: Sequence[Spare]) -> Iterator[Metric]:
         for each in spares
         for at, node in enumerate(each.restarts.nodes)
     )
-    text = "Guests that would have no room if it died."
+    text = "Guests that would fit nowhere if it died."
     yield _gauge("failover_no_room", text, ["cluster", "node"], by_node)
 
 
@@ -150,7 +150,7 @@ def _work(reading: ReadTransaction, settings: Settings) -> Iterator[Metric]:
     oldest = max((reading.now - job.created_at for job in active), default=0)
     failed = engine.newest(connection, _RECENT_FAILURES, None, state=engine.JobState.FAILED)
     for name, text, value in (
-        ("queue_length", "Claims that wait for room.", claims[State.QUEUED]),
+        ("queue_length", "Claims that wait for capacity.", claims[State.QUEUED]),
         ("oldest_job_age_seconds", "The age of the oldest job under way.", oldest),
         (
             "last_job_failure_timestamp_seconds",

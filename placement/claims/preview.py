@@ -57,7 +57,7 @@ def of(
     if censuses:  # Nodes that lack only spare capacity are then explained as any others are.
         safe = _best_of_each(place(replace(state, censuses=censuses), demand, limit=None))
         risky = frozenset(_best_of_each(place(state, demand, limit=None)).keys() - safe)
-        reason = "with room only where a failover needs it"
+        reason = "with only the capacity that a failover needs"
         demand = demand.limited(Restriction("failover", reason, risky, keep=False, passing=True))
     found = place(replace(state, censuses=censuses), demand, limit=None)
     fitting = _best_of_each(found)

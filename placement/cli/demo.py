@@ -20,7 +20,7 @@ from placement.errors import SetupError
 WELCOME = """\
 pve-placement is serving a simulated Proxmox cluster of six nodes. Ctrl-C ends it for good.
 
-List the nodes of the pool gold that have room, best first:
+List the nodes of the pool gold where a guest fits, best first:
 
   curl -H {auth} '{url}/allocation_candidates?resources=VCPU:2,MEMORY_MB:4096,DISK_GB:20\
 &required=CUSTOM_POOL_GOLD'

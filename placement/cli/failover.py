@@ -11,6 +11,7 @@ from placement.cli.output import Report, Table, amount
 from placement.cli.remote import project_option, remote
 from placement.cli.request import request_from, shape_options
 from placement.cli.values import read_text
+from placement.units import counted
 
 if TYPE_CHECKING:
     from placement.client import Client, Loss
@@ -34,7 +35,7 @@ _cluster_argument = click.argument("name", metavar="[CLUSTER]", required=False)
 def failover(client: "Client", name: str | None, tied: bool, **options: Any) -> Report:
     """Check that the cluster survives the loss of any node.
 
-    The exit status is 8 if some guests would have no room. CLUSTER is needed if there are several.
+    The exit status is 8 if some guests would not fit. CLUSTER is needed if there are several.
     """
     found = client.failover(only_cluster(client, name), **options)
     losses = [*found.nodes, *found.pairs, *found.domains]
@@ -50,7 +51,7 @@ def failover(client: "Client", name: str | None, tied: bool, **options: Any) -> 
         )
         for each in losses
     ]
-    headers = ("lost", "survives", "restart", "no room", "tied", "shortfall", "HA overfills")
+    headers = ("lost", "survives", "restart", "no capacity", "tied", "shortfall", "HA overfills")
     shown: list[Table | str] = [Table(headers, rows, "It has no nodes.")]
     if guests := [row for each in losses for row in _guests(each, with_tied=tied)]:
         shown += ["", Table(("lost", "vmid", "name", "outcome", "note"), guests)]
@@ -75,7 +76,7 @@ def failover(client: "Client", name: str | None, tied: bool, **options: Any) -> 
     "--tolerate",
     type=click.IntRange(0, 2),
     metavar="N",
-    help="Keep room for so many lost nodes. [default: the cluster's setting]",
+    help="Keep capacity for so many lost nodes. [default: the cluster's setting]",
 )
 @click.option("--add-node", "add", multiple=True, metavar="LIKE[=N]", help="As in pve1, or pve1=2.")
 @click.option("--remove-node", "remove_nodes", multiple=True, metavar="NODE")
@@ -97,7 +98,7 @@ def capacity(client: "Client", name: str | None, mix: str | None, **given: Any) 
     asked |= {"mix": _mix(mix)} if mix else {"shape": request_from(given)}
     found = client.capacity(cluster, **asked)
     spare = found.tolerate_node_failures
-    kept = f", with {spare} node{'s' * (spare > 1)} to spare" if spare else ""
+    kept = f", with {counted(spare, 'node')} to spare" if spare else ""
     each = f" ({' + '.join(map(str, found.shapes))})" if mix else ""
     least = "At least " if found.limited_by == "limit" else ""
     shown: list[Table | str] = [
@@ -139,7 +140,7 @@ def _lost(loss: "Loss") -> str:
 
 
 def _guests(loss: "Loss", *, with_tied: bool) -> Iterator[tuple[object, ...]]:
-    for label, guests in (("no room", loss.no_room), ("tied", loss.tied if with_tied else ())):
+    for label, guests in (("no capacity", loss.no_room), ("tied", loss.tied if with_tied else ())):
         for each in guests:
             yield _lost(loss), each.vmid, each.name or each.consumer_uuid, label, each.reason
     for restart in loss.plan:

@@ -12,6 +12,7 @@ from placement.cli.groups import NamesItsCommands
 from placement.cli.output import Report, Table, facts, state_of
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import strategy_option
+from placement.units import counted
 
 if TYPE_CHECKING:
     from placement.client import Client, Cordon, Drain, Move
@@ -22,7 +23,7 @@ _SHUTDOWN = {"planned": "to shut down", "stopped": "shut down"}
 
 @click.group(cls=NamesItsCommands)
 def move() -> None:
-    """Hold room on another node while a guest is migrated.
+    """Hold capacity on another node while a guest is migrated.
 
     NAME is a claim's, or CLUSTER/VMID for any guest.
     """
@@ -42,7 +43,7 @@ def move() -> None:
 def begin(
     client: "Client", name: str, detach: bool, timeout: float | None, **options: Any
 ) -> Report:
-    """Hold room on the target, and print the command that migrates the guest.
+    """Hold capacity on the target, and print the command that migrates the guest.
 
     With --migrate the service migrates it.
     """
@@ -131,7 +132,8 @@ def uncordon(
     found = found if detach else _follow(client, node, found, timeout)
     failure = None
     if found.stuck:
-        failure = Failure(f"{len(found.stuck)} guest(s) did not return, or start.", Exit.CONFLICT)
+        why = f"{counted(len(found.stuck), 'guest')} did not return, or start."
+        failure = Failure(why, Exit.CONFLICT)
     elif found.state == "returning":
         failure = Failure(f"Guests are still to return to {found.node}.", Exit.UNFINISHED)
     return _drain_report(found, failure)
@@ -251,7 +253,9 @@ def _follow(client: "Client", node: str, begun: "Drain", timeout: float | None) 
         def describe(found: "Drain") -> None:
             if busy := plans.busy(found.moves):
                 verb = "return to" if found.state == "returning" else "leave"
-                show_step(f"{busy} of {len(found.moves)} guests have still to {verb} {found.node}")
+                show_step(
+                    f"{busy} of {counted(len(found.moves), 'guest')} still to {verb} {found.node}"
+                )
 
         describe(begun)
         return client.wait_for_drain(node, timeout=timeout, on_poll=describe)

@@ -11,6 +11,7 @@ from placement.cli.exits import Exit, Failure
 from placement.cli.failover import only_cluster
 from placement.cli.output import Report, Table
 from placement.cli.remote import dry_run_option, remote
+from placement.units import counted
 
 if TYPE_CHECKING:
     from placement.client import Balance, Client, Rebalance
@@ -26,7 +27,8 @@ def violations(client: "Client") -> Report:
     found = client.violations()
     rows = [(each.rule, each.kind, each.project, each.vmids, each.message) for each in found]
     table = Table(("rule", "kind", "project", "vmids", "what"), rows, "No rule is broken.")
-    failure = Failure(f"{len(found)} rule(s) are broken.", Exit.CONFLICT) if found else None
+    why = f"{counted(len(found), 'rule is', 'rules are')} broken."
+    failure = Failure(why, Exit.CONFLICT) if found else None
     listed = [each.raw for each in found]
     return Report("violations", {"violations": listed}, [table], listed, failure=failure)
 
@@ -81,7 +83,7 @@ def _follow(client: "Client", cluster: str, timeout: float | None) -> "Rebalance
 
         def describe(found: "Rebalance") -> None:
             left = plans.busy(found.moves) + sum(m.state == "planned" for m in found.moves)
-            show_step(f"{left} of {len(found.moves)} moves remain in {cluster}")
+            show_step(f"{left} of {counted(len(found.moves), 'move')} still to make in {cluster}")
 
         return client.wait_for_rebalance(cluster, timeout=timeout, on_poll=describe)
 
@@ -90,7 +92,8 @@ def _unless_done(found: "Rebalance") -> Failure | None:
     if found.state == "moving":
         return Failure(f"The rebalancing of {found.cluster} is not over yet.", Exit.UNFINISHED)
     if missed := sum(each.state != "confirmed" for each in found.moves):
-        return Failure(f"{missed} of {len(found.moves)} moves did not succeed.", Exit.CONFLICT)
+        why = f"{missed} of {counted(len(found.moves), 'move')} did not succeed."
+        return Failure(why, Exit.CONFLICT)
     return None
 
 
@@ -140,6 +143,6 @@ def _notes(found: "Rebalance") -> Iterator[str]:
     if not found.complete:
         yield "More moves would help: raise --max-moves, or run it again afterwards."
     if count := found.left_alone.get("containers"):
-        yield f"{count} running container(s) stay. --restart-containers lets them move."
+        yield f"{counted(count, 'running container')} cannot move without --restart-containers."
     if count := found.left_alone.get("ha_balanced"):
-        yield f"{count} HA guest(s) are left to Proxmox's own balancer."
+        yield f"{counted(count, 'HA guest is', 'HA guests are')} left to Proxmox's own balancer."

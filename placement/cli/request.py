@@ -87,7 +87,7 @@ claim_options = options(
         type=values.WAIT_DURATION,
         is_flag=False,
         flag_value="forever",
-        help="Queue if there is no room, for at most this long.",
+        help="Queue if it does not fit, for at most this long.",
     ),
     option("--priority", type=int, metavar="N", help="Higher outranks lower. [default: 0]"),
     option("--preempt", is_flag=True, help="If nothing fits, evict lower priorities."),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.group(cls=ListsByDefault)
 def reservations() -> None:
-    """List and book room for later, on nodes that are set aside.
+    """List and book capacity for later, on nodes that are set aside.
 
     A TIME is `now`, or as in `2030-01-31 09:00`: local time, unless it has a zone.
     """

@@ -54,11 +54,11 @@ class NotEnoughResources(Conflict):
 
 
 class FailoverAtRisk(Conflict):
-    """It would take room that `tolerate_node_failures` keeps."""
+    """It would take capacity that `tolerate_node_failures` keeps."""
 
     @property
     def nodes(self) -> list[str]:
-        """Those whose loss could then not be borne."""
+        """Those whose loss the cluster would then not survive."""
         return list(self.raw.get("nodes", ()))
 
 

@@ -13,6 +13,7 @@ from placement.doctor.findings import Finding, Level
 from placement.errors import listing
 from placement.proxmox import Actions, ClusterView, Connection, Endpoint, Surveyor, errors
 from placement.proxmox.resources import GUEST_CONTENT
+from placement.units import counted
 
 ROOT_CA = "/etc/pve/pve-root-ca.pem"
 _HIGHEST_VMID = 999_999_999
@@ -102,7 +103,7 @@ def _nodes(view: ClusterView) -> Iterator[Finding]:
     for name, why in ailing.items():
         yield Finding(Level.WARNING, "nodes", f"{name} takes no guests: {why}.")
     ready = len(view.nodes) - len(ailing)
-    summary = f"{ready} of {len(view.nodes)} nodes can take guests."
+    summary = f"{ready} of {counted(len(view.nodes), 'node')} can take guests."
     yield Finding(Level.OK if ready else Level.FAILED, "nodes", summary)
     yield from (Finding(Level.WARNING, "cluster", f"{warning}.") for warning in view.warnings[:20])
 
@@ -146,8 +147,8 @@ def _failover(settings: ClusterSettings, view: ClusterView) -> Iterator[Finding]
         yield Finding(
             Level.WARNING,
             "failover",
-            f"{managed} guest(s) are under HA, but claims may take the room that they need to "
-            "restart. Set tolerate_node_failures = 1.",
+            f"{counted(managed, 'guest is', 'guests are')} under HA, but claims may take the "
+            "capacity that a failover needs. Set tolerate_node_failures = 1.",
         )
 
 

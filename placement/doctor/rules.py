@@ -13,6 +13,7 @@ from placement.errors import did_you_mean, listing
 from placement.model.workload import APART, TOGETHER
 from placement.proxmox import ClusterView
 from placement.scheduler.names import POOL_PREFIX, custom_name
+from placement.units import counted
 
 
 class _Bond(NamedTuple):
@@ -144,5 +145,5 @@ def _lack_of_domains(cluster: ClusterSettings, view: ClusterView, bond: _Bond) -
         yield f"{lead} keeps its guests off {listing(bare)}, for want of the label {across}."
     count = len({value.lower() for value in values.values() if value})
     if not bond.together and len(bond.vmids) > count:
-        what = f"{across or 'node'}(s)"
-        yield f"{lead} parts {len(bond.vmids)} guests, but {cluster.name} has {count} {what}."
+        what = counted(count, across or "node")
+        yield f"{lead} parts {len(bond.vmids)} guests, but {cluster.name} has {what}."

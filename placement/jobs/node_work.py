@@ -14,6 +14,7 @@ from placement.scheduler.model import Provider
 from placement.scheduler.names import DISABLED_BECAUSE
 from placement.store import clusters, events
 from placement.store.guest_rows import GUESTS
+from placement.units import counted
 
 GOING_DOWN = 120.0
 """Seconds within which an empty node that was told to reboot is sure to have gone offline."""
@@ -84,7 +85,8 @@ def _quorum(run: Run) -> None:
     others = membership.online - {name}
     if (cast := votes.cast(others)) >= votes.needed:
         return None
-    why = f"Without {name} the cluster would have {cast} vote(s), and quorum needs {votes.needed}."
+    left = counted(cast, "vote")
+    why = f"Without {name} the cluster would have {left}, and quorum needs {votes.needed}."
     if votes.cast(others, with_qdevice=True) >= votes.needed:
         raise Wait(f"{why} Its QDevice is not connected.")
     raise JobFailed(why)

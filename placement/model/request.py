@@ -104,7 +104,7 @@ class ClaimRequest:
         WaitDuration(), 0.0, about="Queue if it does not fit: `true`, or for at most as in `10m`."
     )
     max_age: float | None = setting(
-        Lifetime(1), None, about="It expires this long after it got its room, as in `2h`."
+        Lifetime(1), None, about="It expires this long after it was placed, as in `2h`."
     )
     expire_when_stopped: float | None = setting(
         Lifetime(1), None, about="It expires once its guest has been stopped for this long."

@@ -137,7 +137,7 @@ class Question:
         here = Restriction("cluster", f"outside the cluster {cluster}", ours)
         mix = [(_confined(state, order).limited(here), count) for order, count in self.mix]
         if unplaced:
-            why = f"The other nodes cannot take {len(unplaced):,} guest(s) of the removed ones."
+            why = f"The other nodes cannot take {len(unplaced):,} of the removed nodes' guests."
             found = Headroom(state, "remove_nodes", why)
         else:
             most, end = self.request.limit, time.monotonic() + SECONDS

@@ -95,7 +95,7 @@ class Planned:
         return [each for each in stuck if each.workload.guest and self._may_shut_down(each)]
 
     def _may_shut_down(self, stuck: Stuck) -> bool:
-        """A guest that a roll meant to move is not shut down because others have taken its room."""
+        """A guest that a roll meant to move is not shut down because others took its place."""
         state, workload = self.emptying.plan.basis, stuck.workload
         if self.roll is None or workload.vmid in self.roll.foreseen:
             return True

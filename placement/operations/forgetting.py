@@ -16,6 +16,7 @@ from placement.store import clusters, events, guest_rows, identifiers
 from placement.store.claim_rows import CLAIMS
 from placement.store.clusters import CLUSTERS, Cluster
 from placement.store.guest_rows import GUESTS
+from placement.units import counted
 
 
 class ClusterInUse(Conflict):
@@ -54,7 +55,7 @@ def forget(tx: Transaction, settings: Settings, typed: str, who: str) -> None:
     for uuid in sorted(uuids, key=lambda each: tx.snapshot.providers[each].parent_uuid is None):
         providers.delete(tx, tx.snapshot.providers[uuid])
     CLUSTERS.remove(tx.connection, cluster)
-    counts = f"It had {len(uuids):,} providers and {len(known):,} guests."
+    counts = f"It had {counted(len(uuids), 'provider')} and {counted(len(known), 'guest')}."
     events.record(tx, who, "cluster_forgotten", name, counts)
 
 

@@ -117,7 +117,7 @@ class Preemption:
             self._check_quota(choice)
         # Each side reads this, and neither may learn the names of another project's claims.
         guests = listing(f"{victim.cluster}/{victim.vmid}" for victim in choice.victims)
-        why = f"Its room on {choice.placed.node} is held, while these are evicted: {guests}."
+        why = f"Its place on {choice.placed.node} is held, while these are evicted: {guests}."
         queued = waiters.queued(self.tx, self.order, self.before, why)
         cooldown = self._cooldown(choice.placed)
         return Plan(
@@ -146,8 +146,10 @@ class Preemption:
             return ""
         for victim in found.victims:
             if obstacle := removal.destroy_blocker(self.state.settings, victim):
-                return f" Evicting others would make room, but {obstacle}"
-        return " Expired guests could make room: send wait, to have them destroyed for this claim."
+                return f" Evicting others would free enough, but {obstacle}"
+        return (
+            " Expired guests could free enough: send wait, to have them destroyed for this claim."
+        )
 
     def _search(self, *, allowed_only: bool) -> _Choice | None:
         tx, settings, request = self.tx, self.state.settings, self.order.request

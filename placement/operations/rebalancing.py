@@ -23,6 +23,7 @@ from placement.planning.rebalance.turns import Pending, turns
 from placement.store import clusters, events, plan_rows
 from placement.store.plan_rows import PLANS, REBALANCE, StoredPlan
 from placement.store.state import load_state
+from placement.units import counted
 
 MOST_MOVES = 200
 
@@ -79,7 +80,8 @@ def begin(
         stored = migration_plans.create(tx, cluster, REBALANCE, details)
         if count := len(details["moves"]):
             before, after = (details["shown"][when]["peak"] for when in ("before", "after"))
-            why = f"{count} move(s) take the highest load from {before:.0f}% to {after:.0f}%."
+            lead = counted(count, "move takes", "moves take")
+            why = f"{lead} the highest load from {before:.0f}% to {after:.0f}%."
             events.record(tx, who, "rebalance_planned", cluster, request.reason or why)
         _advance(tx, settings, stored)
     for _ in range(STEPS_AT_ONCE, count, STEPS_AT_ONCE):
@@ -204,7 +206,7 @@ def _advance(tx: Transaction, settings: Settings, stored: Stored) -> None:
     migration_plans.end(tx, stored)
     if entries := stored.details["moves"]:
         made = sum(each["state"] == MoveState.CONFIRMED for each in entries)
-        why = f"{made} of its {len(entries)} move(s) succeeded."
+        why = f"{made} of its {counted(len(entries), 'move')} succeeded."
         events.record(tx, stored.details["who"], "rebalance_ended", stored.cluster or "", why)
 
 

@@ -49,6 +49,7 @@ from placement.scheduler.snapshot import Snapshot
 from placement.store import events, pausing, plan_rows
 from placement.store.plan_rows import PLANS, ROLL, StoredPlan
 from placement.store.state import load_state
+from placement.units import counted
 
 _MOST_TURNS = 2 * len(STAGES)
 """In one round of the leader."""
@@ -97,7 +98,7 @@ def begin(
         raise refusal
     with ledger.write() as tx:
         stored = migration_plans.create(tx, cluster, ROLL, details)
-        why = f"It is to take {len(details['steps'])} node(s) in turn."
+        why = f"It is to take {counted(len(details['steps']), 'node')} in turn."
         events.record(tx, who, "roll_planned", cluster, request.reason or why)
     return roll_record.shown(stored)
 
@@ -172,7 +173,9 @@ def check_room_not_held(tx: Transaction, before: Snapshot, providers: Iterable[s
         if CORDONED in node.traits and any(n > used.get(c, 0) for c, n in now.used.items()):
             drain = plan_rows.drain_of(tx.connection, node.uuid)
             if drain and any(each["by_roll"] for each in drain.details.get("away", ())):
-                raise Conflict(f"The room on {node.name} is held for the guests that will return.")
+                raise Conflict(
+                    f"The capacity of {node.name} is held for the guests that will return."
+                )
 
 
 def _plan(
@@ -304,7 +307,8 @@ def _save(tx: Transaction, settings: Settings, stored: Stored, changes: Position
             position = entering(Stage.CHECKING, tx.now)
             stored = replace(stored, details={**stored.details, "at": at, "position": position})
         else:
-            events.record(tx, who, "roll_ended", cluster, f"Its {at} node(s) are done.")
+            why = f"Its {counted(at, 'node is', 'nodes are')} done."
+            events.record(tx, who, "roll_ended", cluster, why)
             stored = replace(stored, ended_at=tx.now)
     PLANS.save(tx.connection, stored)
 

@@ -97,7 +97,7 @@ def enforced(tx: Transaction, settings: Settings, uuids: Collection[str]) -> Ite
     before = _now(tx, settings)
     had = disks()
     yield
-    # One that gives up its last local disk may now restart elsewhere, and so needs room there.
+    # One that gives up its last local disk may now restart elsewhere, and so needs capacity.
     is_untied = any(had.get(uuid, now) != now for uuid, now in disks().items())
     if before.censuses and (is_untied or has_grown(before.snapshot)):
         _compare(before, _now(tx, settings))

@@ -35,7 +35,7 @@ class Terms:
 class Emptying:
     plan: Plan
     left_to_ha: Collection[str]
-    """The workloads whose moves only hold the room that HA will use."""
+    """The workloads whose moves only hold the capacity that HA will use."""
     passing: Collection[str]
     """Those of the plan's `unplaced` that waiting may free."""
 
@@ -106,7 +106,7 @@ def _is_new(workload: Workload, terms: Terms) -> bool:
 def _hold_for_ha(
     state: ClusterState, node: Provider, units: Sequence[Sequence[Workload]], terms: Terms
 ) -> tuple[list[PlannedMove], list[Stuck]]:
-    """Hold room where HA itself will send these. It does not look at free memory."""
+    """Hold capacity where HA itself will send these. It does not look at free memory."""
     moves: list[PlannedMove] = []
     stuck: list[Stuck] = []
     if not (units and terms.ha):

@@ -96,7 +96,7 @@ def stuck_reason(
             f"{verb} again once it is built, or move or delete the claim."
         )
     if workload.consumer and workload.consumer.owner:
-        return f"This room is held by {workload.consumer.owner}."
+        return f"This capacity is held by {workload.consumer.owner}."
     return "This consumer was made through the Placement API, so only its owner can move it."
 
 

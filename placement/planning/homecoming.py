@@ -49,7 +49,7 @@ def bring_home(
             stuck.append(Stuck(each, f"HA keeps it off {places.node_name(home)} for now."))
         else:
             away[node.uuid].append(each)
-    # Its cordon keeps the room for these very guests.
+    # Its cordon keeps the capacity for these very guests.
     opened = replace(home, traits=home.traits - {DISABLED, SET_ASIDE})
     now = replace(state, snapshot=state.snapshot.updated([opened]))
     units = [

@@ -77,11 +77,11 @@ class Unplaced:
         """The refusal, with its explanation."""
         snapshot = self.snapshot
         if risk := self.risk:
-            # If only one node could ever hold it, that node's loss will never be borne.
+            # If only one node could ever hold it, that node's loss will never be survived.
             hosts = snapshot.index.uuid_objects[roots_that_fit(snapshot.emptied(), self.query)]
             names = {places.node_name(snapshot.providers[uuid]) for uuid in hosts}
             is_possible = self.demand.mode is not Mode.ARRIVE or not names <= set(risk.nodes)
-            lead = "It fits, but only in room that a failover needs."
+            lead = "It fits, but only in capacity that a failover needs."
             return FailoverAtRisk(risk, lead, can_ever_fit=is_possible)
         explanation, ever = explain(snapshot, self.query), could_ever_fit(snapshot, self.query)
         where = "its node" if self.demand.mode is Mode.RESIZE else "every node"

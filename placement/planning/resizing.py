@@ -1,4 +1,4 @@
-"""Where a claim would have room for a size that its own node refuses."""
+"""Where a claim would fit at a size that its own node refuses."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ def advice(state: ClusterState, workload: Workload, request: ClaimRequest) -> st
     except Refusal:  # The resize's own refusal is the answer that matters.
         return ""
     if node is None:
-        return "No node that it could move to has room for this size."
+        return "No node that it could move to has the capacity for this size."
     here = state.node_of(workload)
     if here and (blocked := blockers(state, workload, here)):
         return f"This size would fit on {node}, but the claim cannot move. {blocked[0].text()}"

@@ -45,7 +45,7 @@ def roll(
         )
         emptying = empty(replace(state, workloads=here), node, own)
         returning, lasting, barred = [], [], []
-        # Its room is held, so only a node that is overfull now cannot take them all back.
+        # Its capacity is held, so only a node that is overfull now cannot take them all back.
         left = {name: node.free(name) for name in node.used}
         for move in emptying.plan.moves:
             for name, amount in move.workload.allocations.get(node.uuid, {}).items():

@@ -15,6 +15,7 @@ from placement.scheduler.provider_index import Mask
 from placement.scheduler.query import Preference, Query, Slot
 from placement.scheduler.search import Candidates, roots_that_fit, search
 from placement.scheduler.snapshot import Snapshot
+from placement.units import counted
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Explanation:
             return "There are no nodes"
         counts = [f"{removal.nodes:,} {removal.reason}" for removal in self.removed]
         if self.fit:
-            counts.append(f"{self.fit:,} with room")
-        text = f"{self.nodes:,} node{'s' * (self.nodes != 1)}: {', '.join(counts)}"
+            counts.append(f"{self.fit:,} with enough capacity")
+        text = f"{counted(self.nodes, 'node')}: {', '.join(counts)}"
         if miss := self.nearest:
             name = miss.resource_class
             free = wording.quantity(name, miss.free, unlike=miss.asked)
@@ -79,9 +80,9 @@ def explain(snapshot: Snapshot, query: Query) -> Explanation:
             for slot in rule.slots:
                 capacity_aside[slot] &= rule.passes
         tally.update((rule.name, reason) for reason in reasons(snapshot, rule, removed))
-    counted = [Removal(rule, reason, count) for (rule, reason), count in tally.items()]
+    removed_by = [Removal(rule, reason, count) for (rule, reason), count in tally.items()]
     nodes, nearest = int(index.nodes.sum()), _nearest_miss(snapshot, query, capacity_aside, short)
-    return Explanation(nodes, nodes - tally.total(), counted, nearest)
+    return Explanation(nodes, nodes - tally.total(), removed_by, nearest)
 
 
 def removals(snapshot: Snapshot, query: Query) -> Iterator[tuple[Rule, Mask]]:
@@ -145,7 +146,7 @@ def _having(snapshot: Snapshot, resource_class: str) -> Mask:
 def _too_few_threads(node: Provider, name: str, amount: int) -> str | None:
     cpus = node.inventories.get(VCPU)
     if name == VCPU and cpus and amount > cpus.max_unit == cpus.total:
-        return f"with only {cpus.total:,} thread{'s' * (cpus.total != 1)}"
+        return f"with only {counted(cpus.total, 'thread')}"
     return None
 
 

@@ -35,7 +35,7 @@ def options(snapshot: Snapshot, query: Query) -> list[Mask]:
 
 def rules(snapshot: Snapshot, query: Query, so_far: Sequence[Mask]) -> Iterator[Rule]:
     """Yield the rules in the order that explains best: what a node is, then its state, then its
-    room.
+    capacity.
 
     The caller narrows `so_far` as it goes, and the last rules build on that.
     """

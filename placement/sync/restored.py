@@ -68,5 +68,5 @@ def _what_it_lost(tx: Transaction, claim: Claim, served: Sequence[Cluster]) -> s
     known = tx.snapshot.providers
     for uuid, held in claim.reserved.items():
         if uuid in known and any(tx.snapshot.free_on(uuid, name) < 0 for name in held):
-            return f"its room on {known[uuid].name}"
+            return f"its capacity on {known[uuid].name}"
     return None

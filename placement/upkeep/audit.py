@@ -87,7 +87,7 @@ def _claims(reading: ReadTransaction, held: Consumers) -> Iterator[str]:
         if claim.held and claim.uuid not in held:
             yield f"{name} is {claim.state}, but holds nothing."
         if claim.state == State.LAPSED and claim.uuid in held:
-            yield f"{name} has lapsed, but still holds room."
+            yield f"{name} has lapsed, but still holds resources."
         if claim.conflict:
             yield f"{name} is in conflict. {claim.conflict}"
         own = claim_rows.identifiers_of(replace(claim, **promises.get(claim.uuid, {})))
@@ -107,7 +107,7 @@ def _orphans(reading: ReadTransaction, held: Consumers) -> Iterator[str]:
     accounted |= {move.migration_uuid for move in moving}
     for consumer in held.values():
         if consumer.owner and consumer.uuid not in accounted:
-            yield f"{consumer.uuid} holds room for {consumer.owner}, which is gone."
+            yield f"{consumer.uuid} holds resources for {consumer.owner}, which is gone."
     for move in moving:
         if move.migration_uuid not in held:
             yield f"The move of {move.consumer_uuid} does not hold its source, {move.source}."

@@ -37,7 +37,9 @@ def test_a_refusal_names_a_node_where_the_size_then_works(make_lab):
         )
 
     assert placed(resize("4G")) == "pve1"
-    assert resize("32G").detail.endswith("No node that it could move to has room for this size.")
+    assert resize("32G").detail.endswith(
+        "No node that it could move to has the capacity for this size."
+    )
     lab.api.delete("/nodes/pve2/cordon").ok()
     lab.api.delete("/nodes/pve3/cordon").ok()
     assert resize("32G").detail.endswith("This size would fit on pve3: move the claim there first.")

@@ -78,4 +78,4 @@ class TestWithANodeToSpare:
     def test_room_that_a_failover_needs_is_not_offered(self, cli):
         found = cli.json("candidates --memory 40G --disk 8G --storage ceph")
         assert (found["candidates"], found["explanation"]["fit"]) == ([], 0)
-        assert "only in room that a failover needs" in found["explanation"]["summary"]
+        assert "only in capacity that a failover needs" in found["explanation"]["summary"]

@@ -19,7 +19,7 @@ def test_a_claim_is_made_repeated_extended_moved_and_released(cli, lab):
     tried = cli(line, "--dry-run").out
     assert ("dry run" in tried, "would be held" in tried) == (True, True)
     assert cli("claims").out == "There are no claims.\n"
-    assert "1 not in pool gold, 2 with room" in cli(line, "--explain").out
+    assert "1 not in pool gold, 2 with enough capacity" in cli(line, "--explain").out
     assert cli.json(line)["placement"]["node"] == "pve2"
     assert lab.used("pve2") == {"VCPU": 2, "MEMORY_MB": 8192, "DISK_GB": 512}
     row = cli("claims").out.splitlines()[1]

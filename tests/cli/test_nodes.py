@@ -73,7 +73,7 @@ def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
     leader()
     drained = cli("drain pve1 --migrate")
     assert (drained.status, "pve1: drained" in drained.out) == (0, True)
-    assert "1 of 1 guests have still to leave" in drained.err
+    assert "1 of 1 guest still to leave" in drained.err
     assert lab.cluster.guests[100].node == "pve2"
 
     assert cli("drain pve1 --status").status == 0

@@ -48,7 +48,7 @@ def test_a_claim_that_is_built_is_still_explained(cli, lab, leader):
     lab.sync(after=61)  # Templates are listed once a minute.
     leader()
     line = f"claim ci --cpus 1 --memory 1G --disk 8G --create lxc --template {template} --explain"
-    assert "with room" in cli(line).out
+    assert "with enough capacity" in cli(line).out
 
 
 def test_without_a_config_the_database_that_was_used_is_named(run, tmp_path, monkeypatch):

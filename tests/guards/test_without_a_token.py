@@ -37,7 +37,7 @@ def test_a_problem_names_only_the_claims_that_the_caller_may_see(site):
         return only
 
     assert problem(site.api.with_token(None)) == {"code": "placement.destroys_waiting"}
-    assert problem(red)["message"].endswith(": red/apple, and 1 claim(s) of other projects.")
+    assert problem(red)["message"].endswith(": red/apple, and 1 claim of other projects.")
     assert problem(site.api)["message"].endswith(": blue/berry, red/apple.")
 
 

@@ -218,7 +218,7 @@ def test_others_make_room_for_a_guest_that_has_one_node_to_go_to():
     guests = [guest(0, 50, nodes=[1]), guest(1, 30), guest(1, 40, lock="backup")]
     plan = planned([100, 100], guests)
     assert told(plan) == [(1, "n0", "rule"), (0, "n1", "rule")]
-    assert (plan.steps[0].why, plan.broken_after) == ("It makes room for g0.", [])
+    assert (plan.steps[0].why, plan.broken_after) == ("It frees capacity for g0.", [])
     assert told(planned([100, 100], guests, max_moves=1)) == []
 
 
@@ -226,7 +226,7 @@ def test_scattered_room_is_gathered_for_a_failover():
     guests = [guest(0, 40)] + [guest(node, 4) for node in (1, 2, 3) for _ in range(8)]
     plan = planned([64] * 4, guests)
     assert [goal for *_, goal in told(plan)] == ["failover"] * 2
-    assert plan.steps[0].why == "It makes room for c/0 to restart, should n0 fail."
+    assert plan.steps[0].why == "It frees capacity for c/0 to restart, should n0 fail."
     assert [each.spare.left((0,)) for each in (plan.before, plan.after)] == [1, 0]
     assert plan.is_complete  # Although evening out would fill the gap again.
 
@@ -234,7 +234,7 @@ def test_scattered_room_is_gathered_for_a_failover():
 def test_what_cannot_be_mended_is_named():
     guests = [guest(0, 60, kind="lxc"), guest(0, 60), guest(1, 50, lock="backup")]
     stuck = {each.workload.vmid: each.why for each in planned([100, 100], guests).stuck}
-    assert ("restart_containers" in stuck[0], "has room" in stuck[1], len(stuck)) == (True, True, 2)
+    assert ("restart_containers" in stuck[0], "capacity" in stuck[1], len(stuck)) == (True, True, 2)
 
 
 def test_violations_name_their_rule_and_guests():

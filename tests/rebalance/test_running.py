@@ -32,7 +32,7 @@ def test_a_dry_run_shows_what_is_then_done_and_a_second_run_finds_nothing(lopsid
 def test_a_move_waits_for_the_room_that_an_earlier_one_frees(chained):
     begun = chained.rebalance(migrate=True).ok()
     assert routes(begun) == [(101, "pve2", "pve3"), (100, "pve1", "pve2")]
-    assert begun["moves"][0]["reason"] == "It makes room for lab/100."
+    assert begun["moves"][0]["reason"] == "It frees capacity for lab/100."
     chained.turn()
     assert (chained.states(), chained.migrations()) == (["migrating", "planned"], 1)
     assert (chained.run_out()["state"], chained.overfilled()) == ("done", [])

@@ -18,7 +18,7 @@ def test_it_takes_down_no_node_that_quorum_needs(make_roll_lab):
     lab.add(100, "pve1", 8)
     lab.sync()
     lab.roll(**PATCH_NIGHT, trust_quorum=True).ok()
-    assert "would have 1 vote(s), and quorum needs 2" in lab.run()["message"]
+    assert "would have 1 vote, and quorum needs 2" in lab.run()["message"]
     lab.cluster.qdevice = {"State": "Connect failed"}
     lab.go_on().ok()
     assert "QDevice is not connected" in waits_for(lab)

@@ -18,3 +18,8 @@ def error_codes():
 
 def variables():
     return _matches(r'"(PLACEMENT_[A-Z_]+)"')
+
+
+def bracketed_plurals():
+    """Counts that are worded as in "1 guest(s)"."""
+    return _matches(r"\}(?: \w+){0,2}\(s\)")

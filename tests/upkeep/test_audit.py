@@ -29,9 +29,9 @@ def busy(make_site):
         ("DELETE FROM allocations", "2 consumers hold nothing"),
         ("DELETE FROM consumers WHERE type = 'INSTANCE'", "is held, but holds nothing"),
         ("DELETE FROM consumers WHERE type = 'MIGRATION'", "does not hold its source"),
-        ("UPDATE claims SET state = 'lapsed'", "still holds room"),
+        ("UPDATE claims SET state = 'lapsed'", "still holds resources"),
         ("DELETE FROM identifiers", "its own VMID and address"),
-        ("DELETE FROM claims", "holds room for the claim web, which is gone"),
+        ("DELETE FROM claims", "holds resources for the claim web, which is gone"),
     ],
 )
 def test_each_kind_of_damage_is_named(busy, run, damage, fault):

@@ -51,7 +51,7 @@ class RestartView(GuestName):
 class LossView(Schema):
     survives = about("Whether `no_room` is empty.", fields.Boolean())
     no_room = about(
-        "Those that could restart, but for whom no room was found.",
+        "Those that could restart, but for which no capacity was found.",
         fields.List(fields.Nested(UnplacedView)),
     )
     tied = about("Those that can restart nowhere.", fields.List(fields.Nested(UnplacedView)))
@@ -95,7 +95,7 @@ class CapacityView(Schema):
     fits = about("How many claims would succeed, one after another.", fields.Integer())
     limited_by = about(
         "What runs out first: a class, `DISK_GB on` a storage, `vmids`, `addresses`, `failover` "
-        "(the spare room), `quota`, `max_guests`, `remove_nodes`, or a rule such as `group`. "
+        "(the spare capacity), `quota`, `max_guests`, `remove_nodes`, or a rule such as `group`. "
         "`limit` means that the count was stopped, and more may fit.",
         fields.String(),
     )
@@ -104,7 +104,7 @@ class CapacityView(Schema):
     shapes = about("How many of each, in the order of `mix`.", fields.List(fields.Integer()))
     survives = about("With the nodes added and removed, before the new guests.", fields.Boolean())
     survives_when_full = about("With all that fit.", fields.Boolean())
-    tolerate_node_failures = about("What the count has kept room for.", fields.Integer())
+    tolerate_node_failures = about("What the count has kept capacity for.", fields.Integer())
     unplaced = about(
         "Guests of removed nodes that fit nowhere.", fields.List(fields.Nested(UnplacedView))
     )

@@ -18,6 +18,7 @@ from placement.operations import deferral
 from placement.store import clusters, replicas
 from placement.store.clusters import Cluster
 from placement.tokens import Caller
+from placement.units import counted
 
 DESTROYS_WAITING = "placement.destroys_waiting"
 CLAIMS_IN_CONFLICT = "placement.claims_in_conflict"
@@ -99,7 +100,7 @@ def _names(claims: Sequence[Claim], caller: Caller) -> str:
     own = [f"{c.project}/{c.name}" for c in claims if caller.only_project in (None, c.project)]
     parts = [listing(own)] if own else []
     if others := len(claims) - len(own):
-        parts.append(f"{others:,} claim(s) of other projects")
+        parts.append(f"{counted(others, 'claim')} of other projects")
     return ", and ".join(parts)
 
 

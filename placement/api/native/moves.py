@@ -24,7 +24,7 @@ _NO_GUEST = "Sync knows no such guest."
 _MAY_NOT = "`migrate` needs the cluster's `allow_migrate` (`placement.not_allowed`)."
 _NO_TARGET = (
     "No node can take it (`placement.not_enough_resources`), or it cannot move now "
-    "(`placement.cannot_move`), or a node's loss could then not be borne "
+    "(`placement.cannot_move`), or the cluster would not survive a node's loss "
     "(`placement.failover_at_risk`)."
 )
 _NO_MOVE = (
@@ -50,7 +50,7 @@ _ENDS_GUEST: dict[str, Any] = {"reply": MoveView, "errors": {404: _NO_GUEST, 409
     errors={403: _MAY_NOT, 404: NO_CLAIM, 409: _NO_TARGET},
 )
 def begin_claim_move(call: Call, name: str) -> Reply:
-    """Hold room on another node, named in `status.move`. Until the move ends, both are charged."""
+    """Hold capacity on another node, named in `status.move`. Until the move ends, both count."""
     with _access(call) as tx:
         claim = claim_rows.require(tx.connection, project_of(call), name)
         move, shown = _begin(call, tx, claim.uuid)
@@ -81,7 +81,7 @@ def revert_claim_move(call: Call, name: str) -> Reply:
     errors={403: _MAY_NOT, 404: _NO_GUEST, 409: _NO_TARGET},
 )
 def begin_guest_move(call: Call, cluster: str, vmid: str) -> Reply:
-    """Hold room on another node for any guest that sync knows."""
+    """Hold capacity on another node for any guest that sync knows."""
     with _access(call) as tx:
         guest = guest_rows.require(tx.connection, cluster, path_vmid(vmid))
         return Reply(_begin(call, tx, guest.consumer_uuid)[1])

@@ -31,7 +31,7 @@ from placement.scheduler import wording
 from placement.scheduler.explain import explain
 from placement.scheduler.query import Restriction
 from placement.store import clusters, gaps, pausing
-from placement.units import LONGEST_DURATION, format_time
+from placement.units import LONGEST_DURATION, counted, format_time
 
 Shown = TypeVar("Shown")
 
@@ -171,7 +171,7 @@ def placed(
             "No later start would do, given the set-aside nodes and the guests that stay there."
         )
     raise CannotBook(
-        f"{fit.count:,} of {wanted.count:,} guests fit {_during(wanted)}. {advice}",
+        f"{fit.count:,} of {counted(wanted.count, 'guest')} would fit {_during(wanted)}. {advice}",
         next_start=later and format_time(later),
         fitting=fit.count,
     )
@@ -220,7 +220,7 @@ def plan_extension(
     latest = seen.timetable(but=reservation).latest_end(amounts, was_until, end)
     if latest < end:
         refusal = CannotBook(
-            f"The room of {name} is spoken for from {format_time(latest)}, so it can be extended "
+            f"The capacity of {name} is not free from {format_time(latest)}, so it can be extended "
             "no further.",
             latest_end=format_time(latest),
         )
@@ -248,7 +248,7 @@ def cancel(tx: Transaction, reservation: Reservation, who: str) -> Reservation:
 
 def summary(tx: ReadTransaction, reservation: Reservation) -> str:
     nodes = listing(record.node_label(tx.snapshot, uuid) for uuid in reservation.places)
-    return f"{reservation.count:,} guest(s) on {nodes} {_during(reservation)}."
+    return f"{counted(reservation.count, 'guest')} on {nodes} {_during(reservation)}."
 
 
 def _during(reservation: Reservation) -> str:

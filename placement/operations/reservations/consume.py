@@ -66,7 +66,7 @@ def _change(
     request, node = order.request, tx.snapshot.providers.get(before.root_uuid or "")
     is_aside = node is not None and SET_ASIDE in node.traits
     if request.reservation != before.reservation and (is_aside or request.reservation):
-        raise CannotChange(f"The claim {before.name} holds its room, so its reservation is fixed.")
+        raise CannotChange(f"The claim {before.name} is placed, so its reservation is fixed.")
     if not is_aside:
         return service.decide(tx, state, order, before)
     old = before.asked
@@ -168,7 +168,7 @@ def _within_spare(
     stays = {node: stay(seen, node) for node in seen.nodes}
     spare = {each: timetable.spare(tx.now, tx.now + each) for each in set(stays.values())}
     allowed = {key: spare[stays[known[key[0]].root_uuid]][key] for key in seen.free}
-    note = "Room that is promised to reservations counts as used."
+    note = "Capacity that is promised to reservations counts as used."
     return _fenced(tx, state, order, before, _withheld(seen, allowed), note)
 
 

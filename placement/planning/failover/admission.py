@@ -1,4 +1,4 @@
-"""Admission control: no change may leave more workloads without room after a node's loss."""
+"""Admission control: no change may leave more workloads without capacity after a node's loss."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from placement.planning.failover.restarts import Restarts
 from placement.planning.failover.spare import Lost, Spare
 from placement.scheduler.model import Allocations
 from placement.scheduler.search import Candidates
+from placement.units import counted
 
 STEPS = 4 * SEARCH_STEPS
 """For all the places that one request tries. After that only the greedy pass counts."""
@@ -27,13 +28,14 @@ class Risk:
     nodes: tuple[str, ...]
     before: int
     after: int
-    """How many workloads would have no room."""
+    """How many workloads would not fit."""
 
     def __str__(self) -> str:
         more = f", up from {self.before:,}" if self.before else ""
+        guests = counted(self.after, "guest")
         return (
-            f"The cluster {self.cluster} could not bear the loss of {' and '.join(self.nodes)}: "
-            f"{self.after:,} guest(s) would have nowhere to restart{more} (tolerate_node_failures)."
+            f"The cluster {self.cluster} would not survive the loss of {' and '.join(self.nodes)}: "
+            f"{guests} would have nowhere to restart{more} (tolerate_node_failures)."
         )
 
 

@@ -26,7 +26,7 @@ def of_claim(
     workload = demand.workload
     held = usage.covering(taken, workload.guest.charge if workload.guest else None)
     more = usage.beyond(held, workload.allocations)
-    # One that gives up its last local disk may now restart elsewhere, and so needs room there.
+    # One that gives up its last local disk may now restart elsewhere, and so needs capacity.
     if demand.mode is Mode.RESIZE and not more and disks(held) == disks(workload.allocations):
         return
     if any(n > state.snapshot.free_on(uuid, name) for uuid, name, n in usage.entries(more)):

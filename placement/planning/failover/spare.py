@@ -82,7 +82,7 @@ class Spare:
         return self.restarts.free(self.state.snapshot, self._taken)
 
     def in_doubt(self, losses: Sequence[Lost]) -> list[Lost]:
-        """Leave out the losses for which there is plainly room."""
+        """Leave out the losses for which there is plainly enough capacity."""
         are_easy = Problem.are_easy([self.loss(lost).problem for lost in losses], self._free)
         return [lost for lost, is_easy in zip(losses, are_easy, strict=True) if not is_easy]
 
@@ -98,7 +98,7 @@ class Spare:
         return problem.thorough(free, quick) if quick.left else quick
 
     def left(self, lost: Lost) -> int:
-        """Count the workloads for which `fit` has no room."""
+        """Count the workloads for which `fit` has no place."""
         if lost not in self._left:
             self._left[lost] = self.fit(lost).left if self.in_doubt([lost]) else 0
         return self._left[lost]

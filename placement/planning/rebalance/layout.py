@@ -92,7 +92,7 @@ class Layout:
         return self.spare.losses(max(1, self.census.tolerate))
 
     def failing(self) -> Iterator[Lost]:
-        """Give the losses that would leave some workload without room."""
+        """Give the losses that would leave some workload without capacity."""
         return filter(self.spare.left, self.spare.in_doubt(self.losses))
 
     def after(self, moves: Sequence[PlannedMove]) -> "Layout":

@@ -115,7 +115,7 @@ class Options:
         return self._units[residents]
 
     def why_stays(self, layout: Layout, workload: Workload, at: int) -> str | None:
-        """Say why it is not moved, wherever there might be room."""
+        """Say why it is not moved, wherever there might be capacity."""
         if (key := (workload.uuid, at)) not in self._stays:
             state, node = layout.state, layout.restarts.nodes[at]
             self._stays[key] = (

@@ -147,7 +147,9 @@ class _Planner:
                     continue
                 why = self._options.why_stays(layout, each, at)
                 if why is None and is_complete:
-                    why = "No node that suits it, and those that it must stay with, has room."
+                    why = (
+                        "No node that suits it, and those that it must stay with, has the capacity."
+                    )
                 found += [Stuck(each, why)] if why else []
         return found
 
@@ -188,7 +190,7 @@ class _Planner:
                 " and ".join(map(layout.name, lost)),
                 listing(w.subject for w in workloads),
             )
-            why = f"It makes room for {whom} to restart, should {nodes} fail."
+            why = f"It frees capacity for {whom} to restart, should {nodes} fail."
             yield Goal.FAILOVER, [(moves, why) for moves in chain]
 
     def _for_load(self, most: float) -> Iterator[Proposal]:
@@ -225,5 +227,5 @@ class _Planner:
         free = (unit for unit in by_cost if not self._options.is_stuck(self.layout, unit))
         for unit in islice(free, room.TRIES):
             for *others, own in room.for_unit(self._options, self.layout, unit):
-                making = f"It makes room for {listing(each.subject for each in unit.members)}."
+                making = f"It frees capacity for {listing(each.subject for each in unit.members)}."
                 yield goal, [*((moves, making) for moves in others), (own, why)]

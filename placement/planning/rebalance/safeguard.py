@@ -56,7 +56,7 @@ class Safeguard:
         return worse is None
 
     def _is_admitted(self, moves: Moves) -> bool:
-        """Where room is kept for a failover, a move may not use it even while under way."""
+        """Where capacity is kept for a failover, a move may not use it even while under way."""
         census = self._layout.census
         if not census.tolerate:
             return True

@@ -28,7 +28,7 @@ class Pending:
     source: str
     target: str
     is_repair: bool
-    """It may use the room that is kept for a failover."""
+    """It may use the capacity that is kept for a failover."""
 
 
 def turns(
@@ -40,7 +40,7 @@ def turns(
     """
     awaited: set[str] = set()
     for step in pending:
-        # Overtaking could take the very room that an earlier step waits for.
+        # Overtaking could take the very capacity that an earlier step waits for.
         if awaited and (state.censuses or not awaited.isdisjoint([step.target, *step.workloads])):
             awaited.update([step.target, *step.workloads])
             continue
