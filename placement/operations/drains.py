@@ -1,4 +1,4 @@
-"""Planning, beginning and stopping a drain. Each step of a roll is one too."""
+"""Planning and beginning a drain. Each step of a roll is one too."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +16,13 @@ from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.move import BWLIMIT_HELP, STORAGE_HELP, CannotMove, MoveRequest
 from placement.model.workload import Workload
-from placement.operations import drain_progress, drain_record, migration_plans, shutdowns
+from placement.operations import (
+    drain_progress,
+    drain_record,
+    drain_stopping,
+    migration_plans,
+    shutdowns,
+)
 from placement.operations.apply import StalePlan, apply, plan_then_apply
 from placement.operations.drain_progress import Progress
 from placement.operations.drain_record import Away, Stored, key, known, with_details
@@ -28,7 +34,6 @@ from placement.planning.plan import Plan, Stuck
 from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED
 from placement.store import events, plan_rows
-from placement.store.move_rows import MOVES
 from placement.store.plan_rows import PLANS, StoredPlan
 from placement.store.state import load_state
 from placement.store.workloads import load_node, load_workloads, uuids_on
@@ -140,7 +145,7 @@ def begin(
     begun: Stored | None = None
 
     def hold(tx: Transaction, planned: Planned) -> tuple[Planned, Stored]:
-        check_goes_on(tx, node, begun)
+        drain_stopping.check_goes_on(tx, node, begun)
         carry_out(tx, settings, planned, who)
         return planned, _row(tx, node)
 
@@ -155,53 +160,11 @@ def begin(
     except Refusal:
         if begun and request.is_all_or_nothing:
             with suppress(Conflict):  # Then the drain has become somebody else's.
-                _undo(ledger, node, (before, begun), held, who)
+                drain_stopping.undo(ledger, node, (before, begun), held, who)
         raise
     with ledger.read() as reading:
         node = places.one_node(reading.snapshot, typed)
         return node, drain_progress.of(reading, settings, node)
-
-
-def check_goes_on(tx: ReadTransaction, node: Provider, earlier: Stored | None) -> None:
-    """Refuse a request's next part if others have stopped, ended or turned the drain since."""
-
-    def course(stored: Stored) -> object:
-        return stored.uuid, stored.stopped, stored.details.get("returning")
-
-    migration_plans.check_not_being_rolled(tx, node)
-    now = plan_rows.drain_of(tx.connection, node.uuid) if earlier else None
-    if earlier and not (now and course(now) == course(earlier)):
-        raise CannotMove(f"The drain of {places.node_name(node)} was stopped or changed meanwhile.")
-
-
-def _undo(
-    ledger: Ledger, node: Provider, rows: tuple[Stored | None, Stored], held: list[str], who: str
-) -> None:
-    """Give up the parts that are held, and put back the drain's row as it was before them."""
-    (before, begun), why = rows, f"{places.node_name(node)} can no longer be emptied."
-    _call_off_in_parts(ledger, node, begun, held, who, why)
-    with ledger.write() as tx:
-        check_goes_on(tx, node, begun)
-        if before:
-            PLANS.save(tx.connection, before)
-        else:
-            PLANS.remove(tx.connection, begun)
-        if CORDONED not in node.traits:
-            cordons.lift(tx, places.one_node(tx.snapshot, node.uuid), who, why)
-
-
-def _call_off_in_parts(
-    ledger: Ledger, node: Provider, stored: Stored, uuids: Sequence[str], who: str, why: str
-) -> None:
-    for start in range(0, len(uuids), migration_plans.PART):
-        with ledger.write(is_long=True) as tx:
-            if not stored.stopped:
-                check_goes_on(tx, node, stored)
-            elif not _row(tx, node).stopped:
-                return  # It has been begun again.
-            found = load_workloads(tx, uuids[start : start + migration_plans.PART])
-            own = (each for each in found if each.move and each.move.plan_uuid == stored.uuid)
-            migration_plans.call_off(tx, own, who, why)
 
 
 def plan(
@@ -284,41 +247,6 @@ def carry_out(tx: Transaction, settings: Settings, planned: Planned, who: str) -
         uuids = {*planned.unqueued[: migration_plans.PART], *(m.workload.uuid for m in part.moves)}
         found = load_workloads(tx, uuids.difference(stored.details.get("left_to_ha", ())))
         migration_plans.queue(tx, (each for each in found if each.is_leaving(node)), who, why)
-
-
-def stop(tx: Transaction, node: Provider, who: str) -> None:
-    """Call off the drain's moves and shutdowns that have not started.
-
-    Of many moves, only the first part. `finish_stopping` does the rest.
-    """
-    stored = plan_rows.drain_of(tx.connection, node.uuid)
-    if stored is None:
-        return
-    why = _why_stopped(node)
-    if not stored.stopped:
-        events.record(tx, who, "drain_stopped", node.name, why)
-    PLANS.save(tx.connection, replace(stored, stopped=True))
-    jobs = migration.by_move(tx)
-    leaving = MOVES.all(tx.connection, source_uuid=node.uuid)
-    taken_on = (m for m in leaving if m.plan_uuid != stored.uuid and m.migration_uuid in jobs)
-    own = migration_plans.held_by(tx, stored)[: migration_plans.PART]
-    found = load_workloads(tx, [*own, *(each.consumer_uuid for each in taken_on)])
-    migration_plans.call_off(tx, found, who, why)
-    shutdowns.call_off(tx, stored, why)
-
-
-def finish_stopping(ledger: Ledger, who: str) -> None:
-    """Call off what `stop` has left of large drains. Until then, their jobs wait."""
-    with ledger.read() as reading:
-        found = PLANS.all(reading.connection, kind=plan_rows.DRAIN, stopped=True)
-        left = [(each, migration_plans.held_by(reading, each)) for each in found]
-    for stored, uuids in left:
-        node = reading.snapshot.providers[stored.node_uuid or ""]
-        _call_off_in_parts(ledger, node, stored, uuids, who, _why_stopped(node))
-
-
-def _why_stopped(node: Provider) -> str:
-    return f"The drain of {places.node_name(node)} was stopped."
 
 
 def misfits(tx: ReadTransaction, settings: Settings, node: Provider) -> dict[str, str]:

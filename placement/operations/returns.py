@@ -9,7 +9,7 @@ from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
 from placement.model.move import CannotMove
 from placement.model.state import ClusterState
-from placement.operations import drain_record, drains, migration_plans, shutdowns
+from placement.operations import drain_record, drain_stopping, migration_plans, shutdowns
 from placement.operations.apply import StalePlan, plan_then_apply
 from placement.operations.drain_record import Stored, key, known, with_details
 from placement.planning.emptying import Emptying
@@ -40,12 +40,12 @@ def uncordon(ledger: Ledger, typed: str, who: str, why: str | None) -> Provider:
         migration_plans.check_not_being_rolled(tx, node)
         stored = plan_rows.drain_of(tx.connection, node.uuid)
         if stored and not stored.details.get("returning"):
-            drains.stop(tx, node, who)
+            drain_stopping.stop(tx, node, who)
         return node, stored
 
     with ledger.write() as tx:
         stop(tx)
-    drains.finish_stopping(ledger, who)
+    drain_stopping.finish(ledger, who)
     with ledger.write() as tx:
         node, stored = stop(tx)  # It may have been begun again meanwhile.
         if stored:
@@ -74,14 +74,14 @@ def bring_back(
                 f"Try again {format_duration(node_work.GOING_DOWN)} after that."
             )
         if not stored.details.get("returning"):
-            drains.stop(tx, node, who)
-    drains.finish_stopping(ledger, who)
+            drain_stopping.stop(tx, node, who)
+    drain_stopping.finish(ledger, who)
 
     begun: Stored | None = None
 
     def hold_and_lift(tx: Transaction, planned: Planned) -> Stored | None:
         """Gives the drain's row while more parts are to come."""
-        drains.check_goes_on(tx, node, begun)
+        drain_stopping.check_goes_on(tx, node, begun)
         if len(planned.part.moves) < len(planned.emptying.plan.moves):
             carry_out(tx, settings, planned, who, migrate=bool(migrate))
             return _drain(tx, node)

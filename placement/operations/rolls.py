@@ -19,6 +19,7 @@ from placement.model.state import ClusterStale
 from placement.operations import (
     drain_progress,
     drain_record,
+    drain_stopping,
     drains,
     migration_plans,
     roll_record,
@@ -283,10 +284,10 @@ def _take_turn(ledger: Ledger, settings: Settings, uuid: str) -> bool:
         with ledger.write() as tx:
             if seen and PLANS.one(tx.connection, uuid=uuid) == seen[-1]:
                 _save(tx, settings, seen[-1], {"failure": refusal.detail})
-        drains.finish_stopping(ledger, "roll")
+        drain_stopping.finish(ledger, "roll")
         return False
     if changes.get("failure"):
-        drains.finish_stopping(ledger, "roll")
+        drain_stopping.finish(ledger, "roll")
     return changes.keys() != {"message"}
 
 
@@ -318,7 +319,7 @@ def _halt(tx: Transaction, stored: Stored, who: str, why: str) -> None:
     for job in engine.active(tx.connection, consumer_uuid=step_of(stored)["node_uuid"]):
         engine.cancel(tx, job, why)
     if node := _drained_node(tx, stored):
-        drains.stop(tx, node, who)
+        drain_stopping.stop(tx, node, who)
 
 
 def _is_down(stored: Stored) -> bool:

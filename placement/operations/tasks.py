@@ -14,7 +14,7 @@ from placement.model.claim import State
 from placement.operations import (
     abandoned_moves,
     deferral,
-    drains,
+    drain_stopping,
     expiry,
     queue,
     rebalancing,
@@ -50,7 +50,7 @@ def tasks(config: Config, connections: Connections) -> list[PeriodicTask]:
             "reservations", 2.0, lambda term: reconcile.keep(term.ledger, config.settings)
         ),
         PeriodicTask("moves", 5.0, lambda term: abandoned_moves.end(term.ledger)),
-        PeriodicTask("stops", 5.0, lambda term: drains.finish_stopping(term.ledger, "drains")),
+        PeriodicTask("stops", 5.0, lambda term: drain_stopping.finish(term.ledger, "drains")),
         PeriodicTask("rebalance", 1.0, lambda term: rebalancing.keep(term.ledger, config.settings)),
         PeriodicTask("roll", 0.5, lambda term: rolls.keep(term.ledger, config.settings)),
         PeriodicTask("shutdowns", 1.0, lambda term: shutdowns.keep(term.ledger, config.settings)),

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from placement.operations import drains, migration_plans, returns
+from placement.operations import drain_stopping, drains, migration_plans, returns
 from placement.store import events
 from tests.roll.conftest import PATCH_NIGHT
 
@@ -130,7 +130,7 @@ def test_a_stop_that_was_cut_short_starts_no_move_and_the_leader_ends_it(lab, mo
     before = lab.usage()
     lab.api.post(DRAIN, {"migrate": True}).ok()
     with monkeypatch.context() as patch:
-        patch.setattr(drains, "finish_stopping", lambda *_: None)
+        patch.setattr(drain_stopping, "finish", lambda *_: None)
         lab.api.delete(DRAIN).ok()
     lab.work()
     lab.site.run("stops")
@@ -140,13 +140,13 @@ def test_a_stop_that_was_cut_short_starts_no_move_and_the_leader_ends_it(lab, mo
 
 def test_an_earlier_stop_calls_off_nothing_of_a_new_drain(lab, monkeypatch):
     lab.api.post(DRAIN, {"migrate": True}).ok()
-    original = drains._call_off_in_parts
+    original = drain_stopping._call_off_in_parts
 
     def late(*arguments):
         lab.api.post(DRAIN, {"migrate": True}).ok()
         original(*arguments)
 
-    monkeypatch.setattr(drains, "_call_off_in_parts", late)
+    monkeypatch.setattr(drain_stopping, "_call_off_in_parts", late)
     lab.api.delete(DRAIN).ok()
     lab.finish()
     assert len(lab.calls("/migrate")) == 7

@@ -13,7 +13,7 @@ from placement.config.section import schema_of
 from placement.errors import Invalid
 from placement.forms import Flag, Form, Text
 from placement.model import places
-from placement.operations import drain_progress, drains, migration_plans, returns
+from placement.operations import drain_progress, drain_stopping, drains, migration_plans, returns
 from placement.operations.drain_progress import Progress
 from placement.operations.drains import DrainRequest
 from placement.scheduler.model import Provider
@@ -142,8 +142,8 @@ def stop_drain(call: Call, node: str) -> Reply:
     with call.ledger.write() as tx:
         root = places.one_node(tx.snapshot, node)
         migration_plans.check_not_being_rolled(tx, root)
-        drains.stop(tx, root, call.caller.name)
-    drains.finish_stopping(call.ledger, call.caller.name)
+        drain_stopping.stop(tx, root, call.caller.name)
+    drain_stopping.finish(call.ledger, call.caller.name)
     return show_drain(call, node)
 
 

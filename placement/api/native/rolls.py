@@ -6,7 +6,7 @@ from placement.api.native.plan_views import UNDER_WAY, LeftView, PlanMoveView, S
 from placement.api.native.scope import DryRun, path_cluster
 from placement.api.routing import Call, Reply, about, native
 from placement.config.section import schema_of
-from placement.operations import drains, rolls
+from placement.operations import drain_stopping, rolls
 from placement.operations.roll_record import RollRequest, Stage
 from placement.operations.rolls import ContinueRequest
 from placement.tokens import Role
@@ -108,5 +108,5 @@ def stop_roll(call: Call, name: str) -> Reply:
     cluster = path_cluster(call.settings, name)
     with call.ledger.write() as tx:
         rolls.stop(tx, call.settings, cluster, call.caller.name)
-    drains.finish_stopping(call.ledger, call.caller.name)
+    drain_stopping.finish(call.ledger, call.caller.name)
     return show_roll(call, name)
