@@ -16,11 +16,11 @@ from placement.units import counted
 if TYPE_CHECKING:
     from placement.client import Client, Loss
 
-_cluster_argument = click.argument("name", metavar="[CLUSTER]", required=False)
+cluster_argument = click.argument("name", metavar="[CLUSTER]", required=False)
 
 
 @click.command()
-@_cluster_argument
+@cluster_argument
 @remote
 @click.option("--plan", is_flag=True, help="Show where each guest would restart.")
 @click.option("--tied", is_flag=True, help="List the guests that can restart nowhere.")
@@ -67,7 +67,7 @@ def failover(client: "Client", name: str | None, tied: bool, **options: Any) -> 
 
 
 @click.command()
-@_cluster_argument
+@cluster_argument
 @remote
 @shape_options
 @click.option("--mix", metavar="FILE", help='JSON, as in [{"shape": {...}, "count": 3}].')

@@ -8,7 +8,7 @@ import click
 from placement.cli import plans
 from placement.cli.claims import follow_options
 from placement.cli.exits import Exit, Failure
-from placement.cli.failover import only_cluster
+from placement.cli.failover import cluster_argument, only_cluster
 from placement.cli.output import Report, Table
 from placement.cli.remote import dry_run_option, remote
 from placement.units import counted
@@ -34,7 +34,7 @@ def violations(client: "Client") -> Report:
 
 
 @click.command()
-@click.argument("name", metavar="[CLUSTER]", required=False)
+@cluster_argument
 @remote
 @click.option("--max-moves", type=click.IntRange(1), metavar="N", help="[default: 10]")
 @plans.migrate_option

@@ -13,7 +13,7 @@ import click
 from placement.cli import plans
 from placement.cli.claims import follow_options
 from placement.cli.exits import Exit, Failure
-from placement.cli.failover import only_cluster
+from placement.cli.failover import cluster_argument, only_cluster
 from placement.cli.output import Report, Table, note
 from placement.cli.remote import dry_run_option, remote
 
@@ -44,7 +44,7 @@ STAGES = {
 
 
 @click.command()
-@click.argument("name", metavar="[CLUSTER]", required=False)
+@cluster_argument
 @remote
 @click.option(
     "--nodes", "--node", multiple=True, metavar="A,B", help="In this order. [default: all]"

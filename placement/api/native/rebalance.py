@@ -3,7 +3,7 @@
 from marshmallow import Schema, fields
 
 from placement.api.native.plan_views import UNDER_WAY, LeftView, PlanMoveView, ViolationView
-from placement.api.native.scope import DryRun, path_cluster
+from placement.api.native.scope import NO_CLUSTER, DryRun, path_cluster
 from placement.api.routing import Call, Reply, about, native
 from placement.config.section import schema_of
 from placement.operations import rebalancing
@@ -11,7 +11,6 @@ from placement.operations.rebalancing import RebalanceRequest
 from placement.tokens import Role
 
 _PATH = "/clusters/<name>/rebalance"
-_NO_CLUSTER = {404: "The config has no such cluster."}
 
 
 class RebalanceMoveView(PlanMoveView):
@@ -77,7 +76,7 @@ class RebalanceView(Schema):
     body=schema_of(RebalanceRequest),
     reply=RebalanceView,
     errors={
-        **_NO_CLUSTER,
+        **NO_CLUSTER,
         403: "`migrate` needs the cluster's `allow_migrate` (`placement.not_allowed`).",
         409: UNDER_WAY,
         503: "The cluster has not been seen for too long (`placement.cluster_stale`).",
@@ -93,7 +92,7 @@ def rebalance_cluster(call: Call, name: str) -> Reply:
     return Reply(rebalancing.begin(ledger, settings, cluster, call.body, call.caller.name))
 
 
-@native("GET", _PATH, Role.ADMIN, reply=RebalanceView, errors=_NO_CLUSTER)
+@native("GET", _PATH, Role.ADMIN, reply=RebalanceView, errors=NO_CLUSTER)
 def show_rebalance(call: Call, name: str) -> Reply:
     """Show how far the cluster's latest rebalancing has come."""
     cluster = path_cluster(call.settings, name)
@@ -101,7 +100,7 @@ def show_rebalance(call: Call, name: str) -> Reply:
         return Reply(rebalancing.progress(reading, call.settings, cluster))
 
 
-@native("DELETE", _PATH, Role.ADMIN, reply=RebalanceView, errors=_NO_CLUSTER)
+@native("DELETE", _PATH, Role.ADMIN, reply=RebalanceView, errors=NO_CLUSTER)
 def stop_rebalance(call: Call, name: str) -> Reply:
     """Give up the moves that have not started. The others go on."""
     cluster = path_cluster(call.settings, name)

@@ -3,7 +3,7 @@
 from marshmallow import Schema, fields
 
 from placement.api.native.plan_views import UNDER_WAY, LeftView, PlanMoveView, ShutdownView
-from placement.api.native.scope import DryRun, path_cluster
+from placement.api.native.scope import NO_CLUSTER, DryRun, path_cluster
 from placement.api.routing import Call, Reply, about, native
 from placement.config.section import schema_of
 from placement.operations import drain_stopping, rolls
@@ -12,7 +12,6 @@ from placement.operations.rolls import ContinueRequest
 from placement.tokens import Role
 
 _PATH = "/clusters/<name>/roll"
-_NO_CLUSTER = {404: "The config has no such cluster."}
 
 
 class RollStepView(Schema):
@@ -54,7 +53,7 @@ class RollView(Schema):
     body=schema_of(RollRequest),
     reply=RollView,
     errors={
-        **_NO_CLUSTER,
+        **NO_CLUSTER,
         403: "`migrate` and `shutdown` need `allow_migrate`, and `reboot` needs `allow_reboot` "
         "(`placement.not_allowed`).",
         409: "A node is not up, or cannot be emptied (`placement.cannot_move`); then the error "
@@ -72,7 +71,7 @@ def roll_cluster(call: Call, name: str) -> Reply:
     return Reply(rolls.begin(ledger, settings, cluster, call.body, call.caller.name))
 
 
-@native("GET", _PATH, Role.ADMIN, reply=RollView, errors=_NO_CLUSTER)
+@native("GET", _PATH, Role.ADMIN, reply=RollView, errors=NO_CLUSTER)
 def show_roll(call: Call, name: str) -> Reply:
     """Show how far the cluster's latest roll has come."""
     cluster = path_cluster(call.settings, name)
@@ -87,7 +86,7 @@ def show_roll(call: Call, name: str) -> Reply:
     body=schema_of(ContinueRequest),
     reply=RollView,
     errors={
-        **_NO_CLUSTER,
+        **NO_CLUSTER,
         409: "No roll waits, or not at that node and stage (`placement.roll_not_waiting`).",
     },
 )
@@ -102,7 +101,7 @@ def continue_roll(call: Call, name: str) -> Reply:
     return show_roll(call, name)
 
 
-@native("DELETE", _PATH, Role.ADMIN, reply=RollView, errors=_NO_CLUSTER)
+@native("DELETE", _PATH, Role.ADMIN, reply=RollView, errors=NO_CLUSTER)
 def stop_roll(call: Call, name: str) -> Reply:
     """End the roll where it is. Moves that have started go on, and its node stays cordoned."""
     cluster = path_cluster(call.settings, name)

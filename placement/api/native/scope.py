@@ -15,6 +15,7 @@ from placement.units import format_time
 
 EVERY_PROJECT = "*"
 OTHER_PROJECT = "Only an admin may name another project."
+NO_CLUSTER = {404: "The config has no such cluster."}
 
 
 class Scope(Schema):
