@@ -68,6 +68,7 @@ def test_a_rebalancing_parts_the_runners_and_leaves_the_databases(tmp_path):
 def test_each_gpu_goes_to_one_claim_and_the_next_waits(tmp_path):
     with following("gpus", tmp_path) as demo:
         assert demo.printed.startswith("3 more fit")
+        assert "CUSTOM_PCI_GPU pve5 ░░░░░░ 0/2" in " ".join(demo.printed.split())
         assert subjects(demo, "queued") == ["train-4"]
         nodes = sorted(place["node"] for place in placements(demo).values())
         assert nodes == ["pve4", "pve5", "pve5"]
