@@ -2,6 +2,7 @@
 
 import pytest
 
+from placement.api.dashboard import layout
 from tests.dashboard.conftest import cells
 from tests.dashboard.test_pages import words
 from tests.sync.conftest import GIB, SMALL, add_small
@@ -84,13 +85,17 @@ def test_a_rebalancing_and_a_roll_show_each_guest(lab):
         assert row.startswith(f"{m['name']} {m['vmid']} pve1 → {m['target']} held {m['reason']}")
     lab.api.delete("/clusters/lab/rebalance").ok()
 
-    step = lab.api.post("/clusters/lab/roll", {"nodes": ["pve1"]}).ok()["steps"][0]
+    step = lab.api.post("/clusters/lab/roll", {"nodes": ["pve1", "pve2"]}).ok()["steps"][0]
     page = lab.api.get("/ui/plans")
     assert ("Roll of lab running" in words(page), b'"refresh"' in page.content) == (True, True)
     first = step["moves"][0]
     assert cells(page, "roll-1")[0].startswith(
         f"{first['name']} {first['vmid']} pve1 → {first['target']}"
     )
+    assert cells(page, "roll-1")[-1].endswith("→ pve1 planned Its way back.")
+    assert "No guest has to leave pve2." not in words(page)
+    later = lab.api.get("/ui/plans?node=lab/pve2")
+    assert cells(later, "roll-1") == ["No guest has to leave pve2."]
 
 
 def test_a_roll_that_is_stuck_or_waits_needs_attention(lab):
@@ -121,12 +126,28 @@ def test_failover_shows_where_each_guest_would_go(lab):
     assert huge.startswith("huge 102 no room No node can take it: 2 nodes short of memory.")
     assert web == "web 100 → pve2"
     assert local.startswith("local 101 nowhere It can restart nowhere")
-    assert "pve1 and pve2 not survived" in words(
-        lab.api.get("/ui/failover?tolerate_node_failures=2")
-    )
+    assert "pve1 not survived 1 guest would restart on pve2; 1 would find no room;" in words(page)
+    assert " 103 " not in words(page)
+    [tied] = cells(lab.api.get("/ui/failover?lost=pve2"), "losses")
+    assert " 103 nowhere " in tied
+    pair = lab.api.get("/ui/failover?tolerate_node_failures=2&lost=pve1,pve2")
+    assert "pve1 and pve2 not survived" in words(pair)
+    assert cells(pair, "pairs")[0].startswith("web 100 no room")
     assert lab.api.get("/ui/failover?cluster=nope").status == 404
     lab.clock.advance(86400)
     assert "The last healthy sync" in words(lab.api.get("/ui/failover"))
+
+
+def test_failover_is_judged_by_as_many_failures_as_are_configured(lab):
+    for vmid, node in ((101, "pve1"), (102, "pve2")):
+        lab.cluster.add_guest(vmid, node, memory_mb=40 * GIB, storage="ceph")
+    lab.sync()
+    assert "lab survives the loss of any one node." in words(lab.api.get("/ui/failover"))
+    lab.configure(tolerate_node_failures=2)
+    [finding] = cells(lab.api.get("/ui/"), "findings")
+    assert "lab would not survive the loss of pve1 and pve2." in finding
+    assert "lab survives one node, but not every pair." in words(lab.api.get("/ui/failover"))
+    assert "any one node" in words(lab.api.get("/ui/failover?tolerate_node_failures=1"))
 
 
 def test_the_capacity_form_counts_with_added_and_removed_nodes(lab):
@@ -148,7 +169,7 @@ def test_the_capacity_form_counts_with_added_and_removed_nodes(lab):
         assert (ask(query).status, problem in words(ask(query))) == (400, True), query
 
 
-def test_teams_show_use_beside_quotas(lab):
+def test_teams_show_use_beside_quotas(lab, monkeypatch):
     lab.sync()
     team = lab.site.as_role("claimer", "team")
     team.claim("a", SMALL).ok()
@@ -157,9 +178,12 @@ def test_teams_show_use_beside_quotas(lab):
     assert cells(lab.api.get("/ui/teams"), "teams") == rows
     assert cells(team.get("/ui/teams"), "teams") == [own]
     assert cells(team.get("/ui/teams?by=tag"), "teams") == ["prod 1 2 4 GiB 20 GiB"]
+    monkeypatch.setattr(layout, "ROWS", 2)
+    assert cells(lab.api.get("/ui/teams?page=2"), "teams") == [own]
 
 
-def test_guests_are_found_by_name_vmid_node_and_tag(lab):
+@pytest.mark.both_databases
+def test_guests_are_found_by_name_vmid_node_and_tag(lab, monkeypatch):
     add_small(lab, 101, "pve2", name="web-old", running=False)
     add_small(lab, 1010, "pve2", name="mail")
     lab.sync()
@@ -176,3 +200,8 @@ def test_guests_are_found_by_name_vmid_node_and_tag(lab):
         assert [int(row.split()[0]) for row in found] == vmids, query
     assert "secret" in words(lab.api.get("/ui/guests"))
     assert "secret" not in words(lab.site.as_role("reader").get("/ui/guests"))
+    monkeypatch.setattr(layout, "ROWS", 2)
+    for query in ("page=2", "page=9", "page=2&q=lab"):
+        page = lab.api.get(f"/ui/guests?{query}")
+        assert [row.split()[0] for row in cells(page, "guests")] == ["1010"]
+        assert "3 guests, page 2 of 2" in words(page)

@@ -45,5 +45,11 @@ def events_page(call: Call) -> Reply:
         jobs, pause = engine.active(connection, **own(call)), pausing.paused(connection)
     active = [job for job in jobs if not meant or meant.has(job.project, job.subject)]
     return render(
-        call, "events", events=found[:ROWS], more=len(found) > ROWS, jobs=active, pause=pause
+        call,
+        "events",
+        events=found[:ROWS],
+        more=len(found) > ROWS,
+        jobs=active[:ROWS],
+        all_jobs=len(active),
+        pause=pause,
     )

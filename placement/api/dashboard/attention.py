@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 from urllib.parse import urlencode
 
 from placement.api.dashboard import plans, words
 from placement.api.dashboard.capacity import NodeListing
 from placement.api.dashboard.layout import home, own, page, render
 from placement.api.dashboard.tables import SHOWN, node_notes
-from placement.api.native.failover import show_failover
 from placement.api.native.violations import list_violations
 from placement.api.routing import Call, Reply
 from placement.errors import Refusal, listing
 from placement.model import places
+from placement.operations import capacity
+from placement.planning.failover.spare import Spare
 from placement.scheduler import wording
 from placement.scheduler.names import DISK_GB, MEMORY_MB
 from placement.scheduler.snapshot import Snapshot
@@ -93,24 +93,28 @@ def _failover(call: Call, nodes: Sequence[Node]) -> Iterator[Finding]:
     for name, cluster in call.settings.cluster.items():
         if sum(node.cluster == name for node in nodes) < 2:  # Nobody expects one node to survive.
             continue
-        asked = {"tolerate_node_failures": max(1, cluster.tolerate_node_failures)}
-        path = f"failover?{urlencode({'cluster': name} | asked)}"
         try:
-            report: dict[str, Any] = show_failover(replace(call, query=asked), name).body
+            with call.ledger.read() as reading:
+                spare = capacity.spare_capacity(reading, call.settings, name)
         except Refusal:
             text = f"Whether {name} survives a node is unknown until it is synced."
             yield Finding("Failover", text, None)
             continue
-        if failing := [each for each in report["nodes"] if not each["survives"]]:
-            lost = listing((each["node"] for each in failing), 5)
-            lost = f"any of {lost}" if len(failing) > 1 else lost
-            counts = {len(each["no_room"]) for each in failing}
-            most = "up to " * (len(counts) > 1) + words.counted(max(counts), "guest")
-            text = f"{name} would not survive the loss of {lost}: {most} would find no room."
-            yield Finding("Failover", text, path)
-        elif pairs := report.get("pairs"):
-            lost = " and ".join(pairs[0]["nodes"])
-            yield Finding("Failover", f"{name} would not survive the loss of {lost}.", path)
+        if loss := _not_survived(spare, cluster.tolerate_node_failures):
+            text = f"{name} would not survive the loss of {loss}."
+            yield Finding("Failover", text, f"failover?{urlencode({'cluster': name})}")
+
+
+def _not_survived(spare: Spare, failures: int) -> str | None:
+    """Only count: the failover page's plans and reasons cost many times as much."""
+    names = [places.node_name(node) for node in spare.restarts.nodes]
+    if left := {names[lost[0]]: spare.left(lost) for lost in spare.losses(1) if spare.left(lost)}:
+        which = "any of " * (len(left) > 1) + listing(left, 5)
+        counts = set(left.values())
+        most = "up to " * (len(counts) > 1) + words.counted(max(counts), "guest")
+        return f"{which}: {most} would find no room"
+    pair = next(filter(spare.left, spare.losses(failures)), None)
+    return " and ".join(names[at] for at in pair) if pair else None
 
 
 def _violations(call: Call) -> Iterator[Finding]:

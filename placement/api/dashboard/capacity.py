@@ -1,6 +1,5 @@
 """The pages about nodes, pools and storages."""
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ from marshmallow import Schema
 from placement.api.dashboard import tables
 from placement.api.dashboard.layout import Typed, own, page, paged, render
 from placement.api.dashboard.tables import SHOWN
+from placement.api.dashboard.words import natural
 from placement.api.routing import Call, Reply, about
 from placement.errors import NotFound
 from placement.forms import Choice, Count
@@ -121,10 +121,7 @@ def storage_page(call: Call) -> Reply:
 
 
 def _listed(call: Call, rows: Iterable[Node] | Iterable[Storage]) -> list[Any]:
-    """Return those that match the search, in the order asked for.
-
-    By name, pve2 comes before pve10.
-    """
+    """Return those that match the search, in the order asked for."""
     words, order = call.query.get("q", "").lower().split(), call.query.get("sort", "name")
 
     def matches(row: Node | Storage) -> bool:
@@ -135,6 +132,6 @@ def _listed(call: Call, rows: Iterable[Node] | Iterable[Storage]) -> list[Any]:
         weight = row.guests if order == "guests" else 0
         if usage := row.resources.get(order.upper()):
             weight = usage.used / max(usage.capacity, 1)
-        return -weight, re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), row.name.lower())
+        return -weight, natural(row.name)
 
     return sorted(filter(matches, rows), key=rank)

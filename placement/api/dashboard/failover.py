@@ -13,7 +13,10 @@ from placement.forms import Count
 
 class Losses(Schema):
     cluster = about("By default, the first.", Typed())
-    tolerate_node_failures = about("With 2, every pair of nodes is tried too.", Count(1, 2))
+    tolerate_node_failures = about(
+        "With 2, every pair of nodes is tried too. By default as configured.", Count(1, 2)
+    )
+    lost = about("The node, or the pair as `a,b`, whose guests to list.", Typed())
     page = Count(1)
 
 
@@ -23,7 +26,9 @@ def failover_page(call: Call) -> Reply:
     cluster, report, problem = chosen_cluster(call), None, None
     try:
         if cluster:
-            report = show_failover(replace(call, query=call.query | {"plan": True}), cluster).body
+            configured = call.settings.cluster[cluster].tolerate_node_failures
+            asked = {"tolerate_node_failures": configured, "plan": True} | call.query
+            report = show_failover(replace(call, query=asked), cluster).body
     except Unavailable as stale:
         problem = stale.detail
     losses = sorted(report["nodes"], key=lambda loss: loss["survives"]) if report else []

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from marshmallow import Schema
+
 from placement.api.dashboard import words
-from placement.api.dashboard.layout import page, render
-from placement.api.routing import Call, Reply
+from placement.api.dashboard.layout import Typed, page, render
+from placement.api.routing import Call, Reply, about
 from placement.errors import listing
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
@@ -57,7 +59,13 @@ class Begun:
         )
 
 
-@page("/plans", role=Role.ADMIN)
+class ShownStep(Schema):
+    node = about(
+        "As `cluster/node`: whose step of a roll to list. By default the present.", Typed()
+    )
+
+
+@page("/plans", role=Role.ADMIN, query=ShownStep)
 def plans_page(call: Call) -> Reply:
     """Show each drain, and each cluster's latest roll and rebalancing, guest by guest."""
     with call.ledger.read() as reading:

@@ -2,14 +2,19 @@
 
 from dataclasses import replace
 
-from placement.api.dashboard.layout import page, render
+from placement.api.dashboard.layout import page, paged, render
 from placement.api.dashboard.tables import SHOWN
 from placement.api.native.usage import UsageQuery, list_quotas, show_usage
 from placement.api.routing import Call, Reply
+from placement.forms import Count
 from placement.ledger.consumers import Usage
 
 
-@page("/teams", query=UsageQuery)
+class TeamListing(UsageQuery):
+    page = Count(1)
+
+
+@page("/teams", query=TeamListing)
 def teams_page(call: Call) -> Reply:
     """Show what each project holds beside its quota, or what guests take by tag or pool."""
     report = show_usage(call).body
@@ -22,7 +27,7 @@ def teams_page(call: Call) -> Reply:
         call,
         "teams",
         by=report["by"],
-        used=sorted(used.items()),
+        used=paged(call, sorted(used.items())),
         others=report["others"],
         quotas=quotas,
         classes=[*SHOWN, *sorted(named.difference(SHOWN))],

@@ -1,7 +1,7 @@
 """Amounts and times, as pages show them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 
 from markupsafe import Markup
@@ -13,6 +13,7 @@ from placement.store.overview import Usage
 from placement.units import UNIT_BY_SUFFIX, format_amount, format_duration
 
 _TITLES = {VCPU: "vCPU", MEMORY_MB: "Memory", DISK_GB: "Disk"}
+_MOST_NAMED = 4
 
 
 def title(resource_class: str) -> str:
@@ -66,6 +67,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def some(names: Iterable[str], conjunction: str, noun: str) -> str:
+    """Name a few, as in `a, b or c` and `a, b, c or 5 other nodes`."""
+    told = sorted(names, key=natural)
+    if len(told) > _MOST_NAMED:
+        told[_MOST_NAMED - 1 :] = [counted(len(told) - _MOST_NAMED + 1, f"other {noun}")]
+    return f" {conjunction} ".join(filter(None, (", ".join(told[:-1]), *told[-1:])))
+
+
+def natural(name: str) -> str:
+    """Return a key by which pve2 sorts before pve10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name.lower())
+
+
 def verdict(reason: str) -> str:
     """Say of one node what a reason says of several: `is in pool gold`, `has only 32 threads`."""
     first, _, rest = reason.partition(" ")
@@ -93,6 +107,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     "clock": clock,
     "duration": format_duration,
     "counted": counted,
+    "some": some,
     "verdict": verdict,
     "prose": prose,
     "against_limit": against_limit,
