@@ -81,6 +81,7 @@ def test_a_rebalancing_and_a_roll_show_each_guest(lab):
     moves = lab.api.post("/clusters/lab/rebalance").ok()["moves"]
     shown = cells(lab.api.get("/ui/plans"), "rebalancing-1")
     assert len(shown) == len(moves) > 0
+    assert "Reason:" not in words(lab.api.get("/ui/plans"))
     for row, m in zip(shown, moves, strict=True):
         assert row.startswith(f"{m['name']} {m['vmid']} pve1 → {m['target']} held {m['reason']}")
     lab.api.delete("/clusters/lab/rebalance").ok()
@@ -96,6 +97,34 @@ def test_a_rebalancing_and_a_roll_show_each_guest(lab):
     assert "No guest has to leave pve2." not in words(page)
     later = lab.api.get("/ui/plans?node=lab/pve2")
     assert cells(later, "roll-1") == ["No guest has to leave pve2."]
+
+
+def test_a_drain_shows_its_own_reason_and_else_its_cordons(lab):
+    lab.sync()
+    lab.api.put("/nodes/pve1/cordon", {"reason": "It is noisy."}).ok()
+    for given, shown in ((None, "It is noisy."), ("New fans.", "New fans."), (None, "New fans.")):
+        lab.api.post("/nodes/pve1/drain", {"reason": given} if given else {}).ok()
+        assert f"Reason: {shown}" in words(lab.api.get("/ui/plans"))
+
+
+def test_a_guest_that_a_roll_shuts_down_is_not_shown_as_stuck_or_left_stopped(lab):
+    add_small(lab, 201, "pve2", name="etcd-1")
+    lab.cluster.grant("/nodes", "Sys.PowerMgmt")
+    lab.sync()
+    asked = {"nodes": ["pve2"], "stuck": "shutdown", "migrate": True, "reboot": True}
+    lab.api.post("/clusters/lab/roll", asked | {"reason": "New kernel."}).ok()
+    [row] = cells(lab.api.get("/ui/plans"), "roll-1")
+    assert row.startswith("etcd-1 201 shutdown planned ")
+    for _ in range(30):
+        lab.sync(after=30)
+        lab.site.run("roll", "jobs", "jobs", "roll")
+        if lab.api.get("/clusters/lab/roll").ok()["state"] == "done":
+            break
+    lab.sync(after=100 * 86400)
+    lab.site.run("pruning")
+    page = lab.api.get("/ui/plans")
+    assert cells(page, "roll-1")[0].startswith("etcd-1 201 shutdown done ")
+    assert "Reason: New kernel." in words(page)
 
 
 def test_a_roll_that_is_stuck_or_waits_needs_attention(lab):

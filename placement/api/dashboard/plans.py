@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from marshmallow import Schema
+from sqlalchemy import Connection
 
 from placement.api.dashboard import words
 from placement.api.dashboard.layout import Typed, page, render
@@ -13,8 +14,11 @@ from placement.errors import listing
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
 from placement.operations import drain_progress, drain_record, rebalancing, rolls
+from placement.operations.drains import SHUTDOWN
 from placement.operations.roll_record import Stage
+from placement.scheduler.model import Provider
 from placement.store import event_search, events, plan_rows
+from placement.store.events import EVENTS
 from placement.store.plan_rows import PLANS
 from placement.tokens import Role
 
@@ -93,29 +97,42 @@ def _drains(call: Call, reading: ReadTransaction) -> Iterator[Begun]:
         names = listing((each["name"] or each["guest"] for each in progress.stuck), 5)
         is_stuck = progress.stuck and progress.state in ("stuck", "draining")
         trouble = f"is stuck on {names}." if is_stuck else None
-        reason = event_search.cordon_reason(reading.connection, node.name)
+        reason = _reason_of_drain(reading.connection, node, stored.created_at)
         yield Begun("Drain", node.name, stored.created_at, reason, asdict(progress), trouble)
+
+
+def _reason_of_drain(connection: Connection, node: Provider, begun_at: float) -> str | None:
+    """Return the last reason that was given for it, or else that of the node's cordon."""
+    is_given = EVENTS.c.why != f"{places.node_name(node)} is being drained."
+    own = {"subject": node.name, "action": "drain_planned"}
+    told = events.newest(connection, 1, None, EVENTS.c.at >= begun_at, is_given, **own)
+    return told[0].why if told else event_search.cordon_reason(connection, node.name)
 
 
 def _of_clusters(call: Call, reading: ReadTransaction) -> Iterator[Begun]:
     connection, settings = reading.connection, call.settings
-
-    def reason(cluster: str, action: str) -> str | None:
-        told = events.newest(connection, 1, subject=cluster, action=action)
-        return told[0].why if told else None
-
     for name in settings.cluster:
         if stored := plan_rows.of_cluster(connection, name, plan_rows.ROLL):
-            shown = rolls.progress(reading, settings, name)
-            why = reason(name, "roll_planned")
+            shown, asked = rolls.progress(reading, settings, name), stored.details["request"]
+            if asked["stuck"] == SHUTDOWN:
+                shown["steps"] = list(map(_with_shutdowns, shown["steps"]))
+            why = asked.get("reason")
             yield Begun("Roll", name, stored.created_at, why, shown, _trouble_of_roll(shown))
         if stored := plan_rows.of_cluster(connection, name, plan_rows.REBALANCE):
             shown = rebalancing.progress(reading, settings, name)
             failed = [m["name"] or m["guest"] for m in shown["moves"] if m["state"] == "failed"]
             is_news = reading.now - (stored.ended_at or reading.now) < _FAILURE_IS_NEWS
             trouble = f"failed to move {listing(failed, 5)}." if failed and is_news else None
-            why = reason(name, "rebalance_planned")
+            why = stored.details.get("why")
             yield Begun("Rebalancing", name, stored.created_at, why, shown, trouble)
+
+
+def _with_shutdowns(step: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Show those who cannot leave as shutdowns. Only the present step knows each one's state."""
+    if step["state"] not in ("planned", Stage.CHECKING, "done"):
+        return step
+    state = "done" if step["state"] == "done" else "planned"
+    return {**step, "stuck": [{**each, "state": state} for each in step["stuck"]]}
 
 
 def _trouble_of_roll(shown: Mapping[str, Any]) -> str | None:
