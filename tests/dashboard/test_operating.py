@@ -41,12 +41,21 @@ def test_the_front_page_says_what_needs_attention(lab):
     assert violation.startswith("Violation lab/201 (etcd-1) is on pve1")
     assert "lab/pve2 is over its capacity by 16 GiB of memory." in overfull
     assert "local-lvm on pve3 is 95% full: 50 GiB of 1,000 GiB are free." in storage
+    assert b'<rect class="other" x="0.0%" width="95.0%"' in lab.api.get("/ui/storage").content
 
     lab.api.post("/nodes/pve1/drain").ok()
     *others, drain, under_way = cells(lab.api.get("/ui/"), "findings")
     assert "The drain of lab/pve1 is stuck on etcd-1." in drain
     assert "0 of 2 moves done" in under_way
     assert cells(lab.site.as_role("reader").get("/ui/"), "findings") == others
+    assert "52 GiB of the free is on disabled nodes" in words(lab.api.get("/ui/"))
+
+
+def test_a_lone_node_whose_sync_is_stale_needs_attention(make_lab):
+    lab = make_lab(1)
+    lab.sync()
+    lab.clock.advance(86400)
+    assert cells(lab.api.get("/ui/"), "findings")[0].startswith("Sync The sync of lab is stale")
 
 
 def test_a_drain_shows_on_its_page_its_node_and_its_target_to_admins_only(lab):

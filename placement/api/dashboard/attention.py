@@ -24,6 +24,7 @@ NEARLY_FULL = 0.9
 """The share of a storage that is written, as Proxmox measures it."""
 _MOST_OF_A_KIND = 5
 _MOST_NODES = 8
+_OUTDATED = "these pages may be out of date. The cause is below."
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,18 @@ def overview_page(call: Call) -> Reply:
     with call.ledger.read() as reading:
         found, snapshot = overview.read(reading, settings), reading.snapshot
         known = clusters.known(reading.connection, settings)
+        synced, now = [known[name] for name in settings.cluster], reading.now
         pause = pausing.paused(reading.connection)
         claims = overview.claims_by_state(reading.connection, **own(call))
         begun = plans.load(call, reading)
         fullest = sorted(found.nodes, key=_memory_share, reverse=True)[:_MOST_NODES]
         notes = node_notes(call, reading, fullest)
     kinds = [
+        [
+            Finding("Sync", f"The sync of {each.name} is {state}: {_OUTDATED}", None)
+            for each in synced
+            if (state := each.state(now)) != "ok"
+        ],
         list(_failover(call, found.nodes)),
         list(_violations(call)),
         list(_overfull(found.nodes)),
@@ -69,7 +76,8 @@ def overview_page(call: Call) -> Reply:
         fullest=fullest,
         notes=notes,
         totals=overview.summed(node.resources for node in found.nodes),
-        clusters=[known[name] for name in settings.cluster],
+        disabled=overview.summed(node.resources for node in found.nodes if node.disabled_because),
+        clusters=synced,
         pause=pause,
         claims=claims,
         classes=SHOWN,

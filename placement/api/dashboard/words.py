@@ -41,12 +41,18 @@ def shape(resources: Resources) -> str:
 def segments(usage: Usage) -> list[tuple[str, float, float]]:
     """Return a bar's parts, with start and width in percent.
 
-    Whatever is beyond capacity is excess.
+    Whatever is beyond capacity is excess. What is neither allocated nor free is `other`, such as
+    backups on a storage.
     """
-    whole = max(usage.used + usage.free, 1)
+    whole = max(usage.capacity + usage.excess, usage.used + usage.free, 1)
     within = usage.used - usage.excess
     guests = min(usage.used - usage.pending, within)
-    spans = (("guests", 0, guests), ("pending", guests, within), ("excess", within, usage.used))
+    spans = (
+        ("guests", 0, guests),
+        ("pending", guests, within),
+        ("excess", within, usage.used),
+        ("other", usage.used, whole - usage.free),
+    )
     return [
         (kind, round(100 * start / whole, 2), round(100 * (end - start) / whole, 2))
         for kind, start, end in spans
