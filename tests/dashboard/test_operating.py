@@ -48,7 +48,7 @@ def test_the_front_page_says_what_needs_attention(lab):
     assert "The drain of lab/pve1 is stuck on etcd-1." in drain
     assert "0 of 2 moves done" in under_way
     assert cells(lab.site.as_role("reader").get("/ui/"), "findings") == others
-    assert "52 GiB of the free is on disabled nodes" in words(lab.api.get("/ui/"))
+    assert "52 GiB of that on disabled nodes" in words(lab.api.get("/ui/"))
 
 
 def test_a_lone_node_whose_sync_is_stale_needs_attention(make_lab):

@@ -86,6 +86,7 @@ def test_the_form_gives_the_true_reason_and_refuses_as_the_command_does(make_lab
     for query, problem in (
         ("memory=8", "Memory: 8 needs a unit: write 8G or 8M."),
         ("memory=0G", "Memory: Must be at least 1 MiB."),
+        ("cpus=1&storage=ceph", "Storage: Give the disk's size too."),
         ("cpus=9999999999", "vCPUs: Is far too large."),
     ):
         page = lab.api.get(f"/ui/fit?{query}")
@@ -116,6 +117,7 @@ def test_events_are_found_by_node_guest_name_and_vmid(lab):
     assert found(lab.api, "mail") == found(lab.api, 100) == found(lab.api, "lab/100")
     assert found(lab.api, vmid) == found(team, "pve3") == [("web", "claimed")]
     assert found(team, "mail") == found(team, vmid + 1) == found(lab.api, "%25") == []
+    assert " lab/100 mail move begun " in cells(lab.api.get("/ui/events?subject=100"), "events")[0]
 
 
 def test_a_token_of_one_project_is_told_so(lab):

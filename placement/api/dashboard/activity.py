@@ -1,13 +1,19 @@
 """The pages about claims, jobs and events. Only an admin sees those of other projects."""
 
+from collections.abc import Sequence
+
 from marshmallow import Schema
+from sqlalchemy import String, cast
 
 from placement.api.dashboard import tables
 from placement.api.dashboard.layout import ROWS, Typed, own, page, render
 from placement.api.native.events import event_id
 from placement.api.routing import Call, Reply, about
 from placement.jobs import engine
+from placement.ledger.transactions import ReadTransaction
 from placement.store import claim_rows, event_search, events, overview, pausing
+from placement.store.events import Event
+from placement.store.guest_rows import GUESTS
 
 
 class ClaimListing(Schema):
@@ -42,6 +48,7 @@ def events_page(call: Call) -> Reply:
         meant = event_search.subjects(reading, typed, call.caller.only_project) if typed else None
         conditions = [meant.condition] if meant else []
         found = events.newest(connection, ROWS + 1, before, *conditions, **own(call))
+        names = _guest_names(reading, found[:ROWS])
         jobs, pause = engine.active(connection, **own(call)), pausing.paused(connection)
     active = [job for job in jobs if not meant or meant.has(job.project, job.subject)]
     return render(
@@ -50,6 +57,21 @@ def events_page(call: Call) -> Reply:
         events=found[:ROWS],
         more=len(found) > ROWS,
         jobs=active[:ROWS],
+        names=names,
         all_jobs=len(active),
         pause=pause,
     )
+
+
+def _guest_names(reading: ReadTransaction, shown: Sequence[Event]) -> dict[str, str]:
+    """Name the guests that go by `cluster/vmid`, by event. An older event may mean another."""
+    label = GUESTS.c.cluster + "/" + cast(GUESTS.c.vmid, String)
+    found = GUESTS.where(reading.connection, label.in_({event.subject for event in shown}))
+    guests = {guest.label: guest for guest in found}
+    return {
+        event.id: guest.name
+        for event in shown
+        if (guest := guests.get(event.subject))
+        and guest.name
+        and guest.tracking.appeared <= event.revision
+    }

@@ -31,6 +31,8 @@ def request_of(typed: Mapping[str, Any]) -> ClaimRequest:
     resources = {name: typed[key] for key, (name, _) in _SIZES.items() if typed.get(key)}
     if not resources:
         raise Invalid("Give at least one of vCPUs, memory and disk.")
+    if typed.get("storage") and DISK_GB not in resources:
+        raise Invalid("Storage: Give the disk's size too.")
     required = [typed["required"]] if typed.get("required") else []
     required += [custom_name("POOL", typed["pool"])] if typed.get("pool") else []
     named = {key: typed[key] for key in ("storage", "cluster", "strategy") if typed.get(key)}
