@@ -8,6 +8,7 @@ from placement.db.records import Records
 from placement.db.tables.claims import events
 from placement.ledger.transactions import Transaction
 from placement.model.actions import Action
+from placement.scheduler.names import CORDONED
 
 
 @dataclass(frozen=True)
@@ -54,4 +55,13 @@ def newest(
 
 
 def prune(tx: Transaction, retention: float) -> None:
-    tx.connection.execute(delete(events).where(events.c.at < tx.now - retention))
+    """Delete old events, but for that of each standing cordon, which alone has its reason."""
+    cordoned = (each.name for each in tx.snapshot.providers.values() if CORDONED in each.traits)
+    kept = [
+        (event.revision, event.position)
+        for name in cordoned
+        for event in newest(tx.connection, 1, subject=name, action="cordoned")
+    ]
+    is_old = events.c.at < tx.now - retention
+    key = tuple_(events.c.revision, events.c.position)
+    tx.connection.execute(delete(events).where(is_old, key.not_in(kept)))

@@ -116,6 +116,23 @@ def test_a_drain_shows_its_own_reason_and_else_its_cordons(lab):
         assert f"Reason: {shown}" in words(lab.api.get("/ui/plans"))
 
 
+@pytest.mark.both_databases
+def test_a_cordons_reason_outlasts_the_pruning_of_events(lab):
+    lab.site.run("pruning")
+    assert cells(lab.api.get("/ui/guests"), "guests") == ["Sync has seen no guests."]
+    lab.sync()
+    for node in ("pve1", "pve2"):
+        lab.api.put(f"/nodes/{node}/cordon", {"reason": "Dust."}).ok()
+        lab.api.delete(f"/nodes/{node}/cordon").ok()
+    lab.api.put("/nodes/pve1/cordon", {"reason": "It is noisy."}).ok()
+    lab.site.configure(event_retention="1m")
+    for _ in range(3):
+        lab.sync(after=30)
+    lab.site.run("pruning")
+    assert cells(lab.api.get("/ui/nodes"), "nodes")[0].startswith("lab/pve1 cordoned It is noisy.")
+    assert [each["why"] for each in lab.api.get("/events").ok()["events"]] == ["It is noisy."]
+
+
 def test_a_guest_that_a_roll_shuts_down_is_not_shown_as_stuck_or_left_stopped(lab):
     add_small(lab, 201, "pve2", name="etcd-1")
     lab.cluster.grant("/nodes", "Sys.PowerMgmt")
