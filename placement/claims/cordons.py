@@ -8,7 +8,7 @@ from placement.ledger.vocabulary import Kind
 from placement.model.places import ADDED, CORDON
 from placement.scheduler.model import Provider
 from placement.scheduler.names import CORDONED, DISABLED, DISABLED_BECAUSE
-from placement.store import events
+from placement.store import event_search, events
 
 BECAUSE = CORDON
 """A node's DISABLED_BECAUSE while nothing else is wrong with it."""
@@ -34,6 +34,12 @@ def cordon(tx: Transaction, node: Provider, who: str, why: str | None) -> Provid
     node = disable(tx, node, BECAUSE)
     events.record(tx, who, "cordoned", node.name, why or "It is to take no new guests.")
     return providers.set_traits(tx, node, node.traits | {CORDONED})
+
+
+def set_reason(tx: Transaction, node: Provider, who: str, why: str) -> None:
+    """Give a cordon this reason. Its latest event is the record of that."""
+    if why != event_search.cordon_reason(tx.connection, node.name):
+        events.record(tx, who, "cordoned", node.name, why)
 
 
 def lift(tx: Transaction, node: Provider, who: str, why: str | None) -> Provider:

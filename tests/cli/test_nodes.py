@@ -55,6 +55,9 @@ def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
     lab.cluster.add_guest(100, "pve1", name="db")
     lab.sync()
     assert "it is cordoned" in cli("cordon lab/pve1 --reason 'new RAM'").out
+    for more in ("--reason 'new disk'", "--reason 'new disk'", ""):
+        cli.json(f"cordon pve1 {more}")
+    assert [each["why"] for each in cli.json("events --action cordoned")] == ["new disk", "new RAM"]
     assert cli("claim a --cpus 1 --node pve1").status == Exit.NO_ROOM_NOW
     assert "is open" in cli("uncordon pve1").out
     assert cli.json("move begin lab/100 --target pve3")["target"] == "pve3"

@@ -67,11 +67,18 @@ class DrainView(CordonView):
     "PUT", _CORDON, Role.ADMIN, body=Reason, reply=CordonView, errors={**_NO_NODE, 409: _ROLLED}
 )
 def cordon_node(call: Call, node: str) -> Reply:
-    """Keep new guests off a node. Those that are there stay."""
+    """Keep new guests off a node. Those that are there stay.
+
+    If it is cordoned already, a `reason` replaces the earlier one.
+    """
+    who, reason = call.caller.name, call.body.get("reason")
     with call.ledger.write() as tx:
         root = places.one_node(tx.snapshot, node)
         migration_plans.check_not_being_rolled(tx, root)  # It would lift this cordon with its own.
-        return Reply(_node(cordons.cordon(tx, root, call.caller.name, call.body.get("reason"))))
+        root = cordons.cordon(tx, root, who, reason)
+        if reason:
+            cordons.set_reason(tx, root, who, reason)
+        return Reply(_node(root))
 
 
 @native(
