@@ -68,7 +68,9 @@ def explained() -> Iterator[None]:
     except (click.ClickException, click.exceptions.Exit):
         raise
     except Failure as failure:
-        _end(f"Error: {failure}", failure.status)
+        # Work that is still going on is no error, though scripts must not take it as done.
+        lead = "" if failure.status is Exit.UNFINISHED else "Error: "
+        _end(f"{lead}{failure}", failure.status)
     except Refusal as refusal:
         _end(f"Error: {refusal}", exit_for(refusal.code, refusal.status))
     except SetupError as error:

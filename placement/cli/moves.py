@@ -122,7 +122,8 @@ def uncordon(
 ) -> Report:
     """Open a node again, stop its drain, and start what that shut down.
 
-    With --bring-back the exit status is 10 while guests are still to return, and 8 if one cannot.
+    With --bring-back the exit status is 10 while guests are still to return, unless --detach
+    leaves that to the service, and 8 if one cannot.
     """
     if not bring_back:
         if migrate is not None:
@@ -134,7 +135,7 @@ def uncordon(
     if found.stuck:
         why = f"{counted(len(found.stuck), 'guest')} did not return, or start."
         failure = Failure(why, Exit.CONFLICT)
-    elif found.state == "returning":
+    elif found.state == "returning" and not (detach and plans.busy(found.moves)):
         failure = Failure(f"Guests are still to return to {found.node}.", Exit.UNFINISHED)
     return _drain_report(found, failure)
 

@@ -62,8 +62,8 @@ def rebalance(
     """Mend overfull nodes and broken rules, and even out the load.
 
     It prints the commands that migrate the guests, or with --migrate has the service do it.
-    The exit status is 10 while moves remain, and 8 if one failed or was called off.
-    CLUSTER is needed if there are several.
+    The exit status is 10 while moves remain, unless you gave --migrate --detach, and 8 if one
+    failed or was called off. CLUSTER is needed if there are several.
     """
     if status or stop:
         plans.check_alone(request, status=status, stop=stop)
@@ -74,8 +74,12 @@ def rebalance(
         found = client.rebalance(cluster, **request)
         if found.migrate and not (detach or found.dry_run):
             found = _follow(client, cluster, timeout)
-    failure = None if stop or found.dry_run else _unless_done(found)
-    return Report("rebalance", found.raw, [*_told(found)], failure=failure, dry_run=found.dry_run)
+    told, failure = [*_told(found)], None
+    if detach and request["migrate"] and found.state == "moving" and not found.dry_run:
+        told += ["", "It goes on. `rebalance --status` shows how far it has come."]
+    elif not (stop or found.dry_run):
+        failure = _unless_done(found)
+    return Report("rebalance", found.raw, told, failure=failure, dry_run=found.dry_run)
 
 
 def _follow(client: "Client", cluster: str, timeout: float | None) -> "Rebalance":

@@ -116,8 +116,12 @@ def roll(
     failure = None
     if not (status or stop or detach or found.dry_run):
         found, failure = _follow(client, cluster, hooks, timeout)
-    failure = failure or (None if stop else _unless_done(found))
-    return Report("roll", found.raw, [*_told(found)], failure=failure, dry_run=found.dry_run)
+    told = [*_told(found)]
+    if detach and not status and found.state == "running":
+        told += ["", "It goes on. `roll --status` shows how far it has come."]
+    elif not stop:
+        failure = failure or _unless_done(found)
+    return Report("roll", found.raw, told, failure=failure, dry_run=found.dry_run)
 
 
 def _follow(

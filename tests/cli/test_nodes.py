@@ -71,7 +71,8 @@ def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
     assert cli("drain pve1 --status").status == Exit.UNFINISHED
     assert cli.json("drain pve1 --stop")["state"] == "stopped"
     assert cli("drain pve1 --status").status == Exit.CONFLICT
-    assert cli("drain pve1 --migrate --detach").status == Exit.UNFINISHED
+    detached = cli("drain pve1 --migrate --detach")
+    assert (detached.status, detached.err) == (Exit.UNFINISHED, "pve1 is not empty yet.\n")
     assert cli("drain pve1 --migrate --timeout 0").status == Exit.TIMED_OUT
     leader()
     drained = cli("drain pve1 --migrate")
@@ -85,6 +86,7 @@ def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
     assert cli("drain pve2 --dry-run").status == Exit.CONFLICT
     stuck = cli("drain pve2")
     assert (stuck.status, "stuck" in stuck.out) == (Exit.CONFLICT, True)
+    assert cli.json("uncordon pve1 --bring-back --detach")["state"] == "returning"
 
 
 @pytest.fixture

@@ -21,6 +21,9 @@ def test_rebalance_plans_prints_stops_and_follows(cli, lab, wire):
     assert (held.status, "qm migrate 100 pve2 --online" in held.out) == (10, True)
     assert [cli(f"rebalance {more}").status for more in ("", "--stop --migrate")] == [8, 2]
     assert [cli(f"rebalance {more}").status for more in ("--stop", "--status")] == [0, 8]
+    detached = cli("rebalance --migrate --detach")
+    assert (detached.status, detached.err, "It goes on." in detached.out) == (0, "", True)
+    assert [cli(f"rebalance {more}").status for more in ("--status --detach", "--stop")] == [10, 0]
     wire.before("GET", work, 60)
     assert [move["state"] for move in cli.json("rebalance --migrate")["moves"]] == ["confirmed"] * 2
     again = cli("rebalance --migrate")

@@ -52,6 +52,9 @@ def test_without_migrate_it_prints_the_commands(cli, patching):
     begun = cli("roll --node pve1")
     assert (begun.status, "qm migrate 100 pve3 --online" in begun.out) == (10, True)
     assert "--bring-back" in cli("roll --stop").out
+    detached = cli("roll --node pve2 --migrate --detach")
+    assert (detached.status, detached.err, "It goes on." in detached.out) == (0, "", True)
+    assert cli("roll --status --detach").status == 10
 
 
 @pytest.mark.parametrize("template", ["echo {node} >log", 'echo "{node}" >log'])
