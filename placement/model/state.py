@@ -88,12 +88,12 @@ class ClusterState:
         census = self.censuses[cluster].replacing(self.snapshot, (), workloads)
         return replace(self, censuses={**self.censuses, cluster: census})
 
-    def without_node(self, uuid: str, because: str = places.OFFLINE) -> "ClusterState":
+    def without_node(self, uuid: str, because: str = places.REMOVED) -> "ClusterState":
         """The state in which this node is disabled. Its workloads are still to be moved."""
         node = self.snapshot.providers[uuid]
         labels = {**node.labels, DISABLED_BECAUSE: because}
-        offline = replace(node, traits=node.traits | {DISABLED}, labels=labels)
-        return replace(self, snapshot=self.snapshot.updated([offline]))
+        disabled = replace(node, traits=node.traits | {DISABLED}, labels=labels)
+        return replace(self, snapshot=self.snapshot.updated([disabled]))
 
     def with_node(self, like: str) -> "ClusterState":
         """The state with an empty, open copy of this node, named as in `new-1`."""

@@ -37,7 +37,8 @@ def favoured(rule: HaRule, nodes: Mapping[str, Provider], lost: Collection[str] 
 
 
 def is_available(node: Provider) -> bool:
-    return node.labels.get(DISABLED_BECAUSE) not in (places.OFFLINE, places.IN_MAINTENANCE)
+    why = node.labels.get(DISABLED_BECAUSE)
+    return why not in (places.OFFLINE, places.IN_MAINTENANCE, places.REMOVED)
 
 
 def fails_back(guest: Guest) -> bool:

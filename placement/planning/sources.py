@@ -123,7 +123,7 @@ class Source:
         if not (self.guest and self._home):
             return None
         name, why = self.request.source, self._home.labels.get(DISABLED_BECAUSE)
-        if why in (places.OFFLINE, places.SILENT):
+        if why in (places.OFFLINE, places.SILENT, places.REMOVED):
             return Misfit("template", f"unable to clone {name}, whose node is {why}", True)
         if self.request.create and self.cloning is None:
             return Misfit("template", f"unable to clone {name}, which sync has yet to read", True)

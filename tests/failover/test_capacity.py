@@ -75,6 +75,7 @@ def test_nodes_can_be_added_and_removed(make_failover_lab):
     removed = lab.capacity(shape=shape(16), remove_nodes=["pve3"])
     assert (removed["fits"], removed["survives"], removed["unplaced"]) == (2, False, [])
     assert "pve3" not in removed["nodes"]
+    assert ("1 removed" in removed["why"], "offline" in str(removed)) == (True, False)
     spare = lab.capacity(shape=shape(16), tolerate_node_failures=1)
     assert (spare["survives"], spare["survives_when_full"]) == (True, True)
     hopeless = lab.capacity(shape=shape(1), remove_nodes=["pve2", "pve3"])
