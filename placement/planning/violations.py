@@ -42,15 +42,18 @@ class Violation:
 
 
 def violations(state: ClusterState, workloads: Iterable[Workload]) -> list[Violation]:
-    """Find what these workloads break. One that is moving is judged on its target.
+    """Find what these workloads will break once their moves are made, as a planner must know.
 
     The state must have the members of their rules.
     """
-    return _gathered(_breaches(_settled(state), workloads))
+    return _gathered(_breaches(_settled(state, arrived=True), workloads, arrived=True))
 
 
 def in_censuses(state: ClusterState, censuses: Sequence[Census]) -> list[Violation]:
-    """Find all that is broken. A node is judged again only if what it depends on has changed."""
+    """Find all that is broken now. A move may yet fail, so its guest is judged on its source.
+
+    A node is judged again only if what it depends on has changed.
+    """
     settings, snapshot = state.settings, state.snapshot
     nodes = [(uuid, each) for census in censuses for uuid, each in census.by_node.items()]
     members: dict[Rule, dict[str, Member]] = defaultdict(dict)
@@ -65,11 +68,11 @@ def in_censuses(state: ClusterState, censuses: Sequence[Census]) -> list[Violati
         if census.memo.get("surroundings") == surroundings:
             surroundings = census.memo["surroundings"]
         census.memo["surroundings"] = surroundings
-    settled = cache(partial(_settled, state))
+    settled = cache(partial(_settled, state, arrived=False))
     for uuid, residents in nodes:
         premises = surroundings, {rule: members[rule] for rule in residents.members(settings, uuid)}
         if (known := residents.memo.get("breaches")) is None or known[0] != premises:
-            breaches = list(_breaches(settled(), residents.workloads.values()))
+            breaches = list(_breaches(settled(), residents.workloads.values(), arrived=False))
             known = residents.memo["breaches"] = premises, breaches
         found += known[1]
     return _gathered(found)
@@ -79,12 +82,14 @@ Breach = tuple[tuple[str, str, str], Workload, str]
 """The name, kind and scope of what is broken, by whom, and that in words."""
 
 
-def _settled(state: ClusterState) -> ClusterState:
-    arrived = {
-        rule: {uuid: Member(each.label, each.nodes[-1]) for uuid, each in members.items()}
+def _settled(state: ClusterState, *, arrived: bool) -> ClusterState:
+    """Count each member that is moving on one node only: its target, or its source."""
+    end = -1 if arrived else 0
+    settled = {
+        rule: {uuid: Member(each.label, each.nodes[end]) for uuid, each in members.items()}
         for rule, members in state.members.items()
     }
-    return replace(state, members=arrived)
+    return replace(state, members=settled)
 
 
 def _gathered(breaches: Iterable[Breach]) -> list[Violation]:
@@ -94,13 +99,15 @@ def _gathered(breaches: Iterable[Breach]) -> list[Violation]:
     return [_violation(*key, found[key].values()) for key in sorted(found)]
 
 
-def _breaches(state: ClusterState, workloads: Iterable[Workload]) -> Iterator[Breach]:
+def _breaches(
+    state: ClusterState, workloads: Iterable[Workload], *, arrived: bool
+) -> Iterator[Breach]:
     for workload in workloads:
         guest = workload.guest
         is_bound = workload.limited_as or (guest and guest.facts.ha_rules)
         if not (is_bound or workload.selected_by(state.settings)):
             continue
-        if (node := _destination(state, workload)) is None:
+        if (node := _node(state, workload, arrived=arrived)) is None:
             continue
         for each in _broken(state, workload, node):
             if isinstance(each, NamedRestriction):
@@ -112,11 +119,11 @@ def _breaches(state: ClusterState, workloads: Iterable[Workload]) -> Iterator[Br
             yield key, workload, told
 
 
-def _destination(state: ClusterState, workload: Workload) -> Provider | None:
+def _node(state: ClusterState, workload: Workload, *, arrived: bool) -> Provider | None:
     if workload.guest and workload.guest.missing_since is not None:
         return None
     if move := workload.moving:
-        return state.snapshot.providers.get(move.target_uuid)
+        return state.snapshot.providers.get(move.target_uuid if arrived else move.source_uuid)
     return state.node_of(workload)
 
 

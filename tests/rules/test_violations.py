@@ -25,6 +25,9 @@ def test_members_that_are_migrated_onto_one_node_are_told_of_until_that_is_mende
     racks.sync(after=1)
     moves = racks.api.post("/clusters/lab/rebalance", {"migrate": True}).ok()["moves"]
     assert [move["goal"] for move in moves[:2]] == ["rule", "rule"]
+    racks.sync(after=1)
+    assert (racks.broken(), racks.actions("db")) == ({"db": vmids}, ["rule_broken"])
+    assert "db-1 is on pve5" in racks.api.get("/ui/").content.decode()
     racks.finish()
     racks.sync(after=1)
     assert (racks.broken(), racks.status("db-1")["message"]) == ({}, None)

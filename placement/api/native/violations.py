@@ -29,6 +29,7 @@ class Violations(Schema):
 def list_violations(call: Call) -> Reply:
     """List each hard rule, hard group and claim's constraint that is broken, as sync last saw.
 
+    A guest that is moving counts on its source until the move is confirmed.
     Only its own project and admins see what a group or a claim is called.
     """
     with call.ledger.read() as reading:
