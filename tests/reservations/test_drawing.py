@@ -38,6 +38,15 @@ def test_the_owners_claims_draw_on_their_reservation_and_on_no_other(make_bookin
     assert booking_lab.node_for("d", 32, reservation="theirs") == "pve1"
     assert booking_lab.lab.used("pve1")["MEMORY_MB"] == 65536
 
+    booking_lab.api.post("/claims/b/move", {"target": "pve2"}).ok()
+    assert booking_lab.booking("ours")["drawn"] == {"claims": 2, "resources": drawn}
+    assert booking_lab.put("c", 16, reservation="ours").code == NO_CAPACITY
+    booking_lab.api.post("/claims/b/move/confirm").ok()
+    half = {name: amount // 2 for name, amount in drawn.items()}
+    assert booking_lab.booking("ours")["drawn"] == {"claims": 1, "resources": half}
+    booking_lab.put("c", 16, reservation="ours").ok()
+    assert booking_lab.booking("ours")["drawn"] == {"claims": 2, "resources": drawn}
+
 
 @pytest.mark.both_databases
 def test_backfill_is_evicted_in_time_for_the_start_and_no_more_of_it_than_needed(make_booking_lab):

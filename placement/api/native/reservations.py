@@ -39,7 +39,7 @@ class BookedNode(Schema):
 
 
 class Drawn(Schema):
-    claims = about("How many claims hold resources.", fields.Integer())
+    claims = about("How many of its claims hold resources on its nodes.", fields.Integer())
     resources = about("Their sum, by class.", fields.Dict(fields.String(), fields.Integer()))
 
 

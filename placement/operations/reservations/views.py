@@ -30,8 +30,10 @@ def _shown(
     tx: ReadTransaction, reservation: Reservation, claims: Sequence[Claim]
 ) -> dict[str, Any]:
     phase, known = reservation.phase(tx.now), tx.snapshot.providers
+    # What is promised is capacity on its nodes, so a claim that has moved off frees its place.
+    there = [claim for claim in claims if claim.root_uuid in reservation.places]
     drawn: Counter[str] = Counter()
-    for _, name, amount in usage.entries(usage.total(claim.reserved for claim in claims)):
+    for _, name, amount in usage.entries(usage.total(claim.reserved for claim in there)):
         drawn[name] += amount
     nodes = [
         {
@@ -47,6 +49,6 @@ def _shown(
     return {key: getattr(reservation, key) for key in same} | {
         "state": phase,
         "nodes": nodes,
-        "drawn": {"claims": len(claims), "resources": dict(drawn)},
+        "drawn": {"claims": len(there), "resources": dict(drawn)},
         "overstayers": [] if phase in OPEN else sorted(staying),
     }
