@@ -74,7 +74,7 @@ def at_size(guests: int, database: str) -> dict[str, float]:
         site.restart()
         seconds, answer = _timed_capacity(site)
         figures |= {"`capacity`, a worker's first, ms": 1000 * seconds, "Its count": answer["fits"]}
-        figures |= _claims(site, "with room to spare")
+        figures |= _claims(site, "with capacity to spare")
         _tolerate(site, 1)
         for memory_gb in (32, 6):
             _fill(site, memory_gb)

@@ -20,6 +20,7 @@ from placement.model import places, usage
 from placement.model.guest import MOVE_TYPE
 from placement.model.state import ClusterState
 from placement.scheduler import wording
+from placement.units import counted
 
 _theirs = table.c.project == bindparam("project"), table.c.owner.startswith(places.sync_owner(""))
 _RELEASED = Statement(select(table.c.user).where(*_theirs))
@@ -120,7 +121,7 @@ def _compare(tx: ReadTransaction, project: str, quota: Quota, before: Usage, aft
 def _excesses(project: str, quota: Quota, before: Usage, after: Usage) -> Iterator[Conflict]:
     if quota.claims is not None and after.consumers > max(quota.claims, before.consumers):
         yield TooManyGuests(
-            f"The project {project} holds {before.consumers:,} claims, and its quota "
+            f"The project {project} holds {counted(before.consumers, 'claim')}, and its quota "
             f"(quotas.{project}.claims) is {quota.claims:,}."
         )
     for name, limit in quota.resources.items():

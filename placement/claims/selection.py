@@ -17,7 +17,7 @@ from placement.planning.demand import Demand
 from placement.planning.place import Placed, Unplaced, place
 from placement.scheduler.query import Restriction
 from placement.store import claim_rows, identifiers
-from placement.units import format_duration
+from placement.units import counted, format_duration
 
 
 class NoVmid(Conflict):
@@ -53,7 +53,8 @@ def check_guest_cap(tx: ReadTransaction, state: ClusterState, cluster: ClusterSe
         return
     if (count := guest_count(tx, state, cluster)) >= cluster.max_guests:
         raise TooManyGuests(
-            f"The cluster {cluster.name} has {count:,} claims and guests in its VMID range, "
+            f"The cluster {cluster.name} has "
+            f"{counted(count, 'claim or guest', 'claims and guests')} in its VMID range, "
             f"and its max_guests is {cluster.max_guests:,}.",
             cluster=cluster.name,
         )

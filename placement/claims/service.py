@@ -211,7 +211,9 @@ def _refit(
     claim = (
         claim if guest else templates.with_source(state.snapshot, state.templates, claim, request)
     )
-    return replace(decision, claim=claim, writes=writes, why=f"Holds its room on {claim.node}.")
+    return replace(
+        decision, claim=claim, writes=writes, why=f"Holds its resources on {claim.node}."
+    )
 
 
 def _with_lifetime(

@@ -77,7 +77,7 @@ def _check_free(snapshot: Snapshot, provider: Provider, name: str, growth: Growt
         used, capacity = provider.used.get(name, 0), provider.inventories[name].capacity
         really = f", but only {max(0, free):,} are really free" if free < capacity - used else ""
         raise DoesNotFit(
-            f"{provider.name} has no room for {more:,} more {name}: "
+            f"{provider.name} has no capacity for {more:,} more {name}: "
             f"{used:,} of {capacity:,} are in use{really}."
         )
     costs = snapshot.siblings(provider.uuid, name)
@@ -88,6 +88,6 @@ def _check_free(snapshot: Snapshot, provider: Provider, name: str, growth: Growt
         if round(together - most, 6) > 0:
             names = listing(snapshot.providers[uuid].name for uuid in growing)
             raise DoesNotFit(
-                f"{names} draw on the same space, which has room for {most:,.0f} more {name}, "
-                f"not {together:,.0f}."
+                f"{names} draw on the same space, which has capacity for "
+                f"{most:,.0f} more {name}, not {together:,.0f}."
             )

@@ -29,9 +29,10 @@ from placement.store import claim_rows, identifiers
 from placement.store.claim_rows import CLAIMS
 from placement.store.state import load_state
 from placement.store.workloads import load_workloads
+from placement.units import counted
 
 PROMISED = ("cluster", "root_uuid", "node", "vmid", "ip", "parts", "details")
-_IN_VAIN = "The claim that needed its room can no longer be placed there."
+_IN_VAIN = "The claim that needed its capacity can no longer be placed there."
 _is_queued = CLAIMS.c.state == State.QUEUED, CLAIMS.c.project == bindparam("project")
 _QUEUED = Statement(select(func.count().label("queued")).where(*_is_queued))
 _LAST = Statement(select(func.max(waiters.c.position).label("position")))
@@ -76,7 +77,7 @@ def check_room(tx: ReadTransaction, state: ClusterState, project: str, why: str)
     count += sum(bool(w.claim and w.claim.state == State.QUEUED) for w in state.unsaved.values())
     if count >= most:
         raise QueueFull(
-            f"The project {project} has {count:,} claims in the queue, and its limit "
+            f"The project {project} has {counted(count, 'claim')} in the queue, and its limit "
             f"(quotas.{project}.queued) is {most:,}. {why}"
         )
 
@@ -104,7 +105,7 @@ def enqueue(tx: Transaction, order: Order, claim: Claim) -> None:
 
 def dequeue(tx: Transaction, claim: Claim) -> None:
     if waiter := WAITERS.one(tx.connection, claim_uuid=claim.uuid):
-        withdraw_promise(tx, waiter, claim, "The claim that needed its room was deleted.")
+        withdraw_promise(tx, waiter, claim, "The claim that needed its capacity was deleted.")
         WAITERS.remove(tx.connection, waiter)
 
 
@@ -167,7 +168,7 @@ def is_ready(waiter: Waiter, now: float) -> bool:
 def hand_over_if_ready(tx: Transaction, settings: Settings, waiter: Waiter, claim: Claim) -> None:
     if not is_ready(waiter, tx.now):
         if not waiter.victims:
-            message = "Its room is held, and it waits for its VMID to cool down (vmid_cooldown)."
+            message = "It holds its capacity, and waits for its VMID to cool down (vmid_cooldown)."
             claim_rows.save(tx, replace(claim, message=message))
         return
     try:

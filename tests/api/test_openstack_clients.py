@@ -38,7 +38,7 @@ def test_the_openstack_command_places_a_guest(server):
     assert server.api.providers() == {"pve1": node}, done.stderr
     assert f"1 VCPU=6 {node} " in done.stdout, done.stderr
     assert server.api.held_by(guest) == {node: {"VCPU": 6}}, done.stderr
-    assert "pve1 has no room for 6 more VCPU" in done.stderr
+    assert "pve1 has no capacity for 6 more VCPU" in done.stderr
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")

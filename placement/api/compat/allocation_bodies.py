@@ -21,8 +21,8 @@ REFUSALS = {
     403: "A claimer named another project, or another project's consumer.",
     409: "It does not fit; or `consumer_generation` is stale (`placement.concurrent_update`); or "
     "the consumer belongs to a claim or to sync (`placement.consumer.managed`); or a quota is "
-    "used up (`placement.quota_exceeded`, `placement.exceeded_number_of_vms`); or it takes room "
-    "that a failover needs (`placement.failover_at_risk`).",
+    "used up (`placement.quota_exceeded`, `placement.exceeded_number_of_vms`); or it takes "
+    "capacity that a failover needs (`placement.failover_at_risk`).",
 }
 
 

@@ -75,7 +75,7 @@ def show_allocations(call: Call, consumer_uuid: str) -> Reply:
 
 @route("PUT", _ONE, Role.CLAIMER, body=SingleWrite, statuses=(204,), errors=REFUSALS)
 def set_allocations(call: Call, consumer_uuid: str) -> Reply:
-    """Replace all that a consumer holds. A provider that has room never refuses for being busy."""
+    """Replace all that a consumer holds. A provider with capacity never refuses for being busy."""
     consumer = canonical_uuid(consumer_uuid)
     if consumer is None:
         raise Invalid(f"A consumer is named by a UUID, which {consumer_uuid[:80]} is not.")

@@ -67,7 +67,7 @@ class ProviderFilter(Schema):
     name = about("The exact name.", fields.String())
     uuid = Uuid()
     member_of = since(3, about("`UUID`, `in:UUID,UUID`; from 1.32 either after `!`.", Aggregates()))
-    resources = since(4, about("Has room for these, as in `VCPU:2,DISK_GB:20`.", Pairs()))
+    resources = since(4, about("Has capacity for these, as in `VCPU:2,DISK_GB:20`.", Pairs()))
     in_tree = since(14, about("In the same tree as this provider.", Uuid()))
     required = since(18, about("`A,B`; from 1.22 `!C`; from 1.39 `in:D,E`.", Traits()))
 

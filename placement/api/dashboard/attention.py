@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
-from placement.api.dashboard import plans, words
+from placement.api.dashboard import plans
 from placement.api.dashboard.capacity import NodeListing
 from placement.api.dashboard.layout import home, own, page, render
 from placement.api.dashboard.tables import SHOWN, node_notes
@@ -19,6 +19,7 @@ from placement.scheduler.names import DISK_GB, MEMORY_MB
 from placement.scheduler.snapshot import Snapshot
 from placement.store import clusters, overview, pausing
 from placement.store.overview import Node, Storage
+from placement.units import counted
 
 NEARLY_FULL = 0.9
 """The share of a storage that is written, as Proxmox measures it."""
@@ -119,8 +120,8 @@ def _not_survived(spare: Spare, failures: int) -> str | None:
     if left := {names[lost[0]]: spare.left(lost) for lost in spare.losses(1) if spare.left(lost)}:
         which = "any of " * (len(left) > 1) + listing(left, 5)
         counts = set(left.values())
-        most = "up to " * (len(counts) > 1) + words.counted(max(counts), "guest")
-        return f"{which}: {most} would find no room"
+        most = "up to " * (len(counts) > 1) + counted(max(counts), "guest")
+        return f"{which}: {most} would fit nowhere"
     pair = next(filter(spare.left, spare.losses(failures)), None)
     return " and ".join(names[at] for at in pair) if pair else None
 

@@ -17,7 +17,9 @@ from placement.store import overview
 
 
 class Question(Shape):
-    tolerate = about("How many node failures to keep room for. By default as configured.", Typed())
+    tolerate = about(
+        "How many node failures to keep capacity for. Default: as configured.", Typed()
+    )
     add = about("How many nodes to add.", Typed())
     like = about("The node that they are copies of.", Typed())
     remove = about("A node to do without.", Typed())

@@ -7,7 +7,6 @@ from typing import Any
 from marshmallow import Schema
 from sqlalchemy import Connection
 
-from placement.api.dashboard import words
 from placement.api.dashboard.layout import Typed, page, render
 from placement.api.routing import Call, Reply, about
 from placement.errors import listing
@@ -21,6 +20,7 @@ from placement.store import event_search, events, plan_rows
 from placement.store.events import EVENTS
 from placement.store.plan_rows import PLANS
 from placement.tokens import Role
+from placement.units import counted
 
 _RUNNING = ("draining", "returning", "running", "waiting", "moving")
 _FAILURE_IS_NEWS = 86400
@@ -58,9 +58,7 @@ class Begun:
             rows, end, noun = self.progress["steps"], "done", "node"
         else:
             rows, end, noun = self.progress["moves"], "confirmed", "move"
-        return (
-            f"{sum(row['state'] == end for row in rows)} of {words.counted(len(rows), noun)} done"
-        )
+        return f"{sum(row['state'] == end for row in rows)} of {counted(len(rows), noun)} done"
 
 
 class ShownStep(Schema):

@@ -10,7 +10,7 @@ from placement.scheduler.model import Resources
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
 from placement.scheduler.wording import respell_pools
 from placement.store.overview import Usage
-from placement.units import UNIT_BY_SUFFIX, format_amount, format_duration
+from placement.units import UNIT_BY_SUFFIX, counted, format_amount, format_duration
 
 _TITLES = {VCPU: "vCPU", MEMORY_MB: "Memory", DISK_GB: "Disk"}
 _MOST_NAMED = 4
@@ -67,10 +67,6 @@ def relative(moment: float, now: float) -> str:
 
 def clock(moment: float, form: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
     return datetime.fromtimestamp(moment, UTC).strftime(form)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def some(names: Iterable[str], conjunction: str, noun: str) -> str:

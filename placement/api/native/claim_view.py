@@ -104,7 +104,7 @@ class ClaimView(Schema):
     """The request's fields exactly as sent, secrets omitted, and these."""
 
     name = fields.String()
-    held = about("Whether it holds its room now.", fields.Boolean())
+    held = about("Whether it holds its resources now.", fields.Boolean())
     placement = fields.Nested(Placement)
     status = fields.Nested(Status)
 
