@@ -1,9 +1,8 @@
 """Resource classes and traits, in the words that reasons and refusals use."""
 
-import re
 from collections.abc import Iterable, Mapping
 
-from placement.scheduler.names import DISK_GB, MEMORY_MB, POOL_PREFIX, VCPU, custom_name
+from placement.scheduler.names import DISK_GB, MEMORY_MB, POOL_PREFIX, VCPU
 from placement.units import UNIT_BY_SUFFIX, format_amount
 
 PoolNames = Mapping[str, str]
@@ -59,9 +58,3 @@ def named(trait: str, pools: PoolNames) -> str:
 def pool_name(trait: str, pools: PoolNames) -> str:
     """Name a pool as the config does. A pool may also be a trait that was set by hand."""
     return pools.get(trait) or trait.removeprefix(POOL_PREFIX).lower()
-
-
-def respell_pools(sentence: str, pools: Iterable[str]) -> str:
-    """Spell pools as the config does, in a sentence that was worded without their names."""
-    spelled = {named(custom_name("POOL", name), {}): f"pool {name}" for name in pools}
-    return re.sub(r"(?<!IP )\bpool [\w.-]*\w", lambda m: spelled.get(m[0], m[0]), sentence)

@@ -8,7 +8,6 @@ from markupsafe import Markup
 
 from placement.scheduler.model import Resources
 from placement.scheduler.names import DISK_GB, MEMORY_MB, VCPU
-from placement.scheduler.wording import respell_pools
 from placement.store.overview import Usage
 from placement.units import UNIT_BY_SUFFIX, counted, format_amount, format_duration
 
@@ -113,5 +112,4 @@ FILTERS: dict[str, Callable[..., object]] = {
     "verdict": verdict,
     "prose": prose,
     "against_limit": against_limit,
-    "respell_pools": respell_pools,
 }
