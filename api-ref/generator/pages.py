@@ -21,7 +21,8 @@ def render(examples):
 
 
 def without_example(examples):
-    shown = {example.route for example in examples if example.answer.status < 400}
+    # A route with no `statuses` only refuses.
+    shown = {e.route for e in examples if e.answer.status < 400 or not e.route.statuses}
     return [_heading(route) for route in ROUTES if route not in shown]
 
 
@@ -67,8 +68,9 @@ def _section(route, examples):
     facts = "Needs no token." if route.role is None else f"Role: `{route.role}`."
     if not route.native:
         facts += f" Versions: {span(route.since, route.until)}."
-    statuses = " or ".join(map(str, route.statuses))
-    parts = [f"## {_heading(route)}", _text(route), f"{facts} Success: {statuses}."]
+    if route.statuses:
+        facts += f" Success: {' or '.join(map(str, route.statuses))}."
+    parts = [f"## {_heading(route)}", _text(route), facts]
     for title, shape in (("Query", route.query), ("Body", route.body), ("Reply", route.reply)):
         if shape:
             parts += [f"### {title}", describe(shape, route, sent=title != "Reply")]

@@ -192,6 +192,7 @@ def watching(show, lab):
     lists = ("nodes", node, "guests", "storage", "claims", "reservations", "teams", "events")
     for page in ("sign-in", "", *lists, "plans", "failover", "capacity", "fit"):
         show(f"GET /ui/{page}", keep="<title>")
+    show("GET /ui/nothing", status=404, keep="There is no page")
     show("POST /ui/sign-out")
 
 

@@ -78,7 +78,8 @@ def test_signing_in_leads_only_to_our_pages_and_only_from_them(site):
 
 
 def test_refusals_are_pages_under_the_same_policy(api):
-    for path, status in (("/ui/", 200), ("/ui/?page=x", 400), ("/ui/nodes/<i>", 404)):
+    found = (("/ui", 200), ("/ui/", 200), ("/ui/nodes/", 200), ("/ui/?page=x", 400))
+    for path, status in (*found, ("/ui/nodes/<i>", 404), ("/ui/<i>", 404), ("/ui/a/b/", 404)):
         answer = api.get(path)
         assert (answer.status, answer.headers["cache-control"]) == (status, "no-store")
         assert answer.headers["content-security-policy"].startswith("default-src 'none';")

@@ -144,6 +144,7 @@ TABLE = [
     Row(READER, f"GET /ui/nodes/{NODE}"),
     Row(READER, "GET /ui/reservations"),
     Row(READER, "GET /ui/storage"),
+    Row(READER, "GET /ui/no/such/page"),
     Row(READER, "GET /usages?project_id=owner&user_id=tester", version=37),
     Row(READER, "GET /usages?project_id=owner&consumer_type=all"),
     Row(CLAIMER, "PUT /claims/new?dry_run=true&explain=true", CLAIM),

@@ -10,7 +10,7 @@ from placement.api.dashboard.layout import home, own, page, render
 from placement.api.dashboard.tables import SHOWN, node_notes
 from placement.api.native.violations import list_violations
 from placement.api.routing import Call, Reply
-from placement.errors import Refusal, listing
+from placement.errors import NotFound, Refusal, listing
 from placement.model import places
 from placement.operations import capacity
 from placement.planning.failover.spare import Spare
@@ -83,6 +83,12 @@ def overview_page(call: Call) -> Reply:
         claims=claims,
         classes=SHOWN,
     )
+
+
+@page("/<path:other>", statuses=())
+def unknown_page(_: Call, other: str) -> Reply:
+    """Answer any other path under `/ui/` with a 404 that is a page."""
+    raise NotFound(f"There is no page at /ui/{other[:200]}.")
 
 
 def _memory_share(node: Node) -> float:
