@@ -1,5 +1,6 @@
 """`claim`, `claims`, `show`, `extend` and `release`."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,7 +10,9 @@ from placement.cli.exits import Exit, Failure, exit_for
 from placement.cli.history import PAUSED, doing
 from placement.cli.output import Report, Table, facts, progress, state_of
 from placement.cli.remote import dry_run_option, project_option, remote
-from placement.cli.request import claim_options, request_from
+from placement.cli.request import SIZES, claim_options, request_from
+from placement.scheduler import wording
+from placement.units import format_duration
 
 if TYPE_CHECKING:
     from placement.client import Claim, Client
@@ -90,8 +93,15 @@ def claims(client: "Client", **filters: Any) -> Report:
 @remote
 @project_option
 def show(client: "Client", name: str) -> Report:
-    """Show one claim."""
-    return claim_report(client.get_claim(name))
+    """Show one claim, and what it holds."""
+    found = client.get_claim(name)
+    # Not the request's sizes: a guest that is larger than its claim is charged in full.
+    held: Counter[str] = Counter()
+    for amounts in client.get_consumer(found.placement.consumer_uuid).allocations.values():
+        held.update(amounts)
+    classes = (*(each for each in SIZES if each in held), *sorted(held.keys() - SIZES))
+    sizes = [wording.quantity(each, held[each]) for each in classes]
+    return claim_report(found, holds=sizes or None)
 
 
 @click.command()
@@ -174,9 +184,9 @@ def _outcome(client: "Client", name: str, *, destroy: bool) -> str:
     return f"Released {name}.{' Its guest still exists, and stays counted.' * has_guest}"
 
 
-def claim_report(claim: "Claim", why: str | None = None) -> Report:
+def claim_report(claim: "Claim", why: str | None = None, holds: list[str] | None = None) -> Report:
     place, status = claim.placement, claim.status
-    move, dry_run = status.move, status.dry_run
+    move, dry_run, stopped = status.move, status.dry_run, status.expire_when_stopped
     victims = [f"{each.project}/{each.name or each.vmid}" for each in status.victims] or None
     moving = move and state_of(move.state, dry_run=dry_run and move.state == "moving")
     table = facts(
@@ -185,6 +195,7 @@ def claim_report(claim: "Claim", why: str | None = None) -> Report:
         cluster=place.cluster,
         node=place.node,
         vmid=place.vmid,
+        holds=holds,
         storage=place.storage,
         extra_disks=[f"{disk.storage}:{disk.size}G" for disk in place.disks] or None,
         ip=place.ip_cidr,
@@ -196,6 +207,7 @@ def claim_report(claim: "Claim", why: str | None = None) -> Report:
         held_until=status.hold_until,
         waits_until=status.wait_until,
         expires=status.expires_at,
+        expires_when_stopped=stopped and f"for {format_duration(stopped)}",
         kept_until="further notice" if status.kept_forever else status.kept_until,
         move=move and f"{move.source} to {move.target}: {moving}. {move.message or ''}",
         evicts=None if dry_run else victims,
@@ -214,7 +226,11 @@ def _next_deadline(claim: "Claim") -> str | None:
         "expires": status.expires_at,
     }
     first = min(((at, verb) for verb, at in named.items() if at), default=None)
-    return f"{first[1]} {first[0].astimezone():%Y-%m-%d %H:%M}" if first else None
+    if first:
+        return f"{first[1]} {first[0].astimezone():%Y-%m-%d %H:%M}"
+    if status.expire_when_stopped and claim.held and not status.kept_forever:
+        return f"expires {format_duration(status.expire_when_stopped)} after it stops"
+    return None
 
 
 def _flat(claim: "Claim") -> dict[str, Any]:

@@ -113,6 +113,8 @@ class ClaimStatus(Result):
     wait_until: datetime | None = None
     expires_at: datetime | None = None
     """The earliest time at which it can be destroyed, preemption aside."""
+    expire_when_stopped: float | None = None
+    """It expires once its guest has been stopped for so many seconds."""
     kept_until: datetime | None = None
     kept_forever: bool = False
     victims: tuple[Victim, ...] = ()

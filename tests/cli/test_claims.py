@@ -160,3 +160,23 @@ def test_the_commands_show_the_next_deadline_and_what_is_drawn(cli):
     assert "1G of 8G memory" in cli("reservations").out
     cli.json("claim full --memory 64G --node pve2")
     assert "waits until" in cli("claim b --memory 1G --node pve2 --wait 20m --detach").out
+
+
+def test_show_says_what_is_really_held_and_that_a_stopped_guest_expires(cli, lab):
+    def said(line):
+        return " ".join(cli(line).out.split())
+
+    line = "claim ci --cpus 1 --memory 1G --disk 8 --extra-disk 5G --expire-when-stopped 30m"
+    assert "expires when stopped for 30m" in said(line)
+    assert "holds 1 vCPU, 1 GiB of memory, 13 GiB of disk space" in said("show ci")
+    vmid = cli.json("show ci")["placement"]["vmid"]
+    lab.cluster.add_guest(vmid, cli.json("show ci")["placement"]["node"], memory_mb=4096)
+    lab.cluster.add_guest(100, "pve1", memory_mb=2048)
+    lab.sync()
+    assert said("claims").endswith("expires 30m after it stops")
+    assert ("4 GiB of memory" in said("show ci"), "stopped for 30m" in said("show ci")) == (
+        True,
+        True,
+    )
+    cli.json("claim old --adopt 100 --memory 1G")
+    assert "2 GiB of memory" in said("show old")

@@ -89,6 +89,9 @@ class Status(Schema):
         "`expire_when_stopped` while its guest is stopped, or at the end of its reservation.",
         Time(allow_none=True),
     )
+    expire_when_stopped = about(
+        "Present if it expires once its guest has been stopped for so many seconds.", fields.Float()
+    )
     kept_until = about("It does not expire before this.", Time(allow_none=True))
     kept_forever = about("Present while it is kept with no end.", fields.Boolean())
     victims = about(
@@ -129,6 +132,8 @@ def view(
         "kept_until": claim.kept_until,
         "move": move,
     }
+    if claim.stopped_limit:
+        status["expire_when_stopped"] = claim.stopped_limit
     if claim.kept_forever:
         status |= {"kept_until": None, "kept_forever": True}
     return {
