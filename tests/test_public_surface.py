@@ -47,6 +47,9 @@ def members(name):
     kind = getattr(client, name)
     if dataclasses.is_dataclass(kind):
         yield from (f"client {name}.{field.name}" for field in dataclasses.fields(kind))
+    elif issubclass(kind, list):
+        yield f"client {name} inherits list"
+        yield from (f"client {name}.{each}" for each in kind.__annotations__)
     elif issubclass(kind, Exception):
         yield f"client {name} inherits {kind.__base__.__name__}"
         inherited = dir(kind.__base__(""))

@@ -8,7 +8,7 @@ import click
 from placement.cli import values
 from placement.cli.exits import Exit, Failure, exit_for
 from placement.cli.history import PAUSED, doing
-from placement.cli.output import Report, Table, facts, progress, state_of
+from placement.cli.output import Report, Table, facts, none_of, progress, state_of
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import SIZES, claim_options, request_from
 from placement.scheduler import wording
@@ -84,8 +84,9 @@ def claims(client: "Client", **filters: Any) -> Report:
         for each in found
     ]
     headers = ("name", "project", "state", "cluster", "node", "vmid", "storage", "ip", "deadline")
-    table = Table(headers, rows, "There are no claims.")
-    return Report("claims", [each.raw for each in found], [table], list(map(_flat, found)))
+    table = Table(headers, rows, none_of("claims", found.only_project))
+    data, flat = [each.raw for each in found], list(map(_flat, found))
+    return Report("claims", data, [table], flat, only_project=found.only_project)
 
 
 @click.command()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from placement.cli.groups import ListsByDefault
-from placement.cli.output import Report, Table, note
+from placement.cli.output import Report, Table, none_of, note
 from placement.cli.remote import remote
 from placement.cli.values import options
 
@@ -54,8 +54,9 @@ def events(client: "Client", **filters: Any) -> Report:
     """List what was done, by whom and why, newest first."""
     found = client.events(**filters)
     rows = [(each.at, each.who, each.action, each.subject, each.why) for each in found]
-    table = Table(("time", "who", "action", "subject", "why"), rows, "There are no events.")
-    return Report("events", [each.raw for each in found], [table])
+    only = found.only_project
+    table = Table(("time", "who", "action", "subject", "why"), rows, none_of("events", only))
+    return Report("events", [each.raw for each in found], [table], only_project=only)
 
 
 @click.group(cls=ListsByDefault)
@@ -78,8 +79,9 @@ def list_jobs(client: "Client", **filters: Any) -> Report:
     for message in _waiting_destroys(client):
         note(message)
     rows = [(j.id, j.created_at, j.kind, j.subject, j.state, j.error or doing(j)) for j in found]
-    table = Table(("id", "began", "kind", "subject", "state", "note"), rows, "There are no jobs.")
-    return Report("jobs", found.raw, [table], found.raw["jobs"])
+    only = found.only_project
+    table = Table(("id", "began", "kind", "subject", "state", "note"), rows, none_of("jobs", only))
+    return Report("jobs", found.raw, [table], found.raw["jobs"], only_project=only)
 
 
 @jobs.command()

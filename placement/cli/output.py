@@ -49,6 +49,8 @@ class Report:
     """Ends the command, once the rest is printed."""
     rows: Sequence[Sequence[object]] = ()
     """For `--format csv`, with the header."""
+    only_project: str | None = None
+    """The one project that the token sees, which a reader of the table has to be told."""
 
 
 def with_csv(command: Command) -> Command:
@@ -84,6 +86,8 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
         else:
             for part in report.for_people:
                 click.echo(printable(part) if isinstance(part, str) else _drawn(part))
+            if report.only_project:
+                note(f"This token sees only the project {report.only_project}.")
             if report.dry_run:
                 click.echo("This was a dry run: nothing has changed.")
         if report.failure:
@@ -96,6 +100,11 @@ def facts(**values: object) -> Table:
     """Format facts one to a line, without those that are not there."""
     given = {key: value for key, value in values.items() if value is not None and value != ""}
     return Table(None, [(key.replace("_", " "), value) for key, value in given.items()])
+
+
+def none_of(what: str, only_project: str | None) -> str:
+    """Word an empty listing. Other projects may have plenty."""
+    return f"There are no {what}{f' in the project {only_project}' if only_project else ''}."
 
 
 def state_of(state: str, *, dry_run: bool) -> str:

@@ -7,7 +7,7 @@ import click
 
 from placement.cli import values
 from placement.cli.groups import ListsByDefault
-from placement.cli.output import Report, Table, amount, facts, state_of
+from placement.cli.output import Report, Table, amount, facts, none_of, state_of
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import place_options, request_from, size_options
 from placement.scheduler import wording
@@ -61,8 +61,9 @@ def list_reservations(client: "Client", state: str | None) -> Report:
         for r in found
     ]
     headers = ("name", "project", "state", "start", "end", "claimed", "drawn")
-    table = Table(headers, rows, "There are no reservations.")
-    return Report("reservations", [each.raw for each in found], [table])
+    table = Table(headers, rows, none_of("reservations", found.only_project))
+    data = [each.raw for each in found]
+    return Report("reservations", data, [table], only_project=found.only_project)
 
 
 @reservations.command()

@@ -33,9 +33,11 @@ def usage(client: "Client", by: str) -> Report:
         for name, s in sums
     ]
     headers = (found.by.replace("_", " "), "guests", *(SIZES.get(c, c) for c in classes))
-    table = Table(headers, shown, "Nothing is in use.")
+    only = found.only_project
+    table = Table(headers, shown, f"Nothing is in use{f' in the project {only}' if only else ''}.")
     listed = [{"name": name, **each.raw} for name, each in sums]
-    return Report("usage", found.raw, [table], listed, rows=[(found.by, "guests", *classes), *rows])
+    header = (found.by, "guests", *classes)
+    return Report("usage", found.raw, [table], listed, rows=[header, *rows], only_project=only)
 
 
 @click.command()

@@ -35,6 +35,7 @@ from placement.client.node_results import (
     Storage,
     Usage,
 )
+from placement.client.reading import ScopedList
 from placement.client.rebalance import Balance, NodeLoad, Rebalance, RebalanceMove, Violation
 from placement.client.results import (
     Candidate,
@@ -118,6 +119,7 @@ __all__ = [
     "Restart",
     "Roll",
     "RollStep",
+    "ScopedList",
     "ServiceUnavailable",
     "Shutdown",
     "Storage",

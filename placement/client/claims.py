@@ -6,6 +6,7 @@ from typing import Any
 
 from placement.client.connection import Connection, given
 from placement.client.errors import NotFound
+from placement.client.reading import ScopedList
 from placement.client.results import Claim
 from placement.client.waiting import wait_for
 
@@ -75,7 +76,7 @@ class ClaimCalls(Connection):
         vmid: int | None = None,
         group: str | None = None,
         prefix: str | None = None,
-    ) -> list[Claim]:
+    ) -> ScopedList[Claim]:
         """List every claim that matches, by name.
 
         An admin may give `project="*"` for all projects.

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -14,7 +14,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from placement.client.errors import InvalidRequest, PlacementError, ServiceUnavailable, error_for
-from placement.client.reading import AnyResult, read
+from placement.client.reading import AnyResult, ScopedList, read
 
 VERSION = "1.39"
 _KEPT_CONNECTIONS = 64
@@ -30,6 +30,14 @@ class Reply:
 
     def many(self, kind: type[AnyResult], key: str) -> list[AnyResult]:
         return [self._read(kind, each) for each in self[key]]
+
+    def scoped(
+        self, kind: type[AnyResult], key: str, before: Iterable[AnyResult] = ()
+    ) -> ScopedList[AnyResult]:
+        """As `many`, after the items of the pages `before`."""
+        found = ScopedList([*before, *self.many(kind, key)])
+        found.only_project = self.body.get("only_project")
+        return found
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.body:
@@ -122,12 +130,14 @@ class Connection:
             raise ServiceUnavailable(f"Cannot reach {self._url}: {_root_cause(error)}") from error
         return _reply(response)
 
-    def _every(self, kind: type[AnyResult], key: str, query: dict[str, Any]) -> list[AnyResult]:
+    def _every(
+        self, kind: type[AnyResult], key: str, query: dict[str, Any]
+    ) -> ScopedList[AnyResult]:
         """Collect the items from all the pages of `/key`."""
-        found: list[AnyResult] = []
+        found = ScopedList[AnyResult]()
         while True:
             page = self._call("GET", key, query=query)
-            found += page.many(kind, key)
+            found = page.scoped(kind, key, found)
             if not page["next"]:
                 return found
             query["after"] = page["next"]

@@ -33,6 +33,13 @@ class Listing(Result, Generic[AnyResult]):
         return self.items[index]
 
 
+class ScopedList(list[AnyResult]):
+    """A list of what belongs to projects."""
+
+    only_project: str | None = None
+    """The one project that the token sees here. None if it may see all."""
+
+
 def read(kind: type[AnyResult], raw: Mapping[str, Any], **derived: Any) -> AnyResult:
     """Build a result from a reply.
 

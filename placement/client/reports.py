@@ -1,6 +1,7 @@
 """What the service says about itself."""
 
 from placement.client.connection import Connection, given
+from placement.client.reading import ScopedList
 from placement.client.results import Event, Guest, Health, Job, Jobs
 from placement.client.waiting import wait_for
 
@@ -16,17 +17,17 @@ class ReportCalls(Connection):
         action: str | None = None,
         before: str | None = None,
         limit: int = 100,
-    ) -> list[Event]:
+    ) -> ScopedList[Event]:
         """List what was done, by whom and why, newest first. `before` is an event's `id`."""
         query = self._scoped(project=project, subject=subject, action=action, before=before)
-        found: list[Event] = []
+        found = ScopedList[Event]()
         while True:
             query["limit"] = min(limit - len(found), _LARGEST_PAGE)
-            page = self._call("GET", "events", query=query).many(Event, "events")
-            found += page
-            if len(page) < query["limit"] or len(found) >= limit:
+            page = self._call("GET", "events", query=query)
+            found = page.scoped(Event, "events", found)
+            if len(page["events"]) < query["limit"] or len(found) >= limit:
                 return found
-            query["before"] = page[-1].id
+            query["before"] = found[-1].id
 
     def jobs(
         self,

@@ -6,6 +6,7 @@ from datetime import datetime
 from placement.client.claims import Duration
 from placement.client.connection import Connection, given
 from placement.client.node_results import Reservation
+from placement.client.reading import ScopedList
 
 
 class ReservationCalls(Connection):
@@ -33,9 +34,9 @@ class ReservationCalls(Connection):
 
     def reservations(
         self, *, project: str | None = None, state: str | None = None
-    ) -> list[Reservation]:
+    ) -> ScopedList[Reservation]:
         query = self._scoped(project=project, state=state)
-        return self._call("GET", "reservations", query=query).many(Reservation, "reservations")
+        return self._call("GET", "reservations", query=query).scoped(Reservation, "reservations")
 
     def extend_reservation(
         self, name: str, *, by: Duration | None = None, end: datetime | str | None = None

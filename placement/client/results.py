@@ -205,6 +205,8 @@ class Jobs(Listing[Job]):
 
     items: tuple[Job, ...]
     paused: Pause | None = None
+    only_project: str | None = None
+    """The one project that the token sees here. None if it may see all."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,8 @@ class UsageReport(Result):
     usage: Mapping[str, Sums]
     others: Sums | None = None
     """The guests with no tag, or in no pool."""
+    only_project: str | None = None
+    """The one project that the token sees here. None if it may see all."""
 
 
 @dataclass(frozen=True, kw_only=True)

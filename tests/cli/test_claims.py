@@ -180,3 +180,18 @@ def test_show_says_what_is_really_held_and_that_a_stopped_guest_expires(cli, lab
     )
     cli.json("claim old --adopt 100 --memory 1G")
     assert "2 GiB of memory" in said("show old")
+
+
+def test_listings_say_that_a_token_sees_one_project(cli, lab, monkeypatch):
+    listings = ("claims", "reservations", "events", "jobs", "usage")
+    cli.json("claim web --cpus 1")
+    assert [cli(each).err for each in listings] == [""] * 5
+    monkeypatch.setenv("PLACEMENT_TOKEN", lab.site.as_role("reader", "ops").token)
+    notice = "This token sees only the project ops.\n"
+    for each in listings:
+        shown = cli(each)
+        assert (shown.out.endswith(" in the project ops.\n"), shown.err) == (True, notice), each
+    assert (cli("usage --by tag").err, cli("claims --format json").err) == ("", "")
+    monkeypatch.setenv("PLACEMENT_TOKEN", lab.site.as_role("claimer", "ops").token)
+    cli.json("claim own --cpus 1")
+    assert cli("claims").err == notice

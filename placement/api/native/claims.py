@@ -14,9 +14,11 @@ from placement.api.native.scope import (
     OTHER_PROJECT,
     DryRunScope,
     Scope,
+    ScopedReply,
     place_filter,
     project_filter,
     project_of,
+    scoped,
 )
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import adoption
@@ -75,7 +77,7 @@ class Claims(Schema):
     claims = fields.List(fields.Nested(ClaimView))
 
 
-class ClaimPage(Claims):
+class ClaimPage(Claims, ScopedReply):
     next = about("Send it as `after` for the next page.", fields.String(allow_none=True))
 
 
@@ -166,7 +168,7 @@ def list_claims(call: Call) -> Reply:
     moves, shown = {move.consumer_uuid: move for move in moved}, found[:limit]
     after = f"{shown[-1].project}/{shown[-1].name}" if len(found) > limit else None
     views = [view(claim, due, moves.get(claim.uuid)) for claim in shown]
-    return Reply({"claims": views, "next": after})
+    return scoped(call, claims=views, next=after)
 
 
 @native(

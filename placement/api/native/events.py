@@ -3,7 +3,7 @@
 from marshmallow import Schema, fields
 from marshmallow.validate import Regexp
 
-from placement.api.native.scope import Time, project_filter
+from placement.api.native.scope import ScopedReply, Time, project_filter, scoped
 from placement.api.routing import Call, Reply, about, native
 from placement.forms import Choice, Count, Text
 from placement.model.actions import ACTIONS
@@ -28,7 +28,7 @@ class EventView(Schema):
     why = fields.String()
 
 
-class Events(Schema):
+class Events(ScopedReply):
     events = fields.List(fields.Nested(EventView))
 
 
@@ -55,7 +55,7 @@ def list_events(call: Call) -> Reply:
         subject = equal.pop("subject", None)
         scope = {key: value for key, value in equal.items() if key == "project"}
         if found or not subject or events.newest(connection, 1, None, subject=subject, **scope):
-            return Reply({"events": found})
+            return scoped(call, events=found)
     with call.ledger.read() as reading:
         meant = event_search.subjects(reading, subject, equal.get("project")).condition
-        return Reply({"events": events.newest(reading.connection, limit, before, meant, **equal)})
+        return scoped(call, events=events.newest(reading.connection, limit, before, meant, **equal))

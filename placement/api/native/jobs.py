@@ -4,7 +4,7 @@ from typing import Any
 
 from marshmallow import Schema, fields
 
-from placement.api.native.scope import Time, project_filter
+from placement.api.native.scope import ScopedReply, Time, project_filter, scoped
 from placement.api.routing import Call, Reply, about, native
 from placement.forms import Choice, Count, Text
 from placement.jobs import engine
@@ -37,7 +37,7 @@ class PauseView(Schema):
     why = fields.String()
 
 
-class Jobs(Schema):
+class Jobs(ScopedReply):
     jobs = fields.List(fields.Nested(JobView))
     paused = about(
         "Null unless expiry, preemption and jobs are paused.",
@@ -66,7 +66,7 @@ def list_jobs(call: Call) -> Reply:
         equal |= project_filter(call)
     with call.ledger.database.read() as connection:
         found = engine.newest(connection, query.get("limit", 100), query.get("before"), **equal)
-        return Reply({"jobs": list(map(_view, found)), "paused": pausing.paused(connection)})
+        return scoped(call, jobs=list(map(_view, found)), paused=pausing.paused(connection))
 
 
 @native("POST", "/jobs/resume", Role.ADMIN, statuses=(204,))

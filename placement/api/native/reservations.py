@@ -9,9 +9,11 @@ from placement.api.native.scope import (
     OTHER_PROJECT,
     DryRunScope,
     Scope,
+    ScopedReply,
     Time,
     project_filter,
     project_of,
+    scoped,
 )
 from placement.api.routing import Call, Reply, about, native
 from placement.config.section import schema_of
@@ -58,7 +60,7 @@ class ReservationView(Schema):
     dry_run = about("Present on a dry run.", fields.Boolean())
 
 
-class Reservations(Schema):
+class Reservations(ScopedReply):
     reservations = fields.List(fields.Nested(ReservationView))
 
 
@@ -117,7 +119,7 @@ def list_reservations(call: Call) -> Reply:
     with call.ledger.read() as reading:
         found = views.listed(reading, **project_filter(call))
     state = call.query.get("state")
-    return Reply({"reservations": [each for each in found if state in (None, each["state"])]})
+    return scoped(call, reservations=[each for each in found if state in (None, each["state"])])
 
 
 @native("GET", _ONE, Role.READER, query=Scope, reply=ReservationView, errors={404: _NO_RESERVATION})

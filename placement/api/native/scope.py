@@ -4,7 +4,7 @@ from typing import Any
 
 from marshmallow import Schema, fields
 
-from placement.api.routing import Call, about
+from placement.api.routing import Call, Reply, about
 from placement.config.settings import Settings, look_up
 from placement.db.records import Records
 from placement.errors import Forbidden, Invalid, NotFound, did_you_mean
@@ -22,6 +22,13 @@ class Scope(Schema):
     project = about("For an admin: the project to work in, if not the token's.", Text())
 
 
+class ScopedReply(Schema):
+    only_project = about(
+        "The one project that this token sees here. Null if it may see all.",
+        fields.String(allow_none=True),
+    )
+
+
 class DryRun(Schema):
     dry_run = about("Answer as it would, but change nothing.", Flag())
 
@@ -35,6 +42,11 @@ class Time(fields.String):
 
     def _serialize(self, value: Any, *_: Any, **__: Any) -> str | None:
         return None if value is None else format_time(value)
+
+
+def scoped(call: Call, **body: Any) -> Reply:
+    """Make a `ScopedReply`, so that an empty listing is not taken for an idle cluster."""
+    return Reply({**body, "only_project": call.caller.only_project})
 
 
 def project_of(call: Call) -> str:

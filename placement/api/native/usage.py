@@ -4,6 +4,7 @@ from typing import Any
 
 from marshmallow import Schema, fields
 
+from placement.api.native.scope import ScopedReply
 from placement.api.routing import Call, Reply, about, native
 from placement.claims import quotas
 from placement.forms import Choice
@@ -20,7 +21,7 @@ class Sums(Schema):
     resources = about("By class.", fields.Dict(fields.String(), fields.Integer()))
 
 
-class UsageReport(Schema):
+class UsageReport(ScopedReply):
     by = fields.String()
     usage = about("By name.", fields.Dict(fields.String(), fields.Nested(Sums)))
     others = about("The guests with no tag, or in no pool.", fields.Nested(Sums, allow_none=True))
@@ -58,14 +59,16 @@ def show_usage(call: Call) -> Reply:
     projects. By tag or pool, it is what the guests take. A guest counts for each of its tags.
     """
     by = call.query.get("by", "project")
+    only = call.caller.only_project if by == "project" else None
     with call.ledger.database.read() as connection:
         found: dict[Any, Any] = (
-            usage_report.by_project(connection, call.caller.only_project)
+            usage_report.by_project(connection, only)
             if by == "project"
             else usage_report.by_fact(connection, by)
         )
     others = found.pop(None, None)
-    return Reply({"by": by, "usage": dict(sorted(found.items())), "others": others})
+    usage = dict(sorted(found.items()))
+    return Reply({"by": by, "usage": usage, "others": others, "only_project": only})
 
 
 @native("GET", "/quotas", Role.READER, reply=Quotas)
