@@ -314,4 +314,5 @@ def _seconds_to_ready(server: Server, target: Target) -> float:
     return time.perf_counter() - start
 
 
-main()
+if __name__ == "__main__":
+    main()
