@@ -1,11 +1,12 @@
 """While the database is away, full or locked, requests get 503. Then they work again."""
 
 import pytest
-from psycopg.errors import ConnectionTimeout
+from psycopg.errors import ConnectionTimeout, DivisionByZero
 from sqlalchemy import event
 
 from placement.db import postgresql_watch
 from placement.db.database import Database
+from placement.db.postgresql_pipeline import Pipeline
 from placement.upkeep import audit
 from tests.support.api import at_once
 
@@ -92,3 +93,35 @@ def test_psycopg_lets_us_probe_a_silent_server_and_give_up(database_url, monkeyp
         with pytest.raises(ConnectionTimeout):
             connection.execute("SELECT pg_sleep(20)")
         assert connection.closed
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_pipeline_gives_up_on_a_silent_server_too(database_url, monkeypatch):
+    monkeypatch.setattr(postgresql_watch, "SILENCE", 0.05)
+
+    def unanswered():
+        raise ConnectionTimeout
+
+    with postgresql_watch.Connector().connect(database_url, autocommit=True) as connection:
+        pipeline, connection.probe = Pipeline(connection), lambda: None
+        assert pipeline.send([("SELECT pg_sleep(0.2)", ()), ("SELECT 7", ())]) == ([(7,)], 1)
+
+        connection.probe = unanswered
+        with pytest.raises(ConnectionTimeout):
+            pipeline.send([("SELECT pg_sleep(20)", ())])
+        assert connection.closed
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_pipeline_outlasts_errors_large_values_and_many_statements(database_url):
+    large = "x" * 20_000_000  # More than a socket holds, in both directions at once.
+    with postgresql_watch.Connector().connect(database_url, autocommit=True) as connection:
+        pipeline, echo = Pipeline(connection), "SELECT $1::text"
+        with pytest.raises(DivisionByZero):
+            pipeline.send([("SELECT 1 / $1::int", [0]), (echo, ["never prepared"])])
+        assert pipeline.send([(echo, [large]), (echo, [large])]) == ([(large,)], 1)
+
+        for number in range(500):
+            assert pipeline.send([(f"SELECT {number}", ())]) == ([(number,)], 1)
+        [(prepared,)], _ = pipeline.send([("SELECT count(*) FROM pg_prepared_statements", ())])
+        assert prepared <= 202

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, select
 
 from placement.config.settings import Quota, Settings
-from placement.db.statement import DEFERRED, REMEMBERED, Statement
+from placement.db.statement import Statement, remembered
 from placement.db.tables.ledger import consumers as table
 from placement.errors import Conflict, listing
 from placement.ledger import consumers
@@ -145,8 +145,7 @@ def _released_guests(tx: ReadTransaction, project: str) -> list[str]:
 def _usage(tx: ReadTransaction, project: str) -> Usage:
     # A guest that is moving is one guest. A plain consumer counts, since anyone can pick its type.
     # The plan of a batch asks once for each member.
-    info = tx.connection.info
-    remembered = {} if DEFERRED in info else info.get(REMEMBERED, {})  # Only a read may keep it.
-    if project not in remembered:
-        remembered[project] = consumers.usage_by_type(tx.connection, project, but_owned=MOVE_TYPE)
-    return sum(remembered[project].values(), Usage())
+    known, key = remembered(tx.connection, despite_writes=False), ("usage", project)
+    if key not in known:
+        known[key] = consumers.usage_by_type(tx.connection, project, but_owned=MOVE_TYPE)
+    return sum(known[key].values(), Usage())

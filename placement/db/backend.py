@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event, exc
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from placement.db.statement import NEW_CURSOR, Statement
+from placement.db.statement import SENDER, Sender
 from placement.errors import Unavailable
 
 WRITER_TIMEOUT = 20
@@ -36,8 +35,8 @@ class DatabaseMigrated(DatabaseUnavailable):
 
 
 class Backend(ABC):
-    begin_read: Statement
-    begin_write: Statement
+    begin_read: tuple[str, ...]
+    begin_write: tuple[str, ...]
     defers_writes = False
     """Whether a round trip costs enough, and one statement can hold several writes."""
 
@@ -58,10 +57,11 @@ class Backend(ABC):
 
     def _connected(self, raw: Any, record: ConnectionPoolEntry) -> None:
         self.prepare_connection(raw)
-        record.info[NEW_CURSOR] = partial(self.new_cursor, raw)
+        record.info[SENDER] = self.sender(raw)
 
-    def new_cursor(self, raw: Any) -> Any:
-        return raw.cursor()
+    @abstractmethod
+    def sender(self, raw: Any) -> Sender:
+        """Return the quickest way to run statements on a driver connection."""
 
     @abstractmethod
     def prepare_connection(self, raw: Any) -> None:

@@ -3,20 +3,22 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from sqlalchemy import Connection, Row, exc, make_url, text
 
+from placement.db import statement
 from placement.db.backend import OUTAGES, WRITER_TIMEOUT, Backend, DatabaseBusy, DatabaseUnavailable
 from placement.db.postgresql import PostgreSQL
 from placement.db.sqlite import SQLite
-from placement.db.statement import DEFERRED, REMEMBERED, Statement, Values
+from placement.db.statement import Statement, Values
 from placement.errors import SetupError
 
 Record = Row[*tuple[Any, ...]]
 
 _COMMIT = Statement(text("COMMIT"))
+_MOST_READY = 3
 
 
 class Database:
@@ -28,12 +30,17 @@ class Database:
     def __init__(self, url: str) -> None:
         self.backend = _backend(url)
         self._writer = threading.Lock()
+        self._ready: list[Connection] = []
+        """Kept out of the pool, since taking one from it costs as much as a small query."""
 
     def __str__(self) -> str:
         return self.backend.url.set(query={}).render_as_string(hide_password=True)
 
     def close(self) -> None:
         """Drop pooled connections, as before a fork. The object stays usable."""
+        with suppress(IndexError):
+            while True:
+                self._ready.pop().close()
         self.backend.engine.dispose()
 
     def fetch(self, query: Statement, values: Values | None = None) -> list[Any]:
@@ -45,12 +52,9 @@ class Database:
                 _reconnect_or_raise(connection, error)
                 return query.rows(connection, values)
 
-    @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self) -> AbstractContextManager[Connection]:
         """Open a transaction for several queries that all see one committed state."""
-        with self._transaction(self.backend.begin_read) as connection:
-            connection.info[REMEMBERED] = {}
-            yield connection
+        return self._transaction(writes=False)
 
     @contextmanager
     def write(self, timeout: float = WRITER_TIMEOUT) -> Iterator[Connection]:
@@ -60,28 +64,25 @@ class Database:
             raise DatabaseBusy
         try:
             turn = self.backend.writer_turn(deadline - time.monotonic())
-            with (
-                turn,
-                self._transaction(self.backend.begin_write, self.backend.defers_writes) as opened,
-            ):
+            with turn, self._transaction(writes=True) as opened:
                 yield opened
         finally:
             self._writer.release()
 
     @contextmanager
-    def _transaction(self, begin: Statement, defers: bool = False) -> Iterator[Connection]:
+    def _transaction(self, *, writes: bool) -> Iterator[Connection]:
+        commands = self.backend.begin_write if writes else self.backend.begin_read
+        defers = writes and self.backend.defers_writes
         with self.connection() as connection:
             try:
                 try:
-                    begin.run(connection)
+                    statement.begin(connection, commands, writes=writes, defers=defers)
                 except exc.DBAPIError as error:
                     _reconnect_or_raise(connection, error)
-                    begin.run(connection)
-                if defers:
-                    connection.info.update({DEFERRED: {}, REMEMBERED: {}})
+                    statement.begin(connection, commands, writes=writes, defers=defers)
                 yield connection
                 _COMMIT.run(connection)
-                _forget(connection)
+                statement.end(connection)
             except BaseException:
                 _roll_back(connection)
                 raise
@@ -90,11 +91,24 @@ class Database:
     def connection(self) -> Iterator[Connection]:
         """Open a connection in no transaction. Unlike `read`, it works before there are tables."""
         try:
-            with self.backend.engine.connect() as connection:
+            try:
+                connection = self._ready.pop()
+            except IndexError:
+                connection = self.backend.engine.connect()
+            try:
                 yield connection
+            finally:
+                self._put_back(connection)
         except OUTAGES as error:
             cause = " ".join(str(getattr(error, "orig", None) or error).split())
             raise DatabaseUnavailable(f"The database is unavailable: {cause}") from error
+
+    def _put_back(self, connection: Connection) -> None:
+        # `in_transaction` is true once SQLAlchemy itself has run anything on it.
+        if len(self._ready) >= _MOST_READY or connection.in_transaction() or connection.invalidated:
+            connection.close()
+        else:
+            self._ready.append(connection)
 
 
 def _reconnect_or_raise(connection: Connection, error: exc.DBAPIError) -> None:
@@ -107,15 +121,10 @@ def _reconnect_or_raise(connection: Connection, error: exc.DBAPIError) -> None:
     connection.rollback()
 
 
-def _forget(connection: Connection) -> None:
-    for key in (DEFERRED, REMEMBERED):
-        connection.info.pop(key, None)
-
-
 def _roll_back(connection: Connection) -> None:
     if connection.invalidated:
         return
-    _forget(connection)
+    statement.end(connection)
     try:
         connection.exec_driver_sql("ROLLBACK")
     except exc.DBAPIError:

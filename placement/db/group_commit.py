@@ -10,18 +10,16 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Generic, Protocol, TypeVar
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
 from placement.db.backend import OUTAGES, WRITER_TIMEOUT, DatabaseBusy, DatabaseUnavailable
-from placement.db.statement import Statement, discard, flush
+from placement.db.statement import flush, roll_back_to, savepoint
 from placement.turns import Turnstile
 
 MOST_MEMBERS = 32
 """PostgreSQL slows all readers once a transaction has more than 64 savepoints."""
 OPEN_SECONDS = 0.05
 """An older group takes no more members, since its first and other processes are waiting."""
-_SAVE = Statement(text("SAVEPOINT member"))
-_UNDO = Statement(text("ROLLBACK TO SAVEPOINT member"))
 
 
 class _Transaction(Protocol):
@@ -84,9 +82,10 @@ class GroupCommit(Generic[Shared]):
                 group.end()
                 group = None
             group = group or _Group(self._begin(deadline - time.monotonic()))
+            own = f"member{group.members}"
             try:
                 if group.members:
-                    _SAVE.run(group.shared.connection)
+                    savepoint(group.shared.connection, own)
                 try:
                     yield group.shared
                     is_shared = bool(group.members) or self._turns.is_awaited
@@ -96,8 +95,7 @@ class GroupCommit(Generic[Shared]):
                     if not group.members or isinstance(error, OUTAGES):
                         raise
                     refusal = error
-                    discard(group.shared.connection)
-                    _UNDO.run(group.shared.connection)
+                    roll_back_to(group.shared.connection, own)
             except BaseException as error:
                 group.end(error)
             group.members += 1

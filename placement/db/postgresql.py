@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import URL, Connection, event, func, select, text
+from sqlalchemy import URL, Connection, event, func, select
 
 from placement.db.backend import WRITER_TIMEOUT, Backend
-from placement.db.statement import Statement, before_other_statement
+from placement.db.statement import Sender, before_other_statement
 from placement.errors import SetupError
 
 _SCHEMA_LOCK = 0x7076_6570  # Any number will do, so long as every release uses the same.
@@ -21,14 +21,12 @@ _NOTICE_OUTAGES = {
 class PostgreSQL(Backend):
     # A restore replaces the tables, and to an older snapshot the new ones look empty. So a reader
     # waits for it in LOCK, which takes no snapshot, and not in its first query.
-    begin_read = Statement(
-        text(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;"
-            "LOCK TABLE revision IN ACCESS SHARE MODE"
-        )
+    begin_read = (
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        "LOCK TABLE revision IN ACCESS SHARE MODE",
     )
     # After waiting for the revision row, a writer must see what its predecessor committed.
-    begin_write = Statement(text("BEGIN ISOLATION LEVEL READ COMMITTED"))
+    begin_write = ("BEGIN ISOLATION LEVEL READ COMMITTED",)
     defers_writes = True
 
     def __init__(self, url: URL) -> None:
@@ -56,8 +54,10 @@ class PostgreSQL(Backend):
         )
         raw.commit()
 
-    def new_cursor(self, raw: Any) -> Any:
-        return raw.raw_cursor()
+    def sender(self, raw: Any) -> Sender:
+        from placement.db.postgresql_pipeline import Pipeline
+
+        return Pipeline(raw).send
 
     def allow_idling(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")

@@ -39,9 +39,6 @@ class WatchedConnection(psycopg.Connection[Any]):
 
     probe: Callable[[], object]
 
-    def raw_cursor(self) -> psycopg.RawCursor[Any]:
-        return psycopg.RawCursor(self)
-
     def wait(self, gen: Generator[Any, Any, Any], *arguments: Any, **options: Any) -> Any:
         return super().wait(self._watched(gen), *arguments, **options)
 
@@ -56,13 +53,13 @@ class WatchedConnection(psycopg.Connection[Any]):
             while True:
                 ready = yield awaited
                 if not ready and time.monotonic() - heard_at > SILENCE:
-                    self._give_up_if_frozen()
+                    self.give_up_if_frozen()
                     heard_at = time.monotonic()
                 awaited = steps.send(ready)
         except StopIteration as end:
             return end.value
 
-    def _give_up_if_frozen(self) -> None:
+    def give_up_if_frozen(self) -> None:
         try:
             self.probe()
         except ConnectionTimeout:

@@ -15,7 +15,7 @@ from sqlalchemy import (
     update,
 )
 
-from placement.db.statement import REMEMBERED, Statement
+from placement.db.statement import Statement, remembered
 
 Item = TypeVar("Item")
 
@@ -38,10 +38,10 @@ class Records(Generic[Item]):
 
     def whole(self, connection: Connection) -> Sequence[Item]:
         """Return all of a small table. The writers that share a commit read it once."""
-        remembered: dict[object, Sequence[Item]] = connection.info.get(REMEMBERED, {})
-        if self not in remembered:
-            remembered[self] = self.all(connection)
-        return remembered[self]
+        known: dict[Any, Sequence[Item]] = remembered(connection)
+        if self not in known:
+            known[self] = self.all(connection)
+        return known[self]
 
     def where(
         self,
@@ -68,7 +68,7 @@ class Records(Generic[Item]):
         self._delete.run(connection, self._key_of(item))
 
     def _forget(self, connection: Connection) -> None:
-        connection.info.get(REMEMBERED, {}).pop(self, None)
+        remembered(connection).pop(self, None)
 
     def _items(self, rows: Iterable[Any]) -> list[Item]:
         return [self._item(row._asdict()) for row in rows]

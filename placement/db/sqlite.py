@@ -3,21 +3,21 @@
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, text
+from sqlalchemy import URL, Connection
 
 from placement.db.backend import WRITER_TIMEOUT, Backend, DatabaseBusy, DatabaseUnavailable
-from placement.db.statement import Statement
+from placement.db.statement import Command, Sender
 from placement.errors import SetupError
 
 
 class SQLite(Backend):
-    begin_read = Statement(text("BEGIN"))
-    begin_write = Statement(text("BEGIN IMMEDIATE"))
+    begin_read = ("BEGIN",)
+    begin_write = ("BEGIN IMMEDIATE",)
 
     def __init__(self, url: URL) -> None:
         if url.database in (None, "", ":memory:") or url.query.get("mode") == "memory":
@@ -29,6 +29,13 @@ class SQLite(Backend):
         raw.execute("PRAGMA synchronous = FULL")
         raw.execute("PRAGMA foreign_keys = ON")
         raw.execute("PRAGMA secure_delete = ON")  # Erased secrets must leave the file too.
+
+    def sender(self, raw: Any) -> Sender:
+        def send(commands: Sequence[Command]) -> tuple[list[Any], int]:
+            *_, cursor = (raw.execute(sql, values) for sql, values in commands)
+            return cursor.fetchall(), cursor.rowcount
+
+        return send
 
     @contextmanager
     def writer_turn(self, timeout: float) -> Iterator[None]:

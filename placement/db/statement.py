@@ -17,15 +17,19 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from placement.db.tables.base import Document
 
 Values = Mapping[str, Any]
+Command = tuple[str, Sequence[Any]]
+"""SQL, and its numbered or positional parameters."""
+Sender = Callable[[Sequence[Command]], tuple[list[Any], int]]
+"""Runs commands in order, and gives the last one's rows and how many it changed."""
 _ROWS_IN_ONE_INSERT = 16
 _MOST_DEFERRED = 12
-_MOST_CURSORS = 200
-NEW_CURSOR = "new cursor"
-"""In a connection's `info`: makes a cursor that takes numbered or positional parameters."""
-DEFERRED = "deferred"
-"""In a connection's `info`: the writes that it has yet to send. Without it, none are put off."""
-REMEMBERED = "remembered"
-"""Likewise: what this transaction has read and need not read again."""
+SENDER = "sender"
+"""In a connection's `info`: its `Sender`."""
+_DEFERRED = "deferred"
+"""The writes that it has yet to send. Without this key, none are put off."""
+_AHEAD = "ahead"
+"""The commands to send before those writes."""
+_REMEMBERED = "remembered"
 
 
 class Statement:
@@ -40,19 +44,19 @@ class Statement:
 
     def rows(self, connection: Connection, values: Values | None = None) -> list[Any]:
         """Run the query, and return its rows as named tuples."""
-        found = self._send(connection, values or {}, lambda cursor: cursor.fetchall())
+        found, _ = self._send(connection, values or {})
         return [self._row._make(self._read(row) if self._readers else row) for row in found]
 
     def run(self, connection: Connection, values: Values | None = None) -> int:
         """Run the statement, and return how many rows it changed."""
-        return int(self._send(connection, values or {}, lambda cursor: cursor.rowcount))
+        return self._send(connection, values or {})[1]
 
     def defer(self, connection: Connection, values: Values, row: Hashable = None) -> None:
         """Run a write by the next other statement, in one round trip with those beside it.
 
         They do not see each other's rows, so this is for an insert, or a change of the one `row`.
         """
-        waiting = connection.info.get(DEFERRED)
+        waiting = connection.info.get(_DEFERRED)
         if waiting is None:
             self.run(connection, values)
             return
@@ -69,10 +73,9 @@ class Statement:
                 cells[index] = reader(cells[index])
         return cells
 
-    def _send(self, connection: Connection, values: Values, result: Callable[[Any], Any]) -> Any:
-        flush(connection)
+    def _send(self, connection: Connection, values: Values) -> tuple[list[Any], int]:
         compiled = self._compiled_for(connection, values)
-        return _execute(connection, compiled.sql, compiled.parameters(values), result)
+        return _execute(connection, (compiled.sql, compiled.parameters(values)))
 
     def _compiled_for(self, connection: Connection, values: Values) -> "_Compiled":
         key = (connection.dialect.name, *values)
@@ -82,26 +85,68 @@ class Statement:
         return compiled
 
 
+def begin(connection: Connection, commands: Sequence[str], *, writes: bool, defers: bool) -> None:
+    """Begin a transaction. One that `writes` remembers nothing unless it `defers` too."""
+    _execute(connection, *((sql, ()) for sql in commands))
+    if defers:
+        connection.info[_DEFERRED] = {}
+    if defers or not writes:
+        connection.info[_REMEMBERED] = {}
+
+
+def end(connection: Connection) -> None:
+    """Forget all that was kept for the transaction."""
+    for key in (_DEFERRED, _AHEAD, _REMEMBERED):
+        connection.info.pop(key, None)
+
+
+def savepoint(connection: Connection, name: str) -> None:
+    """Set a savepoint. Where writes are deferred, it goes with the next statement."""
+    command = f"SAVEPOINT {name}", ()
+    if _DEFERRED in connection.info:
+        connection.info[_AHEAD] = [*_take_pending(connection), command]
+    else:
+        _execute(connection, command)
+
+
+def roll_back_to(connection: Connection, name: str) -> None:
+    """Undo all since the savepoint, and forget what was read."""
+    connection.info.get(_DEFERRED, {}).clear()
+    connection.info.get(_REMEMBERED, {}).clear()
+    _execute(connection, (f"ROLLBACK TO SAVEPOINT {name}", ()))
+
+
+def remembered(connection: Connection, *, despite_writes: bool = True) -> dict[Hashable, Any]:
+    """Return what this transaction has read and need not read again.
+
+    A `Statement` that changes any of it must correct it. If that is too hard, turn
+    `despite_writes` off, and only a read transaction keeps it.
+    """
+    info = connection.info
+    return info.get(_REMEMBERED, {}) if despite_writes or _DEFERRED not in info else {}
+
+
 def flush(connection: Connection) -> None:
     """Send the deferred writes."""
-    if waiting := connection.info.get(DEFERRED):
-        writes = list(waiting.values())
-        waiting.clear()
-        sql = _as_one(tuple(compiled for compiled, _ in writes))
-        _execute(connection, sql, [value for _, own in writes for value in own], lambda _: None)
-
-
-def discard(connection: Connection) -> None:
-    """Drop the deferred writes and what was read, before a rollback to a savepoint."""
-    connection.info.get(DEFERRED, {}).clear()
-    connection.info.get(REMEMBERED, {}).clear()
+    if pending := _take_pending(connection):
+        _execute(connection, *pending)
 
 
 def before_other_statement(connection: Connection) -> None:
     """Prepare for one that SQLAlchemy sends, which may read or change anything."""
-    if DEFERRED in connection.info:
+    if _DEFERRED in connection.info:
         flush(connection)
-        discard(connection)
+        connection.info[_REMEMBERED].clear()
+
+
+def _take_pending(connection: Connection) -> list[Command]:
+    info = connection.info
+    pending: list[Command] = info.pop(_AHEAD, [])
+    if waiting := info.get(_DEFERRED):
+        sql = _as_one(tuple(compiled for compiled, _ in waiting.values()))
+        pending.append((sql, [value for _, own in waiting.values() for value in own]))
+        waiting.clear()
+    return pending
 
 
 @lru_cache(maxsize=256)
@@ -115,18 +160,12 @@ def _as_one(writes: tuple["_Compiled", ...]) -> str:
     return f"WITH {', '.join(parts)} SELECT"
 
 
-def _execute(connection: Connection, sql: str, values: Any, result: Callable[[Any], Any]) -> Any:
+def _execute(connection: Connection, *commands: Command) -> tuple[list[Any], int]:
     try:
-        # A cursor that is kept for one statement keeps that statement's type adapters too.
-        cursors = connection.info.setdefault("cursors", {})
-        if sql not in cursors:
-            if len(cursors) == _MOST_CURSORS:
-                cursors.clear()
-            cursors[sql] = connection.info[NEW_CURSOR]()
-        cursors[sql].execute(sql, values)
-        return result(cursors[sql])
+        send: Sender = connection.info[SENDER]
+        return send([*_take_pending(connection), *commands])
     except connection.dialect.loaded_dbapi.Error as error:
-        raise _translated(connection, sql, error) from error
+        raise _translated(connection, commands[-1][0], error) from error
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Values]) -> None:
@@ -150,7 +189,6 @@ def _inserting(table: Table, count: int) -> Statement:
 
 class _Compiled:
     def __init__(self, clause: ClauseElement, dialect: Dialect, values: Values) -> None:
-        # With named parameters, psycopg would parse a long statement anew each time.
         dialect = dialect if dialect.positional else type(dialect)(paramstyle="numeric_dollar")  # type: ignore[call-arg]
         compiled = clause.compile(dialect=dialect, column_keys=list(values))
         assert isinstance(compiled, SQLCompiler)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection, bindparam, delete, insert, update
 
 from placement.db import schema
-from placement.db.database import Database
+from placement.db.database import Database, Record
 from placement.db.group_commit import GroupCommit
-from placement.db.statement import Statement, discard, flush
+from placement.db.statement import Statement, flush, roll_back_to, savepoint
 from placement.db.tables.ledger import providers, revision
 from placement.ledger.provider_rows import all_columns, usage_columns
 from placement.ledger.replica import Replica, State, read_vocabulary
@@ -93,7 +93,8 @@ class Transaction(ReadTransaction):
     def savepoint(self) -> Iterator[None]:
         """Enclose a part that is undone alone if it raises."""
         before, kept = self.state, False
-        self.connection.exec_driver_sql("SAVEPOINT part")
+        flush(self.connection)  # If an earlier write fails, that is no failure of this part.
+        savepoint(self.connection, "part")
         try:
             yield
             flush(self.connection)
@@ -102,8 +103,7 @@ class Transaction(ReadTransaction):
             if not self.connection.invalidated:
                 if not kept:
                     self.state = before
-                    discard(self.connection)
-                    self.connection.exec_driver_sql("ROLLBACK TO SAVEPOINT part")
+                    roll_back_to(self.connection, "part")
                 self.connection.exec_driver_sql("RELEASE SAVEPOINT part")
 
 
@@ -128,9 +128,13 @@ class Ledger:
         ledger._fences = (*self._fences, check)
         return ledger
 
-    def current(self) -> State:
-        """The providers and vocabulary, with every write that was acknowledged before now."""
-        return self._replica.current()
+    def current(self, head: Record | None = None) -> State:
+        """The providers and vocabulary, with every write that was acknowledged before now.
+
+        With `head`, before those checksums were read. If they match, that spares a query.
+        """
+        known = self._replica.state
+        return known if head and known.matches(head) else self._replica.current()
 
     @contextmanager
     def read(self) -> Iterator[ReadTransaction]:

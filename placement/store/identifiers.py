@@ -29,7 +29,7 @@ from sqlalchemy import (
 )
 
 from placement.db.records import Records
-from placement.db.statement import Statement
+from placement.db.statement import Statement, remembered
 from placement.db.tables.claims import identifier_cursors
 from placement.db.tables.claims import identifiers as table
 from placement.ledger.transactions import ReadTransaction, Transaction
@@ -83,6 +83,17 @@ class _Cursor:
 
 
 _CURSORS = Records(identifier_cursors, _Cursor)
+
+
+@dataclass
+class _Window:
+    """What a transaction knows of a pool, so that the claims in it need not each ask."""
+
+    cursor: int
+    start: int
+    """Every number of the pool below it has been used, whatever the stored `cursor` says."""
+    known_until: int
+    used: set[int]
 
 
 def vmid_space(cluster: str) -> str:
@@ -143,7 +154,10 @@ def released_at(connection: Connection, identifier: Identifier) -> float | None:
 
 def hold(tx: Transaction, holder: str, added: Iterable[Identifier]) -> None:
     """Add to what the holder has."""
-    for key in map(_key, added):
+    for space, number in added:
+        for window in _windows(tx.connection, space).values():
+            window.used.add(number)
+        key = _key((space, number))
         _DELETE.defer(tx.connection, key | {"holder": _NOBODY}, tuple(key.values()))
         _INSERT.defer(tx.connection, key | {"holder": holder})
 
@@ -215,25 +229,38 @@ def count_free(
 def _never_used(
     tx: ReadTransaction, pool: str, space: str, spans: Spans, skip: Collection[int]
 ) -> int | None:
-    rows = _FROM_CURSOR.rows(
-        tx.connection, {"pool": pool, "space": space, "first": _text(spans[0][0])}
-    )
-    [start] = (int(row.value, 16) for row in rows if not row.used)
-    used = {int(row.value, 16) for row in rows if row.used}
-    known_until, found = max(used) if len(rows) > _BATCH else spans[-1][1], None
-    for number in _numbers(spans, start):
-        if number > known_until:
-            known_until = number + _BATCH
-            rows = _EVER_USED.rows(tx.connection, _among(space, number, known_until))
-            used = {int(row.value, 16) for row in rows}
-        if number not in used and number not in skip:
+    windows = _windows(tx.connection, space)
+    window = windows[pool] = windows.get(pool) or _at_cursor(tx.connection, pool, space, spans)
+    found = None
+    for number in _numbers(spans, window.start):
+        if number > window.known_until:
+            window.known_until = number + _BATCH
+            rows = _EVER_USED.rows(tx.connection, _among(space, number, window.known_until))
+            window.used.update(int(row.value, 16) for row in rows)
+        if number not in window.used and number not in skip:
             found = number
             break
-    reached = spans[-1][1] if found is None else found
-    # It only speeds the next look up, so it need not follow every step.
-    if reached - start >= _BATCH // 4 and isinstance(tx, Transaction):
-        _CURSORS.save(tx.connection, _Cursor(pool, _text(reached)))
+    if isinstance(tx, Transaction):
+        window.start = spans[-1][1] if found is None else found
+        # It only speeds the next look up, so it need not follow every step.
+        if window.start - window.cursor >= _BATCH // 2:
+            window.cursor = window.start
+            _CURSORS.save(tx.connection, _Cursor(pool, _text(window.cursor)))
     return found
+
+
+def _windows(connection: Connection, space: str) -> dict[str, _Window]:
+    """By pool."""
+    windows: dict[str, _Window] = remembered(connection).setdefault(("windows", space), {})
+    return windows
+
+
+def _at_cursor(connection: Connection, pool: str, space: str, spans: Spans) -> _Window:
+    query = {"pool": pool, "space": space, "first": _text(spans[0][0])}
+    rows = _FROM_CURSOR.rows(connection, query)
+    [start] = (int(row.value, 16) for row in rows if not row.used)
+    used = {int(row.value, 16) for row in rows if row.used}
+    return _Window(start, start, max(used) if len(rows) > _BATCH else spans[-1][1], used)
 
 
 def _numbers(spans: Spans, start: int) -> Iterator[int]:

@@ -14,6 +14,7 @@ from placement.db.statement import insert_rows
 from placement.db.tables.service import gaps
 from placement.errors import Conflict
 from placement.ledger.transactions import Ledger
+from placement.store import identifiers
 from placement.store.clusters import CLUSTERS, Cluster
 from placement.turns import Turnstile, party
 from tests.support.server import wait_until
@@ -95,6 +96,37 @@ def test_a_write_that_the_database_rejects_fails_only_its_member(ledger, place):
     errors = [error for error, _ in in_line(ledger, *bodies)]
     assert isinstance(errors.pop(place), exc.IntegrityError)
     assert (errors, stored(ledger)) == ([None, None], [1, 2])
+
+
+def test_a_member_that_sends_nothing_undoes_nothing_of_the_one_before(ledger):
+    def refused(tx):
+        raise Conflict("No.")
+
+    def unsendable(tx):
+        CLUSTERS.one(tx.connection, name="\ud800")
+
+    bodies = [lambda tx: add(tx, 1), refused, lambda tx: add(tx, 2), unsendable]
+    errors = [type(error) for error, _ in in_line(ledger, *bodies, lambda tx: add(tx, 3))]
+    assert errors == [type(None), Conflict, type(None), UnicodeEncodeError, type(None)]
+    assert stored(ledger) == [1, 2, 3]
+
+
+def test_members_get_different_numbers_and_a_refused_one_gives_its_back(ledger):
+    def take(tx):
+        given.append(identifiers.next_free(tx, "vmid lab", [(100, 199)]))
+        identifiers.hold(tx, f"holder {len(given)}", [("vmid lab", given[-1])])
+
+    def found_in_use(tx):
+        identifiers.hold(tx, "a guest", [("vmid lab", 102), ("vmid lab", 135)])
+
+    def refused(tx):
+        take(tx)
+        raise Conflict("No.")
+
+    given = []
+    in_line(ledger, take, refused, take, found_in_use, lambda tx: [take(tx) for _ in range(40)])
+    in_line(ledger, take)
+    assert given == [100, 101, 101, *range(103, 135), *range(136, 145)]
 
 
 def test_when_the_group_is_lost_no_member_is_told_otherwise(ledger):

@@ -6,8 +6,9 @@ from dataclasses import replace
 from uuid import uuid4
 
 import pytest
-from sqlalchemy import delete, event, insert, select
+from sqlalchemy import delete, insert, select
 
+from placement.db import statement
 from placement.db.schema import open_database
 from placement.db.tables import metadata
 from placement.errors import Refusal
@@ -48,15 +49,15 @@ def used(ledger):
     return dict(zip(snapshot.index.uuids, snapshot.used("VCPU").tolist(), strict=True))
 
 
-def test_a_reader_reloads_only_what_changed_in_one_statement(workers):
+def test_a_reader_reloads_only_what_changed_in_one_statement(workers, monkeypatch):
     writer, reader = workers
     add_node(writer, "a")
     add_node(writer, "b")
     assert used(reader) == {"a": 0, "b": 0}
-    before, statements = reader.current().snapshot, []
-    event.listen(reader.database.backend.engine, "checkout", lambda *_: statements.append(1))
+    before, statements, execute = reader.current().snapshot, [], statement._execute
 
     take(writer, "a", 3)
+    monkeypatch.setattr(statement, "_execute", lambda *sent: statements.append(1) or execute(*sent))
     after = reader.current().snapshot
 
     assert len(statements) == 1
