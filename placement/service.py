@@ -65,7 +65,7 @@ class Service:
         self.ledger.database.close()
 
     def identify(self, secret: str) -> Caller | None:
-        if hmac.compare_digest(tokens.digest(secret), self._admin_digest):
+        if self._admin_digest and hmac.compare_digest(tokens.digest(secret), self._admin_digest):
             return _ADMIN
         return self._gate.identify(secret)
 

@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, sel
 from placement.db import schema
 from placement.db.database import Database, Record
 from placement.db.statement import Statement
+from placement.db.tables.ledger import revision
 from placement.db.tables.service import revocations, tokens
 from placement.errors import Conflict, NotFound, Unauthorized, Unavailable, did_you_mean
 from placement.ledger.transactions import Transaction
@@ -23,8 +24,11 @@ USE_PRECISION = 300.0
 _live = tokens.c.revoked_at.is_(None)
 _BY_DIGEST = Statement(
     select(
-        tokens.c.name, tokens.c.role, tokens.c.project, tokens.c.expires_at, tokens.c.last_used_at
-    ).where(tokens.c.digest == bindparam("digest"), _live)
+        *tokens.c["name", "role", "project", "expires_at", "last_used_at"],
+        *revision.c["checksum", "vocabulary_stamp"],
+    )
+    .join_from(revision, tokens, revision.c.id == 1)
+    .where(tokens.c.digest == bindparam("digest"), _live)
 )
 
 
@@ -44,6 +48,8 @@ class Caller:
     name: str
     role: Role
     project: str
+    head: Record | None = field(default=None, compare=False, repr=False)
+    """The ledger's checksums, if they were read with the token."""
 
     @property
     def only_project(self) -> str | None:
@@ -79,7 +85,7 @@ class Gate:
             if all(abs(now - each) >= USE_PRECISION for each in known):
                 self._noted[hashed] = now
                 self._scribe.submit(self._note, hashed, now)
-            return Caller(row.name, Role[row.role.upper()], row.project)
+            return Caller(row.name, Role[row.role.upper()], row.project, row)
         return None
 
     def close(self) -> None:

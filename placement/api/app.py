@@ -1,10 +1,11 @@
 """The Flask application."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from flask import Flask, Response, request
+from flask import Flask, Request
+from flask.sessions import NullSession, SessionInterface
 from werkzeug.exceptions import NotFound
 from werkzeug.routing import Rule
 
@@ -28,26 +29,54 @@ from placement.api.routing import ROUTES, Route
 from placement.service import Service
 
 
+class Application(Flask):
+    """Hands every request to `dispatch`, which has its own errors and takes every method.
+
+    Flask's hooks, signals and sessions are left out: none is used, and they cost a tenth of a read.
+    """
+
+    def __init__(self, service: Service) -> None:
+        super().__init__("placement.api", static_folder=None)
+        self.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES + 1  # To tell full from cut off.
+        self.session_interface = _NoSessions()
+        self._service = service
+        self._routes: dict[str, list[Route]] = defaultdict(list)
+        for route in ROUTES:
+            self._routes[route.path].append(route)
+        self.url_map.merge_slashes = False
+        for path in self._routes:
+            self.url_map.add(Rule(path, endpoint=path, strict_slashes=False))
+        self._paths = self.url_map.bind("")
+
+    def create_url_adapter(self, request: Request | None) -> None:
+        """Make none for each request, since routes depend on the path alone."""
+
+    def wsgi_app(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        with self.request_context(environ) as context:
+            request = context.request
+            try:
+                path, variables = self._paths.match(request.path)
+                routes = self._routes[path]
+            except NotFound:
+                routes, variables = [], {}
+            response, report = dispatch(request, self._service, routes, dict(variables))
+        start_response(response.status_line, response.headers)
+        return _then(b"" if request.method == "HEAD" else response.body, report)
+
+
+def _then(body: bytes, afterwards: Callable[[], None]) -> Iterator[bytes]:
+    try:
+        yield body
+    finally:  # Also if the client has gone.
+        afterwards()
+
+
+class _NoSessions(SessionInterface):
+    _NONE = NullSession()
+
+    def open_session(self, app: Flask, request: Request) -> NullSession:
+        return self._NONE
+
+
 def create_app(service: Service) -> Flask:
-    app = Flask("placement.api", static_folder=None)
-    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES + 1  # One over, to tell full from cut off.
-    app.url_map.merge_slashes = False
-    by_path = defaultdict(list)
-    for route in ROUTES:
-        by_path[route.path].append(route)
-    for path, routes in by_path.items():
-        # The rule takes every method, since which are allowed depends on the version.
-        app.url_map.add(Rule(path, endpoint=path, strict_slashes=False))
-        app.view_functions[path] = _view(service, routes)
-    unknown_path = _view(service, [])
-    app.register_error_handler(NotFound, lambda _: unknown_path())
-    return app
-
-
-def _view(service: Service, routes: Sequence[Route]) -> Callable[..., Response]:
-    def view(**variables: Any) -> Response:
-        # The request itself, since each use of the proxy costs a look-up.
-        current = request._get_current_object()  # type: ignore[attr-defined]
-        return dispatch(current, service, routes, variables)
-
-    return view
+    return Application(service)

@@ -2,24 +2,23 @@
 
 import logging
 import time
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
-from flask import Request, Response
+from flask import Request
 from werkzeug.exceptions import ClientDisconnected
 
 from placement.api.auth import ANONYMOUS, authorize, identify
 from placement.api.dashboard.layout import refusal_page
 from placement.api.metrics_recording import record
 from placement.api.parsing import LARGE_BODY_BYTES, load_body, read_body, read_json, read_query
-from placement.api.responses import JSON, refuse, respond
+from placement.api.responses import JSON, Response, refuse, respond
 from placement.api.routing import Call, Route
 from placement.api.versions import OLDEST, NotAcceptable, needs, requested_version
 from placement.db.backend import DatabaseUnavailable
 from placement.errors import Invalid, NotFound, Refusal
-from placement.logs import request_id
+from placement.logs import new_request_id, request_id
 from placement.service import Service
 from placement.tokens import Role
 from placement.turns import party
@@ -37,13 +36,14 @@ class MethodNotAllowed(Refusal):
 
 def dispatch(
     request: Request, service: Service, routes: Sequence[Route], variables: dict[str, Any]
-) -> Response:
-    """Answer a request with the route that matches it.
+) -> tuple[Response, Callable[[], None]]:
+    """Answer a request with the route that matches it. Also gives what logs and counts it.
 
     `routes` are all those of the request's path: none if the path is unknown.
     """
     started = time.perf_counter()
-    marked = request_id.set(f"req-{uuid.uuid4()}")
+    own_id = new_request_id()
+    marked = request_id.set(own_id)
     version, outcome, code = None, "", None
     try:
         version = _version(request, routes)
@@ -58,19 +58,17 @@ def dispatch(
         fault = Refusal("The service failed. Its log has the cause, under this request id.")
         response = _refuse(request, routes, fault, version)
     seconds = time.perf_counter() - started
-    record(request, routes, response.status_code, code, seconds)
-    quiet = request.method == "GET" and not outcome
-    log.log(
-        logging.DEBUG if quiet else logging.INFO,
-        "%s %s %d %.1f ms%s",
-        request.method,
-        request.path,
-        response.status_code,
-        1000 * seconds,
-        outcome,
-    )
     request_id.reset(marked)
-    return response
+
+    def report() -> None:
+        record(request, routes, response.status, code, seconds)
+        level = logging.DEBUG if request.method == "GET" and not outcome else logging.INFO
+        marked = request_id.set(own_id)
+        asked = request.method, request.path
+        log.log(level, "%s %s %d %.1f ms%s", *asked, response.status, 1000 * seconds, outcome)
+        request_id.reset(marked)
+
+    return response, report
 
 
 def _refuse(
@@ -100,7 +98,7 @@ def _serve(
     method = "GET" if request.method == "HEAD" else request.method
     current = [route for route in routes if route.since <= version <= route.until]
     route = next((route for route in current if route.method == method), None)
-    with _hiding_database():
+    try:
         if route is None:
             is_public = bool(routes) and all(route.role is None for route in routes)
             authorize(request, service, None if is_public else Role.READER)
@@ -109,33 +107,33 @@ def _serve(
             caller = identify(request, service)
         else:
             caller = authorize(request, service, route.role, route.page)
+    except DatabaseUnavailable as outage:
+        raise _without_cause(outage) from None
     if route.reply and method == "GET" and not route.native and route.role is not None:
         _check_accepts_json(request)
     call = Call(service, version, caller, read_query(request, route, version))
     raw = read_body(request, route) if route.body else b""
     is_large = len(raw) > LARGE_BODY_BYTES
     party.set(caller.project)
-    turn = service.heavy_work.turn(route, is_large=is_large)
-    with turn if route.heavy or is_large else nullcontext():
+    is_heavy = route.heavy or is_large
+    with service.heavy_work.turn(route, is_large=is_large) if is_heavy else nullcontext():
         if route.body:
             call.sent = read_json(raw, route)
             if route.subject:
                 route.subject(call, variables)
             call.body = load_body(call.sent, route, version, is_large=is_large)
-        with _hiding_database() if caller is ANONYMOUS else nullcontext():
+        try:
             reply = route.handler(call, **variables)
+        except DatabaseUnavailable as outage:
+            raise _without_cause(outage) if caller is ANONYMOUS else outage from None
         return respond(request, route, version, reply, service.ledger.clock())
 
 
-@contextmanager
-def _hiding_database() -> Iterator[None]:
+def _without_cause(outage: DatabaseUnavailable) -> DatabaseUnavailable:
     """Keep an outage's cause, which can name the database's host and user, from unknown callers."""
-    try:
-        yield
-    except DatabaseUnavailable as outage:
-        log.warning("%s", outage.detail)
-        outage.detail = "The database is unavailable. The log has the cause, under this request id."
-        raise
+    log.warning("%s", outage.detail)
+    outage.detail = "The database is unavailable. The log has the cause, under this request id."
+    return outage
 
 
 def _no_such_route(

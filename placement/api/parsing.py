@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any, TypeVar
+from urllib.parse import parse_qs
 
 import orjson
 from flask import Request
@@ -41,7 +42,7 @@ def read_query(request: Request, route: Route, version: int) -> dict[str, Any]:
         raise Invalid(_NUL)
     if route.query is None and not (route.native and request.query_string):
         return {}
-    given = request.args.to_dict(flat=False)
+    given = parse_qs(request.query_string.decode(errors="replace"), keep_blank_values=True)
     if route.native:
         given = {key.strip().lower(): values for key, values in given.items()}
     return _advising(route, version, lambda it, each: _load_query(it.query or Schema, given, each))

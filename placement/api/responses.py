@@ -3,12 +3,14 @@
 from functools import lru_cache
 from html import escape
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import orjson
-from flask import Request, Response
+from flask import Request
 from marshmallow import Schema, fields
-from werkzeug.http import http_date
+from werkzeug.http import HTTP_STATUS_CODES, http_date
+from werkzeug.urls import iri_to_uri
 
 from placement.api.routing import Reply, Route, about, field_as_of
 from placement.api.versions import HEADER, since
@@ -20,6 +22,16 @@ RETRY_AFTER_SECONDS = 5
 CACHE_HEADERS = 15
 
 _http_date = lru_cache(maxsize=16)(http_date)
+
+
+class Response(NamedTuple):
+    status: int
+    headers: list[tuple[str, str]]
+    body: bytes
+
+    @property
+    def status_line(self) -> str:
+        return f"{self.status} {HTTP_STATUS_CODES[self.status].upper()}"
 
 
 class Error(Schema):
@@ -41,7 +53,10 @@ def respond(request: Request, route: Route, version: int, reply: Reply, now: flo
         body = orjson.dumps(field_as_of(version, route.reply).serialize("body", {"body": body}))
     headers = dict(reply.headers)
     if reply.location:
-        headers["Location"] = request.url_root.rstrip("/") + reply.location
+        path = quote(request.root_path + reply.location, safe="/%!$&'()*+,:;=@")
+        headers["Location"] = f"{request.scheme}://{request.host}{path}"
+    elif "Location" in headers:
+        headers["Location"] = iri_to_uri(headers["Location"])
     if version >= CACHE_HEADERS and (body or reply.modified is not None):
         headers["Last-Modified"] = _http_date(int(reply.modified or now))
         headers.setdefault("Cache-Control", "no-cache")
@@ -82,7 +97,8 @@ def _response(
     if version is not None:
         headers[HEADER] = f"placement 1.{version}"
         headers["Vary"] = HEADER.lower()
-    response = Response(body, status, headers, content_type=media_type)
-    if body is None:
-        del response.headers["Content-Type"]
-    return response
+    if body is not None:
+        headers["Content-Type"] = media_type
+    if status != HTTPStatus.NO_CONTENT:
+        headers["Content-Length"] = str(len(body or b""))
+    return Response(status, list(headers.items()), body or b"")

@@ -9,6 +9,7 @@ from marshmallow import Schema, fields
 
 from placement.api.versions import LATEST, OLDEST, as_of, schema_as_of
 from placement.config.settings import Settings
+from placement.ledger.replica import State
 from placement.ledger.transactions import Ledger
 from placement.service import Service
 from placement.tokens import Caller, Role
@@ -32,6 +33,11 @@ class Call:
     @property
     def ledger(self) -> Ledger:
         return self.service.ledger
+
+    @property
+    def state(self) -> State:
+        """The providers and vocabulary, with every write acknowledged before the request came."""
+        return self.service.ledger.current(self.caller.head)
 
     @property
     def settings(self) -> Settings:

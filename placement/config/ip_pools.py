@@ -1,13 +1,13 @@
 """The settings of an address pool."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from marshmallow.validate import Length, Regexp
 
 from placement.config.section import setting
 from placement.forms import CommaList, Count, Text
+from placement.lazy import cached_property
 
 _INTERFACE = Regexp(r"[A-Za-z0-9_][A-Za-z0-9_.-]*\Z", error="Must be like vmbr0.")
 

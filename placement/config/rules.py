@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from marshmallow import ValidationError
@@ -14,6 +14,7 @@ from placement.config.section import setting, table
 from placement.config.selector import Identity, Selector
 from placement.errors import did_you_mean, listing
 from placement.forms import Choice, CommaList, Flag, Text
+from placement.lazy import cached_property
 from placement.ledger.vocabulary import STANDARD, Kind
 from placement.scheduler.trait_terms import Terms, read_typed_terms
 

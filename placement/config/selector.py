@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import translate
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from marshmallow import fields
@@ -12,6 +11,7 @@ from marshmallow.validate import Length, Regexp
 
 from placement.config.section import setting
 from placement.forms import CommaList, Count, Text
+from placement.lazy import cached_property
 
 
 class Identity(NamedTuple):

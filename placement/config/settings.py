@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +17,7 @@ from placement.config.section import Location, setting, table, tables_by_name
 from placement.errors import Invalid, did_you_mean, listing
 from placement.files import default_state_folder
 from placement.forms import Amounts, Choice, CommaList, Count, Duration, Lifetime, Text
+from placement.lazy import cached_property
 from placement.scheduler.names import custom_name
 from placement.scheduler.query import DEFAULT_CAP, Preference, Shuffle
 from placement.scheduler.strategies import STRATEGIES

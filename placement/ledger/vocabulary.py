@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 
 import os_resource_classes
 import os_traits
 
 from placement.errors import Invalid, did_you_mean, listing
+from placement.lazy import cached_property
 from placement.scheduler.names import POOL_PREFIX
 from placement.scheduler.trait_terms import Terms
 

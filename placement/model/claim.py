@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, TypedDict
 
 from placement.config.selector import Identity
+from placement.lazy import cached_property
 from placement.ledger.values import Write
 from placement.model import places
 from placement.model.actions import Action

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 from placement.config.selector import Identity
 from placement.config.settings import Settings
+from placement.lazy import cached_property
 from placement.ledger.values import Consumer
 from placement.model import places, usage
 from placement.model.claim import Claim, State

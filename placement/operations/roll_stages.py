@@ -6,7 +6,6 @@ write lock, and give the roll's next position. A `Refusal` from either stops the
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from placement.claims import cordons, moves
 from placement.config.settings import Settings
@@ -14,6 +13,7 @@ from placement.errors import Conflict
 from placement.jobs import node_work
 from placement.jobs.engine import ACTIVE, JOBS, Job, JobData, JobState, Step, cancel
 from placement.jobs.node_work import EMPTY, HEALTHY, QUORUM, REBOOT, RESTARTED, SEEN
+from placement.lazy import cached_property
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
 from placement.operations import capacity, drain_progress, drains, returns, shutdowns, spare

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
+from placement.lazy import cached_property
 from placement.model import build_checks, cpus, devices, places
 from placement.model.guest import Cloning, Guest
 from placement.model.guest_spec import GuestSpec

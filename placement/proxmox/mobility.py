@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
+from placement.lazy import cached_property
 from placement.proxmox.guest_config import Disk, GuestConfig
 from placement.proxmox.resources import Storage
 from placement.proxmox.view import ClusterView, Guest

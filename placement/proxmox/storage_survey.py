@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
+from placement.lazy import cached_property
 from placement.proxmox import storage_replies
 from placement.proxmox.connection import Params
 from placement.proxmox.facts import Facts, at

@@ -6,10 +6,11 @@ their combinations (six of eight GPUs, say) can run to millions.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 
+from placement.lazy import cached_property
 from placement.scheduler import filters
 from placement.scheduler.names import CELL_CLASSES, DISK_GB
 from placement.scheduler.provider_index import Mask, ProviderIndex, Rows

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from placement.lazy import cached_property
 from placement.scheduler.model import Inventory, Provider
 from placement.scheduler.names import SHARES, is_device
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 from placement.errors import Invalid
+from placement.lazy import cached_property
 from placement.scheduler.model import Resources
 from placement.scheduler.names import MEMORY_MB, VCPU
 

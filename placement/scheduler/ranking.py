@@ -50,5 +50,7 @@ def _lowest(keys: Vector, most: int | None) -> Rows:
     """Argsort stably, without sorting what will be dropped."""
     if most is None or most >= len(keys):
         return keys.argsort(kind="stable")
+    if most == 1:
+        return np.array([keys.argmin()])
     contenders: Rows = (keys <= np.partition(keys, most - 1)[most - 1]).nonzero()[0]
     return contenders[keys[contenders].argsort(kind="stable")[:most]]

@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from placement import proxmox
 from placement.config.cluster import ClusterSettings
+from placement.lazy import cached_property
 from placement.model import usage
 from placement.model.guest import Guest, GuestFacts, HaRule, Tracking, own_consumer
 from placement.proxmox import ClusterView, Disk, GuestConfig

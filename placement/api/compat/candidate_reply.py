@@ -27,6 +27,8 @@ from placement.scheduler.query import Query
 from placement.scheduler.search import Candidates, allocate
 
 ALL_CLASSES_IN_SUMMARIES = 27
+_FEW = 50
+"""Up to so many candidates, a loop is quicker than arrays."""
 _PLACEHOLDER = re.compile(rb"<([0-9]+)>")
 
 
@@ -84,17 +86,17 @@ def _requests(found: Candidates, version: int) -> bytes | memoryview:
     Candidates whose slots share providers in the same way differ only in their UUIDs.
     """
     choices, uuids = found.choices, found.snapshot.index.uuid_bytes
-    if (choices == choices[:, :1]).all():
+    if len(choices) > _FEW and (choices == choices[:, :1]).all():
         template = _template(found.query, (0,) * choices.shape[1], version)[0]
         return _filled(template + b",", uuids[choices[:, 0]])[:-1]
-    alike: dict[tuple[int, ...], list[int]] = {}
-    for index, rows in enumerate(choices.tolist()):
-        alike.setdefault(tuple(map(rows.index, rows)), []).append(index)
-    rendered = [b""] * len(choices)
-    for pattern, indexes in alike.items():
-        template, slots = _template(found.query, pattern, version)
-        for index, values in zip(indexes, uuids[choices[indexes][:, slots]].tolist(), strict=True):
-            rendered[index] = template % tuple(values)
+    templates: dict[tuple[int, ...], tuple[bytes, list[int]]] = {}
+    rendered = []
+    for providers in uuids[choices].tolist():
+        pattern = tuple(map(providers.index, providers))
+        if pattern not in templates:
+            templates[pattern] = _template(found.query, pattern, version)
+        template, slots = templates[pattern]
+        rendered.append(template % tuple(map(providers.__getitem__, slots)))
     return b",".join(rendered)
 
 
@@ -143,7 +145,7 @@ def _summaries(found: Candidates, version: int) -> list[bytes]:
 def _summarized(found: Candidates, version: int) -> Rows:
     index = found.snapshot.index
     marked = np.zeros(index.size, np.bool_)
-    if version < NESTED_PROVIDERS:
+    if version < NESTED_PROVIDERS or index.is_flat:
         marked[found.choices] = True
         return marked.nonzero()[0]
     marked[index.root[found.choices]] = True

@@ -44,7 +44,7 @@ def list_candidates(call: Call) -> Reply:
 
     With no version header this route answers as the latest version.
     """
-    state, settings, given = call.ledger.current(), call.settings, call.query
+    state, settings, given = call.state, call.settings, call.query
     query = to_query(given, call.version, state.vocabulary)
     state.vocabulary.check(Kind.CLASS, [*given.get("weights", ()), *given.get("keep_room_for", ())])
     if query.skip_disabled != "none":

@@ -75,7 +75,7 @@ class ProviderFilter(Schema):
 @route("GET", "/resource_providers", Role.READER, query=ProviderFilter, reply=ResourceProviders)
 def list_providers(call: Call) -> Reply:
     """List the providers that match every filter."""
-    state, query = call.ledger.current(), call.query
+    state, query = call.state, call.query
     found = list(state.snapshot.providers.values())
     if query.keys() - {"name", "uuid"}:
         # With a suffix, a group is judged on each provider by itself.

@@ -31,7 +31,7 @@ class ResourceClasses(Schema):
 @route("GET", "/resource_classes", Role.READER, since=2, reply=ResourceClasses)
 def list_classes(call: Call) -> Reply:
     """List the standard and custom resource classes."""
-    names = call.ledger.current().vocabulary.names[Kind.CLASS]
+    names = call.state.vocabulary.names[Kind.CLASS]
     return Reply({"resource_classes": [_view(name) for name in names]})
 
 
@@ -56,7 +56,7 @@ def create_class(call: Call) -> Reply:
 @route("GET", _ONE, Role.READER, since=2, reply=ResourceClass, errors={404: _NO_CLASS})
 def show_class(call: Call, name: str) -> Reply:
     """Show a resource class."""
-    made = custom_names.created_at(call.ledger.current().vocabulary, Kind.CLASS, name)
+    made = custom_names.created_at(call.state.vocabulary, Kind.CLASS, name)
     return Reply(_view(name), modified=made)
 
 

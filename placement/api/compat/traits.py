@@ -52,7 +52,7 @@ class ProviderTraits(TraitNames):
 @route("GET", "/traits", Role.READER, since=6, query=TraitFilter, reply=TraitNames)
 def list_traits(call: Call) -> Reply:
     """List the standard and custom traits."""
-    state = call.ledger.current()
+    state = call.state
     names = list(filter(call.query.get("name"), state.vocabulary.names[Kind.TRAIT]))
     if "associated" in call.query:
         in_use = {trait for each in state.snapshot.providers.values() for trait in each.traits}
@@ -63,7 +63,7 @@ def list_traits(call: Call) -> Reply:
 @route("GET", "/traits/<name>", Role.READER, since=6, statuses=(204,), errors={404: _NO_TRAIT})
 def show_trait(call: Call, name: str) -> Reply:
     """Check that a trait exists."""
-    vocabulary = call.ledger.current().vocabulary
+    vocabulary = call.state.vocabulary
     return Reply(modified=custom_names.created_at(vocabulary, Kind.TRAIT, name))
 
 

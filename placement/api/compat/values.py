@@ -33,7 +33,7 @@ def path_uuid(text: str) -> str:
 
 
 def current_provider(call: Call, uuid: str) -> Provider:
-    return providers.get(call.ledger.current().snapshot, path_uuid(uuid))
+    return providers.get(call.state.snapshot, path_uuid(uuid))
 
 
 def provider_in_path(call: Call, variables: Mapping[str, str]) -> Provider:

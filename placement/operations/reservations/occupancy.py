@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from functools import cached_property
 
 from placement.config.settings import Settings
 from placement.jobs import consent
+from placement.lazy import cached_property
 from placement.ledger import consumers
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places, usage

@@ -6,12 +6,12 @@ a placement is always real, but a very tight one can be missed.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from placement.lazy import cached_property
 from placement.scheduler.provider_index import Mask, Vector
 
 Counts = NDArray[np.int64]

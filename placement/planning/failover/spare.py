@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
 from placement.errors import Invalid, did_you_mean
+from placement.lazy import cached_property
 from placement.model import places
 from placement.model.census import Census, Residents
 from placement.model.state import ClusterState

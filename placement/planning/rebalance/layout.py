@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from placement.lazy import cached_property
 from placement.model import places
 from placement.model.census import Census, Residents
 from placement.model.state import ClusterState
