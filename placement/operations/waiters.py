@@ -126,12 +126,13 @@ def promise_of(placed: Claim) -> dict[str, Any]:
 
 def promised(connection: Connection, project: str) -> list[tuple[Claim, Sequence[str]]]:
     """The project's claims that have a promise, as they will stand, each with its victims."""
-    queued = {
-        each.uuid: each for each in CLAIMS.all(connection, project=project, state=State.QUEUED)
-    }
+    has_promise = waiters.c.promise.is_not(None)
+    theirs = CLAIMS.c.project == project, CLAIMS.c.state == State.QUEUED
+    among = CLAIMS.c.uuid.in_(select(waiters.c.claim_uuid).where(has_promise))
+    queued = {each.uuid: each for each in CLAIMS.where(connection, *theirs, among)}
     return [
         (replace(queued[each.claim_uuid], **each.promise), each.victims)
-        for each in WAITERS.where(connection, waiters.c.promise.is_not(None))
+        for each in WAITERS.where(connection, has_promise)
         if each.promise and each.claim_uuid in queued
     ]
 

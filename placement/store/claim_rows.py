@@ -1,7 +1,9 @@
 """Reading and writing claims."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
@@ -27,6 +29,8 @@ from placement.store.identifiers import (
 )
 
 CLAIMS = Records(claims, Claim)
+PAGE_CHARACTERS = 4_000_000
+"""Of the requests on one page, since a worker holds several copies while it answers."""
 
 
 def require(connection: Connection, project: str, name: str) -> Claim:
@@ -38,8 +42,8 @@ def require(connection: Connection, project: str, name: str) -> Claim:
 
 def page(
     connection: Connection, limit: int, after: str | None, prefix: str | None, **equal: Any
-) -> list[Claim]:
-    """List claims, by project and name. `after` is `project/name`."""
+) -> tuple[list[Claim], str | None]:
+    """List claims, by project and name, and give the `after` of the next page if there is one."""
     state = equal.pop("state", None)
     conditions: list[ColumnElement[bool]] = [claims.c[key] == v for key, v in equal.items()]
     if state:  # As replies show it: a move under way hides the claim's own state.
@@ -51,9 +55,12 @@ def page(
         project, _, name = after.rpartition("/")
         later = (claims.c.project == project) & (claims.c.name > name)
         conditions.append(later | (claims.c.project > project))
-    return CLAIMS.where(
-        connection, *conditions, order_by=(claims.c.project, claims.c.name), limit=limit
-    )
+    order, size = (claims.c.project, claims.c.name), func.length(claims.c.request)
+    measuring = select(size).where(*conditions).order_by(*order).limit(limit + 1)
+    sizes = connection.scalars(measuring).all()
+    count = bisect_right(list(accumulate(sizes[:limit])), PAGE_CHARACTERS) or 1
+    found = CLAIMS.where(connection, *conditions, order_by=order, limit=count)
+    return found, f"{found[-1].project}/{found[-1].name}" if len(sizes) > count else None
 
 
 def save(tx: Transaction, claim: Claim, *, is_new: bool = False) -> Claim:

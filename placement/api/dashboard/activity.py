@@ -33,10 +33,10 @@ def claims_page(call: Call) -> Reply:
     after, prefix, state = map(call.query.get, ("after", "q", "state"))
     with call.ledger.read() as reading:
         connection = reading.connection
-        found = claim_rows.page(connection, ROWS + 1, after, prefix, state=state, **own(call))
-        table = tables.claim_table(call, reading, found[:ROWS])
+        found, onward = claim_rows.page(connection, ROWS, after, prefix, state=state, **own(call))
+        table = tables.claim_table(call, reading, found)
         tally = overview.claims_by_state(connection, **own(call))
-    return render(call, "claims", table=table, more=len(found) > ROWS, tally=tally)
+    return render(call, "claims", table=table, more=bool(onward), tally=tally)
 
 
 @page("/events", query=EventListing)

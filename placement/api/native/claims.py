@@ -89,7 +89,7 @@ class ClaimFilter(Schema):
     vmid = Count()
     group = Text()
     prefix = about("Of the name.", Text())
-    limit = about(f"Claims on a page: {PAGE} unless less.", Count(1))
+    limit = about(f"The most claims on a page: {PAGE} unless less.", Count(1))
     after = about("The `next` of the page before.", Text(500))
 
 
@@ -160,14 +160,13 @@ def list_claims(call: Call) -> Reply:
     equal: dict[str, Any] = {key: query[key] for key in ("state", "vmid", "group") if key in query}
     equal |= project_filter(call) | place_filter(call, CLAIMS)
     with call.ledger.database.read() as connection:
-        found = claim_rows.page(
-            connection, limit + 1, query.get("after"), query.get("prefix"), **equal
+        found, after = claim_rows.page(
+            connection, limit, query.get("after"), query.get("prefix"), **equal
         )
         moved = MOVES.where(connection, MOVES.c.consumer_uuid.in_([claim.uuid for claim in found]))
         due = deadlines.of(connection, found)
-    moves, shown = {move.consumer_uuid: move for move in moved}, found[:limit]
-    after = f"{shown[-1].project}/{shown[-1].name}" if len(found) > limit else None
-    views = [view(claim, due, moves.get(claim.uuid)) for claim in shown]
+    moves = {move.consumer_uuid: move for move in moved}
+    views = [view(claim, due, moves.get(claim.uuid)) for claim in found]
     return scoped(call, claims=views, next=after)
 
 
