@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from heapq import nsmallest
 from itertools import islice
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from placement.config.settings import Settings
 from placement.db.statement import Statement
@@ -27,7 +27,19 @@ MOST_IN_VAIN = 25
 """Of one project's waiters in one round. Its others have the next, after other projects'."""
 SPOT_CHECKS = 2
 """In each round, so many of a project's first waiters, and as many of its longest unjudged."""
+QUIET_LOAD = 200
+"""While nothing changes, a longer line is gone through only in every so many rounds."""
+_MOST_RESTS = 10
 _BATCH = 100
+_OUTLINE = Statement(
+    select(
+        func.count().label("length"),
+        func.count(WAITERS.c.promise).label("promises"),
+        func.max(WAITERS.c.position).label("last"),
+        func.min(WAITERS.c.until).label("first_end"),
+        func.max(WAITERS.c.until).label("last_end"),
+    )
+)
 _LINE = Statement(
     select(
         WAITERS.c.claim_uuid,
@@ -62,6 +74,10 @@ class Queue:
         """The projects whose waiters were judged before the last change."""
         self._behind: set[str] = set()
         """Those that the last round left unfinished. They finish before they start over."""
+        self._outline: object = None
+        self._rests = 0
+        self._is_settled = False
+        """The last round ended, and had nothing to do but spot checks, which found nothing."""
 
     def serve(self, ledger: Ledger, settings: Settings) -> None:
         """Give each waiting claim its turn.
@@ -69,6 +85,8 @@ class Queue:
         Each waiter that lacks capacity keeps those behind it off the nodes that it could use.
         """
         with ledger.read() as reading:
+            if self._may_rest(reading, settings):
+                return
             line = _LINE.rows(reading.connection)
             self._catch_up(reading, settings, [each.claim_uuid for each in line])
         if not line:
@@ -81,7 +99,7 @@ class Queue:
         behind: set[str] = set()
         passed_over: set[str] = set()
         called_back: set[str] = set()
-        is_all_awaited = False
+        is_all_awaited, is_settled = False, True
         for row in line:
             uuid, known, now = row.claim_uuid, self._known[row.claim_uuid], ledger.clock()
             project, is_over = known.project, row.until <= now
@@ -105,14 +123,32 @@ class Queue:
                     behind.add(project)
                     continue
                 in_vain[project] += keeps is not None or is_over
+                is_settled &= not known.is_due and keeps == known.keeps
                 if not self._judge(uuid, keeps):
                     continue
             refused.add(known.needs)
             if known.keeps and not is_over:
                 awaited |= known.keeps
                 is_all_awaited = nodes <= awaited
+        self._is_settled = is_settled and not (behind or self._outdated)
         self._behind = behind - called_back
         self._outdated |= called_back
+
+    def _may_rest(self, tx: ReadTransaction, settings: Settings) -> bool:
+        """Say whether this round could do no more than spot checks, and had them lately."""
+        [outline], before = _OUTLINE.rows(tx.connection), self._outline
+        self._outline = outline
+        is_quiet = (
+            self._rests < min(_MOST_RESTS, outline.length // QUIET_LOAD)
+            and (outline, outline.promises) == (before, 0)
+            and tx.now < outline.first_end
+            and settings is self._settings
+            and self._is_settled
+            and not _has_gained(self._snapshot, tx.snapshot)
+        )
+        self._rests = self._rests + 1 if is_quiet else 0
+        self._is_settled = is_quiet
+        return is_quiet
 
     def _judge(self, uuid: str, keeps: frozenset[str] | None) -> bool:
         """Remember the outcome of a waiter's turn, and say whether it still waits."""

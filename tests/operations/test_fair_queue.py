@@ -4,6 +4,7 @@ import pytest
 
 from placement.model.request import MOST_BYTES
 from placement.operations import queue, queue_turns
+from placement.store import claim_rows
 from tests.operations.support import sized
 
 FULL = {"quotas": {"full": {"claims": 1}}}
@@ -73,6 +74,27 @@ def test_many_waiters_are_left_alone_until_something_is_freed(make_job_lab, judg
         assert held(full) == [after]
 
 
+def test_a_long_quiet_line_rests_but_wakes_for_any_change(make_job_lab, judged, monkeypatch):
+    monkeypatch.setattr(queue, "QUIET_LOAD", 2)
+    job_lab = make_job_lab(top=FULL)
+    full = at_its_quota(job_lab)
+    full.post("/claims", in_own_groups(20)).ok()
+    job_lab.work(2)
+    judged.clear()
+    job_lab.work(10)
+    assert not judged
+    job_lab.work(1)
+    assert len(judged) == 2 * queue.SPOT_CHECKS
+
+    job_lab.put("newcomer", wait=True).ok()
+    job_lab.work(1)
+    assert job_lab.state("newcomer") == "held"
+    job_lab.work(3)
+    full.delete("/claims/only").ok()
+    job_lab.work(1)
+    assert held(full) == ["w0"]
+
+
 def test_what_no_provider_shows_is_found_and_served_in_order(make_job_lab):
     job_lab = make_job_lab(vmid_range=[200, 207], vmid_cooldown=30)
     for number in range(8):
@@ -107,6 +129,17 @@ def test_a_stored_request_has_a_limit(job_lab):
         assert (refused.status, refused.code) == (400, "placement.request_too_large")
         assert "at most 32,768 bytes" in refused.error["detail"]
     assert job_lab.put("a", status={"message": " " * MOST_BYTES}).status == 201
+
+
+@pytest.mark.both_databases
+def test_large_requests_make_short_pages(job_lab, monkeypatch):
+    monkeypatch.setattr(claim_rows, "PAGE_CHARACTERS", 25_000)
+    for name, spaces in zip("abcde", (10_000, 10_000, 30_000, 0, 0), strict=True):
+        job_lab.put(name, strategy="pack" + " " * spaces).ok()
+    pages = [job_lab.api.get("/claims").ok()]
+    while after := pages[-1]["next"]:
+        pages.append(job_lab.api.get(f"/claims?after={after}").ok())
+    assert ["".join(each["name"] for each in page["claims"]) for page in pages] == ["ab", "c", "de"]
 
 
 def test_a_long_line_that_is_half_judged_is_still_served_from_its_head(make_job_lab):
