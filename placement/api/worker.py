@@ -7,6 +7,8 @@ Gunicorn has no hook for this, and does not document its worker's methods or its
 pyproject.toml pins it, and tests/test_serving.py tests what is assumed here.
 """
 
+import ctypes
+import platform
 import select
 import socket
 import sys
@@ -24,6 +26,7 @@ SECONDS_IN_ALL = 120
 """Until it has also read the whole reply."""
 _LINGER_SECONDS = 1
 _STACK_BYTES = 1024 * 1024
+_M_ARENA_MAX = -8
 
 
 class _Closed(Exception):
@@ -43,6 +46,9 @@ def _is_readable(sock: socket.socket, seconds: float) -> bool:
 class Worker(ThreadWorker):  # type: ignore[misc]
     def init_process(self) -> None:
         threading.stack_size(_STACK_BYTES)
+        # With a heap for each thread, what one large request has freed is of no use to the next.
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         # The one writer gives up the interpreter at each statement, and all others wait for it.
         sys.setswitchinterval(0.0002)
         self._busy_since: dict[Any, float] = {}
