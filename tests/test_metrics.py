@@ -90,6 +90,8 @@ def test_counts_add_up_over_workers_and_outlive_them(tmp_path, database_url):
             wait_until(lambda: resting.status() == psutil.STATUS_STOPPED)  # noqa: B023
             for _ in range(5):
                 server.api.get("/traits").ok()
+            # A request is counted and logged after its reply.
+            wait_until(lambda: server.log.count("GET /traits 200") % 5 == 0)
             resting.resume()
         assert workers_that_answered() == {first.pid, second.pid}
         assert [counted() for _ in range(4)] == [10] * 4

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from flask import Flask, Request
@@ -54,14 +55,18 @@ class Application(Flask):
     def wsgi_app(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         with self.request_context(environ) as context:
             request = context.request
-            try:
-                path, variables = self._paths.match(request.path)
-                routes = self._routes[path]
-            except NotFound:
-                routes, variables = [], {}
-            response, report = dispatch(request, self._service, routes, dict(variables))
+            response, report = dispatch(request, self._service, *self._match(request.path))
         start_response(response.status_line, response.headers)
         return _then(b"" if request.method == "HEAD" else response.body, report)
+
+    def _match(self, path: str) -> tuple[list[Route], dict[str, Any]]:
+        if "<" not in path and path in self._routes:
+            return self._routes[path], {}
+        try:
+            rule, variables = self._paths.match(path)
+        except NotFound:
+            return [], {}
+        return self._routes[rule], dict(variables)
 
 
 def _then(body: bytes, afterwards: Callable[[], None]) -> Iterator[bytes]:
