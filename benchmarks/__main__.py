@@ -5,7 +5,7 @@ import re
 import statistics
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple
 from functools import partial
@@ -95,38 +95,56 @@ def latency(nodes: int, rounds: int) -> None:
         for target in targets:
             build_cluster(target, nodes, SEED)
         theirs, ours = latencies(targets, QUERIES, rounds, SEED)
-        floors = traffic.floors(targets[1], 10 * rounds)
+        cold = traffic.floors(targets[1], rounds, rival=targets[0])
+        warm = traffic.floors(targets[1], 10 * rounds)
     rows = [(name, theirs[name], ours[name], theirs[name] / ours[name]) for name in ours]
     show(("Request", "Placement, ms", "pve-placement, ms", "Times faster"), rows)
-    show(("Floor", "ms"), floors.items())
+    show(("Floor", "Taking turns, ms", "Back to back, ms"), [(n, cold[n], warm[n]) for n in cold])
 
 
 @main.command("storm")
 @click.option("--nodes", default=100, type=click.IntRange(1), show_default=True)
 @click.option("--guests", default=1000, type=click.IntRange(1), show_default=True)
 @click.option("--clients", default=32, type=click.IntRange(1), show_default=True)
-def run_storm(nodes: int, guests: int, clients: int) -> None:
+@click.option("--repeats", default=5, type=click.IntRange(1), show_default=True)
+def run_storm(nodes: int, guests: int, clients: int, repeats: int) -> None:
     """Parallel requesters that all pack, against OpenStack Placement."""
-    results, floors = {}, {}
-    for name, place in {
-        "Placement": storm.by_candidates,
-        "pve-placement, claims": storm.by_claim,
-        "pve-placement, list then allocate": storm.by_candidates,
-    }.items():
+    floors: dict[str, list[float]] = {name: [] for name in traffic.FLOORS}
+
+    def plain(place: storm.Placer, serve: Callable[[Rig], Target]) -> dict[str, float]:
         with rig() as servers:
-            target = servers.theirs() if name == "Placement" else servers.ours()[1]
-            build_cluster(target, nodes, SEED)
-            results[name] = storm.storm(target, place, guests, clients, SEED)
-            if place is storm.by_claim:
-                for floor, request in traffic.FLOORS.items():
-                    floors[floor] = storm.rate(target, request, guests, clients)
-    with simulated.cluster(nodes, GUESTS_PER_NODE * nodes) as cluster, rig() as servers:
-        _, target = servers.ours(cluster=[cluster], ip_pools={"prod": {"network": "10.0.0.0/8"}})
-        wait_until(lambda: target.call("GET", "/healthz")["clusters"]["lab"]["state"] == "ok")
-        place = partial(storm.by_claim, ip_pool="prod")
-        results["pve-placement, synced claims"] = storm.storm(target, place, guests, clients, SEED)
-    show(("", *results["Placement"]), [(name, *each.values()) for name, each in results.items()])
-    show(("Floor", "Requests a second"), floors.items())
+            build_cluster(target := serve(servers), nodes, SEED)
+            found = storm.storm(target, place, guests, clients, SEED)
+            for name, request in traffic.FLOORS.items() if place is storm.by_claim else ():
+                floors[name].append(storm.rate(target, request, guests, clients))
+            return found
+
+    def synced() -> dict[str, float]:
+        with simulated.cluster(nodes, GUESTS_PER_NODE * nodes) as cluster, rig() as servers:
+            pools = {"prod": {"network": "10.0.0.0/8"}}
+            _, target = servers.ours(cluster=[cluster], ip_pools=pools)
+            wait_until(lambda: target.call("GET", "/healthz")["clusters"]["lab"]["state"] == "ok")
+            place = partial(storm.by_claim, ip_pool="prod")
+            return storm.storm(target, place, guests, clients, SEED)
+
+    def ours(servers: Rig) -> Target:
+        return servers.ours()[1]
+
+    # Ours take seconds and Placement's over a minute, so several of ours stand on both sides of it.
+    short = [
+        ("pve-placement, claims", partial(plain, storm.by_claim, ours)),
+        ("pve-placement, synced claims", synced),
+    ]
+    long = [
+        ("Placement", partial(plain, storm.by_candidates, Rig.theirs)),
+        ("pve-placement, list then allocate", partial(plain, storm.by_candidates, ours)),
+    ]
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name, _ in (*long, *short)}
+    for name, run in short * (repeats // 2) + long + short * (repeats - repeats // 2):
+        runs[name].append(run())
+    summaries = {name: storm.summary(each) for name, each in runs.items()}
+    show(("", *summaries["Placement"]), [(name, *s.values()) for name, s in summaries.items()])
+    show(("Floor", "Requests a second"), [(n, statistics.median(r)) for n, r in floors.items()])
 
 
 @main.command()

@@ -90,7 +90,8 @@ class Trial:
         self._empty_queue()
         yield f"{WAITERS:,} waiters arrive, each in its own group", self._queue_many
         self._waited(f"A `wait` behind {WAITERS:,} waiters")
-        time.sleep(WAITERS / MOST_IN_VAIN * 0.7)  # Until each has been judged once.
+        # Until each has been judged, and again for what the bystander released meanwhile.
+        time.sleep(2 * WAITERS / MOST_IN_VAIN * 0.75)
         self.notes[f"Share of a core, at rest and with {WAITERS:,} waiters"] = (
             f"{at_rest:.0f}% and {self._busy():.0f}%"
         )
@@ -135,7 +136,9 @@ class Trial:
             got = Counter(self._full.send("PUT", f"/claims/padded{n}", body)[0] for n in range(400))
             assert got == {status: 400}, got
         for _ in range(4):
-            self._full.again().call("GET", "/claims")
+            client, after = self._full.again(), ""
+            while after is not None:
+                after = client.call("GET", f"/claims?after={after or 'full/'}")["next"]
 
     def _queue_many(self) -> None:
         for first in range(0, WAITERS, MOST):

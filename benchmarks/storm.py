@@ -1,9 +1,10 @@
 """Parallel requesters that all pack, and so all want the same node."""
 
 import random
+import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.traffic import (
@@ -18,6 +19,7 @@ from benchmarks.traffic import (
 )
 
 MAX_TRIES = 50
+RATE = "placed a second"
 Placer = Callable[[Target, str, Sequence[int]], Counter[str]]
 
 
@@ -55,7 +57,14 @@ def storm(target: Target, place: Placer, guests: int, clients: int, seed: int) -
         tally = sum(pool.map(run, range(clients)), Counter[str]())
     rate = tally["placed"] / (time.perf_counter() - start)
     counts = {name: tally[name] for name in ("placed", "conflicts", "errors", "gave up")}
-    return {"placed a second": rate, **counts, "overfilled nodes": _overfilled(target)}
+    return {RATE: rate, **counts, "overfilled nodes": _overfilled(target)}
+
+
+def summary(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The median rate with its range, and the counts of all runs together."""
+    rates = [each[RATE] for each in runs]
+    counts = {name: sum(each[name] for each in runs) for name in runs[0] if name != RATE}
+    return {RATE: statistics.median(rates), "slowest": min(rates), "fastest": max(rates), **counts}
 
 
 def rate(target: Target, request: tuple[str, str], count: int, clients: int) -> float:

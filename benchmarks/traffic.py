@@ -154,10 +154,15 @@ def latencies(
     return [{name: statistics.median(times) for name, times in each.items()} for each in samples]
 
 
-def floors(target: Target, rounds: int) -> dict[str, float]:
-    """Median milliseconds of the least that a request can do on our stack."""
+def floors(target: Target, rounds: int, rival: Target | None = None) -> dict[str, float]:
+    """Median milliseconds of the least that a request can do on our stack.
+
+    With a `rival`, each follows a query of that server, which leaves the processor's caches cold.
+    """
     samples: dict[str, list[float]] = {name: [] for name in FLOORS}
     for name in [*FLOORS] * rounds:
+        if rival:
+            rival.call("GET", candidates_path(FLAVORS[0], "&limit=10"))
         start = time.perf_counter()
         send_floor(target, FLOORS[name])
         samples[name].append(1000 * (time.perf_counter() - start))
