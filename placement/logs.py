@@ -1,18 +1,11 @@
 """The log: one line an entry, each with the id of the request that caused it."""
 
 import logging
-import random
 import re
 from contextvars import ContextVar
 
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-
-
-def new_request_id() -> str:
-    """Return `req-` and a UUID of version 4, which `uuid4` takes five times as long to make."""
-    digits = random.randbytes(15).hex()
-    return f"req-{digits[:8]}-{digits[8:12]}-4{digits[12:15]}-8{digits[15:18]}-{digits[18:]}"
 
 
 def printable(text: str) -> str:

@@ -1,14 +1,20 @@
 """While the database is away, full or locked, requests get 503. Then they work again."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import pytest
 from psycopg.errors import ConnectionTimeout, DivisionByZero
-from sqlalchemy import event
+from sqlalchemy import event, func, select
 
 from placement.db import postgresql_watch
+from placement.db.backend import DatabaseUnavailable
 from placement.db.database import Database
 from placement.db.postgresql_pipeline import Pipeline
+from placement.db.statement import Statement
 from placement.upkeep import audit
 from tests.support.api import at_once
+from tests.support.server import wait_until
 
 
 def is_told_to_retry(answer):
@@ -125,3 +131,33 @@ def test_a_pipeline_outlasts_errors_large_values_and_many_statements(database_ur
             assert pipeline.send([(f"SELECT {number}", ())]) == ([(number,)], 1)
         [(prepared,)], _ = pipeline.send([("SELECT count(*) FROM pg_prepared_statements", ())])
         assert prepared <= 202
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_the_servers_reason_for_hanging_up_is_passed_on(site):
+    leaving = Statement(select(func.pg_terminate_backend(func.pg_backend_pid()).label("gone")))
+    with pytest.raises(DatabaseUnavailable, match="due to administrator command"):
+        site.ledger.database.fetch(leaving)
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_reads_recover_once_a_migration_has_changed_a_columns_type(site):
+    api = site.api
+    api.add_provider("pve", VCPU=8)
+    api.claim("web", {"VCPU": 1}).ok()
+    api.get("/claims/web").ok()
+    with site.ledger.database.write() as connection:
+        connection.exec_driver_sql("ALTER TABLE claims ALTER yields_above TYPE bigint")
+    assert is_told_to_retry(api.get("/claims/web"))
+    api.get("/claims/web").ok()
+
+
+def test_a_freed_connection_goes_to_whoever_waits_for_one(site):
+    database = site.ledger.database
+    with ThreadPoolExecutor(1) as waiter, ExitStack() as held:
+        for _ in range(31):
+            held.enter_context(database.connection())
+        with database.connection():
+            served = waiter.submit(site.ledger.current)
+            wait_until(lambda: database.backend.engine.pool._pool.not_empty._waiters)
+        served.result()

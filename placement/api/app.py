@@ -52,6 +52,11 @@ class Application(Flask):
     def create_url_adapter(self, request: Request | None) -> None:
         """Make none for each request, since routes depend on the path alone."""
 
+    def do_teardown_request(self, exc: BaseException | None = None) -> None:
+        pass
+
+    do_teardown_appcontext = do_teardown_request
+
     def wsgi_app(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         with self.request_context(environ) as context:
             request = context.request

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -18,7 +19,7 @@ from placement.api.routing import Call, Route
 from placement.api.versions import OLDEST, NotAcceptable, needs, requested_version
 from placement.db.backend import DatabaseUnavailable
 from placement.errors import Invalid, NotFound, Refusal
-from placement.logs import new_request_id, request_id
+from placement.logs import request_id
 from placement.service import Service
 from placement.tokens import Role
 from placement.turns import party
@@ -42,7 +43,7 @@ def dispatch(
     `routes` are all those of the request's path: none if the path is unknown.
     """
     started = time.perf_counter()
-    own_id = new_request_id()
+    own_id = f"req-{uuid.uuid4()}"
     marked = request_id.set(own_id)
     version, outcome, code = None, "", None
     try:

@@ -54,7 +54,7 @@ def respond(request: Request, route: Route, version: int, reply: Reply, now: flo
     headers = dict(reply.headers)
     if reply.location:
         path = quote(request.root_path + reply.location, safe="/%!$&'()*+,:;=@")
-        headers["Location"] = f"{request.scheme}://{request.host}{path}"
+        headers["Location"] = f"{request.scheme}://{request.host}{path}" if request.host else path
     elif "Location" in headers:
         headers["Location"] = iri_to_uri(headers["Location"])
     if version >= CACHE_HEADERS and (body or reply.modified is not None):

@@ -12,6 +12,7 @@ from placement.errors import Unavailable
 
 WRITER_TIMEOUT = 20
 """Seconds that a writer waits for its turn before its request gets 503."""
+POOL_SIZE = 8
 OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 
 
@@ -47,7 +48,7 @@ class Backend(ABC):
             connect_args=connect_args,
             isolation_level="AUTOCOMMIT",
             pool_reset_on_return=None,  # `Database` ends every transaction that it begins.
-            pool_size=8,
+            pool_size=POOL_SIZE,
             max_overflow=24,
             pool_timeout=5,
             pool_use_lifo=True,

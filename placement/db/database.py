@@ -4,12 +4,19 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
-from sqlalchemy import Connection, Row, exc, make_url, text
+from sqlalchemy import Connection, QueuePool, Row, exc, make_url, text
 
 from placement.db import statement
-from placement.db.backend import OUTAGES, WRITER_TIMEOUT, Backend, DatabaseBusy, DatabaseUnavailable
+from placement.db.backend import (
+    OUTAGES,
+    POOL_SIZE,
+    WRITER_TIMEOUT,
+    Backend,
+    DatabaseBusy,
+    DatabaseUnavailable,
+)
 from placement.db.postgresql import PostgreSQL
 from placement.db.sqlite import SQLite
 from placement.db.statement import Statement, Values
@@ -105,10 +112,13 @@ class Database:
 
     def _put_back(self, connection: Connection) -> None:
         # `in_transaction` is true once SQLAlchemy itself has run anything on it.
-        if len(self._ready) >= _MOST_READY or connection.in_transaction() or connection.invalidated:
-            connection.close()
-        else:
+        is_clean = not (connection.in_transaction() or connection.invalidated)
+        # Those who wait for the pool would not notice one that is kept here.
+        is_calm = cast(QueuePool, self.backend.engine.pool).checkedout() <= POOL_SIZE
+        if is_clean and is_calm and len(self._ready) < _MOST_READY:
             self._ready.append(connection)
+        else:
+            connection.close()
 
 
 def _reconnect_or_raise(connection: Connection, error: exc.DBAPIError) -> None:

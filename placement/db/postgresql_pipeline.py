@@ -59,7 +59,12 @@ class Pipeline:
             raise
         for each in results:
             if each.status == ExecStatus.FATAL_ERROR:
-                raise errors.error_from_result(each)
+                error = errors.error_from_result(each)
+                if isinstance(error, errors.FeatureNotSupported):
+                    # A migration has changed a column's type, so what was prepared is of no use.
+                    self._connection.pgconn.finish()
+                    raise OperationalError(str(error))
+                raise error
         return results[-1]
 
     def _exchange(self, commands: Sequence[Command]) -> list[PGresult]:
@@ -73,7 +78,14 @@ class Pipeline:
                 preparing.append((position + len(preparing), sql, name))
             libpq.send_query_prepared(name, values)
         libpq.pipeline_sync()
-        results = list(self._results())
+        results: list[PGresult] = []
+        try:
+            results.extend(self._results())
+        except OperationalError:
+            for each in results:  # The server's last words say why it hung up.
+                if each.status == ExecStatus.FATAL_ERROR:
+                    raise OperationalError(each.error_message.decode(errors="replace")) from None
+            raise
         libpq.exit_pipeline_mode()
         for position, sql, name in preparing:
             if results[position].status == ExecStatus.COMMAND_OK:

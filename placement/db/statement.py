@@ -28,12 +28,15 @@ SENDER = "sender"
 _DEFERRED = "deferred"
 """The writes that it has yet to send. Without this key, none are put off."""
 _AHEAD = "ahead"
-"""The commands to send before those writes."""
+"""A savepoint to set before those writes."""
 _REMEMBERED = "remembered"
 
 
 class Statement:
-    """As with `execute`, an INSERT or UPDATE sets the columns that its values name."""
+    """As with `execute`, an INSERT or UPDATE sets the columns that its values name.
+
+    A value must have its column's type: 3.0 is no integer.
+    """
 
     def __init__(self, clause: ClauseElement) -> None:
         self._clause = clause
@@ -102,11 +105,14 @@ def end(connection: Connection) -> None:
 
 def savepoint(connection: Connection, name: str) -> None:
     """Set a savepoint. Where writes are deferred, it goes with the next statement."""
-    command = f"SAVEPOINT {name}", ()
-    if _DEFERRED in connection.info:
-        connection.info[_AHEAD] = [*_take_pending(connection), command]
-    else:
-        _execute(connection, command)
+    flush(connection)  # If an earlier write fails, that is no failure of what follows.
+    connection.info[_AHEAD] = [(f"SAVEPOINT {name}", ())]
+    if _DEFERRED not in connection.info:
+        flush(connection)
+
+
+def release(connection: Connection, name: str) -> None:
+    _execute(connection, (f"RELEASE SAVEPOINT {name}", ()))
 
 
 def roll_back_to(connection: Connection, name: str) -> None:
@@ -161,11 +167,12 @@ def _as_one(writes: tuple["_Compiled", ...]) -> str:
 
 
 def _execute(connection: Connection, *commands: Command) -> tuple[list[Any], int]:
+    send: Sender = connection.info[SENDER]
+    together = [*_take_pending(connection), *commands]
     try:
-        send: Sender = connection.info[SENDER]
-        return send([*_take_pending(connection), *commands])
+        return send(together)
     except connection.dialect.loaded_dbapi.Error as error:
-        raise _translated(connection, commands[-1][0], error) from error
+        raise _translated(connection, "; ".join(sql for sql, _ in together), error) from error
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Values]) -> None:

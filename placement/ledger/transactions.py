@@ -13,7 +13,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, update
 from placement.db import schema
 from placement.db.database import Database, Record
 from placement.db.group_commit import GroupCommit
-from placement.db.statement import Statement, flush, roll_back_to, savepoint
+from placement.db.statement import Statement, flush, release, roll_back_to, savepoint
 from placement.db.tables.ledger import providers, revision
 from placement.ledger.provider_rows import all_columns, usage_columns
 from placement.ledger.replica import Replica, State, read_vocabulary
@@ -93,7 +93,6 @@ class Transaction(ReadTransaction):
     def savepoint(self) -> Iterator[None]:
         """Enclose a part that is undone alone if it raises."""
         before, kept = self.state, False
-        flush(self.connection)  # If an earlier write fails, that is no failure of this part.
         savepoint(self.connection, "part")
         try:
             yield
@@ -104,7 +103,7 @@ class Transaction(ReadTransaction):
                 if not kept:
                     self.state = before
                     roll_back_to(self.connection, "part")
-                self.connection.exec_driver_sql("RELEASE SAVEPOINT part")
+                release(self.connection, "part")
 
 
 @dataclass

@@ -28,7 +28,7 @@ MOST_IN_VAIN = 25
 SPOT_CHECKS = 2
 """In each round, so many of a project's first waiters, and as many of its longest unjudged."""
 QUIET_LOAD = 200
-"""While nothing changes, a longer line is gone through only in every so many rounds."""
+"""While nothing changes, the leader skips a round for every so many waiters."""
 _MOST_RESTS = 10
 _BATCH = 100
 _OUTLINE = Statement(
@@ -75,9 +75,8 @@ class Queue:
         self._behind: set[str] = set()
         """Those that the last round left unfinished. They finish before they start over."""
         self._outline: object = None
-        self._rests = 0
-        self._is_settled = False
-        """The last round ended, and had nothing to do but spot checks, which found nothing."""
+        self._rests_left = 0
+        """Earned by a round that had nothing to do but spot checks, which found nothing."""
 
     def serve(self, ledger: Ledger, settings: Settings) -> None:
         """Give each waiting claim its turn.
@@ -130,7 +129,8 @@ class Queue:
             if known.keeps and not is_over:
                 awaited |= known.keeps
                 is_all_awaited = nodes <= awaited
-        self._is_settled = is_settled and not (behind or self._outdated)
+        if is_settled and not (behind or self._outdated):
+            self._rests_left = min(_MOST_RESTS, len(line) // QUIET_LOAD)
         self._behind = behind - called_back
         self._outdated |= called_back
 
@@ -139,15 +139,14 @@ class Queue:
         [outline], before = _OUTLINE.rows(tx.connection), self._outline
         self._outline = outline
         is_quiet = (
-            self._rests < min(_MOST_RESTS, outline.length // QUIET_LOAD)
-            and (outline, outline.promises) == (before, 0)
+            self._rests_left > 0
+            and outline == before
+            and not outline.promises
             and tx.now < outline.first_end
             and settings is self._settings
-            and self._is_settled
             and not _has_gained(self._snapshot, tx.snapshot)
         )
-        self._rests = self._rests + 1 if is_quiet else 0
-        self._is_settled = is_quiet
+        self._rests_left = self._rests_left - 1 if is_quiet else 0
         return is_quiet
 
     def _judge(self, uuid: str, keeps: frozenset[str] | None) -> bool:

@@ -197,7 +197,7 @@ def next_free(
     # A pool that was edited is another pool, and is looked through from its start.
     pool = f"{space} {hashlib.sha256(repr((list(spans), sorted(skip))).encode()).hexdigest()[:16]}"
     skip = {*skip, *(number for its_space, number in taken if its_space == space)}
-    never_used = _never_used(tx, pool, space, spans, skip)
+    never_used = _never_used(tx, pool, space, spans, skip, may_advance=not taken)
     if never_used is not None:
         return never_used
     query = _among(space, spans[0][0], spans[-1][1]) | {"cooled": tx.now - cooldown, "most": _BATCH}
@@ -227,7 +227,13 @@ def count_free(
 
 
 def _never_used(
-    tx: ReadTransaction, pool: str, space: str, spans: Spans, skip: Collection[int]
+    tx: ReadTransaction,
+    pool: str,
+    space: str,
+    spans: Spans,
+    skip: Collection[int],
+    *,
+    may_advance: bool,
 ) -> int | None:
     windows = _windows(tx.connection, space)
     window = windows[pool] = windows.get(pool) or _at_cursor(tx.connection, pool, space, spans)
@@ -240,7 +246,7 @@ def _never_used(
         if number not in window.used and number not in skip:
             found = number
             break
-    if isinstance(tx, Transaction):
+    if may_advance and isinstance(tx, Transaction):
         window.start = spans[-1][1] if found is None else found
         # It only speeds the next look up, so it need not follow every step.
         if window.start - window.cursor >= _BATCH // 2:

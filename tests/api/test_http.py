@@ -184,6 +184,14 @@ def test_a_wrong_method_lists_the_right_ones(api):
     assert (answer.status, answer.headers["allow"]) == (405, "GET, POST")
 
 
+@pytest.mark.parametrize(("host", "root"), [("pve:8778", "http://pve:8778"), ("a_b:80", "")])
+def test_a_location_is_a_bare_path_if_the_host_is_no_valid_name(site, host, root):
+    headers = {"Host": host, "X-Auth-Token": site.api.token}
+    headers["OpenStack-API-Version"] = "placement 1.39"
+    made = site.app.test_client().put("/traits/CUSTOM_A", headers=headers)
+    assert made.headers["Location"] == f"{root}/traits/CUSTOM_A"
+
+
 def test_head_and_a_trailing_slash_work(api):
     head = api.request("HEAD", "/resource_providers/")
     assert (head.status, head.content) == (200, b"")

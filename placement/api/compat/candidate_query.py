@@ -136,9 +136,11 @@ def to_query(given: Mapping[str, Any], version: int, vocabulary: Vocabulary) -> 
 def _root_traits(
     values: list[str], vocabulary: Vocabulary
 ) -> tuple[frozenset[str], frozenset[str]]:
+    if not values:
+        return frozenset(), frozenset()
     if len(values) > 1:
         raise Invalid("root_required may be given only once.", code="placement.query.duplicate_key")
-    if values and values[0].startswith(ANY_OF):
+    if values[0].startswith(ANY_OF):
         raise Invalid("root_required: in: is not available here.")
     try:
         terms = read_terms(values)
