@@ -8,7 +8,7 @@ import click
 from placement.cli import values
 from placement.cli.exits import Exit, Failure, exit_for
 from placement.cli.history import PAUSED, doing
-from placement.cli.output import Report, Table, facts, none_of, progress, state_of
+from placement.cli.output import Report, Table, elsewhere, facts, none_of, progress, state_of
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import SIZES, claim_options, request_from
 from placement.scheduler import wording
@@ -84,9 +84,10 @@ def claims(client: "Client", **filters: Any) -> Report:
         for each in found
     ]
     headers = ("name", "project", "state", "cluster", "node", "vmid", "storage", "ip", "deadline")
-    table = Table(headers, rows, none_of("claims", found.only_project))
+    only, others = found.only_project, found.other_projects
+    table = Table(headers, rows, none_of("claims", only, others))
     data, flat = [each.raw for each in found], list(map(_flat, found))
-    return Report("claims", data, [table], flat, only_project=found.only_project)
+    return Report("claims", data, [table], flat, only_project=only, other_projects=others)
 
 
 @click.command()
@@ -179,9 +180,9 @@ def _outcome(client: "Client", name: str, *, destroy: bool) -> str:
 
     try:
         has_guest = client.get_claim(name).status.state in ("bound", "moving") and not destroy
-    except NotFound:
+    except NotFound as error:
         # The DELETE is still sent: only its answer tells this from a wrong URL.
-        return f"There is no claim {name}, so nothing was released."
+        return f"There is no claim {name}, so nothing was released.{elsewhere(error.raw)}"
     return f"Released {name}.{' Its guest still exists, and stays counted.' * has_guest}"
 
 

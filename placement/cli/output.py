@@ -18,6 +18,7 @@ import click
 
 from placement.cli.exits import Failure
 from placement.cli.values import Command
+from placement.errors import listing
 from placement.logs import printable
 from placement.units import format_duration
 
@@ -51,6 +52,8 @@ class Report:
     """For `--format csv`, with the header."""
     only_project: str | None = None
     """The one project that the token sees, which a reader of the table has to be told."""
+    other_projects: Sequence[str] = ()
+    """Those that have what an admin's table of one project leaves out."""
 
 
 def with_csv(command: Command) -> Command:
@@ -88,6 +91,9 @@ def reporting(command: Callable[..., Report]) -> Callable[..., None]:
                 click.echo(printable(part) if isinstance(part, str) else _drawn(part))
             if report.only_project:
                 note(f"This token sees only the project {report.only_project}.")
+            if report.other_projects:
+                others = listing(report.other_projects)
+                note(f"Other projects have {report.name}: {others}. --project '*' lists all.")
             if report.dry_run:
                 click.echo("This was a dry run: nothing has changed.")
         if report.failure:
@@ -102,9 +108,17 @@ def facts(**values: object) -> Table:
     return Table(None, [(key.replace("_", " "), value) for key, value in given.items()])
 
 
-def none_of(what: str, only_project: str | None) -> str:
+def none_of(what: str, only_project: str | None, other_projects: Sequence[str] = ()) -> str:
     """Word an empty listing. Other projects may have plenty."""
+    if other_projects:
+        return f"There are no {what} in this project."
     return f"There are no {what}{f' in the project {only_project}' if only_project else ''}."
+
+
+def elsewhere(refusal: Mapping[str, Any]) -> str:
+    """Return a sentence, with a leading space, on the projects that have what was not found."""
+    others = refusal.get("other_projects")
+    return f" There is one in {listing(others)}: give --project." if others else ""
 
 
 def state_of(state: str, *, dry_run: bool) -> str:

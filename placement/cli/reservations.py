@@ -7,7 +7,7 @@ import click
 
 from placement.cli import values
 from placement.cli.groups import ListsByDefault
-from placement.cli.output import Report, Table, amount, facts, none_of, state_of
+from placement.cli.output import Report, Table, amount, elsewhere, facts, none_of, state_of
 from placement.cli.remote import dry_run_option, project_option, remote
 from placement.cli.request import place_options, request_from, size_options
 from placement.scheduler import wording
@@ -61,9 +61,10 @@ def list_reservations(client: "Client", state: str | None) -> Report:
         for r in found
     ]
     headers = ("name", "project", "state", "start", "end", "claimed", "drawn")
-    table = Table(headers, rows, none_of("reservations", found.only_project))
+    only, others = found.only_project, found.other_projects
+    table = Table(headers, rows, none_of("reservations", only, others))
     data = [each.raw for each in found]
-    return Report("reservations", data, [table], only_project=found.only_project)
+    return Report("reservations", data, [table], only_project=only, other_projects=others)
 
 
 @reservations.command()
@@ -99,8 +100,8 @@ def cancel(client: "Client", name: str) -> Report:
     outcome = f"Nothing is reserved as {name} now."
     try:
         client.get_reservation(name)
-    except NotFound:
-        outcome = f"There is no reservation {name}, so nothing was cancelled."
+    except NotFound as error:
+        outcome = f"There is no reservation {name}, so nothing was cancelled.{elsewhere(error.raw)}"
     client.cancel_reservation(name)  # In either case: only its answer tells that from a wrong URL.
     return Report("reservation", {"name": name}, [outcome])
 

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -32,11 +32,13 @@ class Reply:
         return [self._read(kind, each) for each in self[key]]
 
     def scoped(
-        self, kind: type[AnyResult], key: str, before: Iterable[AnyResult] = ()
+        self, kind: type[AnyResult], key: str, before: ScopedList[AnyResult] | None = None
     ) -> ScopedList[AnyResult]:
         """As `many`, after the items of the pages `before`."""
-        found = ScopedList([*before, *self.many(kind, key)])
+        found = ScopedList([*(before or ()), *self.many(kind, key)])
         found.only_project = self.body.get("only_project")
+        earlier = before.other_projects if before else ()
+        found.other_projects = earlier or tuple(self.body.get("other_projects", ()))
         return found
 
     def __getitem__(self, key: str) -> Any:

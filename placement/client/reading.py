@@ -38,6 +38,8 @@ class ScopedList(list[AnyResult]):
 
     only_project: str | None = None
     """The one project that the token sees here. None if it may see all."""
+    other_projects: tuple[str, ...] = ()
+    """For an admin's listing of one project: the others that have some."""
 
 
 def read(kind: type[AnyResult], raw: Mapping[str, Any], **derived: Any) -> AnyResult:

@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement, Connection, func, select
 
 from placement.db.records import Records
 from placement.db.tables.claims import claims, moves
-from placement.errors import NotFound
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.actions import Action
 from placement.model.claim import NEW, TRANSITIONS, Claim, State
@@ -33,17 +32,7 @@ PAGE_CHARACTERS = 4_000_000
 """Of the requests on one page, since a worker holds several copies while it answers."""
 
 
-def require(connection: Connection, project: str, name: str) -> Claim:
-    claim = CLAIMS.one(connection, project=project, name=name)
-    if claim is None:
-        raise NotFound(f"The project {project} has no claim {name[:255]}.")
-    return claim
-
-
-def page(
-    connection: Connection, limit: int, after: str | None, prefix: str | None, **equal: Any
-) -> tuple[list[Claim], str | None]:
-    """List claims, by project and name, and give the `after` of the next page if there is one."""
+def _matching(prefix: str | None, **equal: Any) -> list[ColumnElement[bool]]:
     state = equal.pop("state", None)
     conditions: list[ColumnElement[bool]] = [claims.c[key] == v for key, v in equal.items()]
     if state:  # As replies show it: a move under way hides the claim's own state.
@@ -51,6 +40,20 @@ def page(
         conditions.append(moving if state == "moving" else ~moving & (claims.c.state == state))
     if prefix:
         conditions.append(func.substr(claims.c.name, 1, len(prefix)) == prefix)
+    return conditions
+
+
+def projects(connection: Connection, prefix: str | None, **equal: Any) -> Iterable[str]:
+    """Name the projects that have a claim which matches."""
+    having = select(claims.c.project).where(*_matching(prefix, **equal)).distinct()
+    return connection.scalars(having).all()
+
+
+def page(
+    connection: Connection, limit: int, after: str | None, prefix: str | None, **equal: Any
+) -> tuple[list[Claim], str | None]:
+    """List claims, by project and name, and give the `after` of the next page if there is one."""
+    conditions = _matching(prefix, **equal)
     if after:
         project, _, name = after.rpartition("/")
         later = (claims.c.project == project) & (claims.c.name > name)

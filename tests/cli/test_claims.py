@@ -195,3 +195,29 @@ def test_listings_say_that_a_token_sees_one_project(cli, lab, monkeypatch):
     monkeypatch.setenv("PLACEMENT_TOKEN", lab.site.as_role("claimer", "ops").token)
     cli.json("claim own --cpus 1")
     assert cli("claims").err == notice
+    assert cli("show web").err == "Error: The project ops has no claim web.\n"
+    assert cli("release web").out == "There is no claim web, so nothing was released.\n"
+
+
+def test_an_admin_is_told_of_what_other_projects_have(cli, monkeypatch):
+    cli.json("claim own --cpus 1 --project ops")
+    cli.json("reservations set-aside pve3")
+    cli.json("reservations create own --cpus 1 --start now --duration 1h --project ops")
+    for what in ("claims", "reservations"):
+        notice = f"Other projects have {what}: ops. --project '*' lists all.\n"
+        for line in (what, f"{what} --project osp"):
+            shown = cli(line)
+            assert (shown.out, shown.err) == (f"There are no {what} in this project.\n", notice)
+        assert cli(f"{what} --project '*'").err == ""
+    for unmatched in ("claims --state queued", "claims --prefix w", "reservations --state ended"):
+        assert cli(unmatched).err == ""
+    for line in ("show own", "extend own --by 1h", "move begin own", "reservations show own"):
+        assert cli(line).err.endswith(" own. There is one in ops.\n"), line
+    for line in ("release own", "reservations cancel own"):
+        assert cli(line).out.endswith(". There is one in ops: give --project.\n"), line
+
+    cli.json("claim web-1 --cpus 1")
+    cli.json("claim web-2 --cpus 1")
+    monkeypatch.setattr("placement.api.native.claims.PAGE", 1)
+    assert cli("claims").err == "Other projects have claims: ops. --project '*' lists all.\n"
+    assert cli("claims --project ops").err == ""

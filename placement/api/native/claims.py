@@ -13,11 +13,13 @@ from placement.api.native.claim_view import ClaimView, victim_view, view
 from placement.api.native.scope import (
     OTHER_PROJECT,
     DryRunScope,
+    OneProjectReply,
     Scope,
-    ScopedReply,
+    other_projects,
     place_filter,
     project_filter,
     project_of,
+    require,
     scoped,
 )
 from placement.api.routing import Call, Reply, about, native
@@ -77,7 +79,7 @@ class Claims(Schema):
     claims = fields.List(fields.Nested(ClaimView))
 
 
-class ClaimPage(Claims, ScopedReply):
+class ClaimPage(Claims, OneProjectReply):
     next = about("Send it as `after` for the next page.", fields.String(allow_none=True))
 
 
@@ -148,7 +150,7 @@ def put_claims(call: Call) -> Reply:
 def show_claim(call: Call, name: str) -> Reply:
     """Show a claim. It answers until it is deleted, with `held: false` once it has lapsed."""
     with call.ledger.database.read() as connection:
-        claim = claim_rows.require(connection, project_of(call), name)
+        claim = require(call, connection, CLAIMS, "claim", name)
         due = deadlines.of(connection, [claim])
         return Reply(view(claim, due, MOVES.one(connection, consumer_uuid=claim.uuid)))
 
@@ -158,16 +160,20 @@ def list_claims(call: Call) -> Reply:
     """List the project's claims, by name."""
     query, limit = call.query, min(call.query.get("limit", PAGE), PAGE)
     equal: dict[str, Any] = {key: query[key] for key in ("state", "vmid", "group") if key in query}
-    equal |= project_filter(call) | place_filter(call, CLAIMS)
+    whose, prefix = project_filter(call), query.get("prefix")
+    equal |= place_filter(call, CLAIMS)
     with call.ledger.database.read() as connection:
         found, after = claim_rows.page(
-            connection, limit, query.get("after"), query.get("prefix"), **equal
+            connection, limit, query.get("after"), prefix, **equal, **whose
+        )
+        others = other_projects(
+            call, lambda: claim_rows.projects(connection, prefix, **equal), is_empty=not found
         )
         moved = MOVES.where(connection, MOVES.c.consumer_uuid.in_([claim.uuid for claim in found]))
         due = deadlines.of(connection, found)
     moves = {move.consumer_uuid: move for move in moved}
     views = [view(claim, due, moves.get(claim.uuid)) for claim in found]
-    return scoped(call, claims=views, next=after)
+    return scoped(call, claims=views, next=after, other_projects=others)
 
 
 @native(
@@ -209,7 +215,7 @@ def extend_claim(call: Call, name: str) -> Reply:
     if by is None and keep is None:
         raise Invalid('Give by, as in {"by": "1h"}, or keep.')
     with call.ledger.write() as tx:
-        claim = claim_rows.require(tx.connection, project_of(call), name)
+        claim = require(call, tx.connection, CLAIMS, "claim", name)
         claim = expiry.extend(tx, claim, call.caller.name, by, keep)
         due = deadlines.of(tx.connection, [claim])
         return Reply(view(claim, due, MOVES.one(tx.connection, consumer_uuid=claim.uuid)))

@@ -6,7 +6,7 @@ from typing import Any
 
 from placement.api.native.claim_view import ClaimView, MoveView, view
 from placement.api.native.claims import NO_CLAIM
-from placement.api.native.scope import DryRun, DryRunScope, Scope, path_vmid, project_of
+from placement.api.native.scope import DryRun, DryRunScope, Scope, path_vmid, require
 from placement.api.routing import Call, Reply, native
 from placement.claims import moves
 from placement.config.section import schema_of
@@ -15,7 +15,8 @@ from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model.move import Move
 from placement.operations import deadlines, single_moves, spare
 from placement.operations.single_moves import BeginRequest
-from placement.store import claim_rows, guest_rows
+from placement.store import guest_rows
+from placement.store.claim_rows import CLAIMS
 from placement.tokens import Role
 
 Step = Callable[[Call, Transaction, str], Move]
@@ -52,7 +53,7 @@ _ENDS_GUEST: dict[str, Any] = {"reply": MoveView, "errors": {404: _NO_GUEST, 409
 def begin_claim_move(call: Call, name: str) -> Reply:
     """Hold capacity on another node, named in `status.move`. Until the move ends, both count."""
     with _access(call) as tx:
-        claim = claim_rows.require(tx.connection, project_of(call), name)
+        claim = require(call, tx.connection, CLAIMS, "claim", name)
         move, shown = _begin(call, tx, claim.uuid)
     due = deadlines.fetch(call.ledger.database, [claim])
     reply = view(claim, due, move, dry_run=call.query.get("dry_run"))
@@ -122,10 +123,9 @@ def _revert(call: Call, tx: Transaction, consumer: str) -> Move:
 
 
 def _for_claim(call: Call, name: str, step: Step) -> Reply:
-    project = project_of(call)
     with call.ledger.write() as tx:
-        move = step(call, tx, claim_rows.require(tx.connection, project, name).uuid)
-        claim = claim_rows.require(tx.connection, project, name)
+        move = step(call, tx, require(call, tx.connection, CLAIMS, "claim", name).uuid)
+        claim = require(call, tx.connection, CLAIMS, "claim", name)
         return Reply(view(claim, deadlines.of(tx.connection, [claim]), move))
 
 

@@ -8,11 +8,13 @@ from marshmallow import Schema, fields
 from placement.api.native.scope import (
     OTHER_PROJECT,
     DryRunScope,
+    OneProjectReply,
     Scope,
-    ScopedReply,
     Time,
+    other_projects,
     project_filter,
     project_of,
+    require,
     scoped,
 )
 from placement.api.routing import Call, Reply, about, native
@@ -21,7 +23,7 @@ from placement.errors import Invalid
 from placement.forms import Choice, Form, Lifetime, Text
 from placement.ledger.transactions import ReadTransaction
 from placement.model import places
-from placement.operations.reservations import booking, nodes, record, views
+from placement.operations.reservations import booking, nodes, views
 from placement.operations.reservations.booking import Booking
 from placement.operations.reservations.record import RESERVATIONS, Phase
 from placement.operations.reservations.request import BookingRequest, Instant
@@ -60,7 +62,7 @@ class ReservationView(Schema):
     dry_run = about("Present on a dry run.", fields.Boolean())
 
 
-class Reservations(ScopedReply):
+class Reservations(OneProjectReply):
     reservations = fields.List(fields.Nested(ReservationView))
 
 
@@ -116,17 +118,19 @@ def put_reservation(call: Call, name: str) -> Reply:
 )
 def list_reservations(call: Call) -> Reply:
     """List the project's reservations, by start."""
-    with call.ledger.read() as reading:
-        found = views.listed(reading, **project_filter(call))
     state = call.query.get("state")
-    return scoped(call, reservations=[each for each in found if state in (None, each["state"])])
+    with call.ledger.read() as reading:
+        listed = views.listed(reading, **project_filter(call))
+        found = [each for each in listed if state in (None, each["state"])]
+        others = other_projects(call, lambda: views.projects(reading, state), is_empty=not found)
+    return scoped(call, reservations=found, other_projects=others)
 
 
 @native("GET", _ONE, Role.READER, query=Scope, reply=ReservationView, errors={404: _NO_RESERVATION})
 def show_reservation(call: Call, name: str) -> Reply:
     """Show a reservation. One that is over is kept as long as events are, or it has claims."""
     with call.ledger.read() as reading:
-        reservation = record.require(reading.connection, project_of(call), name)
+        reservation = require(call, reading.connection, RESERVATIONS, "reservation", name)
         return Reply(views.shown(reading, reservation))
 
 
@@ -149,7 +153,7 @@ def extend_reservation(call: Call, name: str) -> Reply:
         raise Invalid('Give either by, as in {"by": "1h"}, or end.')
 
     def decide(tx: ReadTransaction, within: Collection[str] | None = None) -> Booking:
-        before = record.require(tx.connection, project_of(call), name)
+        before = require(call, tx.connection, RESERVATIONS, "reservation", name)
         end = call.body.get("end") or before.end + call.body["by"]
         return booking.plan_extension(tx, call.settings, before, end, within)
 

@@ -1,17 +1,21 @@
 """Whose records a request works on, and the fields that native replies share."""
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from marshmallow import Schema, fields
+from sqlalchemy import Connection, select
 
 from placement.api.routing import Call, Reply, about
 from placement.config.settings import Settings, look_up
 from placement.db.records import Records
-from placement.errors import Forbidden, Invalid, NotFound, did_you_mean
+from placement.errors import Forbidden, Invalid, NotFound, did_you_mean, listing
 from placement.forms import Flag, Text
 from placement.model import places
 from placement.tokens import Role
 from placement.units import format_time
+
+Item = TypeVar("Item")
 
 EVERY_PROJECT = "*"
 OTHER_PROJECT = "Only an admin may name another project."
@@ -26,6 +30,14 @@ class ScopedReply(Schema):
     only_project = about(
         "The one project that this token sees here. Null if it may see all.",
         fields.String(allow_none=True),
+    )
+
+
+class OneProjectReply(ScopedReply):
+    other_projects = about(
+        "For an admin who names no project, or one that has none: the others that have some. "
+        "Only on the first page.",
+        fields.List(fields.String()),
     )
 
 
@@ -62,6 +74,28 @@ def project_filter(call: Call) -> dict[str, str]:
     """Return the project filter for listings, where an admin may ask for every project with `*`."""
     everything = call.query.get("project") == EVERY_PROJECT and call.caller.role is Role.ADMIN
     return {} if everything else {"project": project_of(call)}
+
+
+def other_projects(call: Call, having: Callable[[], Iterable[str]], *, is_empty: bool) -> list[str]:
+    """Name the projects whose records an admin may have expected in a listing of one project."""
+    named = call.query.get("project")
+    if call.caller.only_project or named == EVERY_PROJECT or "after" in call.query:
+        return []
+    return sorted(set(having()) - {project_of(call)}) if is_empty or not named else []
+
+
+def require(
+    call: Call, connection: Connection, records: Records[Item], what: str, name: str
+) -> Item:
+    """Find the project's record by name. If it has none, an admin is told who has."""
+    project = project_of(call)
+    if (found := records.one(connection, project=project, name=name)) is not None:
+        return found
+    missing = f"The project {project} has no {what} {name[:255]}."
+    having = select(records.c.project).where(records.c.name == name)
+    if not call.caller.only_project and (others := sorted(connection.scalars(having))):
+        raise NotFound(f"{missing} There is one in {listing(others)}.", other_projects=others)
+    raise NotFound(missing)
 
 
 def place_filter(call: Call, records: Records[Any]) -> dict[str, str]:

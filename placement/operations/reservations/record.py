@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement, Connection, delete, exists
 from placement.config.section import schema_of
 from placement.db.records import Records
 from placement.db.tables.reservations import reservations
-from placement.errors import NotFound
 from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import places
 from placement.model.actions import Action
@@ -81,13 +80,6 @@ RESERVATIONS = Records(reservations, Reservation)
 HAS_CLAIMS: ColumnElement[bool] = exists().where(
     CLAIMS.c.project == reservations.c.project, CLAIMS.c.reservation == reservations.c.name
 )
-
-
-def require(connection: Connection, project: str, name: str) -> Reservation:
-    reservation = RESERVATIONS.one(connection, project=project, name=name)
-    if reservation is None:
-        raise NotFound(f"The project {project} has no reservation {name[:255]}.")
-    return reservation
 
 
 def still_open(tx: ReadTransaction, *conditions: ColumnElement[bool]) -> list[Reservation]:

@@ -22,6 +22,12 @@ def listed(tx: ReadTransaction, **equal: str) -> list[dict[str, Any]]:
     return [_shown(tx, each, claims.get(each.key, [])) for each in found]
 
 
+def projects(tx: ReadTransaction, state: str | None) -> set[str]:
+    """Name the projects that have a reservation, in this state if one is given."""
+    every = RESERVATIONS.all(tx.connection)
+    return {each.project for each in every if state in (None, each.phase(tx.now))}
+
+
 def shown(tx: ReadTransaction, reservation: Reservation) -> dict[str, Any]:
     return _shown(tx, reservation, record.holders(tx.connection, reservation))
 
