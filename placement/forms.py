@@ -155,7 +155,7 @@ class Duration(fields.Field[float]):
     needs_unit = False
 
     def __init__(self, least: float = 0, **options: Any) -> None:
-        error = "Must be at least {min} seconds."
+        error = f"Must be at least {least:g} {'second' if least == 1 else 'seconds'}."
         super().__init__(validate=validate.Range(least, error=error), **options)
 
     def _deserialize(self, value: Any, *_: Any, **__: Any) -> float:

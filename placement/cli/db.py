@@ -10,6 +10,7 @@ from placement.cli.groups import NamesItsCommands
 from placement.cli.local import config_option, database_of, database_option, existing_ledger
 from placement.cli.output import note
 from placement.logs import printable
+from placement.units import counted
 
 
 @click.group(cls=NamesItsCommands)
@@ -91,4 +92,6 @@ def move(target_url: str, config: Path | None, database: str | None) -> None:
 
 
 def _contents(counts: Counter[str]) -> str:
-    return ", ".join(f"{counts[name]:,} {name}" for name in ("providers", "consumers", "claims"))
+    return ", ".join(
+        counted(counts[f"{name}s"], name) for name in ("provider", "consumer", "claim")
+    )

@@ -8,6 +8,7 @@ import click
 from placement.cli.local import config_option, database_option, load_config
 from placement.errors import SetupError
 from placement.logs import printable
+from placement.units import counted
 
 
 @click.command()
@@ -35,7 +36,8 @@ def sync(config: Path | None, database: str | None) -> None:
         finally:
             leader.stop()
     for cluster in clusters:
-        summary = cluster.problem or "{nodes:,} nodes, {guests:,} guests".format(**cluster.details)
+        seen = (counted(cluster.details[f"{each}s"], each) for each in ("node", "guest"))
+        summary = cluster.problem or ", ".join(seen)
         click.echo(printable(f"{cluster.name}: {summary}"), err=bool(cluster.problem))
     if any(cluster.problem for cluster in clusters):
         raise SystemExit(1)

@@ -16,6 +16,7 @@ from placement.planning.query import node_traits
 from placement.scheduler import wording
 from placement.scheduler.model import Provider
 from placement.scheduler.query import Restriction
+from placement.units import counted
 
 _MOST_TOLD = 5
 
@@ -166,7 +167,7 @@ def _violation(
     ordered = sorted(found, key=lambda each: (each[0].vmid or 0, each[0].subject))
     told = [text for _, text in ordered[:_MOST_TOLD]]
     if len(ordered) > _MOST_TOLD:
-        told.append(f"{len(ordered) - _MOST_TOLD} more break it too.")
+        told.append(f"{counted(len(ordered) - _MOST_TOLD, 'more breaks', 'more break')} it too.")
     return Violation(
         name, kind, [each for each, _ in ordered], " ".join(told), _project(kind, scope)
     )

@@ -23,6 +23,7 @@ from placement.sync.guests import WHO, Baseline, GuestSync
 from placement.sync.observation import SyncContext
 from placement.sync.provider_map import ProviderMap
 from placement.sync.unchanged_cache import UnchangedCache
+from placement.units import counted
 
 log = logging.getLogger(__name__)
 
@@ -177,7 +178,7 @@ def _health(
     }
     shown = list(warnings[:MOST_WARNINGS])
     if len(warnings) > MOST_WARNINGS:
-        shown.append(f"There are {len(warnings) - MOST_WARNINGS:,} more warnings")
+        shown.append(f"And {counted(len(warnings) - MOST_WARNINGS, 'more warning')}")
     return replace(
         before,
         checked_at=now,

@@ -19,6 +19,7 @@ from placement.store import claim_rows, identifiers
 from placement.store.claim_rows import CLAIMS
 from placement.store.guest_rows import GUESTS
 from placement.store.move_rows import MOVES
+from placement.units import counted
 
 Consumers = Mapping[str, Consumer]
 
@@ -76,7 +77,7 @@ def _usage(reading: ReadTransaction, held: Consumers) -> Iterator[str]:
         select(func.count()).select_from(tables.consumers)
     ).scalar_one()
     if count != len(held):
-        yield f"{count - len(held)} consumers hold nothing."
+        yield f"{counted(count - len(held), 'consumer holds', 'consumers hold')} nothing."
 
 
 def _claims(reading: ReadTransaction, held: Consumers) -> Iterator[str]:

@@ -28,7 +28,7 @@ def test_after_a_restore_claims_wait_for_sync_and_jobs_for_the_operator(lab, run
     config = ("--config", lab.site.config_file)
     lab.sync()
     kept = lab.api.claim("kept", SMALL).ok()
-    assert "3 providers, 1 consumers, 1 claims" in run("db", "backup", backup, *config).out
+    assert "3 providers, 1 consumer, 1 claim from" in run("db", "backup", backup, *config).out
     assert backup.stat().st_mode & 0o777 == 0o600
     lost = lab.api.claim("lost", SMALL).ok()["placement"]
     lab.cluster.add_guest(lost["vmid"], lost["node"], name="lost")
