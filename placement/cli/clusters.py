@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from placement.cli.failover import only_cluster
 from placement.cli.output import Report
 from placement.cli.remote import remote
 
@@ -19,7 +20,7 @@ def skip_unread(client: "Client", cluster: str) -> Report:
 
     An address that is in use only there can then be handed out. It holds until they are read.
     """
-    skipped = client.skip_unread(cluster)
+    skipped = client.skip_unread(only_cluster(client, cluster))
     what = "reading it at all" if "*" in skipped else ", ".join(skipped)
     told = f"IP pools go on in {cluster} without {what}." if skipped else "Nothing is unread there."
     return Report("cluster", {"name": cluster, "skipped": skipped}, [told])

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from placement.cli.exits import Exit, Failure
-from placement.cli.output import Report, Table, amount
+from placement.cli.output import Report, Table
 from placement.cli.remote import project_option, remote
 from placement.cli.request import request_from, shape_options
 from placement.cli.values import read_text
+from placement.errors import did_you_mean, listing
+from placement.scheduler import wording
 from placement.units import counted
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def failover(client: "Client", name: str | None, tied: bool, **options: Any) -> 
             each.restarts,
             len(each.no_room) or None,
             len(each.tied) or None,
-            ", ".join(f"{amount(key, n)} {key}" for key, n in each.shortfall.items()),
+            [wording.quantity(key, n) for key, n in each.shortfall.items()],
             ", ".join(each.ha_overfills),
         )
         for each in losses
@@ -101,9 +103,13 @@ def capacity(client: "Client", name: str | None, mix: str | None, **given: Any) 
     kept = f", with {counted(spare, 'node')} to spare" if spare else ""
     each = f" ({' + '.join(map(str, found.shapes))})" if mix else ""
     least = "At least " if found.limited_by == "limit" else ""
+    # In these two cases no claim was refused.
+    next_one = "" if found.limited_by in ("limit", "remove_nodes") else "The next is refused: "
+    verb = "fits" if found.fits == 1 else "fit"
+    what, on, storage = found.limited_by.partition(" on ")
     shown: list[Table | str] = [
-        f"{least}{found.fits:,} more{each} fit in {found.cluster}{kept}.",
-        f"Limited by {found.limited_by}: {found.why}",
+        f"{least}{found.fits:,} more{each} {verb} in {found.cluster}{kept}.",
+        f"Limited by {wording.noun(what)}{on}{storage}. {next_one}{found.why}",
         "",
         Table(("node", "more guests"), list(found.nodes.items())),
         "",
@@ -116,11 +122,14 @@ def capacity(client: "Client", name: str | None, mix: str | None, **given: Any) 
     return Report("capacity", found.raw, shown)
 
 
-def only_cluster(client: "Client", named: str | None) -> str:
+def only_cluster(client: "Client", named: str | None, advice: str = "") -> str:
     """Return the cluster that was named, or else the service's only one."""
-    if named:
-        return named
     known = sorted(client.health().clusters)
+    if named:
+        if named.strip().lower() in map(str.lower, known):
+            return named
+        hint = did_you_mean(named, known) or f" Known: {listing(known)}."
+        raise Failure(f"There is no cluster {named}.{hint}{advice}", Exit.BAD_INPUT)
     if len(known) != 1:
         raise click.UsageError(f"Name the cluster: {', '.join(known) or 'the config has none'}.")
     return known[0]

@@ -143,7 +143,7 @@ def _report(booked: "Reservation") -> Report:
         state=state_of(booked.state, dry_run=booked.dry_run),
         start=booked.start,
         end=booked.end,
-        each_guest=[f"{name} {amount(name, count)}" for name, count in booked.resources.items()],
+        each_guest=[wording.quantity(name, count) for name, count in booked.resources.items()],
         places=[f"{each.count} on {each.node}" for each in booked.nodes] or None,
         claimed=_drawn(booked),
         drawn=_drawn_sizes(booked),

@@ -97,7 +97,7 @@ def roll(
         plans.check_alone(others, status=status, resume=resume, stop=stop, **{"continue": go_on})
     if detach and hooks:
         raise click.UsageError("--detach would leave nobody to run your commands.")
-    cluster = only_cluster(client, name)
+    cluster = only_cluster(client, name, " To roll some nodes, give --nodes.")
     if status or stop:
         found = client.stop_roll(cluster) if stop else client.get_roll(cluster)
     elif go_on or resume:

@@ -48,7 +48,7 @@ def test_an_admin_skips_a_node_that_cannot_be_read(cli, lab):
     lab.sim.fail("GET", "*/100/pending", times=None)
     lab.sync()
     assert "pve2" in cli("skip-unread lab").out
-    assert cli("skip-unread nowhere").status == Exit.NOT_FOUND
+    assert cli("skip-unread nowhere").status == Exit.BAD_INPUT
 
 
 def test_a_node_is_cordoned_planned_for_and_then_drained(cli, lab, leader):
@@ -156,7 +156,9 @@ def test_failover_and_capacity_answer_in_words_and_by_status(cli, lab, tmp_path)
     assert "to pve2" in cli("failover --plan").out
     assert cli.json("capacity lab --memory 20G --tolerate 1 --add-node pve1=2")["fits"] == 10
     (mix := tmp_path / "mix.json").write_text('[{"shape": {"resources": {"MEMORY_MB": "20G"}}}]')
-    assert "Limited by MEMORY_MB" in cli(f"capacity --mix {mix} --remove-node pve3").out
+    counted = cli(f"capacity --mix {mix} --remove-node pve3").out
+    assert "Limited by memory. The next is refused: No node can take" in counted
+    assert cli("capacity --cpus 1 --limit 1").out.startswith("At least 1 more fits in lab.")
 
     lab.configure(tolerate_node_failures=1)
     cli.json("cordon pve3")

@@ -21,6 +21,12 @@ def test_a_misspelled_node_or_cluster_does_not_look_empty(cli, lab):
             ended = cli(f"{listing} {place}")
             assert ended.status == Exit.BAD_INPUT
             assert f"There is no {place[2:]}." in ended.err
+    for command in ("failover", "capacity --cpus 1", "rebalance", "skip-unread", "roll"):
+        ended = cli(f"{command} pve1")
+        assert ended.status == Exit.BAD_INPUT
+        assert "There is no cluster pve1. Known: lab." in ended.err
+    assert "give --nodes" in cli("roll pve1").err
+    assert cli("failover LAB").status == 0
 
 
 def test_a_duration_without_a_unit_is_not_taken_for_seconds(cli):
