@@ -16,9 +16,9 @@ PAUSED = "Jobs are paused until `pve-placement jobs resume`."
 
 STEPS = {
     "make": "creating the guest and its disks",
-    "unprotect": "taking the template's protection off the clone",
+    "unprotect": "preparing the new guest",
     "configure": "applying the guest's settings",
-    "resize": "growing the disk",
+    "resize": "sizing the disk",
     "start": "starting the guest",
     "add_to_ha": "putting the guest under HA",
     "remove_from_ha": "taking the guest out of HA",

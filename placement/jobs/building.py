@@ -103,7 +103,11 @@ def begin(tx: Transaction, claim: Claim, order: Order) -> Claim:
         "storages": sorted(storages),
         "devices": devices.as_mappings(node, claim.reserved.get(node.uuid, {})),
     }
-    engine.start(tx, BUILD, data, **engine.about(claim, order.user, why), secrets=spec.secrets)
+    # Progress names each step, and must not report work that nobody asked for.
+    asked = {"start": spec.start, "add_to_ha": spec.ha}
+    steps = [step.name for step in BUILD.steps if asked.get(step.name, True)]
+    whose = engine.about(claim, order.user, why)
+    engine.start(tx, BUILD, data, **whose, secrets=spec.secrets, steps=steps)
     return claim_rows.transition(tx, claim, claim.creating(), order.user, why)
 
 

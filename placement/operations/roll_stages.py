@@ -343,10 +343,18 @@ def _beginning(turn: Turn, steps: Sequence[Step], more: JobData | None = None) -
     return lambda tx: {"jobs": [node_work.start(tx, node, steps, data, turn.who, turn.why).id]}
 
 
+def _in_words(turn: Turn, job: Job) -> str:
+    if job.kind != node_work.NODE_WORK.name:
+        return f"Starting {job.subject}."
+    if turn.position["stage"] == Stage.REBOOTING:
+        return f"Rebooting {turn.name}."
+    return f"Checking {turn.name} and the cluster."
+
+
 def _following(turn: Turn) -> Outcome:
     """Wait for the stage's jobs."""
     if job := next((job for job in turn.jobs if job.state in ACTIVE), None):
-        return job.message or f"It is {turn.position['stage'].split('_')[0]} {job.subject}."
+        return job.message or _in_words(turn, job)
     if job := next((job for job in turn.jobs if job.state == JobState.FAILED), None):
         about = "" if job.kind == node_work.NODE_WORK.name else f"{job.subject} did not start: "
         failed: Position = {"failure": f"{about}{job.error}", "unsure": "unsure" in job.data}

@@ -8,6 +8,7 @@ import pytest
 from werkzeug import Response
 
 from placement.cli.exits import Exit
+from placement.jobs import engine
 from placement.model.request import OUR_KEYS, ClaimRequest
 
 DEBIAN = "local:vztmpl/debian.tar.zst"
@@ -114,6 +115,15 @@ def test_a_container_is_built_and_destroyed_while_the_command_watches(
     assert cli("release ci --destroy").out == "Released ci.\n"
     assert not lab.cluster.guests
     assert [job["kind"] for job in cli.json("jobs")["jobs"]] == ["destroy", "build"]
+
+
+@pytest.mark.usefixtures("debian")
+@pytest.mark.parametrize(("option", "starts"), [("", True), ("--set start=false", False)])
+def test_a_build_reports_no_step_that_was_not_asked_for(cli, lab, option, starts):
+    cli.json(f"claim ci {CONTAINER} --detach {option}")
+    with lab.site.ledger.database.read() as connection:
+        [job] = engine.active(connection)
+    assert ("start" in job.steps, "add_to_ha" in job.steps) == (starts, False)
 
 
 @pytest.mark.usefixtures("debian")

@@ -188,3 +188,16 @@ def test_the_plan_says_who_cannot_return_to_an_overfull_node(make_roll_lab):
         lab.site.run("roll", "jobs", "jobs")
     for step in (planned, *found["steps"]):
         assert ([each["vmid"] for each in step["not_returned"]], len(step["returns"])) == ([102], 2)
+
+
+def test_a_job_that_has_yet_to_report_is_told_in_words(three):
+    told = set()
+
+    def look():
+        three.site.run("roll")
+        told.add(three.progress()["message"])
+
+    three.roll(**PATCH_NIGHT, nodes="pve3").ok()
+    look()
+    assert three.run(until=look)["state"] == "done"
+    assert {"Checking pve3 and the cluster.", "Rebooting pve3."} <= told
