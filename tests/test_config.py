@@ -69,6 +69,11 @@ def test_the_file_is_read_however_it_was_typed_or_saved(load, content):
     ("content", "message"),
     [
         ('[scheduler]\ndatabase = "postgresql://u:hunter2@db/x"', "Put database at the top"),
+        (f"{CLUSTER}[quotas.ci]\nallow_create = true", "Put allow_create directly under"),
+        (f"allow_create = true\n{CLUSTER}", "Put allow_create directly under"),
+        (f'{CLUSTER}[[cluster]]\nname = "lab"\nallow_create = true', "lab is there more than once"),
+        (f"{CLUSTER}timeout = 0", "Must be at least 0.1 seconds."),
+        ("default_hold = 0", "Must be at least 1 second."),
         ("wokers = 2", "wokers: Unknown key. Did you mean workers?"),
         (CLUSTER + "cpu_ration = 2", "cluster[0].cpu_ration: Unknown key. Did you mean cpu_ratio?"),
         (CLUSTER + 'sync_interval = "soon"', "sync_interval: 'soon' is not a duration such as"),

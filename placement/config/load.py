@@ -3,12 +3,14 @@
 import logging
 import threading
 import tomllib
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from marshmallow import ValidationError
 
+from placement.config.cluster import ClusterSettings
 from placement.config.section import config_folder, schema_of
 from placement.config.settings import Settings
 from placement.errors import SetupError
@@ -22,7 +24,7 @@ def parse_settings(values: Mapping[str, Any], source: str = "The settings") -> S
     try:
         settings: Settings = schema_of(Settings)().load(values)
     except ValidationError as error:
-        found = map(_placing_advised, problems(error.messages))
+        found = _repeated_cluster(values) or map(_placing_advised, problems(error.messages))
         raise SetupError(f"{source}: {' '.join(found)}") from None
     return settings
 
@@ -36,7 +38,23 @@ def _placing_advised(problem: str) -> str:
     table, _, key = path.rpartition(".")
     if unknown and table and key.lower() in schema_of(Settings)().load_fields:
         return f"{path}{unknown} Put {key} at the top of the file, above the first table."
+    is_elsewhere = not table.lower().startswith("cluster[")
+    if unknown and is_elsewhere and key.lower() in schema_of(ClusterSettings)().load_fields:
+        return f"{path}{unknown} Put {key} directly under [[cluster]], above the next table."
     return problem
+
+
+def _repeated_cluster(values: Mapping[str, Any]) -> list[str]:
+    """Recognize a `[[cluster]]` that was pasted beside the one that it was meant to add to."""
+    tables = values.get("cluster")
+    listed = tables if isinstance(tables, list) else []
+    names = [each.get("name") for each in listed if isinstance(each, Mapping)]
+    counts = Counter(name for name in names if isinstance(name, str))
+    return [
+        f"[[cluster]] {name[:80]} is there more than once. Put all its keys in one table."
+        for name, count in counts.items()
+        if count > 1
+    ]
 
 
 class Config:
