@@ -8,7 +8,7 @@ from tests.support.pages import ROOT, Terminal, commands_in
 from tests.support.postgres import free_port
 
 PAGES = [
-    ROOT / "README.md",
+    *ROOT.glob("*.md"),
     *(p for top in ("docs", "api-ref", "examples") for p in (ROOT / top).rglob("*.md")),
 ]
 
@@ -35,6 +35,12 @@ def test_the_demo_answers_the_claim_as_shown(tmp_path):
 
 def test_ci_runs_the_test_command():
     assert commands_in("README.md")[1] in (ROOT / ".ci/run").read_text()
+
+
+def test_no_table_is_cut_in_two():
+    for page in PAGES:
+        for table in re.findall(r"(?:^\|.*\n)+", page.read_text(), re.M):
+            assert re.match(r".*\n\| ?:?-", table), f"{page}: {table[:80]}"
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
