@@ -50,7 +50,7 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         if platform.libc_ver()[0] == "glibc":
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         # The one writer gives up the interpreter at each statement, and all others wait for it.
-        sys.setswitchinterval(0.0002)
+        sys.setswitchinterval(0.001)
         self._busy_since: dict[Any, float] = {}
         super().init_process()
 
