@@ -9,7 +9,7 @@ import os_traits
 
 from placement.errors import Invalid, did_you_mean, listing
 from placement.lazy import cached_property
-from placement.scheduler.names import POOL_PREFIX
+from placement.scheduler.names import POOL_PREFIX, custom_name
 from placement.scheduler.trait_terms import Terms
 
 CUSTOM_PREFIX = "CUSTOM_"
@@ -55,6 +55,8 @@ class Vocabulary:
         known = self.names[kind]
         if kind is Kind.TRAIT and name.upper().startswith(POOL_PREFIX):
             return f" Known pools: {listing((n for n in known if n.startswith(POOL_PREFIX)), 50)}."
+        if kind is Kind.CLASS and (device := custom_name("PCI", name)) in known:
+            return f" Did you mean {device}?"
         return did_you_mean(name, known)
 
 

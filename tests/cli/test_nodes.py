@@ -34,6 +34,7 @@ def test_devices_are_listed_and_a_refusal_names_a_node_that_has_one(cli, lab):
     cli.json("claim a --cpus 1 --resource CUSTOM_PCI_GPU=1")
     rows = [line.split() for line in cli("nodes").out.splitlines() if "PCI" in line]
     assert rows == [["CUSTOM_PCI_GPU", "pve3", "██████", "1/1"]]
+    assert "Did you mean CUSTOM_PCI_GPU?" in cli("claim b --cpus 1 --resource gpu=1").err
     assert "nearest is lab/pve3 " in cli("claim b --cpus 1 --resource CUSTOM_PCI_GPU=1").err
 
 
