@@ -23,6 +23,9 @@ class _Formatter(logging.Formatter):
 
 
 def set_up_logging(level: str) -> None:
+    # No line shows these, and each write logs one. Python's logging HOWTO names the switches.
+    logging.logThreads = logging.logMultiprocessing = False
+    logging._srcfile = None
     handler = logging.StreamHandler()
     handler.setFormatter(
         _Formatter("%(asctime)s %(levelname)s [%(process)d %(request_id)s] %(message)s")

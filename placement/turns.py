@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from weakref import WeakValueDictionary
 
 from placement.errors import Unavailable
 
@@ -86,14 +85,14 @@ class OneAtATime:
     """
 
     def __init__(self) -> None:
-        self._guard = threading.Lock()
-        self._lines: WeakValueDictionary[Hashable, Turnstile] = WeakValueDictionary()
+        self._lines: dict[Hashable, Turnstile] = {}
+        """None is dropped: only an admin can add a project."""
 
     @contextmanager
     def turn(self, kind: Hashable, *, is_large: bool = False) -> Iterator[None]:
         """Wait for the turn. One that `is_large` in memory joins no long line."""
-        with self._guard:
-            line = self._lines.setdefault((party.get(), kind), Turnstile())
+        key = party.get(), kind
+        line = self._lines.get(key) or self._lines.setdefault(key, Turnstile())
         if is_large and line.length >= MOST_LARGE:
             raise TooMuchAtOnce(
                 f"The project {party.get()} has {MOST_LARGE} requests like this one waiting "

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 from urllib.parse import parse_qs
@@ -11,7 +12,7 @@ from flask import Request
 from marshmallow import Schema, ValidationError, fields
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from placement.api.routing import ROUTES, Route, field_as_of, parameters_as_of
+from placement.api.routing import ROUTES, Parameters, Route, field_as_of, parameters_as_of
 from placement.api.versions import LATEST, advice, needs
 from placement.containers import MOST_PROBLEMS
 from placement.errors import Invalid, Refusal, did_you_mean
@@ -20,6 +21,8 @@ from placement.text import NotText, decode
 
 MAX_BODY_BYTES = 1024 * 1024
 MAX_DEPTH = 32
+RECENT_QUERIES = 128
+"""Clients ask for the same few sizes again and again."""
 LARGE_BODY_BYTES = 64 * 1024
 """A larger body is heavy work, and is not tried against later versions for the sake of a hint."""
 _ESCAPED_NUL = re.compile(r"(?<!\\)(?:\\\\)*\\u0000")
@@ -37,15 +40,23 @@ class BodyTooLarge(Refusal):
     code = "placement.body_too_large"
 
 
-def read_query(request: Request, route: Route, version: int) -> dict[str, Any]:
+def read_query(request: Request, route: Route, version: int) -> Parameters:
     if "\0" in request.path or b"%00" in request.query_string or b"\0" in request.query_string:
         raise Invalid(_NUL)
     if route.query is None and not (route.native and request.query_string):
-        return {}
-    given = parse_qs(request.query_string.decode(errors="replace"), keep_blank_values=True)
+        return Parameters()
+    parse = _parse_recent_query if route.reuses_query else _parse_query
+    return parse(request.query_string, route, version)
+
+
+def _parse_query(text: bytes, route: Route, version: int) -> Parameters:
+    given = parse_qs(text.decode(errors="replace"), keep_blank_values=True)
     if route.native:
         given = {key.strip().lower(): values for key, values in given.items()}
     return _advising(route, version, lambda it, each: _load_query(it.query or Schema, given, each))
+
+
+_parse_recent_query = lru_cache(RECENT_QUERIES)(_parse_query)
 
 
 def read_body(request: Request, route: Route) -> bytes:
@@ -116,11 +127,9 @@ def _later_variants(route: Route) -> list[Route]:
     return [each for each in same if each.since > route.until]
 
 
-def _load_query(
-    schema: type[Schema], given: Mapping[str, list[str]], version: int
-) -> dict[str, Any]:
+def _load_query(schema: type[Schema], given: Mapping[str, list[str]], version: int) -> Parameters:
     parameters = parameters_as_of(version, schema)
-    loaded, errors = {}, {}
+    loaded, errors = Parameters(), {}
     for key, values in given.items():
         try:
             field = parameters.get(key) or _suffixed(key, parameters)

@@ -18,6 +18,13 @@ Shape = type[Schema] | fields.Field[Any]
 Field = TypeVar("Field", bound=fields.Field[Any])
 
 
+class Parameters(dict[str, Any]):
+    """A query, as its schema read it. Nothing changes it, so it can be the key of a cache."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return id(self)
+
+
 @dataclass
 class Call:
     """What a handler is given, beside the variables of its path."""
@@ -25,7 +32,7 @@ class Call:
     service: Service
     version: int
     caller: Caller
-    query: dict[str, Any]
+    query: Parameters
     body: Any = None
     sent: Any = None
     """The body as the client wrote it, before the schema read it."""
@@ -77,6 +84,8 @@ class Route:
     subject: Callable[..., object] | None = None
     """Looks up what the path names, so that its 404 comes before a 400 for the body."""
     query: type[Schema] | None = None
+    reuses_query: bool = False
+    """Its query means the same at any time, so calls that send the same text share one reading."""
     body: Shape | None = None
     reply: Shape | None = None
     media_type: str = "application/json"

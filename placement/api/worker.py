@@ -51,6 +51,8 @@ class Worker(ThreadWorker):  # type: ignore[misc]
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
         # The one writer gives up the interpreter at each statement, and all others wait for it.
         sys.setswitchinterval(0.001)
+        # A request reads two dozen settings, and gunicorn finds each by way of a failed look-up.
+        self.cfg.__dict__.update({name: each.get() for name, each in self.cfg.settings.items()})
         self._busy_since: dict[Any, float] = {}
         super().init_process()
 

@@ -1,6 +1,7 @@
 """Reads the config file, and notices when it changes."""
 
 import logging
+import os
 import threading
 import tomllib
 from collections import Counter
@@ -62,6 +63,7 @@ class Config:
 
     def __init__(self, path: Path | None = None, **overrides: Any) -> None:
         self.path = path.resolve() if path else None
+        self._name = str(self.path or "")  # Each request looks, and `Path.stat` is slower.
         self._overrides = {key: value for key, value in overrides.items() if value is not None}
         self._rereading = threading.Lock()
         self._version = self._file_version()
@@ -91,7 +93,7 @@ class Config:
 
     def _file_version(self) -> object:
         try:
-            status = self.path.stat() if self.path else None
+            status = os.stat(self._name) if self._name else None
         except OSError:
             return None
         return status and (status.st_ino, status.st_mtime_ns, status.st_size)

@@ -26,7 +26,7 @@ STANDARD = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Vocabulary:
     stamp: int = -1
     custom: Mapping[Kind, Mapping[str, float]] = field(default_factory=dict)

@@ -111,3 +111,19 @@ def test_the_reply_has_exactly_its_schemas_keys_in_every_version(api, cloud):
             assert all(each.keys() == summary_keys for each in summaries.values())
             assert ("MEMORY_MB" in summaries[cloud["pve1"]]["resources"]) == (version >= 27)
             assert (cloud["gpu1"] in summaries) == (version >= 29)
+
+
+def test_the_same_query_follows_every_change_of_traits_and_usage(site):
+    api, reader = site.api, site.as_role("reader")
+    node = api.add_provider("pve1", VCPU=2)
+
+    def ask():
+        return reader.get(f"{PATH}?resources=VCPU:2&required=!CUSTOM_OLD")
+
+    assert ask().status == 400
+    api.put("/traits/CUSTOM_OLD").ok()
+    assert [len(ask().ok()["allocation_requests"]) for _ in range(2)] == [1, 1]
+    api.allocate({node: {"VCPU": 1}}, str(uuid4())).ok()
+    assert ask().ok()["allocation_requests"] == []
+    api.delete("/traits/CUSTOM_OLD").ok()
+    assert ask().status == 400

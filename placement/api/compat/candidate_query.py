@@ -1,7 +1,7 @@
 """The query string of `GET /allocation_candidates`, and what it asks of the scheduler."""
 
 import re
-from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from marshmallow import Schema, ValidationError, fields
@@ -15,7 +15,8 @@ from placement.api.compat.query_fields import (
     read_group,
 )
 from placement.api.compat.values import Uuid
-from placement.api.routing import about
+from placement.api.parsing import RECENT_QUERIES
+from placement.api.routing import Parameters, about
 from placement.api.versions import needs, since, until
 from placement.config.scheduling import Randomize, Weights
 from placement.errors import Invalid, listing
@@ -107,7 +108,8 @@ class CandidateQuery(Schema):
     explain = about("Adds `explanation`.", Flag())
 
 
-def to_query(given: Mapping[str, Any], version: int, vocabulary: Vocabulary) -> Query:
+@lru_cache(RECENT_QUERIES)
+def to_query(given: Parameters, version: int, vocabulary: Vocabulary) -> Query:
     suffixes = dict.fromkeys(key[1] for key in map(_GROUP_KEY.match, given) if key)
     if len(suffixes) > MAX_GROUPS:
         raise Invalid(f"A query may have at most {MAX_GROUPS} groups.")

@@ -35,6 +35,7 @@ _SEARCHES = threading.BoundedSemaphore(4)
     since=10,
     default_version=LATEST,
     query=CandidateQuery,
+    reuses_query=True,
     reply=AllocationCandidates,
     errors={400: "A name is unknown, or the search is too large (`placement.search_too_large`)."},
     heavy=True,

@@ -6,7 +6,7 @@ from marshmallow import Schema
 
 from placement.api.dashboard.layout import Typed, chosen_cluster, page, paged, render
 from placement.api.native.failover import show_failover
-from placement.api.routing import Call, Reply, about
+from placement.api.routing import Call, Parameters, Reply, about
 from placement.errors import Unavailable
 from placement.forms import Count
 
@@ -28,7 +28,7 @@ def failover_page(call: Call) -> Reply:
         if cluster:
             configured = call.settings.cluster[cluster].tolerate_node_failures
             asked = {"tolerate_node_failures": configured, "plan": True} | call.query
-            report = show_failover(replace(call, query=asked), cluster).body
+            report = show_failover(replace(call, query=Parameters(asked)), cluster).body
     except Unavailable as stale:
         problem = stale.detail
     losses = sorted(report["nodes"], key=lambda loss: loss["survives"]) if report else []

@@ -9,7 +9,7 @@ from marshmallow import ValidationError
 from placement.api.dashboard.layout import Typed, chosen_cluster, page, render
 from placement.api.dashboard.shapes import Shape, request_of
 from placement.api.native.failover import count_capacity
-from placement.api.routing import Call, Reply, about
+from placement.api.routing import Call, Parameters, Reply, about
 from placement.errors import Invalid, Refusal
 from placement.forms import Count, problems
 from placement.operations.capacity import MOST_ADDED, CapacityRequest, NewNodes
@@ -35,7 +35,7 @@ def capacity_page(call: Call) -> Reply:
     try:
         if cluster and call.query.keys() - {"cluster"}:
             request = _request(call.query)
-            answer = count_capacity(replace(call, query={}, body=request), cluster).body
+            answer = count_capacity(replace(call, query=Parameters(), body=request), cluster).body
     except Refusal as refusal:
         problem = refusal
     return render(

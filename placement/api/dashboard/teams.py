@@ -5,7 +5,7 @@ from dataclasses import replace
 from placement.api.dashboard.layout import page, paged, render
 from placement.api.dashboard.tables import SHOWN
 from placement.api.native.usage import UsageQuery, list_quotas, show_usage
-from placement.api.routing import Call, Reply
+from placement.api.routing import Call, Parameters, Reply
 from placement.forms import Count
 from placement.ledger.consumers import Usage
 
@@ -19,7 +19,9 @@ def teams_page(call: Call) -> Reply:
     """Show what each project holds beside its quota, or what guests take by tag or pool."""
     report = show_usage(call).body
     quotas = (
-        list_quotas(replace(call, query={})).body["quotas"] if report["by"] == "project" else {}
+        list_quotas(replace(call, query=Parameters())).body["quotas"]
+        if report["by"] == "project"
+        else {}
     )
     used = {name: Usage() for name in quotas} | report["usage"]
     named = {name for quota in quotas.values() for name in quota["resources"]}
