@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 from sqlalchemy import Connection, QueuePool, Row, exc, make_url, text
@@ -23,6 +23,7 @@ from placement.db.statement import Statement, Values
 from placement.errors import SetupError
 
 Record = Row[*tuple[Any, ...]]
+_Opened = tuple[Connection, list[Any]]
 
 _COMMIT = Statement(text("COMMIT"))
 _MOST_READY = 3
@@ -59,35 +60,51 @@ class Database:
                 _reconnect_or_raise(connection, error)
                 return query.rows(connection, values)
 
-    def read(self) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
         """Open a transaction for several queries that all see one committed state."""
-        return self._transaction(writes=False)
+        with self._transaction(None, writes=False) as (connection, _):
+            yield connection
 
     @contextmanager
     def write(self, timeout: float = WRITER_TIMEOUT) -> Iterator[Connection]:
         """Open a durable transaction. It may be ended by another thread than began it."""
+        with self.write_after(None, timeout) as (connection, _):
+            yield connection
+
+    @contextmanager
+    def write_after(self, first: Statement | None, timeout: float) -> Iterator[_Opened]:
+        """As `write`, and run a first statement in the same round trip. Gives its rows too."""
         deadline = time.monotonic() + timeout
         if not self._writer.acquire(timeout=max(0, timeout)):
             raise DatabaseBusy
         try:
             turn = self.backend.writer_turn(deadline - time.monotonic())
-            with turn, self._transaction(writes=True) as opened:
+            with turn, self._transaction(first, writes=True) as opened:
                 yield opened
         finally:
             self._writer.release()
 
     @contextmanager
-    def _transaction(self, *, writes: bool) -> Iterator[Connection]:
+    def _transaction(self, first: Statement | None, *, writes: bool) -> Iterator[_Opened]:
         commands = self.backend.begin_write if writes else self.backend.begin_read
         defers = writes and self.backend.defers_writes
+
+        def begin() -> list[Any]:
+            statement.begin(connection, commands, writes=writes, defers=defers)
+            if first:
+                return first.rows(connection)
+            statement.flush(connection)
+            return []
+
         with self.connection() as connection:
             try:
                 try:
-                    statement.begin(connection, commands, writes=writes, defers=defers)
+                    rows = begin()
                 except exc.DBAPIError as error:
                     _reconnect_or_raise(connection, error)
-                    statement.begin(connection, commands, writes=writes, defers=defers)
-                yield connection
+                    rows = begin()
+                yield connection, rows
                 _COMMIT.run(connection)
                 statement.end(connection)
             except BaseException:

@@ -28,7 +28,7 @@ SENDER = "sender"
 _DEFERRED = "deferred"
 """The writes that it has yet to send. Without this key, none are put off."""
 _AHEAD = "ahead"
-"""A savepoint to set before those writes."""
+"""What goes before those writes: the transaction's beginning, or a savepoint."""
 _REMEMBERED = "remembered"
 
 
@@ -89,8 +89,11 @@ class Statement:
 
 
 def begin(connection: Connection, commands: Sequence[str], *, writes: bool, defers: bool) -> None:
-    """Begin a transaction. One that `writes` remembers nothing unless it `defers` too."""
-    _execute(connection, *((sql, ()) for sql in commands))
+    """Begin a transaction with the next statement, or at `flush`.
+
+    One that `writes` remembers nothing unless it `defers` too.
+    """
+    connection.info[_AHEAD] = [(sql, ()) for sql in commands]
     if defers:
         connection.info[_DEFERRED] = {}
     if defers or not writes:

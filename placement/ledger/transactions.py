@@ -24,6 +24,7 @@ from placement.units import Clock
 
 _is_head = revision.c.id == 1
 _SET_HEAD = Statement(update(revision).where(_is_head))
+# One locked row, not a sequence: those commit out of order.
 _RAISE_REVISION = Statement(
     update(revision)
     .where(_is_head)
@@ -153,7 +154,8 @@ class Ledger:
     @contextmanager
     def write_within(self, connection: Connection) -> Iterator[Transaction]:
         """One revision, in a database transaction that the caller began and will end."""
-        with self._locked(connection) as head:
+        [row] = _RAISE_REVISION.rows(connection)
+        with self._locked(connection, row) as head:
             yield from self._revise(head)
 
     def _revise(self, head: _Head) -> Iterator[Transaction]:
@@ -166,14 +168,15 @@ class Ledger:
 
     @contextmanager
     def _commit(self, timeout: float) -> Iterator[_Head]:
-        with self.database.write(timeout) as connection, self._locked(connection) as head:
+        with (
+            self.database.write_after(_RAISE_REVISION, timeout) as (connection, [row]),
+            self._locked(connection, row) as head,
+        ):
             yield head
         self._replica.state = head.state
 
     @contextmanager
-    def _locked(self, connection: Connection) -> Iterator[_Head]:
-        # One locked row, not a sequence: those commit out of order.
-        [row] = _RAISE_REVISION.rows(connection)
+    def _locked(self, connection: Connection, row: Record) -> Iterator[_Head]:
         schema.check_current(row.format)
         state = self._replica.state
         if not state.matches(row):
