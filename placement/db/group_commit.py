@@ -4,10 +4,11 @@ Each runs in its own thread, one after another, behind its own savepoint. The la
 None returns before that, not even one that was refused: its cause may be an earlier member's write.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Generic, Protocol, TypeVar
 
 from sqlalchemy import Connection
@@ -87,7 +88,8 @@ class GroupCommit(Generic[Shared]):
                 if group.members:
                     savepoint(group.shared.connection, own)
                 try:
-                    yield group.shared
+                    with _switching_often() if is_long else nullcontext():
+                        yield group.shared
                     is_shared = bool(group.members) or self._turns.is_awaited
                     if is_shared:  # If a deferred write fails, it must fail only this member.
                         flush(group.shared.connection)
@@ -110,3 +112,14 @@ class GroupCommit(Generic[Shared]):
         group.wait()
         if refusal:
             raise refusal
+
+
+@contextmanager
+def _switching_often() -> Iterator[None]:
+    """After each of its many statements, long work waits for the interpreter, and all for it."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.0001)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
