@@ -314,13 +314,14 @@ class Cluster(State):
         warnings: int = 0,
         before: Callable[[], object] | None = None,
         times: int | None = 1,
+        vmid: int | None = None,
     ) -> None:
         """Have the next tasks of a type (`qmclone`, `vzcreate`, ...) fail, or end with warnings.
 
         `before` is called once the API has accepted the call, ahead of the task's first step.
         """
         with self._event():
-            self.tasks.plans.append(Plan(type, error, warnings, before, times))
+            self.tasks.plans.append(Plan(type, error, warnings, before, times, vmid))
 
     def step_tasks(self) -> None:
         """Take every running task one step further."""

@@ -27,6 +27,8 @@ class Plan:
     warnings: int = 0
     before: Callable[[], object] | None = None
     times: int | None = 1
+    vmid: int | None = None
+    """Only this guest's tasks."""
 
 
 @dataclass(eq=False)
@@ -64,7 +66,7 @@ class Tasks:
 
     def start(self, node: str, type: str, vmid: int, user: str, work: Work) -> Task:
         pid = 1000 + len(self.by_upid)
-        task = Task(node, type, str(vmid), user, pid, self._clock(), self._take_plan(type))
+        task = Task(node, type, str(vmid), user, pid, self._clock(), self._take_plan(type, vmid))
         self.by_upid[task.upid] = task
         if task.plan.before:
             task.plan.before()
@@ -126,9 +128,9 @@ class Tasks:
         del self.running[task]
         task.exitstatus, task.ended = exitstatus, self._clock()
 
-    def _take_plan(self, type: str) -> Plan:
+    def _take_plan(self, type: str, vmid: int) -> Plan:
         for plan in self.plans:
-            if plan.type == type and plan.times != 0:
+            if plan.type == type and plan.vmid in (None, vmid) and plan.times != 0:
                 if plan.times is not None:
                     plan.times -= 1
                 return plan

@@ -102,7 +102,7 @@ def test_a_start_that_fails_is_told_of_and_tried_again(three):
     settle(three)
     three.roll(migrate=True, reboot=True, nodes=["pve1"]).ok()
     assert (three.run()["state"], three.layout()[110]) == ("done", ("pve1", False))
-    three.cluster.plan_task("qmstart", error="no device")
+    three.cluster.plan_task("qmstart", error="no device", vmid=110)  # Migrations start VMs too.
     three.api.delete(BACK).ok()
     [stuck] = settle(three)["stuck"]
     assert ("no device" in stuck["reason"], three.actions("lab/110")[-1]) == (True, "start_failed")
