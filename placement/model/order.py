@@ -28,6 +28,8 @@ class Order:
     """Its batch checks the quota once, for all such members."""
     planned: Claim | None = None
     """The claim as a search outside the write lock placed it. No other place is tried."""
+    waits_because: str | None = None
+    """Why a search outside the write lock queued it. Its batch checks the queue's limit once."""
     uses_default_storage: bool = True
     limit: int = 1
     """How many places to find. The claim takes the first."""

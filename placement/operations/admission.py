@@ -104,6 +104,8 @@ def decide(
             raise granted.refusal()
         return granted
     order = building.confined(tx.snapshot, settings, order)
+    if order.waits_because:  # If it would fit by now, the queue's next round finds that.
+        return _queued(tx, order, before, order.waits_because)
     state = load_state(tx, settings, (), request, order.project, unsaved, order.name)
     return _arrive(Preemption(tx, spare.guarded(tx, state), order, before, among))
 
@@ -158,7 +160,11 @@ def _arrive(ask: Preemption) -> Plan:
             raise
         why = refusal.detail
     waiters.check_room(tx, ask.state, order.project, why)
-    return Plan(placements=[Placement(order, waiters.queued(tx, order, ask.before, why))])
+    return _queued(tx, order, ask.before, why)
+
+
+def _queued(tx: ReadTransaction, order: Order, before: Claim | None, why: str) -> Plan:
+    return Plan(placements=[Placement(order, waiters.queued(tx, order, before, why))])
 
 
 def _grant(

@@ -40,9 +40,12 @@ def put(
             return _each(orders, partial(admission.admit, tx, settings))
         try:
             with quotas.enforced(tx, settings, {each.project for each in orders}):
-                return _each(orders, _Confirmation(tx, settings, plans).admit)
+                admitted = _each(orders, (confirmation := _Confirmation(tx, settings, plans)).admit)
         except (quotas.QuotaExceeded, quotas.TooManyGuests) as refusal:
             raise StalePlan from refusal
+        if any(waiters.is_overfull(tx, settings, each) for each in confirmation.queueing):
+            raise StalePlan
+        return admitted
 
     if dry_run:
         with ledger.read() as reading:
@@ -73,20 +76,26 @@ def _each(orders: Sequence[Order], admit: Callable[[Order], Plan]) -> list[Plan]
 
 
 class _Confirmation:
-    """Admits each order on its planned place and victims, with every check but no search."""
+    """Admits each order on its planned place and victims, or to the queue, without a search."""
 
     def __init__(self, tx: Transaction, settings: Settings, plans: Sequence[Plan]) -> None:
         self._tx, self._settings, self._plans = tx, settings, iter(plans)
         self._stored_as: dict[str, str] = {}
         """A new member had another UUID in the plan, and a later member may evict it."""
+        self.queueing: set[str] = set()
+        """The projects whose queues have grown unchecked."""
 
     def admit(self, order: Order) -> Plan:
         planned = next(self._plans)
         [meant] = planned.placements
         victims = [self._stored_as.get(e.claim.uuid, e.claim.uuid) for e in planned.evictions]
+        waits = not meant.standing and meant.claim is not meant.decision.before
+        if waits:
+            self.queueing.add(order.project)
         pinned = replace(
             order,
             planned=meant.standing,
+            waits_because=meant.claim.message if waits else None,
             explain=False,
             skips_quota=bool(meant.standing and not victims),
         )

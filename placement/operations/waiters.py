@@ -72,14 +72,23 @@ def is_anyone_waiting(connection: Connection) -> bool:
 
 def check_room(tx: ReadTransaction, state: ClusterState, project: str, why: str) -> None:
     """Refuse a project one more waiter than its limit."""
-    most = state.settings.quotas.get(project, Quota()).queued
-    [(count,)] = _QUEUED.rows(tx.connection, {"project": project})
+    most, count = _limit_and_length(tx, state.settings, project)
     count += sum(bool(w.claim and w.claim.state == State.QUEUED) for w in state.unsaved.values())
     if count >= most:
         raise QueueFull(
             f"The project {project} has {counted(count, 'claim')} in the queue, and its limit "
             f"(quotas.{project}.queued) is {most:,}. {why}"
         )
+
+
+def is_overfull(tx: ReadTransaction, settings: Settings, project: str) -> bool:
+    most, count = _limit_and_length(tx, settings, project)
+    return count > most
+
+
+def _limit_and_length(tx: ReadTransaction, settings: Settings, project: str) -> tuple[int, int]:
+    [(count,)] = _QUEUED.rows(tx.connection, {"project": project})
+    return settings.quotas.get(project, Quota()).queued, count
 
 
 def queued(tx: ReadTransaction, order: Order, before: Claim | None, why: str) -> Decision:

@@ -109,6 +109,38 @@ def test_under_the_lock_a_batch_is_only_confirmed_on_its_places(make_job_lab, mo
 
 
 @pytest.mark.both_databases
+def test_a_member_that_was_planned_to_wait_is_queued_without_a_search(make_job_lab, monkeypatch):
+    job_lab = make_job_lab()
+    job_lab.put("first", 50).ok()
+    body, choose, locked = {"claims": [sized(50, name="a", wait=True)]}, selection.choose, []
+
+    def spy(tx, *more):
+        locked.append(isinstance(tx, Transaction))
+        return choose(tx, *more)
+
+    dry = job_lab.api.post("/claims?dry_run=true", body).ok()["claims"]
+    monkeypatch.setattr(selection, "choose", spy)
+    with before_writes(job_lab.site.ledger, lambda: job_lab.api.delete("/claims/first").ok()):
+        real = job_lab.api.post("/claims", body).ok()["claims"]
+    assert locked == [False]
+    assert list(map(comparable, real)) == list(map(comparable, dry))
+    assert not real[0]["held"]
+    job_lab.work()
+    assert job_lab.lab.claimed("a")["held"], "It gets what was freed in between."
+
+
+@pytest.mark.both_databases
+def test_a_batch_keeps_to_a_queue_that_has_filled_since_its_plan(make_job_lab):
+    job_lab = make_job_lab(top={"quotas": {"ci": {"claims": 1, "queued": 2}}})
+    team = job_lab.site.as_role("claimer", "ci")
+    team.put("/claims/first", sized()).ok()
+    with before_writes(job_lab.site.ledger, lambda: team.put("/claims/rival", sized(wait=True))):
+        refused = team.post("/claims", batch("ab", wait=True))
+    assert (refused.code, refused.error["claim"]) == ("placement.queue_full", "b")
+    assert [each["name"] for each in team.get("/claims").ok()["claims"]] == ["first", "rival"]
+
+
+@pytest.mark.both_databases
 def test_a_batch_is_planned_again_when_another_gets_in_between(make_job_lab):
     job_lab = make_job_lab(5, top=POOL)
     api, ledger = job_lab.api, job_lab.site.ledger
