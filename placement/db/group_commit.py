@@ -20,7 +20,11 @@ from placement.turns import Turnstile
 MOST_MEMBERS = 32
 """PostgreSQL slows all readers once a transaction has more than 64 savepoints."""
 OPEN_SECONDS = 0.05
-"""An older group takes no more members, since its first and other processes are waiting."""
+"""For how long it takes more members, while its first and other processes wait.
+
+Counted from the end of the first, so that those behind long work need not wait for another
+process's long work too.
+"""
 
 
 class _Transaction(Protocol):
@@ -35,13 +39,17 @@ class _Group(Generic[Shared]):
         self._stack = ExitStack()
         self.shared = self._stack.enter_context(transaction)
         self.members = 0
-        self._closes_at = time.monotonic() + OPEN_SECONDS
+        self._closes_at = 0.0
         self._ended = threading.Event()
         self._failure: BaseException | None = None
 
     @property
     def has_room(self) -> bool:
         return self.members < MOST_MEMBERS and time.monotonic() < self._closes_at
+
+    def count_member(self) -> None:
+        self._closes_at = self._closes_at or time.monotonic() + OPEN_SECONDS
+        self.members += 1
 
     def end(self, error: BaseException | None = None) -> None:
         """Commit, or after an error roll back. Raises what went wrong."""
@@ -100,7 +108,7 @@ class GroupCommit(Generic[Shared]):
                     roll_back_to(group.shared.connection, own)
             except BaseException as error:
                 group.end(error)
-            group.members += 1
+            group.count_member()
             self._open = group
             is_passed_on = is_shared and group.has_room and self._turns.pass_on()
             if not is_passed_on:

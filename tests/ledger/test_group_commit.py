@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import exc, insert, select, text
@@ -18,6 +19,7 @@ from placement.store import identifiers
 from placement.store.clusters import CLUSTERS, Cluster
 from placement.turns import Turnstile, party
 from tests.support.server import wait_until
+from tests.support.site import Clock
 
 pytestmark = pytest.mark.both_databases
 
@@ -146,6 +148,19 @@ def test_long_work_lets_those_before_it_commit_first(ledger):
     seen = []
     in_line(ledger, lambda tx: add(tx, 1), lambda tx: seen.extend(stored(ledger)), long=[1])
     assert seen == [1]
+
+
+def test_those_behind_long_work_share_its_commit_but_not_for_long(ledger, monkeypatch):
+    clock, seen = Clock(), []
+    monkeypatch.setattr(group_commit, "time", SimpleNamespace(monotonic=clock))
+
+    def slow(tx):
+        seen.append(stored(ledger))
+        add(tx, len(seen))
+        clock.advance(group_commit.OPEN_SECONDS)
+
+    in_line(ledger, slow, slow, slow, long=[0])
+    assert seen == [[], [], [1, 2]]
 
 
 def test_a_deferred_write_is_seen_by_the_next_statement(ledger):
