@@ -2,6 +2,8 @@
 
 import io
 import sys
+from contextlib import closing
+from urllib.parse import quote
 
 import pytest
 
@@ -9,6 +11,7 @@ from placement.cli.exits import Failure
 from placement.cli.values import read_text
 from placement.config.load import Config
 from placement.errors import SetupError
+from tests.support.site import Site
 
 CLUSTER = '[[cluster]]\nname = "lab"\nurls = "pve1.example.org"\ntoken_file = "token"\n'
 
@@ -73,3 +76,14 @@ def test_bad_bytes_are_named_by_line_and_never_quoted(readers, api, data, cause)
 def test_ssh_keys_saved_on_windows_lose_their_carriage_returns(tmp_path):
     (tmp_path / "keys").write_bytes(b"ssh-ed25519 A\r\nssh-ed25519 B\r\n")
     assert read_text(str(tmp_path / "keys"), "SSH keys") == "ssh-ed25519 A\nssh-ed25519 B"
+
+
+def test_a_name_that_the_databases_encoding_lacks_is_refused(postgres, tmp_path, clock):
+    postgres.execute("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0")
+    with closing(Site(tmp_path, postgres.url("latin"), {}, clock)) as site:
+        for refused in (
+            site.api.post("/resource_providers", {"name": "東京"}),
+            site.api.get("/claims/" + quote("東京")),
+        ):
+            assert (refused.status, "database's encoding lacks" in refused.detail) == (400, True)
+        assert site.api.post("/resource_providers", {"name": "café"}).ok()["name"] == "café"

@@ -17,7 +17,7 @@ from placement.api.parsing import LARGE_BODY_BYTES, load_body, read_body, read_j
 from placement.api.responses import JSON, Response, refuse, respond
 from placement.api.routing import Call, Route
 from placement.api.versions import OLDEST, NotAcceptable, needs, requested_version
-from placement.db.backend import DatabaseUnavailable
+from placement.db.backend import DatabaseUnavailable, unstorable_text
 from placement.errors import Invalid, NotFound, Refusal
 from placement.logs import request_id
 from placement.service import Service
@@ -54,10 +54,8 @@ def dispatch(
         code = refusal.code
     except ClientDisconnected:
         response = _refuse(request, routes, Invalid("The body ended early."), version)
-    except Exception:
-        log.exception("Failed to serve a request.")
-        fault = Refusal("The service failed. Its log has the cause, under this request id.")
-        response = _refuse(request, routes, fault, version)
+    except Exception as error:
+        response = _refuse(request, routes, unstorable_text(error) or _fault(), version)
     seconds = time.perf_counter() - started
     request_id.reset(marked)
 
@@ -70,6 +68,11 @@ def dispatch(
         request_id.reset(marked)
 
     return response, report
+
+
+def _fault() -> Refusal:
+    log.exception("Failed to serve a request.")
+    return Refusal("The service failed. Its log has the cause, under this request id.")
 
 
 def _refuse(

@@ -8,12 +8,13 @@ from sqlalchemy import URL, Connection, create_engine, event, exc
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from placement.db.statement import SENDER, Sender
-from placement.errors import Unavailable
+from placement.errors import Invalid, Unavailable
 
 WRITER_TIMEOUT = 20
 """Seconds that a writer waits for its turn before its request gets 503."""
 POOL_SIZE = 8
 OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+_UNTRANSLATABLE_CHARACTER = "22P05"
 
 
 class DatabaseUnavailable(Unavailable):
@@ -33,6 +34,16 @@ class DatabaseMigrated(DatabaseUnavailable):
             f"The database is now in format {found}, and this process runs a release for {own}, "
             "so it writes nothing. Restart it with the release that migrated the database."
         )
+
+
+def unstorable_text(error: Exception) -> Invalid | None:
+    """Return the refusal, if the error is about a character that the database's encoding lacks."""
+    if getattr(getattr(error, "orig", None), "sqlstate", None) != _UNTRANSLATABLE_CHARACTER:
+        return None
+    return Invalid(
+        "This has a character that the database's encoding lacks. Leave it out, or have an admin "
+        "move the data to a database in UTF8."
+    )
 
 
 class Backend(ABC):
