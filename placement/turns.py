@@ -86,7 +86,7 @@ class OneAtATime:
 
     def __init__(self) -> None:
         self._lines: dict[Hashable, Turnstile] = {}
-        """None is dropped: only an admin can add a project."""
+        """Lines are never removed: only an admin can add a project."""
 
     @contextmanager
     def turn(self, kind: Hashable, *, is_large: bool = False) -> Iterator[None]:

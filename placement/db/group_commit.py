@@ -20,10 +20,10 @@ from placement.turns import Turnstile
 MOST_MEMBERS = 32
 """PostgreSQL slows all readers once a transaction has more than 64 savepoints."""
 OPEN_SECONDS = 0.05
-"""For how long it takes more members, while its first and other processes wait.
+"""For how long it takes more members, while its first member and other processes wait.
 
-Counted from the end of the first, so that those behind long work need not wait for another
-process's long work too.
+Counted from the end of the first member's work, so that those behind long work need not wait for
+another process's long work too.
 """
 
 
@@ -124,7 +124,10 @@ class GroupCommit(Generic[Shared]):
 
 @contextmanager
 def _switching_often() -> Iterator[None]:
-    """After each of its many statements, long work waits for the interpreter, and all for it."""
+    """Make the whole process switch threads sooner.
+
+    Long work must win the interpreter back after each statement, while all writers wait.
+    """
     usual = sys.getswitchinterval()
     sys.setswitchinterval(0.0001)
     try:

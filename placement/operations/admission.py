@@ -104,7 +104,7 @@ def decide(
             raise granted.refusal()
         return granted
     order = building.confined(tx.snapshot, settings, order)
-    if order.waits_because:  # If it would fit by now, the queue's next round finds that.
+    if order.waits_because:  # If it fits by now, or never can, the queue's next round finds that.
         return _queued(tx, order, before, order.waits_because)
     state = load_state(tx, settings, (), request, order.project, unsaved, order.name)
     return _arrive(Preemption(tx, spare.guarded(tx, state), order, before, among))
@@ -159,7 +159,7 @@ def _arrive(ask: Preemption) -> Plan:
                 refusal.detail += ask.advice()
             raise
         why = refusal.detail
-    waiters.check_room(tx, ask.state, order.project, why)
+    waiters.check_room(tx, settings, order.project, why, ask.state.unsaved.values())
     return _queued(tx, order, ask.before, why)
 
 

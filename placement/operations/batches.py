@@ -18,7 +18,7 @@ from placement.model.state import ClusterState
 from placement.model.workload import Workload
 from placement.operations import admission, waiters
 from placement.operations.apply import StalePlan, plan_then_apply
-from placement.planning.plan import Plan
+from placement.planning.plan import Placement, Plan
 from placement.scheduler.query import SearchTooLarge
 from placement.store.workloads import load_workload
 
@@ -40,12 +40,9 @@ def put(
             return _each(orders, partial(admission.admit, tx, settings))
         try:
             with quotas.enforced(tx, settings, {each.project for each in orders}):
-                admitted = _each(orders, (confirmation := _Confirmation(tx, settings, plans)).admit)
+                return _each(orders, _Confirmation(tx, settings, plans).admit)
         except (quotas.QuotaExceeded, quotas.TooManyGuests) as refusal:
             raise StalePlan from refusal
-        if any(waiters.is_overfull(tx, settings, each) for each in confirmation.queueing):
-            raise StalePlan
-        return admitted
 
     if dry_run:
         with ledger.read() as reading:
@@ -75,6 +72,11 @@ def _each(orders: Sequence[Order], admit: Callable[[Order], Plan]) -> list[Plan]
     return admitted
 
 
+def _waits(member: Placement) -> bool:
+    """Say whether it joins the queue, with no place promised."""
+    return not member.standing and member.claim is not member.decision.before
+
+
 class _Confirmation:
     """Admits each order on its planned place and victims, or to the queue, without a search."""
 
@@ -82,24 +84,24 @@ class _Confirmation:
         self._tx, self._settings, self._plans = tx, settings, iter(plans)
         self._stored_as: dict[str, str] = {}
         """A new member had another UUID in the plan, and a later member may evict it."""
-        self.queueing: set[str] = set()
-        """The projects whose queues have grown unchecked."""
+        members = (plan.placements[0] for plan in plans)
+        self._last_to_wait = {each.order.project: each for each in members if _waits(each)}
+        """By project. If the queue has room for that one, it had for those before."""
 
     def admit(self, order: Order) -> Plan:
         planned = next(self._plans)
         [meant] = planned.placements
         victims = [self._stored_as.get(e.claim.uuid, e.claim.uuid) for e in planned.evictions]
-        waits = not meant.standing and meant.claim is not meant.decision.before
-        if waits:
-            self.queueing.add(order.project)
         pinned = replace(
             order,
             planned=meant.standing,
-            waits_because=meant.claim.message if waits else None,
+            waits_because=meant.claim.message if _waits(meant) else None,
             explain=False,
             skips_quota=bool(meant.standing and not victims),
         )
         try:
+            if meant is self._last_to_wait.get(order.project):
+                waiters.check_room(self._tx, self._settings, order.project)
             plan = admission.admit(self._tx, self._settings, pinned, victims)
         except Refusal as refusal:
             raise StalePlan from refusal

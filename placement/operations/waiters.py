@@ -1,6 +1,6 @@
 """Queued claims, and the resources that are held for those whose victims are on their way out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,7 +19,8 @@ from placement.ledger.transactions import ReadTransaction, Transaction
 from placement.model import usage
 from placement.model.claim import Claim, State
 from placement.model.order import Order
-from placement.model.state import ClusterStale, ClusterState
+from placement.model.state import ClusterStale
+from placement.model.workload import Workload
 from placement.operations.reservations import consume
 from placement.planning.place import Unplaced
 from placement.planning.plan import Decision
@@ -70,25 +71,22 @@ def is_anyone_waiting(connection: Connection) -> bool:
     return _LAST.rows(connection)[0].position is not None
 
 
-def check_room(tx: ReadTransaction, state: ClusterState, project: str, why: str) -> None:
+def check_room(
+    tx: ReadTransaction,
+    settings: Settings,
+    project: str,
+    why: str = "",
+    unsaved: Iterable[Workload] = (),
+) -> None:
     """Refuse a project one more waiter than its limit."""
-    most, count = _limit_and_length(tx, state.settings, project)
-    count += sum(bool(w.claim and w.claim.state == State.QUEUED) for w in state.unsaved.values())
+    most = settings.quotas.get(project, Quota()).queued
+    [(count,)] = _QUEUED.rows(tx.connection, {"project": project})
+    count += sum(bool(w.claim and w.claim.state == State.QUEUED) for w in unsaved)
     if count >= most:
         raise QueueFull(
             f"The project {project} has {counted(count, 'claim')} in the queue, and its limit "
             f"(quotas.{project}.queued) is {most:,}. {why}"
         )
-
-
-def is_overfull(tx: ReadTransaction, settings: Settings, project: str) -> bool:
-    most, count = _limit_and_length(tx, settings, project)
-    return count > most
-
-
-def _limit_and_length(tx: ReadTransaction, settings: Settings, project: str) -> tuple[int, int]:
-    [(count,)] = _QUEUED.rows(tx.connection, {"project": project})
-    return settings.quotas.get(project, Quota()).queued, count
 
 
 def queued(tx: ReadTransaction, order: Order, before: Claim | None, why: str) -> Decision:

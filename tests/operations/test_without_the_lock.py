@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 
@@ -138,6 +139,16 @@ def test_a_batch_keeps_to_a_queue_that_has_filled_since_its_plan(make_job_lab):
         refused = team.post("/claims", batch("ab", wait=True))
     assert (refused.code, refused.error["claim"]) == ("placement.queue_full", "b")
     assert [each["name"] for each in team.get("/claims").ok()["claims"]] == ["first", "rival"]
+
+
+def test_a_batch_that_fills_its_queue_and_then_preempts_is_written_once(make_job_lab):
+    job_lab = make_job_lab(top={"quotas": {"ci": {"queued": 1, "max_priority": 5}}})
+    job_lab.run_guest("victim", 48, preemptible=True)
+    job_lab.sync()
+    team, ledger = job_lab.site.as_role("claimer", "ci"), job_lab.site.ledger
+    body = {"claims": [sized(50, name="a", wait=True), sized(50, name="b", **URGENT)]}
+    with patch.object(ledger, "write", wraps=ledger.write) as write:
+        assert (team.post("/claims", body).status, write.call_count) == (202, 1)
 
 
 @pytest.mark.both_databases
