@@ -90,6 +90,8 @@ def test_one_of_a_thousand_nodes_is_found_without_scripts_on_a_small_dark_screen
     assert names() == [f"pve{number}" for number in range(51, 101)]
     assert tab.evaluate("document.documentElement.scrollWidth") == 400
     assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 28)"
+    hint = "field => getComputedStyle(field, '::placeholder').color"
+    assert tab.get_by_label("Find a node").evaluate(hint) == "rgb(151, 163, 179)"
     press(tab, "vCPU", "link")
     assert names()[:2] == ["pve777", "pve1"]
     tab.get_by_label("Find a node").fill("PVE7")
