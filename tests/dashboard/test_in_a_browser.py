@@ -119,3 +119,17 @@ def test_nothing_is_off_a_phones_screen_and_markup_stays_text_in_plans(make_lab,
     tab.goto("/ui/nodes")
     name, bar = (tab.locator(f"#nodes td {each}").first.bounding_box() for each in ("a", ".bar"))
     assert 0 < bar["y"] - name["y"] < 120
+
+
+def test_on_a_phone_each_figure_has_a_label_and_each_label_a_figure(make_lab, visit):
+    def before(selector):
+        return tab.eval_on_selector(selector, "it => getComputedStyle(it, '::before').content")
+
+    lab = make_lab(2)
+    lab.sync()
+    tab = visit(lab.site, "/ui/capacity?memory=32G", viewport={"width": 390, "height": 800})
+    assert "More guests" in before("#counts td.number")
+    tab.goto("/ui/fit?memory=1G")
+    assert "Score" in before("#verdicts td.number")
+    tab.goto("/ui/fit?memory=900G")
+    assert before("#verdicts td.number") == "none"
