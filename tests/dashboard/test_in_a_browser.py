@@ -133,3 +133,5 @@ def test_on_a_phone_each_figure_has_a_label_and_each_label_a_figure(make_lab, vi
     assert "Score" in before("#verdicts td.number")
     tab.goto("/ui/fit?memory=900G")
     assert before("#verdicts td.number") == "none"
+    tab.goto("/ui/nodes")
+    assert "Sort by" in before("#nodes tr")
