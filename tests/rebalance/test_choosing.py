@@ -86,3 +86,19 @@ def test_a_failed_failover_check_is_mended_where_room_is_kept_for_it(make_rebala
     assert (plan["before"]["survives"], plan["after"]["survives"]) == (False, True)
     assert (lab.run_out()["state"], lab.failover()["survives"]) == ("done", True)
     assert lab.plan()["moves"] == []
+
+
+def test_a_guest_is_not_sent_there_and_back_when_one_move_mends_both(make_rebalance_lab):
+    lab = make_rebalance_lab(64, 64)
+    lab.add(100, "pve1", 11)
+    for vmid in (101, 102):
+        lab.add(vmid, "pve1", 12)
+        lab.cluster.add_ha_resource(vmid)
+    lab.cluster.add_ha_rule("dns", [101, 102], affinity="negative")
+    lab.add(200, "pve1", 30, type="lxc")
+    lab.add(201, "pve2", 36, type="lxc")
+    lab.sync()
+    plan = lab.plan()
+    assert (plan["before"]["overfull"], len(plan["before"]["violations"])) == (["pve1"], 1)
+    assert (plan["after"]["overfull"], plan["after"]["violations"]) == ([], [])
+    assert (routes(plan), plan["complete"]) == ([(101, "pve1", "pve2")], True)

@@ -84,6 +84,11 @@ def rebalance(state: ClusterState, census: Census, policy: Policy) -> Rebalance:
         greedy = _Planner(before, broken, policy, 0).run()
         if len(greedy.broken) <= len(planner.broken) and greedy.peak < planner.peak - MOST_FORGONE:
             planner = greedy
+    if returning := planner.returning():
+        # A later move has done what one of theirs was for.
+        direct = planner.again_sparing(returning)
+        if direct.left > planner.left and direct.ends_as_well_as(planner):
+            planner = direct
     is_complete = planner.propose(math.inf) is None
     stuck = planner.stuck(is_complete=is_complete)
     left_alone = Counter(map(policy.leaves_alone, census.workloads().values()))
@@ -105,13 +110,37 @@ class _Planner:
     ) -> None:
         self.layout, self.broken, self.left = layout, broken, policy.max_moves
         self.steps: list[Step] = []
-        self._nearly = nearly
+        self._start, self._nearly = (layout, broken), nearly
         self._policy, self._options, self._moved = policy, Options(policy), set[str]()
 
     def run(self) -> "_Planner":
         while self.left and (proposal := self.propose(self.left)):
             self.take(proposal)
         return self
+
+    def returning(self) -> set[str]:
+        """Name the workloads that the plan moves back to a node that they have left."""
+        left, found = set[tuple[str, str]](), set[str]()
+        for move in (move for step in self.steps for move in step.moves):
+            left.add((move.workload.uuid, move.source.uuid))
+            if (move.workload.uuid, move.target.uuid) in left:
+                found.add(move.workload.uuid)
+        return found
+
+    def again_sparing(self, uuids: Iterable[str]) -> "_Planner":
+        """Plan from the start, and move these only if no other will do."""
+        other = _Planner(*self._start, self._policy, self._nearly)
+        other._moved.update(uuids)
+        return other.run()
+
+    def ends_as_well_as(self, other: "_Planner") -> bool:
+        faults = zip(self._faults(), other._faults(), strict=True)
+        return all(own <= its for own, its in faults) and self.peak <= other.peak + MOST_FORGONE
+
+    def _faults(self) -> tuple[int, int, int]:
+        layout = self.layout
+        stranded = sum(map(layout.spare.left, layout.failing()))
+        return len(layout.overfull()), len(self.broken), stranded
 
     @property
     def peak(self) -> float:
