@@ -79,7 +79,9 @@ def in_censuses(state: ClusterState, censuses: Sequence[Census]) -> list[Violati
     return _gathered(found)
 
 
-Breach = tuple[tuple[str, str, str], Workload, str]
+Told = tuple[str, str]
+"""In words: who breaks it, and the node with what rules it out."""
+Breach = tuple[tuple[str, str, str], Workload, Told]
 """The name, kind and scope of what is broken, by whom, and that in words."""
 
 
@@ -94,7 +96,7 @@ def _settled(state: ClusterState, *, arrived: bool) -> ClusterState:
 
 
 def _gathered(breaches: Iterable[Breach]) -> list[Violation]:
-    found: dict[tuple[str, str, str], dict[str, tuple[Workload, str]]] = defaultdict(dict)
+    found: dict[tuple[str, str, str], dict[str, tuple[Workload, Told]]] = defaultdict(dict)
     for key, workload, told in breaches:
         found[key].setdefault(workload.uuid, (workload, told))
     return [_violation(*key, found[key].values()) for key in sorted(found)]
@@ -116,8 +118,7 @@ def _breaches(
             else:
                 key = workload.subject, each.rule, workload.limited_as
             whom = workload.subject if _project(*key[1:]) else _public_name(workload)
-            told = f"{whom} is on {places.node_name(node)}, a node {each.reason}."
-            yield key, workload, told
+            yield key, workload, (whom, f"{places.node_name(node)}, a node {each.reason}")
 
 
 def _node(state: ClusterState, workload: Workload, *, arrived: bool) -> Provider | None:
@@ -162,10 +163,16 @@ def _public_name(workload: Workload) -> str:
 
 
 def _violation(
-    name: str, kind: str, scope: str, found: Iterable[tuple[Workload, str]]
+    name: str, kind: str, scope: str, found: Iterable[tuple[Workload, Told]]
 ) -> Violation:
     ordered = sorted(found, key=lambda each: (each[0].vmid or 0, each[0].subject))
-    told = [text for _, text in ordered[:_MOST_TOLD]]
+    by_place: dict[str, list[str]] = defaultdict(list)
+    for _, (whom, place) in ordered[:_MOST_TOLD]:
+        by_place[place].append(whom)
+    told = [
+        f"{', '.join(others)} and {last} are on {place}." if others else f"{last} is on {place}."
+        for place, (*others, last) in by_place.items()
+    ]
     if len(ordered) > _MOST_TOLD:
         told.append(f"{counted(len(ordered) - _MOST_TOLD, 'more breaks', 'more break')} it too.")
     return Violation(

@@ -21,7 +21,8 @@ def tagged(lab):
 
 def test_violations_fail_until_a_rebalancing_has_mended_them(cli, tagged):
     broken = cli("violations")
-    assert (broken.status, "lab/100 (db-100) is on pve1" in broken.out) == (8, True)
+    told = "lab/100 (db-100) and lab/101 (db-101) are on pve1"
+    assert (broken.status, told in broken.out) == (8, True)
     [move] = cli.json("rebalance --dry-run")["moves"]
     tagged.cluster.move_guest(move["vmid"], move["target"])
     tagged.sync(after=1)

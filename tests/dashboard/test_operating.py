@@ -38,7 +38,7 @@ def test_the_front_page_says_what_needs_attention(lab):
 
     failover, violation, overfull, storage = cells(lab.api.get("/ui/"), "findings")
     assert "lab would not survive the loss of pve2: 1 guest would fit nowhere." in failover
-    assert violation.startswith("Violation lab/201 (etcd-1) is on pve1")
+    assert violation.startswith("Violation lab/201 (etcd-1) and lab/202 (etcd-2) are on pve1")
     assert "lab/pve2 is over its capacity by 16 GiB of memory." in overfull
     assert "local-lvm on pve3 is 95% full: 50 GiB of 1,000 GiB are free." in storage
     assert b'<rect class="other" x="0.0%" width="95.0%"' in lab.api.get("/ui/storage").content

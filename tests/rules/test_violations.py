@@ -16,7 +16,10 @@ def test_members_that_are_migrated_onto_one_node_are_told_of_until_that_is_mende
         racks.cluster.move_guest(vmid, "pve5")
     racks.sync(after=1)
     assert (racks.broken(), Scrape(racks.api).values("violations")) == ({"db": vmids}, [1])
-    assert "db-1 is on pve5, a node already holding a member" in racks.status("db-1")["message"]
+    assert racks.status("db-1")["message"] == (
+        "Its place breaks a rule. db-0, db-1 and db-2 are on pve5, "
+        "a node already holding a member of the anti-affinity group db."
+    )
     stranger = racks.site.as_role("reader", "other")
     assert racks.broken(stranger) == {"a group of admin": vmids}
     assert "db" not in stranger.get("/violations").content.decode()
@@ -27,11 +30,24 @@ def test_members_that_are_migrated_onto_one_node_are_told_of_until_that_is_mende
     assert [move["goal"] for move in moves[:2]] == ["rule", "rule"]
     racks.sync(after=1)
     assert (racks.broken(), racks.actions("db")) == ({"db": vmids}, ["rule_broken"])
-    assert "db-1 is on pve5" in racks.api.get("/ui/").content.decode()
+    assert "db-0, db-1 and db-2 are on pve5" in racks.api.get("/ui/").content.decode()
     racks.finish()
     racks.sync(after=1)
     assert (racks.broken(), racks.status("db-1")["message"]) == ({}, None)
     assert racks.actions("db") == ["rule_broken", "rule_mended"]
+
+
+def test_a_message_has_one_sentence_for_each_node_and_counts_the_rest(racks):
+    for vmid, node in enumerate(("pve2", "pve4", "pve2", "pve2", "pve2", "pve4", "pve2"), 100):
+        racks.add(vmid, node, 1, name=f"w-{vmid}")
+    racks.rule(windows=WINDOWS | {"match": {"name": "w-*"}})
+    [found] = racks.api.get("/violations").ok()["violations"]
+    shared, alone, rest = found["message"].split(". ")
+    assert shared.startswith(
+        "lab/100 (w-100), lab/102 (w-102), lab/103 (w-103) and lab/104 (w-104) are on pve2, a node"
+    )
+    assert alone.startswith("lab/101 (w-101) is on pve4, a node")
+    assert rest == "2 more break it too."
 
 
 def test_each_kind_of_broken_rule_is_listed(racks):
