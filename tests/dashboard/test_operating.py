@@ -37,7 +37,7 @@ def test_the_front_page_says_what_needs_attention(lab):
     lab.sync(after=3600)
 
     failover, violation, overfull, storage = cells(lab.api.get("/ui/"), "findings")
-    assert "lab would not survive the loss of pve2: 1 guest would fit nowhere." in failover
+    assert "the loss of pve2: 1 guest would stay down for lack of capacity." in failover
     assert violation.startswith("Violation lab/201 (etcd-1) and lab/202 (etcd-2) are on pve1")
     assert "lab/pve2 is over its capacity by 16 GiB of memory." in overfull
     assert "local-lvm on pve3 is 95% full: 50 GiB of 1,000 GiB are free." in storage
@@ -180,17 +180,30 @@ def test_failover_shows_where_each_guest_would_go(lab):
     huge, web, local = cells(page, "losses")
     assert huge.startswith("huge 102 no capacity No node can take it: 2 nodes short of memory.")
     assert web == "web 100 → pve2"
-    assert local.startswith("local 101 nowhere It can restart nowhere")
-    assert "pve1 not survived 1 guest would restart on pve2; 1 would fit nowhere;" in words(page)
+    assert local.startswith("local 101 tied It can restart nowhere")
+    assert (
+        "pve1 not survived 1 tied guest down 1 guest would restart on pve2; "
+        "1 would stay down for lack of capacity; 1 would stay down, tied to this node."
+    ) in words(page)
+    assert "pve2 survived 1 tied guest down 0 guests would restart;" in words(page)
     assert " 103 " not in words(page)
     [tied] = cells(lab.api.get("/ui/failover?lost=pve2"), "losses")
-    assert " 103 nowhere " in tied
+    assert " 103 tied " in tied
     pair = lab.api.get("/ui/failover?tolerate_node_failures=2&lost=pve1,pve2")
     assert "pve1 and pve2 not survived" in words(pair)
     assert cells(pair, "pairs")[0].startswith("web 100 no capacity")
     assert lab.api.get("/ui/failover?cluster=nope").status == 404
     lab.clock.advance(86400)
     assert "The last healthy sync" in words(lab.api.get("/ui/failover"))
+
+
+def test_failover_marks_a_moving_guest_on_both_of_its_nodes(lab):
+    lab.sync()
+    target = lab.api.post("/nodes/pve1/drain").ok()["moves"][0]["target"]
+    for lost, mark in ((target, "incoming from pve1"), ("pve1", f"moving to {target}")):
+        [row] = cells(lab.api.get(f"/ui/failover?lost={lost}"), "losses")
+        assert row.startswith(f"web 100 {mark} ")
+    assert b'"move"' not in lab.api.get("/clusters/lab/failover?plan=true").content
 
 
 def test_failover_is_judged_by_as_many_failures_as_are_configured(lab):

@@ -127,7 +127,7 @@ def _not_survived(spare: Spare, failures: int) -> str | None:
         which = "any of " * (len(left) > 1) + listing(left, 5)
         counts = set(left.values())
         most = "up to " * (len(counts) > 1) + counted(max(counts), "guest")
-        return f"{which}: {most} would fit nowhere"
+        return f"{which}: {most} would stay down for lack of capacity"
     pair = next(filter(spare.left, spare.losses(failures)), None)
     return " and ".join(names[at] for at in pair) if pair else None
 
