@@ -93,7 +93,10 @@ def test_a_rebalancing_and_a_roll_show_each_guest(lab):
     assert "Reason:" not in words(lab.api.get("/ui/plans"))
     for row, m in zip(shown, moves, strict=True):
         assert row.startswith(f"{m['name']} {m['vmid']} pve1 → {m['target']} held {m['reason']}")
+    assert "The plan takes the fullest node from" in words(lab.api.get("/ui/plans"))
     lab.api.delete("/clusters/lab/rebalance").ok()
+    stopped = words(lab.api.get("/ui/plans"))
+    assert "Had it finished, the plan would have taken the fullest node from" in stopped
 
     step = lab.api.post("/clusters/lab/roll", {"nodes": ["pve1", "pve2"]}).ok()["steps"][0]
     page = lab.api.get("/ui/plans")
