@@ -36,6 +36,17 @@ class Miss:
     unallocated: int
     """More than `free` where a disk holds data that no allocation stands for."""
 
+    @property
+    def summary(self) -> str:
+        name = self.resource_class
+        free = wording.quantity(name, self.free, unlike=self.asked)
+        asked = wording.figure(name, self.asked, unlike=self.free)
+        text = f"{self.node} with {free} free, of {asked} needed"
+        if self.unallocated > self.free:
+            unallocated = wording.figure(name, self.unallocated)
+            text += f": {unallocated} are unallocated, but other data fills them"
+        return text
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -48,21 +59,16 @@ class Explanation:
 
     @property
     def summary(self) -> str:
+        return f"{self.tally}; nearest is {self.nearest.summary}" if self.nearest else self.tally
+
+    @property
+    def tally(self) -> str:
         if not self.nodes:
             return "There are no nodes"
         counts = [f"{removal.nodes:,} {removal.reason}" for removal in self.removed]
         if self.fit:
             counts.append(f"{self.fit:,} with enough capacity")
-        text = f"{counted(self.nodes, 'node')}: {', '.join(counts)}"
-        if miss := self.nearest:
-            name = miss.resource_class
-            free = wording.quantity(name, miss.free, unlike=miss.asked)
-            asked = wording.figure(name, miss.asked, unlike=miss.free)
-            text += f"; nearest is {miss.node} with {free} free, of {asked} needed"
-            if miss.unallocated > miss.free:
-                unallocated = wording.figure(name, miss.unallocated)
-                text += f": {unallocated} are unallocated, but other data fills them"
-        return text
+        return f"{counted(self.nodes, 'node')}: {', '.join(counts)}"
 
     def as_dict(self) -> dict[str, Any]:
         return {"summary": self.summary, **asdict(self)}

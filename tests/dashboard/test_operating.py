@@ -240,6 +240,17 @@ def test_the_capacity_form_counts_with_added_and_removed_nodes(lab):
         assert (ask(query).status, problem in words(ask(query))) == (400, True), query
 
 
+def test_the_nearest_miss_is_said_to_be_of_the_nodes_ruled_out(lab):
+    lab.sync()
+    told = words(lab.api.get("/ui/fit?memory=62G"))
+    assert "It would go to" in told
+    assert (
+        "2 with enough capacity. Of the nodes ruled out, the nearest to fitting is lab/pve1 "
+        "with 60 GiB of memory free, of 62 GiB needed."
+    ) in told
+    assert "ruled out" not in words(lab.api.get("/ui/fit?memory=1G"))
+
+
 def test_teams_show_use_beside_quotas(lab, monkeypatch):
     lab.sync()
     team = lab.site.as_role("claimer", "team")
