@@ -251,12 +251,22 @@ def test_the_nearest_miss_is_said_to_be_of_the_nodes_ruled_out(lab):
     assert "ruled out" not in words(lab.api.get("/ui/fit?memory=1G"))
 
 
+def test_the_forms_explain_traits_by_an_example_that_they_take(lab):
+    lab.sync()
+    for name in ("CUSTOM_SSD", "CUSTOM_OLD"):
+        lab.api.put(f"/traits/{name}")
+    for path in ("fit", "capacity"):
+        page = lab.api.get(f"/ui/{path}?cpus=1&required=CUSTOM_SSD,+!CUSTOM_OLD")
+        assert page.status == 200
+        assert "asks for a node that has the first and lacks the second." in words(page)
+
+
 def test_teams_show_use_beside_quotas(lab, monkeypatch):
     lab.sync()
     team = lab.site.as_role("claimer", "team")
     team.claim("a", SMALL).ok()
     own = "team 1 of 4 2 4 GiB of 16 GiB 20 GiB"
-    rows = ["idle 0 of 1 0 0 0", "proxmox No quota 1 2 4 GiB 20 GiB", own]
+    rows = ["idle 0 of 1 0 0 0", "proxmox Guests without a claim No quota 1 2 4 GiB 20 GiB", own]
     assert cells(lab.api.get("/ui/teams"), "teams") == rows
     assert cells(team.get("/ui/teams"), "teams") == [own]
     assert cells(team.get("/ui/teams?by=tag"), "teams") == ["prod 1 2 4 GiB 20 GiB"]

@@ -8,6 +8,7 @@ from placement.api.native.usage import UsageQuery, list_quotas, show_usage
 from placement.api.routing import Call, Parameters, Reply
 from placement.forms import Count
 from placement.ledger.consumers import Usage
+from placement.model.guest import SYNC_PROJECT
 
 
 class TeamListing(UsageQuery):
@@ -32,5 +33,6 @@ def teams_page(call: Call) -> Reply:
         used=paged(call, sorted(used.items())),
         others=report["others"],
         quotas=quotas,
+        unclaimed=SYNC_PROJECT,
         classes=[*SHOWN, *sorted(named.difference(SHOWN))],
     )
