@@ -2,6 +2,7 @@
 
 import pytest
 
+from placement.store import pausing
 from placement.units import format_time
 from tests.dashboard.conftest import cells
 from tests.dashboard.test_pages import words
@@ -59,6 +60,19 @@ def test_the_next_deadline_is_shown_whichever_it_is(jobs):
     queued = jobs.put("late", 64, wait="20m").ok()["status"]
     assert queued["wait_until"] == format_time(jobs.clock() + 1200)
     assert row_of(jobs, "late").endswith("gives up in 20m")
+
+
+def test_a_job_is_not_shown_as_running_while_jobs_are_paused(make_lab):
+    lab = make_lab(1, allow_create=True)
+    template = lab.cluster.add_file("local:vztmpl/debian.tar.zst")
+    lab.sync()
+    lab.api.claim("a", SMALL, create={"type": "lxc", "ostemplate": template}).ok()
+    assert " build a running make " in cells(lab.api.get("/ui/events"), "jobs")[0]
+    with lab.site.ledger.write() as tx:
+        pausing.pause(tx, "Upgrade.")
+    page = lab.api.get("/ui/events")
+    assert " build a paused make " in cells(page, "jobs")[0]
+    assert b'data-label="Step">make' in page.content
 
 
 def test_a_claim_shows_what_it_really_holds(lab):
