@@ -206,7 +206,7 @@ def test_failover_marks_a_moving_guest_on_both_of_its_nodes(lab):
     for lost, mark in ((target, "incoming from pve1"), ("pve1", f"moving to {target}")):
         [row] = cells(lab.api.get(f"/ui/failover?lost={lost}"), "losses")
         assert row.startswith(f"web 100 {mark} ")
-    assert b'"move"' not in lab.api.get("/clusters/lab/failover?plan=true").content
+    assert "incoming" not in words(lab.site.as_role("reader").get(f"/ui/failover?lost={target}"))
 
 
 def test_failover_is_judged_by_as_many_failures_as_are_configured(lab):

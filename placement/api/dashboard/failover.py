@@ -5,6 +5,7 @@ from dataclasses import replace
 from marshmallow import Schema
 
 from placement.api.dashboard.layout import Typed, chosen_cluster, page, paged, render
+from placement.api.dashboard.tables import visible_moves
 from placement.api.native.failover import show_failover
 from placement.api.routing import Call, Parameters, Reply, about
 from placement.errors import Unavailable
@@ -32,6 +33,8 @@ def failover_page(call: Call) -> Reply:
     except Unavailable as stale:
         problem = stale.detail
     losses = sorted(report["nodes"], key=lambda loss: loss["survives"]) if report else []
+    with call.ledger.read() as reading:
+        moves = visible_moves(call, reading)
     return render(
         call,
         "failover",
@@ -39,5 +42,6 @@ def failover_page(call: Call) -> Reply:
         clusters=list(call.settings.cluster),
         report=report,
         losses=paged(call, losses),
+        moves=moves,
         problem=problem,
     )

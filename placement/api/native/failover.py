@@ -214,8 +214,7 @@ def _unplaced(call: Call, stuck: Iterable[Stuck]) -> list[dict[str, Any]]:
 def _named(call: Call, workload: Workload) -> dict[str, Any]:
     guest, claim = workload.guest, workload.claim if _may_see(call, workload) else None
     name = (guest.name if guest else None) or (claim.name if claim else None)
-    named = {"vmid": workload.vmid, "name": name, "consumer_uuid": workload.uuid}
-    return named | {"move": workload.moving}  # For the dashboard: no reply's schema has it.
+    return {"vmid": workload.vmid, "name": name, "consumer_uuid": workload.uuid}
 
 
 def _may_see(call: Call, workload: Workload) -> bool:
