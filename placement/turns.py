@@ -11,6 +11,8 @@ from placement.errors import Unavailable
 LONGEST_WAIT = 60
 """Seconds that heavy work waits for its project's earlier work."""
 MOST_LARGE = 32
+LONGEST_PAUSE = 0.25
+"""Seconds that a thread gives way at a time, so that its own work still ends."""
 
 party: ContextVar[str] = ContextVar("party", default="")
 """Whom this thread works for: a project, or one of the leader's tasks."""
@@ -72,6 +74,25 @@ class Turnstile:
         if not tickets:
             del self._waiting[self._holder]
         return True
+
+
+class RightOfWay:
+    """Lets urgent work have the interpreter, which it would win only rarely from many threads."""
+
+    def __init__(self) -> None:
+        self._ended: threading.Event | None = None
+
+    def take(self, until: threading.Event) -> None:
+        self._ended = until
+
+    def give(self) -> None:
+        """Pause while the latest urgent work goes on."""
+        if self._ended:
+            self._ended.wait(LONGEST_PAUSE)
+
+
+writing = RightOfWay()
+"""For the holder of the write lock. There is one for the process, as there is one interpreter."""
 
 
 class TooMuchAtOnce(Unavailable):

@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from placement.db.backend import OUTAGES, WRITER_TIMEOUT, DatabaseBusy, DatabaseUnavailable
 from placement.db.statement import flush, roll_back_to, savepoint
-from placement.turns import Turnstile
+from placement.turns import Turnstile, writing
 
 MOST_MEMBERS = 32
 """PostgreSQL slows all readers once a transaction has more than 64 savepoints."""
@@ -42,6 +42,7 @@ class _Group(Generic[Shared]):
         self._closes_at = 0.0
         self._ended = threading.Event()
         self._failure: BaseException | None = None
+        writing.take(until=self._ended)
 
     @property
     def has_room(self) -> bool:

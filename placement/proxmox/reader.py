@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from placement.errors import Unavailable
 from placement.proxmox.errors import NodeHanging, ProxmoxError
+from placement.turns import writing
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -95,9 +96,13 @@ class Reader:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def _map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        def after_writes(item: T) -> R:
+            writing.give()
+            return work(item)
+
         stopping = Unavailable("The service is stopping.")
         try:
-            results = self._pool.map(work, items)
+            results = self._pool.map(after_writes, items)
         except RuntimeError:  # The pool was shut down in mid-round.
             raise stopping from None
         try:

@@ -1,13 +1,14 @@
 """Writers that wait share a commit, fail alone, and take turns by project."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import exc, insert, select, text
 
+from placement import turns
 from placement.db import group_commit
 from placement.db.backend import DatabaseUnavailable
 from placement.db.schema import open_database
@@ -15,6 +16,7 @@ from placement.db.statement import insert_rows
 from placement.db.tables.service import gaps
 from placement.errors import Conflict
 from placement.ledger.transactions import Ledger
+from placement.proxmox.reader import Reader
 from placement.store import identifiers
 from placement.store.clusters import CLUSTERS, Cluster
 from placement.turns import Turnstile, party
@@ -213,3 +215,27 @@ def test_a_table_that_is_read_once_follows_every_change(ledger):
         lambda tx: seen.append(names(tx)),
     )
     assert seen == [[], ["undone"], [], ["lab"], []]
+
+
+@pytest.mark.parametrize("error", [None, Conflict("No.")])
+def test_reads_of_proxmox_wait_for_the_write_under_way(ledger, monkeypatch, error):
+    monkeypatch.setattr(turns, "LONGEST_PAUSE", 60)
+    reader, read = Reader(2, 1), []
+    with ThreadPoolExecutor(1) as pool:
+        with suppress(Conflict), ledger.write():
+            reading = pool.submit(reader.each, read.append, [1, 2, 3])
+            wait([reading], 0.2)
+            assert read == []
+            if error:
+                raise error
+        reading.result(30)
+    reader.close()
+    assert sorted(read) == [1, 2, 3]
+
+
+def test_reads_of_proxmox_go_on_beside_a_write_that_hangs(ledger):
+    reader, read = Reader(2, 1), []
+    with ledger.write():
+        reader.each(read.append, [1])
+    reader.close()
+    assert read == [1]
