@@ -21,7 +21,7 @@ from placement.store.workloads import load_workloads
 def stop(tx: Transaction, node: Provider, who: str) -> None:
     """Call off the drain's moves and shutdowns that have not started.
 
-    Of many moves, only the first part. `finish` does the rest.
+    More moves than one part are left to `finish`.
     """
     stored = plan_rows.drain_of(tx.connection, node.uuid)
     if stored is None:
@@ -33,7 +33,8 @@ def stop(tx: Transaction, node: Provider, who: str) -> None:
     jobs = migration.by_move(tx)
     leaving = MOVES.all(tx.connection, source_uuid=node.uuid)
     taken_on = (m for m in leaving if m.plan_uuid != stored.uuid and m.migration_uuid in jobs)
-    own = migration_plans.held_by(tx, stored)[: migration_plans.PART]
+    held = migration_plans.held_by(tx, stored)
+    own = held if len(held) <= migration_plans.PART else []
     found = load_workloads(tx, [*own, *(each.consumer_uuid for each in taken_on)])
     migration_plans.call_off(tx, found, who, why)
     shutdowns.call_off(tx, stored, why)

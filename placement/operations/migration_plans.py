@@ -151,6 +151,16 @@ def call_off(tx: Transaction, workloads: Iterable[Workload], who: str, why: str)
             moves.revert(tx, each.uuid, who)
 
 
+def not_started(tx: ReadTransaction, stored: StoredPlan[Any]) -> list[Workload]:
+    """Load those whose move of this plan can still be called off."""
+    jobs = migration.by_move(tx)
+    return [
+        each
+        for each in load_workloads(tx, held_by(tx, stored))
+        if each.moving and not has_started(each, jobs.get(each.moving.migration_uuid))
+    ]
+
+
 def held_by(tx: ReadTransaction, stored: StoredPlan[Any]) -> list[str]:
     """Name the consumers of the plan's moves that are under way, the next to start first."""
     own = MOVES.all(tx.connection, plan_uuid=stored.uuid, state=MoveState.MOVING)

@@ -14,6 +14,7 @@ from placement.ledger.capacity import DoesNotFit
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model.move import Move, MoveState
 from placement.model.state import ClusterState
+from placement.model.workload import Workload
 from placement.operations import migration_plans, rebalance_record, spare
 from placement.operations.rebalance_record import PLANNED, Details, Entry, Stored
 from placement.planning.plan import Plan
@@ -102,14 +103,16 @@ def progress(tx: ReadTransaction, settings: Settings, cluster: str) -> dict[str,
     return rebalance_record.shown(state, stored, migration.by_move(tx))
 
 
-def stop(tx: Transaction, settings: Settings, cluster: str, who: str) -> None:
+def stop(ledger: Ledger, settings: Settings, cluster: str, who: str) -> None:
     """Give up the moves that have not started. The plan ends once the others have."""
-    for stored in plan_rows.under_way(tx.connection, cluster=cluster, kind=REBALANCE):
-        why = f"The rebalancing of {cluster} was stopped."
-        if not stored.stopped:
-            events.record(tx, who, "rebalance_stopped", cluster, why)
-        migration_plans.call_off(tx, migration_plans.workloads_of(tx, stored), who, why)
-        _advance(tx, settings, replace(stored, stopped=True))
+    with ledger.write() as tx:
+        found = plan_rows.under_way(tx.connection, cluster=cluster, kind=REBALANCE)
+        for stored in found:
+            if not stored.stopped:
+                events.record(tx, who, "rebalance_stopped", cluster, _why_stopped(stored))
+                PLANS.save(tx.connection, replace(stored, stopped=True))
+    for stored in found:
+        _advance_in_parts(ledger, settings, stored.uuid, who)
 
 
 def keep(ledger: Ledger, settings: Settings) -> None:
@@ -120,11 +123,31 @@ def keep(ledger: Ledger, settings: Settings) -> None:
             for stored in plan_rows.under_way(reading.connection, kind=REBALANCE)
             if rebalance_record.caught_up(reading, stored) != stored
             or _due(reading, settings, stored)
+            or _to_call_off(reading, stored)
         ]
     for uuid in changed:
-        with ledger.write() as tx:
-            for stored in plan_rows.under_way(tx.connection, uuid=uuid):
+        _advance_in_parts(ledger, settings, uuid, "rebalance")
+
+
+def _advance_in_parts(ledger: Ledger, settings: Settings, uuid: str, who: str) -> None:
+    """First call off what a stop has left, a part at a time. Until then, those jobs wait."""
+    while True:
+        with ledger.write(is_long=True) as tx:
+            if not (found := plan_rows.under_way(tx.connection, uuid=uuid)):
+                return
+            [stored] = found
+            if not (part := _to_call_off(tx, stored)[: migration_plans.PART]):
                 _advance(tx, settings, stored)
+                return
+            migration_plans.call_off(tx, part, who, _why_stopped(stored))
+
+
+def _to_call_off(tx: ReadTransaction, stored: Stored) -> list[Workload]:
+    return migration_plans.not_started(tx, stored) if stored.stopped else []
+
+
+def _why_stopped(stored: Stored) -> str:
+    return f"The rebalancing of {stored.cluster} was stopped."
 
 
 def _plan(

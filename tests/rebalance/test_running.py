@@ -1,5 +1,7 @@
+from placement.operations import migration_plans, rebalancing
 from tests.operations.test_faults import crash_at
 from tests.rebalance.conftest import PATH, routes
+from tests.roll.test_in_parts import in_each_transaction
 
 
 def test_a_dry_run_shows_what_is_then_done_and_a_second_run_finds_nothing(lopsided):
@@ -103,6 +105,23 @@ def test_a_stop_lets_only_started_moves_finish(lopsided):
     assert lopsided.lab.used("pve1")["MEMORY_MB"] == 48 * 1024
     lopsided.turn()
     assert lopsided.actions("lab") == ["rebalance_planned", "rebalance_stopped", "rebalance_ended"]
+
+
+def test_a_stop_calls_moves_off_a_part_at_a_time(lopsided, monkeypatch):
+    monkeypatch.setattr(migration_plans, "PART", 3)
+    lopsided.rebalance(migrate=True).ok()
+    lopsided.api.delete(PATH).ok()
+    assert in_each_transaction(lopsided, "move_reverted") == [3, 1]
+    assert lopsided.run_out()["state"] == "stopped"
+
+
+def test_the_leader_ends_a_stop_that_was_cut_off_and_no_guest_moves(lopsided, monkeypatch):
+    lopsided.rebalance(migrate=True).ok()
+    with monkeypatch.context() as patch:
+        patch.setattr(rebalancing, "_advance_in_parts", lambda *_: None)
+        assert lopsided.api.delete(PATH).ok()["state"] == "moving"
+    assert lopsided.run_out()["state"] == "stopped"
+    assert (lopsided.states(), lopsided.migrations()) == (["reverted"] * 4, 0)
 
 
 def test_a_waiting_move_is_given_up_by_a_stop_a_cordon_or_a_lapsed_hold(chained):

@@ -104,6 +104,5 @@ def show_rebalance(call: Call, name: str) -> Reply:
 def stop_rebalance(call: Call, name: str) -> Reply:
     """Give up the moves that have not started. The others go on."""
     cluster = path_cluster(call.settings, name)
-    with call.ledger.write() as tx:
-        rebalancing.stop(tx, call.settings, cluster, call.caller.name)
-        return Reply(rebalancing.progress(tx, call.settings, cluster))
+    rebalancing.stop(call.ledger, call.settings, cluster, call.caller.name)
+    return show_rebalance(call, name)
