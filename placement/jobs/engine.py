@@ -292,11 +292,15 @@ class Run:
             yield tx
         self.job = job
 
-    def send(self, write: Callable[[], Result]) -> Result:
-        """Commit the intent, make sure of leading, and write to Proxmox."""
+    def send(
+        self, write: Callable[[], Result], check: Callable[[Transaction], object] | None = None
+    ) -> Result:
+        """Commit the intent unless `check` raises, make sure of leading, and write to Proxmox."""
         earlier = self.job.sent_at
         with self.saving(sent_at=self.now) as tx:
             self.check(tx)
+            if check:
+                check(tx)
         try:
             self.term.renew()
             return write()

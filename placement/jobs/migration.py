@@ -113,7 +113,8 @@ def _migrate(run: Run) -> Upid | None:
     running = bool(run.actions.status(row.ref).running)
     _check_still_works(run, row, running)
     run.remember(was_running=running)
-    task = run.send(lambda: _send(run, row, running))
+    # Once the intent is committed it counts as started, and a stop no longer holds it back.
+    task = run.send(lambda: _send(run, row, running), check=lambda tx: _spec(run, tx))
     run.remember(task=str(task))
     return task
 
