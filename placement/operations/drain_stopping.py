@@ -18,10 +18,10 @@ from placement.store.plan_rows import PLANS
 from placement.store.workloads import load_workloads
 
 
-def stop(tx: Transaction, node: Provider, who: str) -> None:
+def stop(tx: Transaction, node: Provider, who: str, *, in_parts: bool = True) -> None:
     """Call off the drain's moves and shutdowns that have not started.
 
-    More moves than one part are left to `finish`.
+    With `in_parts`, more moves than one part are left to `finish`.
     """
     stored = plan_rows.drain_of(tx.connection, node.uuid)
     if stored is None:
@@ -34,7 +34,7 @@ def stop(tx: Transaction, node: Provider, who: str) -> None:
     leaving = MOVES.all(tx.connection, source_uuid=node.uuid)
     taken_on = (m for m in leaving if m.plan_uuid != stored.uuid and m.migration_uuid in jobs)
     held = migration_plans.held_by(tx, stored)
-    own = held if len(held) <= migration_plans.PART else []
+    own = [] if in_parts and len(held) > migration_plans.PART else held
     found = load_workloads(tx, [*own, *(each.consumer_uuid for each in taken_on)])
     migration_plans.call_off(tx, found, who, why)
     shutdowns.call_off(tx, stored, why)

@@ -134,12 +134,6 @@ def queue(
             migration.start(tx, each, who, why, homeward=homeward)
 
 
-def workloads_of(tx: ReadTransaction, stored: StoredPlan[Any]) -> list[Workload]:
-    """Load the workloads whose latest move is the plan's."""
-    own = MOVES.all(tx.connection, plan_uuid=stored.uuid)
-    return load_workloads(tx, [move.consumer_uuid for move in own])
-
-
 def call_off(tx: Transaction, workloads: Iterable[Workload], who: str, why: str) -> None:
     """Revert those of these moves that have not started. The others go on."""
     jobs = migration.by_move(tx)

@@ -35,19 +35,19 @@ class Planned:
 def uncordon(ledger: Ledger, typed: str, who: str, why: str | None) -> Provider:
     """Lift the cordon and forget the drain. What that shut down is started again."""
 
-    def stop(tx: Transaction) -> tuple[Provider, Stored | None]:
+    def stop(tx: Transaction, *, in_parts: bool) -> tuple[Provider, Stored | None]:
         node = places.one_node(tx.snapshot, typed)
         migration_plans.check_not_being_rolled(tx, node)
         stored = plan_rows.drain_of(tx.connection, node.uuid)
         if stored and not stored.details.get("returning"):
-            drain_stopping.stop(tx, node, who)
+            drain_stopping.stop(tx, node, who, in_parts=in_parts)
         return node, stored
 
     with ledger.write() as tx:
-        stop(tx)
+        stop(tx, in_parts=True)
     drain_stopping.finish(ledger, who)
     with ledger.write() as tx:
-        node, stored = stop(tx)  # It may have been begun again meanwhile.
+        node, stored = stop(tx, in_parts=False)  # It may have been begun again meanwhile.
         if stored:
             shutdowns.start_again(tx, stored, node, who)
             PLANS.remove(tx.connection, stored)

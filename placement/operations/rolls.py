@@ -14,7 +14,7 @@ from placement.jobs import consent, engine
 from placement.jobs.consent import ALLOW_REBOOT, NotAllowed
 from placement.ledger.transactions import Ledger, ReadTransaction, Transaction
 from placement.model import places
-from placement.model.move import CannotMove
+from placement.model.move import CannotMove, MoveState
 from placement.model.state import ClusterStale
 from placement.operations import (
     drain_progress,
@@ -342,5 +342,11 @@ def _live(tx: ReadTransaction, settings: Settings, stored: Stored) -> Progress |
 
 
 def _noted(tx: ReadTransaction, settings: Settings, stored: Stored) -> Stored:
-    live = _live(tx, settings, stored)
-    return roll_record.noting(stored, live) if live else stored
+    if not (live := _live(tx, settings, stored)):
+        return stored
+    drain = plan_rows.drain_of(tx.connection, step_of(stored)["node_uuid"])
+    if drain and drain.stopped:  # Its later parts are called off after this, the last note.
+        left = {each.label for each in migration_plans.not_started(tx, drain)}
+        off = {"state": MoveState.REVERTED}
+        live.moves = [each | off if each["guest"] in left else each for each in live.moves]
+    return roll_record.noting(stored, live)

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from placement.jobs import migration
 from placement.operations import drain_stopping, drains, migration_plans, returns
 from placement.store import events
 from tests.roll.conftest import PATCH_NIGHT
@@ -91,8 +92,9 @@ def test_a_stopped_roll_calls_off_every_part(lab):
     before = lab.usage()
     lab.roll(nodes=["pve1"]).ok()
     lab.run(until=lambda: in_each_transaction(lab, "move_begun"))
-    lab.api.delete("/clusters/lab/roll").ok()
+    [step] = lab.api.delete("/clusters/lab/roll").ok()["steps"]
     assert (in_each_transaction(lab, "move_reverted"), lab.usage()) == ([2, 2, 2, 1], before)
+    assert [move["state"] for move in step["moves"]] == ["reverted"] * 7
 
 
 @pytest.mark.parametrize("all_or_nothing", [False, True])
@@ -150,3 +152,29 @@ def test_an_earlier_stop_calls_off_nothing_of_a_new_drain(lab, monkeypatch):
     lab.api.delete(DRAIN).ok()
     lab.finish()
     assert len(lab.calls("/migrate")) == 7
+
+
+def test_a_stop_holds_back_a_job_that_was_about_to_send(lab, monkeypatch):
+    lab.api.post(DRAIN, {"migrate": True}).ok()
+    with monkeypatch.context() as patch:
+        patch.setattr(drain_stopping, "finish", lambda *_: None)
+        patch.setattr(migration, "_check_still_works", lambda *_: lab.api.delete(DRAIN).ok())
+        lab.work()
+    assert lab.calls("/migrate") == []
+    lab.site.run("stops")
+    assert sum(in_each_transaction(lab, "move_reverted")) == 7
+
+
+def test_an_uncordon_calls_off_all_of_a_drain_that_was_begun_again(lab, monkeypatch):
+    before, original = lab.usage(), drain_stopping.finish
+
+    def and_begin_again(*arguments):
+        original(*arguments)
+        lab.api.post(DRAIN, {"migrate": True}).ok()
+
+    lab.api.post(DRAIN, {"migrate": True}).ok()
+    with monkeypatch.context() as patch:
+        patch.setattr(drain_stopping, "finish", and_begin_again)
+        lab.api.delete("/nodes/pve1/cordon").ok()
+    lab.finish()
+    assert (lab.calls("/migrate"), lab.usage(), lab.cordoned()) == ([], before, [])
