@@ -28,7 +28,7 @@ from placement.units import counted
 
 MOST_MOVES = 200
 
-STEPS_AT_ONCE = 20
+STEPS_AT_ONCE = 10
 """So many are judged and held in one transaction. Other writers go on between two."""
 
 
