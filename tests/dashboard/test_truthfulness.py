@@ -2,11 +2,13 @@
 
 import pytest
 
+from placement.simulator import Simulator
 from placement.store import pausing
 from placement.units import format_time
 from tests.dashboard.conftest import cells
 from tests.dashboard.test_pages import words
 from tests.operations.support import JobLab, sized
+from tests.support.lab import cluster_settings, with_nodes
 from tests.sync.conftest import SMALL, add_small
 
 
@@ -142,6 +144,21 @@ def test_a_token_of_one_project_is_told_so(lab):
         assert "of one project, team." in words(reader.get(f"/ui/{path}"))
         assert "of one project" not in words(lab.api.get(f"/ui/{path}"))
     assert cells(reader.get("/ui/claims"), "claims") == ["No claims in team."]
+
+
+def test_a_node_is_named_with_its_cluster_once_there_are_several(lab):
+    lab.sync()
+    lab.api.claim("web", SMALL, nodes="pve1").ok()
+    lab.api.put("/nodes/pve2/set-aside").ok()
+    booking = {"resources": SMALL, "count": 1, "start": format_time(lab.clock() + 7200)}
+    lab.api.put("/reservations/class", booking | {"duration": "2h"}).ok()
+    assert " pve1 " in row_of(lab, "web")
+    assert "On pve2" in words(lab.api.get("/ui/reservations"))
+    with Simulator(with_nodes(2, name="edge", clock=lab.clock)) as edge:
+        lab.site.configure(cluster=[lab.settings, cluster_settings(edge)])
+        lab.sync()
+        assert " lab/pve1 " in row_of(lab, "web")
+        assert "On lab/pve2" in words(lab.api.get("/ui/reservations"))
 
 
 def test_addresses_that_people_reopen_work(site):

@@ -95,8 +95,12 @@ def render(call: Call, template: str, status: int = 200, **context: Any) -> Repl
         query = call.query | {"page": None} | changes
         return "?" + urlencode({key: value for key, value in query.items() if value})
 
+    def node_name(cluster: str | None, node: str) -> str:
+        """Put the cluster first where there are several, since each may have a pve1."""
+        return f"{cluster}/{node}" if cluster and len(call.settings.cluster) > 1 else node
+
     shared = {"viewer": call.caller, "query": call.query, "now": call.ledger.clock(), "link": link}
-    return _render(template, status, {}, **shared, **context)
+    return _render(template, status, {}, node_name=node_name, **shared, **context)
 
 
 def sign_in_form() -> Reply:
