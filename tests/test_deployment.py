@@ -93,7 +93,9 @@ def test_plain_gunicorn_serves_over_tls_with_shared_metrics(tmp_path, database_u
         wait_until(answers)
         refused = call("PUT", "/claims/web", json={"resources": {"VCPU": 1}})
         assert refused.status_code == 409
-        assert f"{refused.headers['X-OpenStack-Request-Id']}] PUT /claims/web" in log.read_text()
+        # A request is counted, and then logged, after its reply.
+        line = f"{refused.headers['X-OpenStack-Request-Id']}] PUT /claims/web"
+        wait_until(lambda: line in log.read_text())
         assert 'outcome="not_enough_resources"} 1.0' in call("GET", "/metrics").text
         assert list(tmp_path.glob("pve-placement-metrics-*/*.db"))
         signed_in = call("POST", "/ui/sign-in", data={"token": ADMIN_TOKEN}, allow_redirects=False)
